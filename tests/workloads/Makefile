@@ -1,0 +1,21 @@
+# Builds the test programs into the project's build/ folder.
+OUT ?= ../../build
+CFLAGS ?= -O2 -g
+FLAGS := -std=gnu11 -D_GNU_SOURCE -Wall -Wextra -Werror $(CFLAGS)
+
+SOURCES := $(wildcard *.c)
+OBJECTS := $(SOURCES:%.c=$(OUT)/workload-objects/%.o)
+
+.PHONY: all
+all: $(OUT)/workload $(OUT)/mask-cgroup-files.so
+
+$(OUT)/workload: $(OBJECTS)
+	$(CC) $(FLAGS) -o $@ $^ -pthread -ldl
+
+$(OUT)/workload-objects/%.o: %.c $(wildcard *.h)
+	@mkdir -p $(@D)
+	$(CC) $(FLAGS) -c -o $@ $<
+
+$(OUT)/mask-cgroup-files.so: spank/mask_cgroup_files.c
+	@mkdir -p $(@D)
+	$(CC) $(FLAGS) -shared -fPIC -o $@ $<
