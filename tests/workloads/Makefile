@@ -7,7 +7,7 @@ SOURCES := $(wildcard *.c)
 OBJECTS := $(SOURCES:%.c=$(OUT)/workload-objects/%.o)
 
 .PHONY: all
-all: $(OUT)/workload $(OUT)/mask-cgroup-files.so
+all: $(OUT)/workload $(OUT)/mask-cgroup-files.so $(if $(shell command -v mpicc),$(OUT)/mpi-ring)
 
 $(OUT)/workload: $(OBJECTS)
 	$(CC) $(FLAGS) -o $@ $^ -pthread -ldl
@@ -19,3 +19,7 @@ $(OUT)/workload-objects/%.o: %.c $(wildcard *.h)
 $(OUT)/mask-cgroup-files.so: spank/mask_cgroup_files.c
 	@mkdir -p $(@D)
 	$(CC) $(FLAGS) -shared -fPIC -o $@ $<
+
+$(OUT)/mpi-ring: programs/mpi_ring.c
+	@mkdir -p $(@D)
+	mpicc $(FLAGS) -o $@ $<

@@ -36,7 +36,7 @@ void deny(char **arguments)
     CHECK(arguments[0] && arguments[1] && strcmp(arguments[1], "--") == 0 && arguments[2]);
     if (geteuid() != 0)
         CHECK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
-    for (const char *source = strtok(arguments[0], ","); source; source = strtok(NULL, ",")) {
+    for (const char *source; (source = strsep(&arguments[0], ","));) {
         size_t i = 0;
         while (strcmp(calls[i].source, source) != 0)
             if (++i == sizeof calls / sizeof *calls) {

@@ -50,6 +50,7 @@ void read_pages(const char *memory, size_t bytes)
 /* Anonymous when fd is -1. */
 char *map(size_t bytes, int flags, int fd)
 {
+    /* cppcheck-suppress invalidFunctionArg ; it does not know of MAP_ANONYMOUS */
     char *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, flags | (fd < 0 ? MAP_ANONYMOUS : 0), fd, 0);
     CHECK(memory != MAP_FAILED);
     return memory;

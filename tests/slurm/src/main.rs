@@ -1,1 +1,46 @@
-fn main() {}
+//! Tests of the installed steptally against real Slurm. This program runs as root inside
+//! `tests/rig/cluster` and acts as the rig's ordinary user; `scripts/test-slurm` starts it.
+//!
+//! It takes libtest's arguments. `TEST_SUITES` (names, separated by spaces) narrows the suites, and
+//! `TEST_SCALE` divides the workloads' sizes.
+
+mod case;
+mod job;
+mod process;
+mod report;
+mod rig;
+mod suites;
+mod truth;
+
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    let arguments = libtest_mimic::Arguments::from_args();
+    if !arguments.list && std::env::var_os("RIG_DIR").is_none() {
+        eprintln!("these tests run inside tests/rig/cluster; use scripts/test-slurm");
+        return ExitCode::from(2);
+    }
+
+    let wanted = std::env::var("TEST_SUITES").unwrap_or_default();
+    let wanted: Vec<_> = wanted.split_whitespace().collect();
+    let suites = suites::all();
+    if let Some(unknown) = wanted
+        .iter()
+        .find(|name| suites.iter().all(|(known, _)| known != *name))
+    {
+        eprintln!("TEST_SUITES: there is no suite '{unknown}'");
+        return ExitCode::from(2);
+    }
+
+    let mut cases: Vec<_> = suites
+        .into_iter()
+        .filter(|(suite, _)| wanted.is_empty() || wanted.contains(suite))
+        .flat_map(|(suite, cases)| cases.into_iter().map(move |case| (suite, case)))
+        .collect();
+    cases.sort_by_key(|(_, case)| case.runs_alone());
+    let trials = cases
+        .into_iter()
+        .map(|(suite, case)| case.into_trial(suite))
+        .collect();
+    libtest_mimic::run(&arguments, trials).exit_code()
+}

@@ -1,0 +1,74 @@
+//! A test case: its body, what it needs of the cluster, and whether it can share it.
+
+use std::sync::{PoisonError, RwLock};
+
+use anyhow::Result;
+use libtest_mimic::{Completion, Trial};
+
+/// Something that the cluster or the machine may lack, and how a skipped case puts that.
+#[derive(Clone, Copy)]
+pub struct Need {
+    pub what: &'static str,
+    pub is_met: fn() -> bool,
+}
+
+pub struct Case {
+    name: String,
+    body: Box<dyn FnOnce() -> Result<()> + Send>,
+    needs: Vec<Need>,
+    alone: bool,
+}
+
+/// Cases named after their functions.
+macro_rules! case {
+    ($body:ident) => {
+        $crate::case::Case::new(stringify!($body), $body)
+    };
+}
+pub(crate) use case;
+
+impl Case {
+    pub fn new(name: &str, body: impl FnOnce() -> Result<()> + Send + 'static) -> Self {
+        Self {
+            name: name.replace('-', "_"),
+            body: Box::new(body),
+            needs: Vec::new(),
+            alone: false,
+        }
+    }
+
+    pub fn needs(mut self, need: Need) -> Self {
+        self.needs.push(need);
+        self
+    }
+
+    /// For cases that change the cluster, or leave memory on the node that names no job.
+    pub fn alone(mut self) -> Self {
+        self.alone = true;
+        self
+    }
+
+    pub fn runs_alone(&self) -> bool {
+        self.alone
+    }
+
+    pub fn into_trial(self, suite: &str) -> Trial {
+        static CLUSTER: RwLock<()> = RwLock::new(());
+        Trial::ignorable_test(format!("{suite}::{}", self.name), move || {
+            if let Some(need) = self.needs.iter().find(|need| !(need.is_met)()) {
+                return Ok(Completion::ignored_with(format!(
+                    "skipped: needs {}",
+                    need.what
+                )));
+            }
+            let _exclusive = self
+                .alone
+                .then(|| CLUSTER.write().unwrap_or_else(PoisonError::into_inner));
+            let _shared =
+                (!self.alone).then(|| CLUSTER.read().unwrap_or_else(PoisonError::into_inner));
+            (self.body)()
+                .map(|()| Completion::Completed)
+                .map_err(|error| format!("{error:#}").into())
+        })
+    }
+}

@@ -1,0 +1,130 @@
+//! steptally's JSON, read with types of our own so that a renamed field fails a test.
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+
+#[derive(Debug, Deserialize)]
+pub struct Report {
+    pub format: Option<u32>,
+    pub job_id: Option<u64>,
+    pub outcome: String,
+    pub memory: Memory,
+    pub cpu: Cpu,
+    pub io: Option<Io>,
+    pub runs: Option<u32>,
+    #[serde(default)]
+    pub notes: Vec<String>,
+    #[serde(default)]
+    pub steps: Vec<Step>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Step {
+    pub step: String,
+    pub outcome: String,
+    pub memory: Memory,
+    pub cpu: Cpu,
+    pub nodes: Vec<Node>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Node {
+    pub node: String,
+    pub memory: Memory,
+    pub cpu: Cpu,
+    #[serde(default)]
+    pub sources: Vec<String>,
+    #[serde(default)]
+    pub tasks: Vec<serde_json::Value>,
+    #[serde(default)]
+    pub commands: Vec<Command>,
+    #[serde(default)]
+    pub peak_processes: Vec<serde_json::Value>,
+    #[serde(default)]
+    pub timeline: serde_json::Value,
+    pub shared_left_bytes: Option<u64>,
+    pub now: Option<Now>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Command {
+    pub name: String,
+    pub count: u64,
+    pub cpu: Cpu,
+    pub largest_bytes: Option<u64>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Now {
+    pub memory_bytes: u64,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Memory {
+    pub peak_bytes: Option<u64>,
+    pub peak_min_bytes: Option<u64>,
+    pub peak_max_bytes: Option<u64>,
+    pub limit_bytes: Option<u64>,
+    pub rss_sum_peak_bytes: Option<u64>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Cpu {
+    pub user_seconds: f64,
+    pub system_seconds: f64,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Io {
+    pub read_bytes: u64,
+    pub write_bytes: u64,
+}
+
+impl Report {
+    pub fn parse(json: &str) -> Result<Self> {
+        serde_json::from_str(json).with_context(|| format!("not a report: {json:.400}"))
+    }
+
+    pub fn expect_outcome(&self, outcome: &str) -> Result<()> {
+        ensure!(
+            self.outcome == outcome,
+            "the outcome is {}, not {outcome}",
+            self.outcome
+        );
+        Ok(())
+    }
+
+    pub fn step(&self, name: &str) -> Result<&Step> {
+        self.steps
+            .iter()
+            .find(|step| step.step == name)
+            .with_context(|| {
+                format!(
+                    "no step {name} among {:?}",
+                    self.steps.iter().map(|step| &step.step).collect::<Vec<_>>()
+                )
+            })
+    }
+
+    /// The first node of step 0, which is all there is of a plain srun.
+    pub fn node(&self) -> Result<&Node> {
+        self.step("0")?.nodes.first().context("step 0 has no node")
+    }
+}
+
+impl Node {
+    pub fn command(&self, name: &str) -> Result<&Command> {
+        let found = self.commands.iter().find(|command| command.name == name);
+        found.with_context(|| format!("no command {name} in {:?}", self.commands))
+    }
+
+    pub fn used(&self, source: &str) -> bool {
+        self.sources.iter().any(|used| used == source)
+    }
+}
+
+impl Cpu {
+    pub fn seconds(&self) -> f64 {
+        self.user_seconds + self.system_seconds
+    }
+}

@@ -1,0 +1,48 @@
+//! The suites. `scripts/test-slurm` and `scripts/test-matrix` say which run on which cluster.
+
+mod innocent;
+mod options;
+mod programs;
+mod random;
+mod record;
+mod run;
+mod slow;
+mod steps;
+mod tracking;
+mod verdicts;
+mod workloads;
+
+use crate::case::Case;
+use crate::rig::{NO_PLUGIN, PLUGIN};
+
+pub fn all() -> Vec<(&'static str, Vec<Case>)> {
+    let with_plugin = |cases: Vec<Case>| cases.into_iter().map(|case| case.needs(PLUGIN)).collect();
+    let without_plugin = |cases: Vec<Case>| {
+        cases
+            .into_iter()
+            .map(|case| case.needs(NO_PLUGIN))
+            .collect()
+    };
+    vec![
+        (
+            "memory",
+            with_plugin(workloads::under_plugin(workloads::MEMORY)),
+        ),
+        (
+            "processes",
+            with_plugin(workloads::under_plugin(workloads::PROCESSES)),
+        ),
+        ("tracking", with_plugin(tracking::cases())),
+        ("steps", with_plugin(steps::cases())),
+        ("verdicts", with_plugin(verdicts::cases())),
+        ("record", with_plugin(record::cases())),
+        ("options", with_plugin(options::cases())),
+        ("innocent", with_plugin(innocent::cases())),
+        ("slow", with_plugin(slow::cases())),
+        ("random", random::cases()),
+        ("run_workloads", workloads::under_run()),
+        ("run_masked", workloads::under_masked_run()),
+        ("run", without_plugin(run::cases())),
+        ("programs", programs::cases()),
+    ]
+}

@@ -1,0 +1,56 @@
+//! Seeded random process trees against their own model. `TEST_SEEDS` says how many.
+
+use anyhow::{Result, ensure};
+
+use crate::case::Case;
+use crate::job::{self, ROOMY};
+use crate::report::Report;
+use crate::rig;
+use crate::truth::{Truth, is_tight};
+
+const USUAL_SEEDS: u32 = 10;
+/// Fewer runs than this say too little about a share of 95%.
+const SEEDS_FOR_A_SHARE: u32 = 100;
+
+pub fn cases() -> Vec<Case> {
+    vec![
+        Case::new("plugin", || tally("plugin", under_plugin))
+            .needs(rig::PLUGIN)
+            .alone(),
+        Case::new("run", || tally("steptally run", under_run)).alone(),
+    ]
+}
+
+fn under_plugin(command: &str) -> Result<(Truth, Report)> {
+    let job = job::srun(ROOMY, command)?.completed()?;
+    Ok((job.truth()?, job.report))
+}
+
+fn under_run(command: &str) -> Result<(Truth, Report)> {
+    let (output, report) = job::measure("", command)?;
+    Ok((Truth::in_turn(&output.succeeded()?.stdout)?, report))
+}
+
+fn tally(how: &str, measure: fn(&str) -> Result<(Truth, Report)>) -> Result<()> {
+    let seeds = rig::setting("TEST_SEEDS").parse().unwrap_or(USUAL_SEEDS);
+    let mut outside = Vec::new();
+    let mut tight = 0;
+    for seed in 1..=seeds {
+        let command = format!("{} random {seed}", rig::workload());
+        let (truth, report) = measure(&command)?;
+        tight += u32::from(is_tight(&report.memory, &truth));
+        if let Err(error) = truth.expect_within_bounds(&report.memory) {
+            outside.push(format!("{command}: {error}"));
+        }
+    }
+    let inside = seeds as usize - outside.len();
+    println!(
+        "random trees, {how}: {inside} of {seeds} inside the bounds; {tight} with bounds under 10% + 16 MiB apart"
+    );
+    ensure!(outside.is_empty(), "{}", outside.join("\n"));
+    ensure!(
+        seeds < SEEDS_FOR_A_SHARE || tight * 100 >= seeds * 95,
+        "only {tight} of {seeds} had tight bounds"
+    );
+    Ok(())
+}

@@ -1,0 +1,118 @@
+//! Which processes are the job's, and by what means steptally found out.
+
+use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+
+use anyhow::{Result, ensure};
+
+use crate::case::{Case, case};
+use crate::job::{self, Attached, ROOMY};
+use crate::process::{self, Process};
+use crate::rig::{self, workload};
+use crate::truth::Truth;
+
+pub fn cases() -> Vec<Case> {
+    vec![
+        case!(strangers_of_the_same_user_are_not_counted),
+        case!(the_record_names_its_sources),
+        case!(an_adopted_process_counts_in_the_extern_step)
+            .needs(rig::EXTERN_STEP)
+            .needs(rig::CGROUP_TRACKING),
+        case!(pids_wrap_round).needs(rig::SMALL_PID_MAX),
+    ]
+}
+
+fn strangers_of_the_same_user_are_not_counted() -> Result<()> {
+    let mut ours = Attached::srun(
+        &format!("{ROOMY} -w node1"),
+        &format!("{} pause 100", workload()),
+    )?;
+    ours.process.expect("at holding")?;
+    let orphan = format!("{} orphan-exec", workload());
+    let outside_slurm = Process::start(&orphan)?;
+    job::srun(&format!("{ROOMY} -w node1"), &orphan)?.completed()?;
+    outside_slurm.finish()?.succeeded()?;
+    let ours = ours.finish()?.completed()?;
+    ours.truth()?.expect_report(&ours.report)
+}
+
+fn the_record_names_its_sources() -> Result<()> {
+    let job = job::srun(ROOMY, &format!("{} hold 100", workload()))?.completed()?;
+    let node = job.report.node()?;
+    ensure!(node.used("proc"), "{:?} lacks proc", node.sources);
+    ensure!(
+        node.used("perf") != rig::is_denied("perf"),
+        "{:?} is wrong about perf",
+        node.sources
+    );
+    if !rig::is_denied("cgroup") {
+        for version in ["v1", "v2"] {
+            let present = rig::setting("RIG_CGROUPS") == version;
+            let used = node.used(&format!("cgroup_{version}"));
+            ensure!(
+                present || !used,
+                "{:?} names a cgroup that is not there",
+                node.sources
+            );
+            ensure!(
+                used || !(present && rig::has_memory_cgroup()),
+                "{:?} lacks the cgroup",
+                node.sources
+            );
+        }
+    }
+    Ok(())
+}
+
+fn an_adopted_process_counts_in_the_extern_step() -> Result<()> {
+    let allocation = Attached::start(
+        &format!("salloc {ROOMY} -w node1"),
+        "srun true; echo ready; cat",
+    )?;
+    let Attached {
+        id,
+        process: mut shell,
+    } = allocation;
+    shell.expect("ready")?;
+    // Like an ssh login, it descends from nothing of Slurm's and starts its work once adopted.
+    let mut login = Process::start(&format!(
+        "sh -c 'echo waiting; read go; exec {} thread-child'",
+        workload()
+    ))?;
+    login.expect("waiting")?;
+    let adopted = Command::new("workload")
+        .arg("adopt")
+        .arg(rig::path("spool/node1"))
+        .args(["node1", &id, &login.pid().to_string()])
+        .status()?;
+    ensure!(adopted.success(), "Slurm did not adopt the process");
+    let truth = Truth::in_turn(&login.finish()?.succeeded()?.stdout)?.with_helpers(1);
+
+    let job = Attached { id, process: shell }.finish()?;
+    let step = job.report.step("extern")?;
+    truth.expect(&step.memory, &step.cpu)?;
+    truth.expect_memory(&job.report.memory)
+}
+
+fn pids_wrap_round() -> Result<()> {
+    let children = 2 * rig::setting("RIG_PID_MAX").parse::<u32>()?;
+    let job_is_over = AtomicBool::new(false);
+    let job = thread::scope(|scope| {
+        // These take over pids that the job has just used. Each is larger than the whole job.
+        let strangers = scope.spawn(|| -> Result<()> {
+            while !job_is_over.load(Ordering::Relaxed) {
+                process::run("workload --plateau 0.4 hold 100")?.succeeded()?;
+            }
+            Ok(())
+        });
+        let job = job::srun(ROOMY, &format!("workload churn {children}"));
+        job_is_over.store(true, Ordering::Relaxed);
+        strangers
+            .join()
+            .expect("the strangers' thread panicked")
+            .and(job)
+    })?
+    .completed()?;
+    job.truth()?.expect_report(&job.report)
+}
