@@ -1,0 +1,14 @@
+//! The plugin: Slurm's entry points and a step's life cycle. The measuring is the probe's.
+//!
+//! One file serves as the SPANK plugin ([`hooks`]) and as the task plugin ([`task_role`]),
+//! and offers other plugins a C API ([`api`]).
+
+mod api;
+mod boundary;
+mod client;
+mod hooks;
+mod options;
+mod slurm;
+mod step;
+mod task_role;
+mod user_options;

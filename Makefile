@@ -1,0 +1,62 @@
+PREFIX ?= /usr/local
+DESTDIR ?=
+CARGO ?= cargo
+# The folder that holds slurm/spank.h, if the compiler does not find it by itself.
+export SLURM_INCLUDE_DIR ?=
+
+BUILT := $(or $(CARGO_TARGET_DIR),target)/release
+STAGE := $(CURDIR)/build/stage
+ROOT := $(DESTDIR)$(PREFIX)
+ROLES := jobacct_gather_steptally.so task_steptally.so
+
+.PHONY: all install uninstall stage demo test test-matrix accuracy lint header clean
+
+all:
+	$(CARGO) build --release --locked -p steptally-plugin -p steptally-cli
+
+# Under sudo there is often no cargo, and then what `make` has built is installed as it is.
+# `install` unlinks first, so a running step keeps the file that it has loaded.
+install: $(if $(shell command -v $(CARGO)),all)
+	install -D -m 755 $(BUILT)/steptally "$(ROOT)/bin/steptally"
+	install -D -m 644 $(BUILT)/libsteptally.so "$(ROOT)/lib/slurm/steptally.so"
+	for role in $(ROLES); do ln -sf steptally.so "$(ROOT)/lib/slurm/$$role"; done
+	install -D -m 644 include/steptally.h "$(ROOT)/include/steptally.h"
+
+uninstall:
+	cd "$(ROOT)" && rm -f bin/steptally include/steptally.h $(addprefix lib/slurm/,steptally.so $(ROLES))
+
+# The installation that the tests and the demo run.
+stage:
+	$(MAKE) install DESTDIR=$(STAGE) PREFIX=/usr/local
+
+demo:
+	scripts/demo
+
+test:
+	scripts/setup build test
+	$(MAKE) stage
+	$(CARGO) test --locked --workspace --exclude steptally-slurm-tests
+	scripts/test-slurm
+
+test-matrix:
+	scripts/setup build test matrix
+	$(MAKE) stage
+	scripts/test-matrix
+
+accuracy:
+	scripts/setup build test accuracy
+	$(MAKE) stage
+	scripts/accuracy
+
+lint:
+	scripts/setup build lint
+	$(CARGO) fmt --all --check
+	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
+	scripts/lint
+
+header:
+	STEPTALLY_WRITE_HEADER=1 $(CARGO) check --locked -p steptally-plugin
+
+clean:
+	$(CARGO) clean
+	rm -rf build

@@ -1,0 +1,107 @@
+//! `steptally run`: the plugin's engine, for a user who has neither root nor the plugin.
+
+#[allow(unsafe_code)]
+mod child;
+mod keeper;
+mod setting;
+
+use std::fs::File;
+use std::io::Write;
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, bail};
+use steptally_core::record::{Outcome, Record};
+use steptally_core::report::Report;
+use steptally_core::view;
+use steptally_probe::sampler::Sampler;
+
+use self::child::Child;
+use self::keeper::Keeper;
+use self::setting::Setting;
+use crate::arguments::RunOptions;
+
+pub fn run(options: RunOptions) -> Result<ExitCode> {
+    refuse_launchers(&options)?;
+    // Before the command runs, so that a wrong path cannot lose a week's result.
+    let create = |path: &Path| {
+        File::create(path).with_context(|| format!("cannot write to {}", path.display()))
+    };
+    let mut json = options.json.as_deref().map(create).transpose()?;
+
+    let setting = Setting::find(&options);
+    let mut child = Child::fork_held(&options.command).context("cannot start the command")?;
+    let keeper = Keeper::start(&setting)?;
+    let sampler = Sampler::spawn(setting.config.clone(), keeper.clone())?;
+    sampler.start_task(setting.rank, child.pid());
+    child.release();
+
+    let exit = child.wait(|| sampler.checkpoint_now())?;
+    sampler.end_task(setting.rank, exit);
+    match sampler.conclude() {
+        Some(mut record) => {
+            if record.outcome == Outcome::Failed && child.was_cancelled() {
+                record.outcome = Outcome::Cancelled;
+            }
+            let everyones = keeper.hand_in(&record);
+            if setting.rank == 0 && !options.quiet {
+                summarise(&record, everyones);
+            }
+            let own = Report::of_runs(vec![record]).pop();
+            let written = json
+                .as_mut()
+                .map(|file| writeln!(file, "{}", serde_json::json!(own)));
+            if let Some((Err(error), path)) = written.zip(options.json) {
+                log::error!("cannot write to {}: {error}", path.display());
+            }
+        }
+        None => log::error!("the sampler did not answer, so there is no result"),
+    }
+    Ok(child::pass_on(exit))
+}
+
+fn refuse_launchers(options: &RunOptions) -> Result<()> {
+    let words: Vec<_> = options
+        .command
+        .iter()
+        .map(|it| it.to_string_lossy())
+        .collect();
+    let rest = words[1..].join(" ");
+    match Path::new(&options.command[0])
+        .file_name()
+        .and_then(|it| it.to_str())
+    {
+        Some("srun") => bail!(
+            "this would measure only the srun client, and not the job. Put steptally inside:\n  \
+             srun [OPTIONS] steptally run -- COMMAND\nwhere you wrote: srun {rest}"
+        ),
+        Some("sbatch") => bail!(
+            "this would measure only the sbatch client, and not the job. In the script, write:\n  \
+             steptally run -- COMMAND"
+        ),
+        _ => Ok(()),
+    }
+}
+
+fn summarise(own: &Record, mut records: Vec<Record>) {
+    // The other ranks of this step belong with it; earlier commands of the same script do not.
+    records.retain(|it| {
+        it.step == own.step && own.step != "batch" && it.job.restarts == own.job.restarts
+    });
+    records.push(own.clone());
+    let verdict = view::slurm_kill(own);
+    let summary = Report::of_runs(records)
+        .last()
+        .map(view::summary)
+        .unwrap_or_default();
+    verdict
+        .iter()
+        .flat_map(|it| it.lines())
+        .chain(&summary)
+        .for_each(|line| tell(line));
+}
+
+/// A closed stderr must not change the command's exit status.
+fn tell(line: &str) {
+    let _ = writeln!(std::io::stderr(), "steptally: {line}");
+}

@@ -1,0 +1,163 @@
+//! Where `steptally run` finds itself: in a Slurm job, or on its own.
+
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::Path;
+
+use steptally_core::limit::{Enforce, Limits, Policy};
+use steptally_core::name::escape;
+use steptally_core::record::{Enforcer, FORMAT, Job, Origin, Record};
+use steptally_core::units::MIB;
+use steptally_probe::clock::unix_ms;
+use steptally_probe::procfs::node::host_name;
+use steptally_probe::sampler::{Config, DEFAULT_INTERVAL, Role};
+use steptally_probe::slurm::conf::SlurmConf;
+use steptally_probe::slurm::environment::Environment;
+use steptally_probe::store::{Archive, Owner};
+
+use crate::arguments::RunOptions;
+use crate::places::{own_archive, own_uid};
+
+/// The cluster of commands that run outside Slurm.
+const LOCAL: &str = "local";
+
+struct Own;
+
+impl Environment for Own {
+    fn bytes(&self, name: &str) -> Option<Vec<u8>> {
+        std::env::var_os(name).map(OsStringExt::into_vec)
+    }
+}
+
+pub struct Setting {
+    pub config: Config,
+    pub rank: u32,
+    pub is_in_job: bool,
+    pub owner: Owner,
+    pub archive: Option<Archive>,
+}
+
+impl Setting {
+    pub fn find(options: &RunOptions) -> Self {
+        let owner = Owner {
+            uid: own_uid(),
+            gid: rustix::process::getegid().as_raw(),
+        };
+        let archive = own_archive(options.dir.clone())
+            .inspect_err(|it| log::warn!("no record will be kept: {it}"))
+            .ok();
+        // The shell that salloc starts on a login node has a job id, but is not in the job.
+        let job_id = Own
+            .number("SLURM_JOB_ID")
+            .filter(|_| Own.bytes("SLURMD_NODENAME").is_some());
+        let record = match job_id {
+            Some(job_id) => in_job(job_id, owner),
+            None => alone(options, owner, archive.as_ref()),
+        };
+        let (limits, enforce) = match options.mem {
+            Some(bytes) => (
+                Limits {
+                    step_bytes: Some(bytes).filter(|it| *it > 0),
+                    job_bytes: None,
+                },
+                Enforce::Kill,
+            ),
+            None => (
+                Limits {
+                    step_bytes: None,
+                    job_bytes: job_id.and_then(|_| allocated_bytes()),
+                },
+                Enforce::Off,
+            ),
+        };
+        Self {
+            config: Config {
+                record: Record {
+                    format: FORMAT,
+                    origin: Origin::Run,
+                    started_ms: unix_ms(),
+                    ..record
+                },
+                role: Role::Command,
+                interval: options.interval.unwrap_or(DEFAULT_INTERVAL),
+                limits,
+                policy: Policy {
+                    enforce,
+                    ..Policy::default()
+                },
+                warning: options.signal,
+            },
+            rank: job_id.and_then(|_| Own.number("SLURM_PROCID")).unwrap_or(0),
+            is_in_job: job_id.is_some(),
+            owner,
+            archive,
+        }
+    }
+}
+
+fn in_job(job_id: u64, owner: Owner) -> Record {
+    const INTERACTIVE: u32 = 0xffff_fffa;
+    let conf = SlurmConf::find().unwrap_or_default();
+    let cluster = conf
+        .cluster()
+        .or_else(|| Own.label("SLURM_CLUSTER_NAME"))
+        .unwrap_or_else(|| "cluster".into());
+    let step = Own.number::<u32>("SLURM_STEP_ID");
+    Record {
+        job: Own.describe(cluster, job_id, owner.uid),
+        step: match step {
+            None => "batch".into(),
+            Some(INTERACTIVE) => "interactive".into(),
+            Some(number) => number.to_string(),
+        },
+        node: Own.label("SLURMD_NODENAME").unwrap_or_else(host_name),
+        node_count: step
+            .and_then(|_| Own.number("SLURM_STEP_NUM_NODES"))
+            .unwrap_or(1),
+        cpus: Own.number("SLURM_CPUS_ON_NODE"),
+        enforcers: conf
+            .has_over_memory_kill()
+            .then_some(Enforcer::OverMemoryKill)
+            .into_iter()
+            .collect(),
+        ..Record::default()
+    }
+}
+
+/// Its job id is the Unix time, which is far above any id of Slurm's.
+fn alone(options: &RunOptions, owner: Owner, archive: Option<&Archive>) -> Record {
+    let program = Path::new(&options.command[0])
+        .file_name()
+        .unwrap_or_default();
+    let mut job = Job {
+        cluster: LOCAL.into(),
+        job_id: unix_ms() / 1000,
+        uid: owner.uid,
+        name: Some(escape(program.as_bytes())),
+        cpus: std::thread::available_parallelism()
+            .ok()
+            .map(|it| it.get() as u32),
+        ..Job::default()
+    };
+    job.job_id = archive
+        .and_then(|it| it.reserve(owner, &job).ok())
+        .unwrap_or(job.job_id);
+    Record {
+        cpus: job.cpus,
+        job,
+        step: "0".into(),
+        node: host_name(),
+        node_count: 1,
+        ..Record::default()
+    }
+}
+
+fn allocated_bytes() -> Option<u64> {
+    let by_cpu = || {
+        Own.number::<u64>("SLURM_MEM_PER_CPU")?
+            .checked_mul(Own.number("SLURM_CPUS_ON_NODE")?)
+    };
+    Own.number("SLURM_MEM_PER_NODE")
+        .or_else(by_cpu)?
+        .checked_mul(MIB)
+        .filter(|it| *it > 0)
+}

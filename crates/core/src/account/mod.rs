@@ -1,0 +1,258 @@
+//! One step's running account: the table, and all that is worked out from it.
+
+mod figures;
+mod snapshot;
+
+use std::collections::BTreeMap;
+
+use self::snapshot::{Climb, Snapshot};
+use crate::bounds::tolerance;
+use crate::cpu::Ledger;
+use crate::memory::{Interval, Memory, RssSum};
+use crate::observation::{PageSizes, ProcessId, Reading, Sweep, TaskId};
+use crate::record::{Point, Scene};
+use crate::table::{Change, Table};
+use crate::timeline::Timeline;
+use crate::totals::{Commands, Total};
+use crate::units::seconds;
+use crate::usage::Usage;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Exit {
+    Code(u8),
+    Signal(u8),
+}
+
+impl Exit {
+    pub fn from_wait_status(status: i32) -> Self {
+        match status & 0x7f {
+            0 => Self::Code((status >> 8) as u8),
+            signal => Self::Signal(signal as u8),
+        }
+    }
+
+    /// As a shell would report it.
+    pub fn shell_code(self) -> u8 {
+        match self {
+            Self::Code(code) => code,
+            Self::Signal(signal) => 128 + signal,
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+struct Task {
+    ledger: Ledger,
+    /// The process that the host started, and will wait for.
+    root: Option<ProcessId>,
+    exit: Option<Exit>,
+    /// What the host has collected by waiting for this task's processes.
+    collected: Usage,
+    departed: Total,
+}
+
+#[derive(Debug)]
+pub struct Account {
+    started_ns: u64,
+    sampled_ns: u64,
+    table: Table,
+    tasks: BTreeMap<TaskId, Task>,
+    commands: Commands,
+    memory: Memory,
+    largest_child_bytes: u64,
+    rss_sum_peak: RssSum,
+    at_peak: Snapshot,
+    /// The top of the latest climb, which is where a process that the kernel killed last showed.
+    at_top: Snapshot,
+    climb: Climb,
+    timeline: Timeline,
+}
+
+impl Account {
+    pub fn new(pages: PageSizes, started_ns: u64) -> Self {
+        Self {
+            started_ns,
+            sampled_ns: started_ns,
+            table: Table::default(),
+            tasks: BTreeMap::new(),
+            commands: Commands::default(),
+            memory: Memory::new(pages),
+            largest_child_bytes: 0,
+            rss_sum_peak: RssSum::default(),
+            at_peak: Snapshot::default(),
+            at_top: Snapshot::default(),
+            climb: Climb::default(),
+            timeline: Timeline::default(),
+        }
+    }
+
+    /// Task init: the task's first process enters the table.
+    pub fn start_task(&mut self, root: &Reading) {
+        self.tasks.entry(root.task).or_default().root = Some(root.id);
+        let change = self.table.update(root);
+        self.apply(&change);
+    }
+
+    /// Task exit: its first process is dead from now on. This costs the same for any table.
+    pub fn end_task(&mut self, task: TaskId, exit: Exit) {
+        let entry = self.tasks.entry(task).or_default();
+        entry.exit = Some(exit);
+        if let Some(change) = entry.root.and_then(|root| self.table.mark_dead(root)) {
+            self.apply(&change);
+        }
+    }
+
+    /// The host waited for processes of this task. It counts at the next poll, which also
+    /// sees that the processes are gone.
+    pub fn collect(&mut self, task: TaskId, usage: Usage, largest_rss_bytes: u64) {
+        let entry = self.tasks.entry(task).or_default();
+        let before = entry.collected;
+        entry.collected += usage;
+        entry.ledger.add_reaped(before, entry.collected);
+        self.largest_child_bytes = self.largest_child_bytes.max(largest_rss_bytes);
+    }
+
+    /// Poll: takes in one look at the step.
+    pub fn poll(&mut self, sweep: &Sweep) -> Interval {
+        self.memory.begin(sweep.node);
+        for reading in &sweep.readings {
+            let change = self.table.update(reading);
+            self.apply(&change);
+        }
+        for id in &sweep.gone {
+            self.bury(*id);
+        }
+        let unseen_faults = self.settle(sweep);
+        let interval = self.memory.finish(sweep, &self.table, unseen_faults);
+        self.memory.note_largest_child(self.largest_child_bytes);
+        self.note_level(sweep.at_ns, &interval);
+        interval
+    }
+
+    pub fn table(&self) -> &Table {
+        &self.table
+    }
+
+    pub fn memory(&self) -> &Memory {
+        &self.memory
+    }
+
+    pub fn memory_mut(&mut self) -> &mut Memory {
+        &mut self.memory
+    }
+
+    /// Of all processes, live and dead.
+    pub fn usage(&self) -> Usage {
+        self.tasks.values().map(|task| task.ledger.total()).sum()
+    }
+
+    pub fn rss_sum_peak_bytes(&self) -> u64 {
+        self.rss_sum_peak.bytes
+    }
+
+    /// How many processes are live, and how many have died.
+    pub fn population(&self) -> (u64, u64) {
+        let live = self.table.iter().filter(|prec| prec.is_live()).count() as u64;
+        let departed: u64 = self.tasks.values().map(|task| task.departed.count).sum();
+        (live, self.table.iter().count() as u64 - live + departed)
+    }
+
+    /// The exits of the tasks that have ended.
+    pub fn exits(&self) -> impl Iterator<Item = Exit> {
+        self.tasks.values().filter_map(|task| task.exit)
+    }
+
+    /// The first processes of the tasks that are still running.
+    pub fn running_roots(&self) -> impl Iterator<Item = ProcessId> {
+        let running = self.tasks.values().filter(|task| task.exit.is_none());
+        running.filter_map(|task| task.root)
+    }
+
+    pub fn elapsed_seconds(&self) -> f64 {
+        seconds(self.sampled_ns - self.started_ns)
+    }
+
+    pub fn scene_now(&self) -> Scene {
+        self.snapshot(self.memory.level().total.best).scene()
+    }
+
+    /// The step at the top of its latest climb.
+    pub fn scene_at_top(&self) -> Scene {
+        self.at_top.scene()
+    }
+
+    fn apply(&mut self, change: &Change) {
+        let (before, after) = (change.before.as_ref(), &change.after);
+        let ledger = &mut self.tasks.entry(after.task).or_default().ledger;
+        ledger.add_watched(
+            after
+                .own
+                .minus(before.map_or_else(Usage::default, |it| it.own)),
+        );
+        ledger.add_reaped(
+            before.map_or_else(Usage::default, |it| it.reaped),
+            after.reaped,
+        );
+        if let Some(bytes) = self.memory.apply(change) {
+            self.table.raise_largest(after.seniority, bytes);
+        }
+    }
+
+    /// Folds a prec that no longer exists into the totals.
+    fn bury(&mut self, id: ProcessId) {
+        if let Some(change) = self.table.mark_dead(id) {
+            self.apply(&change);
+        }
+        if let Some(prec) = self.table.remove(id) {
+            let task = self.tasks.entry(prec.task).or_default();
+            task.ledger.add_departed(prec.own, prec.reaped);
+            task.departed.add(&prec);
+            self.commands.add(&prec);
+        }
+    }
+
+    /// Closes the sweep's books, and returns the faults of processes that it did not see.
+    fn settle(&mut self, sweep: &Sweep) -> u64 {
+        for (task, counted) in &sweep.counted {
+            self.tasks
+                .entry(*task)
+                .or_default()
+                .ledger
+                .set_counted(*counted);
+        }
+        let mut unseen_faults = 0;
+        for task in self.tasks.values_mut() {
+            // The host has waited for the root, or is about to, and has not told us yet.
+            let root_is_gone = task.root.is_some_and(|root| self.table.get(root).is_none());
+            let hold_debts = root_is_gone && task.exit.is_none();
+            unseen_faults += task.ledger.settle(sweep.at_ns, hold_debts).faults;
+        }
+        unseen_faults
+    }
+
+    fn note_level(&mut self, at_ns: u64, interval: &Interval) {
+        self.sampled_ns = at_ns.max(self.sampled_ns);
+        let level = self.memory.level();
+        let reached = interval.reached.best.max(level.total.best);
+        self.rss_sum_peak = self.rss_sum_peak.max(level.rss_sum);
+
+        let rose = self.climb.advance(self.elapsed_seconds(), reached);
+        let is_peak = reached > self.at_peak.bytes + tolerance(self.at_peak.bytes) / 8;
+        if rose || is_peak {
+            self.at_top = self.snapshot(reached);
+        }
+        if is_peak {
+            self.at_peak = self.at_top.clone();
+        }
+        let point = Point {
+            seconds: self.elapsed_seconds(),
+            memory_bytes: reached,
+            shared_bytes: level.breakdown.shared_bytes,
+            hugetlb_bytes: level.breakdown.hugetlb_bytes,
+            swap_bytes: level.breakdown.swap_bytes,
+            rss_sum_bytes: level.rss_sum.bytes,
+            cpu_seconds: seconds(self.usage().cpu_ns),
+        };
+        self.timeline.add(self.sampled_ns - self.started_ns, point);
+    }
+}

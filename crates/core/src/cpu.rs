@@ -1,0 +1,154 @@
+//! Counts one task's CPU time and I/O exactly once.
+//!
+//! A process's usage reaches us twice: while we watch it, and again when its parent waits for
+//! it. So what we saw of a departed process becomes a debt, which the parents' counters pay
+//! first. Only what they bring beyond it is new: children, and last moments, that no sample saw.
+
+use crate::observation::Counted;
+use crate::units::MILLISECOND_NS;
+use crate::usage::Usage;
+
+/// A debt still open after this long belongs to a process that nobody in the task waited for.
+const DEBT_LIFE_NS: u64 = 100 * MILLISECOND_NS;
+/// A parent's user and system counters each round down to a 10 ms tick.
+const ROUNDING_NS: u64 = 20 * MILLISECOND_NS;
+
+#[derive(Debug, Default)]
+pub struct Ledger {
+    watched: Usage,
+    unwatched: Usage,
+    incoming: Usage,
+    new_debt: Usage,
+    old_debt: Usage,
+    old_debt_since_ns: u64,
+    /// Live processes that have waited for a child.
+    reapers: u64,
+    counted: Counted,
+    /// The counted and the watched faults at the last settlement.
+    faults_settled: (u64, u64),
+    reported: Usage,
+}
+
+impl Ledger {
+    pub fn add_watched(&mut self, usage: Usage) {
+        self.watched += usage;
+    }
+
+    /// A parent's counter of its children rose from `before` to `after`.
+    pub fn add_reaped(&mut self, before: Usage, after: Usage) {
+        self.incoming += after.minus(before);
+        self.reapers += u64::from(before == Usage::default() && after != before);
+    }
+
+    /// A process ceased to exist, and all that we saw of it may arrive again.
+    pub fn add_departed(&mut self, own: Usage, reaped: Usage) {
+        self.new_debt += own + reaped;
+        self.reapers -= u64::from(reaped != Usage::default()).min(self.reapers);
+    }
+
+    pub fn set_counted(&mut self, counted: Counted) {
+        self.counted = counted;
+    }
+
+    /// Ends a sweep, and returns the usage that turned out to be new.
+    /// While a payment is known to be on its way, `hold_debts` keeps debts open.
+    pub fn settle(&mut self, now_ns: u64, hold_debts: bool) -> Usage {
+        let mut found = std::mem::take(&mut self.incoming);
+        for debt in [&mut self.old_debt, &mut self.new_debt] {
+            (found, *debt) = (found.minus(*debt), debt.minus(found));
+        }
+        self.unwatched += found;
+        if !hold_debts && now_ns >= self.old_debt_since_ns + DEBT_LIFE_NS {
+            let rounding_ns = ROUNDING_NS * self.reapers.max(1);
+            let still_due = self.old_debt.lower(Usage {
+                cpu_ns: rounding_ns,
+                system_ns: rounding_ns,
+                ..Usage::default()
+            });
+            self.old_debt = still_due + std::mem::take(&mut self.new_debt);
+            self.old_debt_since_ns = now_ns;
+        }
+        self.report();
+
+        // Interval by interval, as the kernel's count misses faults that system calls take.
+        let now = (self.counted.faults, self.watched.faults);
+        let (counted, watched) = std::mem::replace(&mut self.faults_settled, now);
+        let unwatched = now
+            .0
+            .saturating_sub(counted)
+            .saturating_sub(now.1 - watched);
+        found.faults = found.faults.max(unwatched);
+        found
+    }
+
+    /// Never falls, and neither does its user or its system part.
+    pub fn total(&self) -> Usage {
+        self.reported
+    }
+
+    fn report(&mut self) {
+        let mut total = self.watched + self.unwatched;
+        if self.counted.cpu_ns > total.cpu_ns {
+            // The kernel's count has no split, so the rest is split like the known part.
+            let share = total.system_ns as f64 / total.cpu_ns.max(1) as f64;
+            total.system_ns = (self.counted.cpu_ns as f64 * share) as u64;
+            total.cpu_ns = self.counted.cpu_ns;
+        }
+        total = total.higher(self.reported);
+        let user_so_far_ns = self.reported.cpu_ns - self.reported.system_ns;
+        total.system_ns = total.system_ns.min(total.cpu_ns - user_so_far_ns);
+        self.reported = total;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::units::SECOND_NS;
+
+    fn cpu(seconds: u64) -> Usage {
+        Usage {
+            cpu_ns: seconds * SECOND_NS,
+            ..Usage::default()
+        }
+    }
+
+    #[test]
+    fn a_waited_child_counts_once_even_when_its_parent_is_read_a_sweep_later() {
+        let mut ledger = Ledger::default();
+        ledger.add_watched(cpu(4));
+        ledger.add_departed(cpu(4), cpu(0));
+        ledger.settle(SECOND_NS, false);
+        ledger.add_reaped(cpu(0), cpu(5));
+        assert_eq!(ledger.settle(2 * SECOND_NS, false), cpu(1));
+        assert_eq!(ledger.total(), cpu(5));
+    }
+
+    #[test]
+    fn an_unwaited_child_does_not_hide_later_ones() {
+        let mut ledger = Ledger::default();
+        ledger.add_watched(cpu(4));
+        ledger.add_departed(cpu(4), cpu(0));
+        ledger.settle(SECOND_NS, false);
+        ledger.settle(2 * SECOND_NS, false);
+        ledger.add_reaped(cpu(0), cpu(3));
+        ledger.settle(3 * SECOND_NS, false);
+        assert_eq!(ledger.total().cpu_ns, 7 * SECOND_NS - ROUNDING_NS);
+    }
+
+    #[test]
+    fn the_kernels_count_fills_in_what_nobody_waited_for() {
+        let mut ledger = Ledger::default();
+        ledger.add_watched(Usage {
+            system_ns: SECOND_NS,
+            ..cpu(2)
+        });
+        ledger.set_counted(Counted {
+            cpu_ns: 6 * SECOND_NS,
+            faults: 0,
+        });
+        ledger.settle(SECOND_NS, false);
+        assert_eq!(ledger.total().cpu_ns, 6 * SECOND_NS);
+        assert_eq!(ledger.total().system_ns, 3 * SECOND_NS);
+    }
+}

@@ -1,0 +1,349 @@
+//! The anonymous memory of processes that may share it: one program and its forks.
+//!
+//! The total is the sum, over members, of the pages that no elder maps. A member can only
+//! inherit pages at its birth, so what it shares with its elders never grows. Any bound on
+//! that amount, however old, therefore gives a lower bound on the total from cheap counters.
+//! The upper bound follows the page faults. A survey of page tables narrows both.
+
+use std::collections::BTreeMap;
+
+use super::motion::{FaultYield, Motion};
+use crate::bounds::Bounds;
+use crate::observation::{Footprint, PageDetail, ProcessId, Space};
+use crate::table::Seniority;
+
+#[derive(Debug)]
+struct Member {
+    id: ProcessId,
+    footprint: Footprint,
+    /// At most this much of its anonymous memory is mapped by an elder too.
+    inherited_bytes: u64,
+    has_forked: bool,
+    exclusive_hugetlb_bytes: u64,
+    /// Found given back by the last survey.
+    lazy_bytes: u64,
+    /// May have been given back since.
+    lazy_doubt_bytes: u64,
+}
+
+impl Member {
+    fn own_bytes(&self) -> u64 {
+        self.footprint.anon_bytes - self.inherited_bytes
+    }
+}
+
+/// One pass over all members' page tables. It is not atomic, so it tracks what disturbs it.
+#[derive(Debug, Default)]
+struct Survey {
+    unread: Vec<Seniority>,
+    awaited: usize,
+    /// The sum of proportional shares, as a range. No upper end once a member is missed.
+    at_least: u64,
+    at_most: Option<u64>,
+    /// Unmapped meanwhile: the remaining sharers' shares grew.
+    inflation: u64,
+    /// Allocated, copied or forked meanwhile: shares were missed.
+    deflation: u64,
+    found_before: Bounds,
+}
+
+#[derive(Debug, Default)]
+pub struct Family {
+    members: BTreeMap<Seniority, Member>,
+    by_pid: BTreeMap<u32, Seniority>,
+    /// With what has been given back still in it.
+    anon: Bounds,
+    /// Possible copies since the last survey, and the share of them that it confirmed.
+    unconfirmed_bytes: u64,
+    confirmed_share: f64,
+    survey: Option<Survey>,
+    disturbed: bool,
+    figures: Figures,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Figures {
+    pub anon: Bounds,
+    pub hugetlb: Bounds,
+    pub lazy_bytes: u64,
+    pub lazy_doubt_bytes: u64,
+}
+
+impl Family {
+    /// Admits a process at first sight, or after its exec.
+    pub fn join(
+        &mut self,
+        (seniority, id): (Seniority, ProcessId),
+        parent_pid: u32,
+        space: &Space,
+        faults: u64,
+        by: FaultYield,
+    ) -> Motion {
+        let now = space.footprint;
+        let faulted = by.at_most(faults);
+        // A subreaper is a parent that did not fork it; then the child's size gives that away.
+        let forker = (self.by_pid.get(&parent_pid))
+            .and_then(|parent| self.members.get_mut(parent))
+            .filter(|parent| space.forked && now.anon_bytes <= parent.largest() + faulted);
+        let (inherited_bytes, new_bytes) = match forker {
+            Some(parent) => {
+                parent.has_forked = true;
+                (parent.largest(), faulted)
+            }
+            None if space.forked => {
+                self.members
+                    .values_mut()
+                    .for_each(|it| it.has_forked = true);
+                (now.anon_bytes, now.anon_bytes)
+            }
+            None => (0, now.anon_bytes),
+        };
+        let member = Member {
+            id,
+            footprint: now,
+            inherited_bytes: inherited_bytes.min(now.anon_bytes),
+            has_forked: false,
+            exclusive_hugetlb_bytes: 0,
+            lazy_bytes: 0,
+            lazy_doubt_bytes: 0,
+        };
+        let at_birth = Footprint {
+            anon_bytes: member.inherited_bytes,
+            high_water_bytes: member.inherited_bytes,
+            ..now
+        };
+        let mut motion = Motion::between(&at_birth, &now, faults, by);
+        motion.copied = new_bytes.min(now.anon_bytes).saturating_sub(motion.rise);
+        self.grow(motion);
+        self.note_fork(member.inherited_bytes);
+        self.by_pid.insert(id.pid, seniority);
+        self.members.insert(seniority, member);
+        motion
+    }
+
+    pub fn update(
+        &mut self,
+        who: Seniority,
+        now: &Footprint,
+        faults: u64,
+        by: FaultYield,
+    ) -> Motion {
+        let Some(member) = self.members.get_mut(&who) else {
+            return Motion::default();
+        };
+        let motion = Motion::between(&member.footprint, now, faults, by);
+        member.footprint = *now;
+        member.inherited_bytes = member.inherited_bytes.min(now.anon_bytes);
+        member.lazy_bytes = member.lazy_bytes.min(now.anon_bytes);
+        member.exclusive_hugetlb_bytes = member.exclusive_hugetlb_bytes.min(now.hugetlb_bytes);
+        self.grow(motion);
+        self.shrink(motion.fall, 0);
+        motion
+    }
+
+    /// The member ran while this much was given back somewhere on the node.
+    pub fn suspect_lazy_freeing(&mut self, who: Seniority, bytes: u64) {
+        if let Some(member) = self.members.get_mut(&who) {
+            let room = member.footprint.anon_bytes - member.lazy_bytes;
+            member.lazy_doubt_bytes = (member.lazy_doubt_bytes + bytes).min(room);
+        }
+    }
+
+    /// A fork takes a share of these bytes from the members that a survey is reading.
+    pub fn note_fork(&mut self, bytes: u64) {
+        if let Some(survey) = &mut self.survey {
+            survey.deflation += bytes;
+        }
+    }
+
+    /// Removes a member that died or exec'd, and returns the most that this can have freed.
+    pub fn leave(&mut self, who: Seniority) -> u64 {
+        let Some(member) = self.members.remove(&who) else {
+            return 0;
+        };
+        if self.by_pid.get(&member.id.pid) == Some(&who) {
+            self.by_pid.remove(&member.id.pid);
+        }
+        let surely_freed = if member.has_forked {
+            0
+        } else {
+            member.own_bytes()
+        };
+        self.shrink(member.footprint.anon_bytes, surely_freed);
+        member.footprint.anon_bytes
+    }
+
+    fn grow(&mut self, motion: Motion) {
+        self.anon.min += motion.rise;
+        self.anon.best += motion.rise;
+        self.anon.max += motion.rise + motion.copied;
+        self.unconfirmed_bytes += motion.copied;
+        self.disturbed |= motion.rise + motion.copied > 0;
+        self.note_fork(motion.rise + motion.copied);
+    }
+
+    fn shrink(&mut self, at_most: u64, at_least: u64) {
+        self.anon.min = self.anon.min.saturating_sub(at_most);
+        self.anon.best = self.anon.best.saturating_sub(at_most);
+        self.anon.max = self.anon.max.saturating_sub(at_least);
+        self.unconfirmed_bytes = self.unconfirmed_bytes.saturating_sub(at_most);
+        self.disturbed |= at_most > 0;
+        if let Some(survey) = &mut self.survey {
+            survey.inflation += at_most;
+            survey.deflation += at_most;
+        }
+    }
+
+    /// Works out the figures after a sweep's changes.
+    pub fn refresh(&mut self) {
+        let (mut proven, mut juniors_own, mut plain_sum) = (0, 0, 0);
+        let (mut lazy, mut lazy_doubt) = (0, 0);
+        let (mut hugetlb_sum, mut hugetlb_exclusive, mut hugetlb_shared) = (0, 0, 0);
+        let eldest = self.members.keys().next().copied();
+        for (seniority, member) in self.members.iter().rev() {
+            let anon = member.footprint.anon_bytes;
+            proven = proven.max(anon + juniors_own);
+            juniors_own += member.own_bytes();
+            plain_sum += anon;
+
+            let counted = if Some(*seniority) == eldest {
+                anon
+            } else {
+                member.own_bytes()
+            };
+            lazy += member.lazy_bytes.min(counted);
+            lazy_doubt += member.lazy_doubt_bytes.min(counted);
+
+            let hugetlb = member.footprint.hugetlb_bytes;
+            hugetlb_sum += hugetlb;
+            hugetlb_exclusive += member.exclusive_hugetlb_bytes;
+            hugetlb_shared = hugetlb_shared.max(hugetlb - member.exclusive_hugetlb_bytes);
+        }
+        let min = self.anon.min.max(proven).min(plain_sum);
+        self.anon = Bounds::new(min, self.anon.best, self.anon.max.min(plain_sum));
+        self.unconfirmed_bytes = self.unconfirmed_bytes.min(self.anon.max - self.anon.best);
+
+        let likely_copies = (self.unconfirmed_bytes as f64 * self.confirmed_share) as u64;
+        self.figures = Figures {
+            anon: Bounds::new(min, self.anon.best + likely_copies, self.anon.max),
+            hugetlb: Bounds::new(hugetlb_exclusive + hugetlb_shared, 0, hugetlb_sum),
+            lazy_bytes: lazy,
+            lazy_doubt_bytes: lazy_doubt,
+        };
+    }
+
+    pub fn figures(&self) -> Figures {
+        self.figures
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.members.is_empty()
+    }
+
+    /// What a member adds to the total beyond its elders, at least.
+    pub fn added_bytes(&self, who: Seniority) -> u64 {
+        match (self.members.first_key_value(), self.members.get(&who)) {
+            (Some((eldest, member)), _) if *eldest == who => member.footprint.anon_bytes,
+            (_, member) => member.map_or(0, Member::own_bytes),
+        }
+    }
+
+    pub fn is_being_surveyed(&self) -> bool {
+        self.survey.is_some()
+    }
+
+    /// Whether a new survey could find anything that the last one did not.
+    pub fn may_have_changed(&self) -> bool {
+        self.disturbed || self.figures.lazy_bytes + self.figures.lazy_doubt_bytes > 0
+    }
+
+    pub fn begin_survey(&mut self) {
+        self.disturbed = false;
+        self.survey = Some(Survey {
+            unread: self.members.keys().rev().copied().collect(),
+            at_most: Some(0),
+            found_before: self.anon,
+            ..Survey::default()
+        });
+    }
+
+    /// Hands out members to be read, until their sizes use up `allowance_bytes`.
+    pub fn next_to_survey(&mut self, allowance_bytes: &mut u64) -> Vec<(Seniority, ProcessId)> {
+        let mut batch = Vec::new();
+        let Some(survey) = &mut self.survey else {
+            return batch;
+        };
+        while *allowance_bytes > 0
+            && let Some(who) = survey.unread.pop()
+        {
+            if let Some(member) = self.members.get(&who) {
+                // Even a tiny process costs as much as walking a few MiB.
+                let cost = member.footprint.rss_bytes() + (8 << 20);
+                *allowance_bytes = allowance_bytes.saturating_sub(cost);
+                survey.awaited += 1;
+                batch.push((who, member.id));
+            }
+        }
+        self.finish_survey_if_done();
+        batch
+    }
+
+    /// `lazy_since_bytes` is what the node gave back since the read was asked for.
+    pub fn take_detail(
+        &mut self,
+        who: Seniority,
+        detail: Option<PageDetail>,
+        lazy_since_bytes: u64,
+    ) {
+        let Some(survey) = &mut self.survey else {
+            return;
+        };
+        survey.awaited = survey.awaited.saturating_sub(1);
+        if let Some(member) = self.members.get_mut(&who) {
+            let share = detail.and_then(|detail| detail.proportional_bytes);
+            survey.at_least += share.map_or(0, |(low, _)| low);
+            survey.at_most = survey.at_most.zip(share).map(|(sum, (_, high))| sum + high);
+            if let Some(detail) = detail {
+                member.take_detail(detail, lazy_since_bytes);
+            }
+        }
+        self.finish_survey_if_done();
+    }
+
+    fn finish_survey_if_done(&mut self) {
+        let Some(survey) = (self.survey).take_if(|it| it.awaited == 0 && it.unread.is_empty())
+        else {
+            return;
+        };
+        let at_least = survey.at_least.saturating_sub(survey.inflation);
+        let at_most = survey
+            .at_most
+            .map_or(u64::MAX, |sum| sum + survey.deflation);
+        let min = self.anon.min.max(at_least);
+        self.anon = Bounds::new(min, min, self.anon.max.min(at_most));
+
+        let before = survey.found_before;
+        let confirmed = at_least.saturating_sub(before.best);
+        self.confirmed_share =
+            (confirmed as f64 / (before.max - before.best).max(1) as f64).min(1.0);
+        self.refresh();
+    }
+}
+
+impl Member {
+    /// The most anonymous memory that it has ever held.
+    fn largest(&self) -> u64 {
+        let footprint = &self.footprint;
+        (footprint.high_water_bytes + footprint.swap_bytes).max(footprint.anon_bytes)
+    }
+
+    fn take_detail(&mut self, detail: PageDetail, lazy_since_bytes: u64) {
+        let now = &self.footprint;
+        self.inherited_bytes = self.inherited_bytes.min(detail.shared_bytes);
+        self.exclusive_hugetlb_bytes = detail.exclusive_hugetlb_bytes.min(now.hugetlb_bytes);
+        if let Some(lazy) = detail.lazily_freed_bytes {
+            self.lazy_bytes = lazy.min(now.anon_bytes);
+            self.lazy_doubt_bytes = lazy_since_bytes.min(now.anon_bytes - self.lazy_bytes);
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! What can have happened between two samples.
+
+use super::Level;
+use super::motion::{FaultYield, Motion};
+use super::peak::Interval;
+use crate::bounds::{Bounds, tolerance};
+use crate::observation::{CgroupMemory, NodeCounters};
+
+/// Faster than the kernel hands out pages on one core.
+const FILL_BYTES_PER_NS: u64 = 4;
+
+/// The motion of all processes over one interval, in bytes.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Movement {
+    /// Whether any process ran, arrived or left.
+    pub ran: bool,
+    pub rise: u64,
+    pub fall: u64,
+    pub remapped: u64,
+    pub unseen_faults: u64,
+    pub node_huge: u64,
+    pub node_lazily_freed: u64,
+    pub node_shmem_rise: u64,
+    pub node_shmem_fall: u64,
+    largest_rise: u64,
+    copied: u64,
+    excursion: u64,
+    /// The largest attested spike, above the lower of its process's two readings.
+    spike: u64,
+}
+
+impl Movement {
+    pub fn note_node(&mut self, before: Option<NodeCounters>, now: Option<NodeCounters>) {
+        match (before, now) {
+            (Some(before), Some(now)) => {
+                self.node_huge = now
+                    .huge_allocated_bytes
+                    .saturating_sub(before.huge_allocated_bytes);
+                self.node_lazily_freed = now
+                    .lazily_freed_bytes
+                    .saturating_sub(before.lazily_freed_bytes);
+                self.node_shmem_rise = now.shmem_bytes.saturating_sub(before.shmem_bytes);
+                self.node_shmem_fall = before.shmem_bytes.saturating_sub(now.shmem_bytes);
+            }
+            (None, Some(_)) => {}
+            // With no counters, any fault may be huge and any page may have been given back.
+            (_, None) => (self.node_huge, self.node_lazily_freed) = (1 << 50, 1 << 50),
+        }
+    }
+
+    pub fn add(&mut self, motion: Motion) {
+        self.rise += motion.rise;
+        self.fall += motion.fall;
+        self.largest_rise = self.largest_rise.max(motion.rise);
+        self.copied += motion.copied;
+        self.excursion += motion.excursion;
+        if motion.spike > 0 {
+            self.spike = self.spike.max(motion.spike + motion.rise + motion.fall);
+        }
+    }
+
+    pub fn interval(
+        &self,
+        (before, now): (&Level, &Level),
+        cgroups: Option<(CgroupMemory, CgroupMemory)>,
+        by: FaultYield,
+        sweep_ns: u64,
+    ) -> Interval {
+        let shared_fall = (before.breakdown.shared_bytes + before.breakdown.hugetlb_bytes)
+            .saturating_sub(now.breakdown.shared_bytes + now.breakdown.hugetlb_bytes);
+        let (before, now) = (before.total, now.total);
+        let unseen = by.at_most(self.unseen_faults);
+        let fall = self.fall + shared_fall;
+
+        let held = |before: u64, now: u64| {
+            let after_falls = before.saturating_sub(fall);
+            after_falls
+                .max(now.saturating_sub(self.rise))
+                .min(before)
+                .min(now)
+        };
+        let held = Bounds::new(
+            held(before.min, now.min),
+            held(before.best, now.best),
+            now.max,
+        );
+
+        // A sweep is not an instant: one process may have grown into what another, read
+        // earlier, has since freed. The next sweep confirms what this one leaves out.
+        let skew = match cgroups {
+            Some(_) => 0,
+            None => self.rise.min(sweep_ns.saturating_mul(FILL_BYTES_PER_NS)),
+        };
+        let mut best = now.best.saturating_sub(skew).max(held.best + self.spike);
+
+        let drawdown = fall + self.excursion + unseen;
+        let shared_rise = if self.remapped > 0 {
+            self.node_shmem_rise
+        } else {
+            0
+        };
+        let growth = self.rise + self.copied.max(self.excursion) + unseen + shared_rise;
+        let mut max = (now.max + drawdown).min(before.max + growth);
+        if let Some((old, new)) = cgroups
+            && let Some(peak) = new.peak_bytes
+        {
+            let beside = |it: CgroupMemory| it.cache_bytes + it.kernel_bytes.unwrap_or(0);
+            // Swap and huge pages are no part of the cgroup's peak.
+            let outside = |level: Bounds, it: CgroupMemory| {
+                level.max.saturating_sub(it.anon_bytes + it.shmem_bytes)
+            };
+            if outside(before, old).max(outside(now, new)) == 0 {
+                max = max.min(peak);
+            }
+            let attested = peak.saturating_sub(beside(old).max(beside(new)));
+            let explained = held.best + self.rise + self.excursion + unseen;
+            if Some(peak) > old.peak_bytes && explained + tolerance(explained) >= attested {
+                best = best.max(attested);
+            }
+        }
+        Interval {
+            level: now,
+            held,
+            reached: Bounds::new(now.min.saturating_sub(skew), best, max.max(now.max)),
+            drawdown_bytes: drawdown.min(max.saturating_sub(now.min)),
+            gain_bytes: self.largest_rise.saturating_sub(skew),
+        }
+    }
+}
+
+/// Ties a waited-for child's high-water mark, which comes with no time, to an interval.
+#[derive(Debug, Default)]
+pub struct UnseenSpike {
+    largest_seen_bytes: u64,
+    /// The interval with the most memory that no sample saw, and what was held throughout it.
+    most_unseen_bytes: u64,
+    held_bytes: u64,
+    reached_max_bytes: u64,
+}
+
+impl UnseenSpike {
+    pub fn note_seen(&mut self, high_water_bytes: u64) {
+        self.largest_seen_bytes = self.largest_seen_bytes.max(high_water_bytes);
+    }
+
+    pub fn note_interval(&mut self, interval: &Interval, unseen_bytes: u64) {
+        if unseen_bytes > self.most_unseen_bytes {
+            self.most_unseen_bytes = unseen_bytes;
+            self.held_bytes = interval.held.best;
+            self.reached_max_bytes = interval.reached.max;
+        }
+    }
+
+    /// The level that a child of this size implies, unless droppable memory explains it.
+    pub fn explain(&mut self, rss_bytes: u64) -> Option<Bounds> {
+        let beyond_seen = rss_bytes.saturating_sub(self.largest_seen_bytes);
+        // The launcher's own few MiB are in the mark too, since it survives exec.
+        if beyond_seen <= 4 * tolerance(0) || self.most_unseen_bytes < beyond_seen / 2 {
+            return None;
+        }
+        self.largest_seen_bytes = rss_bytes;
+        let with_others = self.held_bytes + rss_bytes.min(self.most_unseen_bytes);
+        let alone = rss_bytes.min(self.reached_max_bytes);
+        Some(Bounds::new(
+            0,
+            with_others.max(alone),
+            self.reached_max_bytes,
+        ))
+    }
+}

@@ -1,0 +1,334 @@
+//! Memory in use: from the table's changes to a level, with bounds, at each sample.
+
+mod family;
+mod interval;
+mod motion;
+mod peak;
+mod shared;
+mod survey;
+
+use std::collections::{HashMap, HashSet};
+
+use self::family::Family;
+use self::interval::{Movement, UnseenSpike};
+use self::motion::FaultYield;
+pub use self::peak::Interval;
+use self::peak::Peak;
+use self::shared::Shared;
+use crate::bounds::Bounds;
+use crate::observation::{CgroupMemory, Footprint, Image, NodeCounters, PageSizes, Space, Sweep};
+use crate::record::{Breakdown, Doubt};
+use crate::table::{Change, Prec, Table};
+
+#[derive(Debug)]
+pub struct Memory {
+    pages: PageSizes,
+    families: HashMap<Image, Family>,
+    changed: HashSet<Image>,
+    shared: Shared,
+    survey: survey::Plan,
+    node: Option<NodeCounters>,
+    cgroup: Option<CgroupMemory>,
+    movement: Movement,
+    unseen: UnseenSpike,
+    sums: Sums,
+    level: Level,
+    peak: Peak,
+}
+
+/// Plain sums and maxima over the live processes.
+#[derive(Debug, Clone, Copy, Default)]
+struct Sums {
+    rss: RssSum,
+    swap_bytes: u64,
+    page_table_bytes: u64,
+    largest_file_bytes: u64,
+    largest_shmem_bytes: u64,
+}
+
+/// Slurm's figure, and what explains it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct RssSum {
+    pub bytes: u64,
+    pub processes: u64,
+    pub file_bytes: u64,
+}
+
+/// Memory in use at one sample.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Level {
+    pub total: Bounds,
+    pub breakdown: Breakdown,
+    pub rss_sum: RssSum,
+    /// The kind of memory that adds most to the width of `total`.
+    pub doubt: Doubt,
+}
+
+impl Memory {
+    pub fn new(pages: PageSizes) -> Self {
+        Self {
+            pages,
+            families: HashMap::new(),
+            changed: HashSet::new(),
+            shared: Shared::default(),
+            survey: survey::Plan::default(),
+            node: None,
+            cgroup: None,
+            movement: Movement::default(),
+            unseen: UnseenSpike::default(),
+            sums: Sums::default(),
+            level: Level::default(),
+            peak: Peak::default(),
+        }
+    }
+
+    /// Starts on a sweep's changes.
+    pub fn begin(&mut self, node: Option<NodeCounters>) {
+        self.movement.note_node(self.node, node);
+        self.node = node.or(self.node);
+    }
+
+    /// Takes in one prec's change, and returns the size that it reached, if no sample saw it.
+    pub fn apply(&mut self, change: &Change) -> Option<u64> {
+        let prec = &change.after;
+        let before = change.before.as_ref();
+        let old = before.and_then(Prec::space);
+        let faults = prec.own.faults - before.map_or(0, |it| it.own.faults);
+        let by = self.fault_yield();
+        let shmem = |space: Option<&Space>| {
+            space.map_or(0, |it| {
+                it.footprint.shmem_bytes + it.footprint.hugetlb_bytes
+            })
+        };
+        self.movement.remapped += shmem(old).abs_diff(shmem(prec.space()));
+        self.movement.ran = true;
+
+        let stays = old.map(|it| it.image) == prec.space().map(|it| it.image);
+        if let Some(old) = old.filter(|_| !stays) {
+            self.movement.fall += self.family(old.image).leave(prec.seniority);
+        }
+        let Some(space) = prec.space() else {
+            // No address space of its own shows what these faults brought in.
+            self.movement.unseen_faults += faults;
+            return None;
+        };
+        let lazily_freed = self.movement.node_lazily_freed;
+        let family = self.family(space.image);
+        let motion = if stays {
+            family.update(prec.seniority, &space.footprint, faults, by)
+        } else {
+            family.join(
+                (prec.seniority, prec.id),
+                prec.parent_pid,
+                space,
+                faults,
+                by,
+            )
+        };
+        family.suspect_lazy_freeing(prec.seniority, lazily_freed);
+        if before.is_some_and(|before| before.reaped != prec.reaped) {
+            family.note_fork(space.footprint.anon_bytes);
+        }
+        self.movement.add(motion);
+        self.unseen.note_seen(space.footprint.high_water_bytes);
+        (motion.spike > 0).then(|| space.footprint.held_bytes() + motion.fall + motion.spike)
+    }
+
+    /// Ends a sweep. `unseen_faults` were taken by processes that it did not see.
+    pub fn finish(&mut self, sweep: &Sweep, table: &Table, unseen_faults: u64) -> Interval {
+        let measured = sweep.inspection.is_some();
+        self.movement.unseen_faults += unseen_faults;
+        self.movement.ran |= unseen_faults > 0;
+        let by = self.fault_yield();
+        let movement = std::mem::take(&mut self.movement);
+        let shmem_rise = if movement.ran {
+            movement.node_shmem_rise
+        } else {
+            0
+        };
+        self.shared
+            .drift(shmem_rise, movement.node_shmem_fall, movement.remapped);
+        if let Some(inspection) = &sweep.inspection {
+            self.take_inspection(inspection);
+        }
+
+        let (previous, previous_cgroup) = (self.level, self.cgroup);
+        self.cgroup = sweep.cgroup;
+        if movement.ran {
+            self.sums = Sums::over(table);
+        }
+        self.level = self.level_now();
+        let cgroups = previous_cgroup.zip(self.cgroup);
+        let interval = movement.interval((&previous, &self.level), cgroups, by, sweep.duration_ns);
+        self.unseen
+            .note_interval(&interval, by.at_most(movement.unseen_faults));
+
+        let between_samples = interval.reached.max - interval.level.max;
+        let doubt = if between_samples > self.level.total.width() {
+            Doubt::BetweenSamples
+        } else {
+            self.level.doubt
+        };
+        let is_surveying = self.families.values().any(Family::is_being_surveyed);
+        self.peak
+            .advance(&interval, doubt, measured && !is_surveying);
+        interval
+    }
+
+    /// The level, less the tasks that have exited since the last sweep.
+    pub fn level_now(&mut self) -> Level {
+        for image in self.changed.drain() {
+            match self.families.get_mut(&image) {
+                Some(family) if family.is_empty() => drop(self.families.remove(&image)),
+                Some(family) => family.refresh(),
+                None => {}
+            }
+        }
+        self.measure()
+    }
+
+    /// Takes `ru_maxrss`: the largest RSS of any descendant that was waited for.
+    pub fn note_largest_child(&mut self, rss_bytes: u64) {
+        if let Some(reached) = self.unseen.explain(rss_bytes) {
+            self.peak.raise(reached);
+        }
+    }
+
+    pub fn level(&self) -> Level {
+        self.level
+    }
+
+    pub fn peak(&self) -> Bounds {
+        self.peak.bounds()
+    }
+
+    pub fn peak_doubt(&self) -> Option<Doubt> {
+        self.peak.doubt()
+    }
+
+    /// Shared memory that would stay on the node if the step ended now.
+    pub fn shared_left_bytes(&self) -> u64 {
+        (self.cgroup).map_or(self.shared.scanned().named_bytes, |it| it.shmem_bytes)
+    }
+
+    /// The anonymous memory that a prec holds and no elder does, at least.
+    pub fn added_bytes(&self, prec: &Prec) -> u64 {
+        let family = prec.space().and_then(|it| self.families.get(&it.image));
+        family.map_or(0, |family| family.added_bytes(prec.seniority))
+    }
+
+    fn family(&mut self, image: Image) -> &mut Family {
+        self.changed.insert(image);
+        self.families.entry(image).or_default()
+    }
+
+    fn fault_yield(&self) -> FaultYield {
+        FaultYield {
+            pages: self.pages,
+            node_huge_bytes: self.movement.node_huge,
+        }
+    }
+
+    fn measure(&self) -> Level {
+        let (mut anon, mut hugetlb) = (Bounds::default(), Bounds::default());
+        let (mut lazy, mut lazy_doubt) = (0, 0);
+        for figures in self.families.values().map(Family::figures) {
+            anon = anon + figures.anon;
+            hugetlb = hugetlb + figures.hugetlb;
+            lazy += figures.lazy_bytes;
+            lazy_doubt += figures.lazy_doubt_bytes;
+        }
+        let hugetlb = self.with_shared_hugetlb(hugetlb);
+        // Only a program that is known to give pages back is assumed to have done it again.
+        let likely_lazy = if lazy > 0 { lazy + lazy_doubt } else { 0 };
+        let sums = self.sums;
+
+        let (ordinary, shared, breakdown, sharing_doubt);
+        if let Some(cgroup) = self.cgroup {
+            let swap_bytes = cgroup.swap_bytes.unwrap_or(sums.swap_bytes);
+            let listed = cgroup.unreclaimable_bytes + cgroup.swap_bytes.unwrap_or(0);
+            let charged = cgroup.anon_bytes + cgroup.shmem_bytes + swap_bytes;
+            let proven = anon.min.saturating_sub(lazy + lazy_doubt).min(charged);
+            let best = charged.saturating_sub(lazy + lazy_doubt);
+            ordinary = Bounds::new(listed.max(proven), best, charged);
+            shared = Bounds::default();
+            sharing_doubt = 0;
+            breakdown = Breakdown {
+                shared_bytes: cgroup.shmem_bytes,
+                swap_bytes,
+                droppable_bytes: cgroup.cache_bytes + (ordinary.max - ordinary.best),
+                kernel_bytes: cgroup.kernel_bytes.unwrap_or(0).max(sums.page_table_bytes),
+                ..Breakdown::default()
+            };
+        } else {
+            let min = anon.min.saturating_sub(lazy + lazy_doubt);
+            ordinary = Bounds::new(min, anon.best.saturating_sub(likely_lazy), anon.max);
+            shared = self.shared.bounds(sums.largest_shmem_bytes);
+            sharing_doubt = anon.width();
+            breakdown = Breakdown {
+                shared_bytes: shared.best,
+                swap_bytes: sums.swap_bytes.min(ordinary.best),
+                droppable_bytes: sums.largest_file_bytes + lazy,
+                kernel_bytes: sums.page_table_bytes,
+                ..Breakdown::default()
+            };
+        }
+        let total = ordinary + shared + hugetlb;
+        let widths = [
+            (sharing_doubt + hugetlb.width(), Doubt::SharedPages),
+            (
+                ordinary.width().saturating_sub(sharing_doubt),
+                Doubt::LazilyFreed,
+            ),
+            (shared.width(), Doubt::SharedMemory),
+        ];
+        let widest = widths.into_iter().max_by_key(|(width, _)| *width);
+        let others = breakdown.shared_bytes + breakdown.swap_bytes + hugetlb.best;
+        Level {
+            total,
+            breakdown: Breakdown {
+                anonymous_bytes: total.best.saturating_sub(others),
+                hugetlb_bytes: hugetlb.best,
+                ..breakdown
+            },
+            rss_sum: sums.rss,
+            doubt: widest.map(|(_, doubt)| doubt).unwrap_or_default(),
+        }
+    }
+
+    /// Unrelated programs can map the same huge pages, so their counters may overlap.
+    fn with_shared_hugetlb(&self, mapped: Bounds) -> Bounds {
+        let objects = self.shared.scanned().hugetlb_bytes;
+        if objects == 0 && !self.shared.wants_scan() {
+            return mapped;
+        }
+        let families = self.families.values().map(|it| it.figures().hugetlb.min);
+        let private: u64 = families.clone().map(|it| it.saturating_sub(objects)).sum();
+        let largest = families.max().unwrap_or(0);
+        let min = if objects == 0 {
+            largest
+        } else {
+            private + objects
+        };
+        Bounds::new(min, min, mapped.max + objects)
+    }
+}
+
+impl Sums {
+    fn over(table: &Table) -> Self {
+        let mut sums = Self::default();
+        for prec in table.iter() {
+            let footprint = prec
+                .space()
+                .map_or_else(Footprint::default, |it| it.footprint);
+            sums.rss.bytes += prec.rss_bytes();
+            sums.rss.processes += u64::from(prec.is_live());
+            sums.rss.file_bytes += footprint.file_bytes;
+            sums.swap_bytes += footprint.swap_bytes;
+            sums.page_table_bytes += footprint.page_table_bytes;
+            sums.largest_file_bytes = sums.largest_file_bytes.max(footprint.file_bytes);
+            sums.largest_shmem_bytes = sums.largest_shmem_bytes.max(footprint.shmem_bytes);
+        }
+        sums
+    }
+}

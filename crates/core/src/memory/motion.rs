@@ -1,0 +1,120 @@
+//! How far one process's memory can have moved between two readings.
+
+use crate::observation::{Footprint, PageSizes};
+
+/// Turns page faults into the most memory that they can have brought in.
+#[derive(Debug, Clone, Copy)]
+pub struct FaultYield {
+    pub pages: PageSizes,
+    /// Transparent huge pages that the whole node allocated in this interval.
+    pub node_huge_bytes: u64,
+}
+
+impl FaultYield {
+    pub fn small(&self, faults: u64) -> u64 {
+        faults.saturating_mul(self.pages.base_bytes)
+    }
+
+    pub fn at_most(&self, faults: u64) -> u64 {
+        let huge = faults.saturating_mul(self.pages.huge_bytes);
+        self.small(faults) + huge.min(self.node_huge_bytes)
+    }
+}
+
+/// All in bytes of anonymous memory.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Motion {
+    pub rise: u64,
+    pub fall: u64,
+    /// At most this much was copied on write, which moves no counter but the faults.
+    pub copied: u64,
+    /// At most this much was held, at some instant, above both readings.
+    pub excursion: u64,
+    /// The part of the excursion that a new high-water mark attests.
+    pub spike: u64,
+}
+
+impl Motion {
+    pub fn between(before: &Footprint, after: &Footprint, faults: u64, by: FaultYield) -> Self {
+        let rise = after.anon_bytes.saturating_sub(before.anon_bytes);
+        let shmem_rise = after.shmem_bytes.saturating_sub(before.shmem_bytes);
+        let spare = by.at_most(faults).saturating_sub(rise);
+
+        let sampled = before.anon_bytes.max(after.anon_bytes);
+        let above_samples = |mapped: fn(u64, u64) -> u64| {
+            (after.high_water_bytes + after.swap_bytes).saturating_sub(
+                sampled
+                    + mapped(before.file_bytes, after.file_bytes)
+                    + mapped(before.shmem_bytes, after.shmem_bytes),
+            )
+        };
+        let excursion = above_samples(u64::min).min(spare.saturating_sub(shmem_rise));
+
+        // Reading a mapped file brings in many pages a fault, so a mark that the faults
+        // cannot account for was set by droppable memory.
+        let attested = above_samples(u64::max);
+        let is_new_mark = after.high_water_bytes > before.high_water_bytes;
+        let spike = if is_new_mark && excursion >= attested / 2 {
+            attested.min(excursion)
+        } else {
+            0
+        };
+        Self {
+            rise,
+            fall: before.anon_bytes.saturating_sub(after.anon_bytes),
+            copied: spare.min(by.small(faults)),
+            excursion,
+            spike,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::units::MIB;
+
+    const NO_HUGE_PAGES: FaultYield = FaultYield {
+        pages: PageSizes {
+            base_bytes: 4096,
+            huge_bytes: 2 * MIB,
+        },
+        node_huge_bytes: 0,
+    };
+
+    fn holding(anon_mib: u64, high_water_mib: u64) -> Footprint {
+        Footprint {
+            anon_bytes: anon_mib * MIB,
+            high_water_bytes: high_water_mib * MIB,
+            ..Footprint::default()
+        }
+    }
+
+    #[test]
+    fn a_new_mark_that_the_faults_explain_is_a_spike() {
+        let (before, after) = (holding(400, 400), holding(400, 800));
+        let motion = Motion::between(&before, &after, 400 * 256, NO_HUGE_PAGES);
+        assert_eq!((motion.spike, motion.excursion), (400 * MIB, 400 * MIB));
+
+        let with_huge_pages = FaultYield {
+            node_huge_bytes: 400 * MIB,
+            ..NO_HUGE_PAGES
+        };
+        let motion = Motion::between(&before, &after, 200, with_huge_pages);
+        assert_eq!(motion.spike, 400 * MIB);
+    }
+
+    #[test]
+    fn a_mapped_file_is_no_spike() {
+        let (before, after) = (holding(100, 100), holding(100, 1100));
+        let motion = Motion::between(&before, &after, 1000 * 16, NO_HUGE_PAGES);
+        assert_eq!(motion.spike, 0);
+    }
+
+    #[test]
+    fn faults_without_growth_may_be_copies() {
+        let same = holding(200, 200);
+        let motion = Motion::between(&same, &same, 200 * 256, NO_HUGE_PAGES);
+        assert_eq!((motion.copied, motion.excursion), (200 * MIB, 0));
+    }
+}

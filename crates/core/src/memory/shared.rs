@@ -1,0 +1,76 @@
+//! Shared memory where no cgroup counts it: the last scan, kept honest until the next one.
+
+use crate::bounds::Bounds;
+use crate::observation::SharedMemory;
+use crate::units::MIB;
+
+/// Movement below this is not worth a scan.
+const NOISE_BYTES: u64 = MIB;
+
+/// How the node's shared memory has moved since some moment.
+#[derive(Debug, Clone, Copy, Default)]
+struct Drift {
+    rise: u64,
+    fall: u64,
+}
+
+#[derive(Debug, Default)]
+pub struct Shared {
+    scanned: SharedMemory,
+    /// Since the last finished scan was asked for.
+    drift: Drift,
+    /// Since the scan under way was asked for.
+    drift_of_next: Drift,
+    /// Mappings that came or went since a scan was last asked for.
+    remapped_bytes: u64,
+    node_gain_bytes: u64,
+}
+
+impl Shared {
+    /// Notes the node's movement over an interval in which the step ran.
+    pub fn drift(&mut self, rise: u64, fall: u64, remapped_bytes: u64) {
+        for drift in [&mut self.drift, &mut self.drift_of_next] {
+            drift.rise += rise;
+            drift.fall += fall;
+        }
+        self.remapped_bytes += remapped_bytes;
+        self.node_gain_bytes = (self.node_gain_bytes + rise).saturating_sub(fall);
+    }
+
+    pub fn node_gain_bytes(&self) -> u64 {
+        self.node_gain_bytes
+    }
+
+    pub fn wants_scan(&self) -> bool {
+        let fall = self.drift_of_next.fall.min(self.scanned.bytes.max);
+        self.drift_of_next.rise + fall + self.remapped_bytes > NOISE_BYTES
+    }
+
+    pub fn begin_scan(&mut self) {
+        self.drift_of_next = Drift::default();
+        self.remapped_bytes = 0;
+    }
+
+    pub fn take_scan(&mut self, scanned: SharedMemory) {
+        self.scanned = scanned;
+        self.drift = self.drift_of_next;
+    }
+
+    pub fn scanned(&self) -> SharedMemory {
+        self.scanned
+    }
+
+    /// `largest_mapped_bytes` is the most that any one process maps now.
+    pub fn bounds(&self, largest_mapped_bytes: u64) -> Bounds {
+        let bytes = self.scanned.bytes;
+        // Mapped pages are the step's own only as far as the node has gained any.
+        let mapped = largest_mapped_bytes
+            .saturating_sub(self.scanned.foreign_bytes)
+            .min(bytes.best + self.drift.rise);
+        Bounds::new(
+            bytes.min.saturating_sub(self.drift.fall).max(mapped),
+            bytes.best.saturating_sub(self.drift.fall),
+            (bytes.max + self.drift.rise).max(largest_mapped_bytes),
+        )
+    }
+}

@@ -1,0 +1,110 @@
+//! Decides which slow reads are worth their cost, and takes in their results.
+
+use std::collections::HashMap;
+
+use super::Memory;
+use super::family::Family;
+use crate::bounds::tolerance;
+use crate::observation::{Image, Inspection, ProcessId, Request};
+use crate::table::Seniority;
+
+/// The request under way.
+#[derive(Debug, Default)]
+pub struct Plan {
+    awaited: HashMap<ProcessId, (Image, Seniority)>,
+    lazily_freed_at_request: u64,
+}
+
+impl Memory {
+    /// The slow reads that could show more than `matters_above` bytes in use, if any.
+    /// They walk about `allowance_bytes` of pages. `may_begin` permits a new survey.
+    pub fn request(
+        &mut self,
+        matters_above: u64,
+        mut allowance_bytes: u64,
+        may_begin: bool,
+    ) -> Option<Request> {
+        let total = self.level.total;
+        if may_begin && total.max > matters_above {
+            self.begin_surveys(tolerance(total.best));
+        }
+        let mut request = Request::default();
+        for (image, family) in &mut self.families {
+            for (who, id) in family.next_to_survey(&mut allowance_bytes) {
+                self.survey.awaited.insert(id, (*image, who));
+                request.pages.push(id);
+            }
+        }
+        let has_hugetlb = self.level.breakdown.hugetlb_bytes > 0;
+        request.shared_memory = (self.cgroup.is_none() || has_hugetlb) && self.shared.wants_scan();
+        if request.shared_memory {
+            self.shared.begin_scan();
+        }
+        self.survey.lazily_freed_at_request = self.node.map_or(0, |it| it.lazily_freed_bytes);
+        (request != Request::default()).then_some(request)
+    }
+
+    /// A scan of shared memory, whether or not anything seems to have changed.
+    pub fn request_shared_memory(&mut self) -> Request {
+        self.shared.begin_scan();
+        Request {
+            shared_memory: true,
+            ..Request::default()
+        }
+    }
+
+    /// Whether the level rests on a scan, which may be out of date.
+    pub fn rests_on_scan(&self) -> bool {
+        let scanned = self.shared.scanned();
+        scanned.hugetlb_bytes > 0
+            || (self.cgroup.is_none() && self.level.breakdown.shared_bytes > 0)
+    }
+
+    /// Whether only a scan can tell what the step leaves behind.
+    pub fn may_leave_shared_memory(&self) -> bool {
+        self.cgroup.is_none() && (self.shared.wants_scan() || self.shared.scanned().bytes.max > 0)
+    }
+
+    /// What the node's shared memory has gained since the step began.
+    pub fn node_shared_gain_bytes(&self) -> u64 {
+        self.shared.node_gain_bytes()
+    }
+
+    /// Surveys the most doubtful families, until the others' doubt is within `acceptable`.
+    fn begin_surveys(&mut self, acceptable: u64) {
+        if self.level.total.width() <= acceptable {
+            return;
+        }
+        let has_cgroup = self.cgroup.is_some();
+        let doubt = |family: &Family| {
+            let figures = family.figures();
+            let sharing = if has_cgroup { 0 } else { figures.anon.width() };
+            sharing + figures.hugetlb.width() + figures.lazy_bytes + figures.lazy_doubt_bytes
+        };
+        let mut doubtful: Vec<&mut Family> = (self.families.values_mut())
+            .filter(|family| family.may_have_changed() && !family.is_being_surveyed())
+            .collect();
+        doubtful.sort_by_key(|family| doubt(family));
+        let mut sum = 0;
+        for family in doubtful {
+            sum += doubt(family);
+            if sum > acceptable {
+                family.begin_survey();
+            }
+        }
+    }
+
+    pub(super) fn take_inspection(&mut self, inspection: &Inspection) {
+        let lazily_freed = self.node.map_or(0, |it| it.lazily_freed_bytes);
+        let lazy_since = lazily_freed.saturating_sub(self.survey.lazily_freed_at_request);
+        let mut details: HashMap<_, _> = inspection.pages.iter().copied().collect();
+        // Whatever was asked for and not answered counts as refused.
+        for (id, (image, who)) in std::mem::take(&mut self.survey.awaited) {
+            let detail = details.remove(&id).flatten();
+            self.family(image).take_detail(who, detail, lazy_since);
+        }
+        if let Some(scanned) = inspection.shared_memory {
+            self.shared.take_scan(scanned);
+        }
+    }
+}

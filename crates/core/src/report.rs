@@ -1,0 +1,318 @@
+//! Merges the records of a job's steps and nodes into one account of the job.
+
+use std::collections::{BTreeMap, HashSet};
+
+use serde::Serialize;
+
+use crate::record::{self, Cpu, FORMAT, Io, Job, Memory, Origin, Outcome, Record};
+use crate::view;
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Report {
+    pub format: u32,
+    #[serde(flatten)]
+    pub job: Job,
+    /// How many runs have had this job id, and which of them this is, from 1.
+    pub runs: usize,
+    pub run: usize,
+    pub outcome: Outcome,
+    pub started_ms: u64,
+    pub elapsed_seconds: f64,
+    /// That of `peak_node`, the node with the highest peak.
+    pub memory: Memory,
+    pub peak_node: String,
+    pub cpu: Cpu,
+    pub io: Io,
+    /// What a reader should know before trusting the figures.
+    pub notes: Vec<String>,
+    pub steps: Vec<Step>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Step {
+    pub step: String,
+    pub outcome: Outcome,
+    pub elapsed_seconds: f64,
+    pub memory: Memory,
+    pub cpu: Cpu,
+    pub io: Io,
+    /// How many nodes it ran on. `nodes` has those whose records have arrived.
+    pub node_count: u32,
+    pub nodes: Vec<Record>,
+}
+
+impl Report {
+    /// One report for each run of a job id, oldest first.
+    pub fn of_runs(records: Vec<Record>) -> Vec<Self> {
+        let mut records = record::latest(records);
+        // `steptally run` inside a job that the plugin watches measures a part of it again.
+        if records.iter().any(|it| it.origin == Origin::Plugin) {
+            records.retain(|it| it.origin == Origin::Plugin);
+        }
+        let runs = split_into_runs(records);
+        let count = runs.len();
+        let reports = runs.into_iter().enumerate();
+        reports
+            .map(|(index, records)| Self::of_run(records, index + 1, count))
+            .collect()
+    }
+
+    /// The report of one step alone, against its own limit and CPUs.
+    pub fn of_step(&self, step: &str) -> Option<Self> {
+        let nodes = &self.steps.iter().find(|it| it.step == step)?.nodes;
+        let alone = |it: &Record| Record {
+            job_memory: it.memory,
+            ..it.clone()
+        };
+        let mut report = Self::of_run(nodes.iter().map(alone).collect(), self.run, self.runs);
+        report.job.cpus = nodes
+            .iter()
+            .try_fold(0_u32, |sum, it| sum.checked_add(it.cpus?));
+        Some(report)
+    }
+
+    pub fn records(&self) -> impl Iterator<Item = &Record> + Clone {
+        self.steps.iter().flat_map(|step| &step.nodes)
+    }
+
+    /// The record that contributed most to the job's peak.
+    pub fn heaviest(&self) -> Option<&Record> {
+        let on_node = self.records().filter(|it| it.node == self.peak_node);
+        on_node.max_by_key(|it| it.memory.peak_bytes)
+    }
+
+    /// How many nodes have sent a record, and how many should have.
+    pub fn nodes_heard(&self) -> (usize, usize) {
+        let heard: HashSet<&str> = self.records().map(|it| it.node.as_str()).collect();
+        let due = self.steps.iter().map(|step| step.node_count as usize).max();
+        (heard.len(), due.unwrap_or(0).max(heard.len()))
+    }
+
+    fn of_run(records: Vec<Record>, run: usize, runs: usize) -> Self {
+        let mut by_node: BTreeMap<String, Memory> = BTreeMap::new();
+        for record in &records {
+            let memory = by_node.entry(record.node.clone()).or_default();
+            *memory = memory.higher(record.memory).higher(record.job_memory);
+        }
+        let (peak_node, memory) = (by_node.into_iter().rev())
+            .max_by_key(|(_, memory)| memory.peak_bytes)
+            .unwrap_or_default();
+        let (started_ms, elapsed_seconds) = span(&records);
+        // The batch step knows most about the job, and the extern step least.
+        let best_informed = records.iter().min_by_key(|it| step_order(&it.step));
+        let job = best_informed.map(|it| it.job.clone()).unwrap_or_default();
+
+        let mut by_step: BTreeMap<_, Vec<Record>> = BTreeMap::new();
+        for record in records {
+            by_step
+                .entry(step_order(&record.step))
+                .or_default()
+                .push(record);
+        }
+        let steps: Vec<Step> = by_step.into_values().map(Step::of).collect();
+        let mut report = Self {
+            format: FORMAT,
+            job,
+            runs,
+            run,
+            outcome: job_outcome(&steps),
+            started_ms,
+            elapsed_seconds,
+            memory,
+            peak_node,
+            cpu: steps.iter().map(|step| step.cpu).sum(),
+            io: steps.iter().map(|step| step.io).sum(),
+            notes: Vec::new(),
+            steps,
+        };
+        report.notes = view::notes(&report);
+        report
+    }
+}
+
+impl Step {
+    fn of(records: Vec<Record>) -> Self {
+        let mut by_node: BTreeMap<String, Vec<Record>> = BTreeMap::new();
+        for record in records {
+            by_node.entry(record.node.clone()).or_default().push(record);
+        }
+        let nodes: Vec<Record> = by_node.into_values().map(merge_ranks).collect();
+        let heaviest = nodes.iter().max_by_key(|it| it.memory.peak_bytes);
+        Self {
+            step: nodes.first().map(|it| it.step.clone()).unwrap_or_default(),
+            outcome: nodes.iter().map(|it| it.outcome).max().unwrap_or_default(),
+            elapsed_seconds: span(&nodes).1,
+            memory: heaviest.map(|it| it.memory).unwrap_or_default(),
+            cpu: nodes.iter().map(|it| it.cpu).sum(),
+            io: nodes.iter().map(|it| it.io).sum(),
+            node_count: nodes.iter().map(|it| it.node_count).max().unwrap_or(0),
+            nodes,
+        }
+    }
+}
+
+/// Each `steptally run` of a step writes its own record. The heaviest one lends its detail.
+fn merge_ranks(mut ranks: Vec<Record>) -> Record {
+    let (started_ms, elapsed_seconds) = span(&ranks);
+    ranks.sort_by_key(|it| it.memory.peak_bytes);
+    let mut merged = ranks.pop().unwrap_or_default();
+    merged.memory = merged
+        .memory
+        .higher(merged.ranks_memory.unwrap_or_default());
+    for rank in ranks {
+        let together = rank.ranks_memory.unwrap_or_default();
+        merged.memory = merged.memory.higher(rank.memory).higher(together);
+        merged.job_memory = merged.job_memory.higher(rank.job_memory);
+        merged.outcome = merged.outcome.max(rank.outcome);
+        merged.cpu = [merged.cpu, rank.cpu].into_iter().sum();
+        merged.io = [merged.io, rank.io].into_iter().sum();
+        merged.complete &= rank.complete;
+        merged.tasks.extend(rank.tasks);
+        merged.commands.extend(rank.commands);
+        merged.events.extend(rank.events);
+    }
+    merged.tasks.sort_by_key(|task| task.task);
+    Record {
+        started_ms,
+        elapsed_seconds,
+        ..merged
+    }
+}
+
+/// The start of the first record, and the time until the end of the last.
+fn span(records: &[Record]) -> (u64, f64) {
+    let start_ms = records.iter().map(|it| it.started_ms).min().unwrap_or(0);
+    let end_ms = records.iter().map(Record::updated_ms).max().unwrap_or(0);
+    (start_ms, (end_ms - start_ms) as f64 / 1000.0)
+}
+
+fn step_order(step: &str) -> (u8, u64, String) {
+    match (step, step.parse()) {
+        (_, Ok(number)) => (1, number, String::new()),
+        ("extern", _) => (2, 0, String::new()),
+        _ => (0, 0, step.to_owned()),
+    }
+}
+
+/// A script's own end decides, as in Slurm, unless memory killed something on the way.
+fn job_outcome(steps: &[Step]) -> Outcome {
+    let worked = || {
+        steps
+            .iter()
+            .filter(|it| it.step != "extern" || steps.len() == 1)
+    };
+    let script = worked().find(|it| matches!(it.step.as_str(), "batch" | "interactive"));
+    let worst = worked().map(|it| it.outcome).max().unwrap_or_default();
+    match (script.map(|it| it.outcome), worst) {
+        (Some(Outcome::Interrupted), _) => Outcome::Interrupted,
+        (_, Outcome::OverLimit | Outcome::KernelOom) | (None, _) => worst,
+        (Some(outcome), _) => outcome,
+    }
+}
+
+/// A requeued job keeps its id, and ids wrap round. `records` are in order of their starts.
+fn split_into_runs(records: Vec<Record>) -> Vec<Vec<Record>> {
+    let mut runs: Vec<Vec<Record>> = Vec::new();
+    let mut seen = HashSet::new();
+    let mut script_end_ms = None;
+    for record in records {
+        let node = if record.step == "batch" {
+            ""
+        } else {
+            &record.node
+        };
+        let place = (record.step.clone(), node.to_owned());
+        let is_new_run = match (record.origin, runs.last().and_then(|run| run.last())) {
+            (_, None) => true,
+            (Origin::Run, Some(last)) => last.job.restarts != record.job.restarts,
+            (Origin::Plugin, _) => {
+                // Nodes' clocks differ a little.
+                seen.contains(&place)
+                    || script_end_ms.is_some_and(|end| record.started_ms > end + 1000)
+            }
+        };
+        if is_new_run {
+            runs.push(Vec::new());
+            seen.clear();
+            script_end_ms = None;
+        }
+        if record.step == "batch" && record.has_ended() {
+            script_end_ms = Some(record.updated_ms().min(u64::MAX / 2));
+        }
+        seen.insert(place);
+        if let Some(run) = runs.last_mut() {
+            run.push(record);
+        }
+    }
+    runs
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::bounds::Bounds;
+
+    fn record(step: &str, node: &str, started_s: u64, peak: u64) -> Record {
+        Record {
+            step: step.into(),
+            node: node.into(),
+            started_ms: started_s * 1000,
+            elapsed_seconds: 10.0,
+            outcome: Outcome::Completed,
+            memory: Memory::new(Bounds::exact(peak), None, peak),
+            cpu: Cpu {
+                user_seconds: 1.0,
+                system_seconds: 0.0,
+            },
+            ..Record::default()
+        }
+    }
+
+    #[test]
+    fn memory_is_the_heaviest_nodes_and_cpu_is_the_sum() {
+        let records = vec![
+            record("0", "a", 1, 100),
+            record("0", "b", 1, 700),
+            record("1", "a", 20, 200),
+        ];
+        let report = &Report::of_runs(records)[0];
+        assert_eq!(
+            (report.peak_node.as_str(), report.memory.peak_bytes),
+            ("b", 700)
+        );
+        assert_eq!(report.cpu.user_seconds, 3.0);
+        assert_eq!(report.steps[0].nodes.len(), 2);
+    }
+
+    #[test]
+    fn a_requeued_job_has_a_report_for_each_run_even_on_other_nodes() {
+        let reports = Report::of_runs(vec![
+            record("batch", "a", 1, 100),
+            record("0", "a", 2, 100),
+            record("extern", "b", 200, 1),
+            record("batch", "b", 201, 300),
+        ]);
+        let peaks: Vec<_> = reports
+            .iter()
+            .map(|it| (it.steps.len(), it.memory.peak_bytes))
+            .collect();
+        assert_eq!(peaks, [(2, 100), (2, 300)]);
+    }
+
+    #[test]
+    fn a_failed_step_does_not_fail_its_script_but_a_memory_kill_shows() {
+        for (step, job) in [
+            (Outcome::Failed, Outcome::Completed),
+            (Outcome::OverLimit, Outcome::OverLimit),
+        ] {
+            let step = Record {
+                outcome: step,
+                ..record("0", "a", 2, 1)
+            };
+            assert_eq!(
+                Report::of_runs(vec![record("batch", "a", 1, 1), step])[0].outcome,
+                job
+            );
+        }
+    }
+}

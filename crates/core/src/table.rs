@@ -1,0 +1,134 @@
+//! The step-wide process table.
+//!
+//! A prec is one process. It is live until it exits. From then on it is dead: it holds no
+//! memory, and what it used up stays. Once nothing more can be learnt about a dead prec it
+//! leaves the table, and the caller folds its usage into the totals, exactly once.
+
+use std::collections::{BTreeMap, HashMap};
+
+use crate::name::Name;
+use crate::observation::{ProcessId, Reading, Space, State, TaskId};
+use crate::usage::Usage;
+
+/// The order in which precs entered the table. Ancestors come before descendants.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Seniority(u64);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Prec {
+    pub id: ProcessId,
+    pub seniority: Seniority,
+    pub parent_pid: u32,
+    pub task: TaskId,
+    pub name: Name,
+    pub state: State,
+    pub own: Usage,
+    pub reaped: Usage,
+    /// Its largest size under its present program, so a child is not charged its parent's.
+    pub largest_bytes: u64,
+}
+
+impl Prec {
+    pub fn is_live(&self) -> bool {
+        self.state != State::Exited
+    }
+
+    pub fn space(&self) -> Option<&Space> {
+        match &self.state {
+            State::Owner(space) => Some(space),
+            State::Guest { .. } | State::Exited => None,
+        }
+    }
+
+    pub fn rss_bytes(&self) -> u64 {
+        match self.state {
+            State::Owner(space) => space.footprint.rss_bytes(),
+            State::Guest { rss_bytes } => rss_bytes,
+            State::Exited => 0,
+        }
+    }
+}
+
+/// A prec before and after a reading. `before` is `None` for a newcomer.
+#[derive(Debug, Clone, Copy)]
+pub struct Change {
+    pub before: Option<Prec>,
+    pub after: Prec,
+}
+
+#[derive(Debug, Default)]
+pub struct Table {
+    precs: BTreeMap<Seniority, Prec>,
+    by_id: HashMap<ProcessId, Seniority>,
+    admitted: u64,
+}
+
+impl Table {
+    /// Takes in a reading. Usage never falls, and the dead do not come back.
+    pub fn update(&mut self, reading: &Reading) -> Change {
+        let before = self.get(reading.id).copied();
+        let mut after = before.unwrap_or_else(|| self.admit(reading));
+        if after.is_live() {
+            let image = |prec: &Prec| prec.space().map(|space| space.image);
+            let old_image = image(&after);
+            after.state = reading.state;
+            if after.is_live() && image(&after) != old_image {
+                after.largest_bytes = 0;
+            }
+        }
+        let held = after.space().map_or(0, |it| it.footprint.held_bytes());
+        after.largest_bytes = after.largest_bytes.max(held);
+        after.name = reading.name;
+        after.parent_pid = reading.parent_pid;
+        after.own = after.own.higher(reading.own);
+        after.reaped = after.reaped.higher(reading.reaped);
+        self.precs.insert(after.seniority, after);
+        Change { before, after }
+    }
+
+    /// Marks a prec dead. It stays in the table until [`Table::remove`].
+    pub fn mark_dead(&mut self, id: ProcessId) -> Option<Change> {
+        let prec = self.precs.get_mut(self.by_id.get(&id)?)?;
+        let before = Some(*prec);
+        prec.state = State::Exited;
+        let after = *prec;
+        Some(Change { before, after })
+    }
+
+    pub fn remove(&mut self, id: ProcessId) -> Option<Prec> {
+        self.precs.remove(&self.by_id.remove(&id)?)
+    }
+
+    /// Notes a size that the prec reached between two readings.
+    pub fn raise_largest(&mut self, seniority: Seniority, bytes: u64) {
+        if let Some(prec) = self.precs.get_mut(&seniority) {
+            prec.largest_bytes = prec.largest_bytes.max(bytes);
+        }
+    }
+
+    pub fn get(&self, id: ProcessId) -> Option<&Prec> {
+        self.precs.get(self.by_id.get(&id)?)
+    }
+
+    /// Oldest first.
+    pub fn iter(&self) -> impl Iterator<Item = &Prec> {
+        self.precs.values()
+    }
+
+    fn admit(&mut self, reading: &Reading) -> Prec {
+        let seniority = Seniority(self.admitted);
+        self.admitted += 1;
+        self.by_id.insert(reading.id, seniority);
+        Prec {
+            id: reading.id,
+            seniority,
+            parent_pid: reading.parent_pid,
+            task: reading.task,
+            name: reading.name,
+            state: reading.state,
+            own: Usage::default(),
+            reaped: Usage::default(),
+            largest_bytes: 0,
+        }
+    }
+}

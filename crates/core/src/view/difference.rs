@@ -1,0 +1,59 @@
+//! Why Slurm's figure differs from ours.
+
+use crate::record::Record;
+use crate::report::Report;
+use crate::units::{MIB, size};
+
+/// Says why, if the sum of RSS is far from the peak.
+pub fn rss_difference(report: &Report) -> Option<String> {
+    let (ours, rss_sum) = (report.memory.peak_bytes, report.memory.rss_sum_peak_bytes);
+    if ours.abs_diff(rss_sum) <= ours.min(rss_sum) / 4 + 32 * MIB {
+        return None;
+    }
+    let record = report.heaviest()?;
+    let gap = ours.abs_diff(rss_sum);
+    let reason = if rss_sum > ours {
+        why_higher(report, gap)
+    } else {
+        why_lower(record, gap)
+    };
+    Some(format!(
+        "Slurm's way of counting (the sum of RSS) gives {}: {reason}",
+        size(rss_sum)
+    ))
+}
+
+fn why_higher(report: &Report, gap: u64) -> String {
+    let on_node = report.records().filter(|it| it.node == report.peak_node);
+    let record = on_node.max_by_key(|it| it.memory.rss_sum_peak_bytes);
+    let Some(record) = record else {
+        return String::new();
+    };
+    if record.rss_sum_processes <= 1 || record.rss_sum_file_bytes > gap / 2 {
+        "it counts mapped files and pages given back, which the kernel can drop".to_owned()
+    } else {
+        format!(
+            "it counts pages that {} processes share once for each",
+            record.rss_sum_processes
+        )
+    }
+}
+
+fn why_lower(record: &Record, gap: u64) -> String {
+    let kinds = [
+        (
+            record.at_peak.shared_bytes,
+            "shared memory that no process maps, such as files in /dev/shm",
+        ),
+        (record.at_peak.swap_bytes, "what was swapped out"),
+        (record.at_peak.hugetlb_bytes, "huge pages"),
+    ];
+    match kinds
+        .into_iter()
+        .max()
+        .filter(|(bytes, _)| *bytes > gap / 2)
+    {
+        Some((_, kind)) => format!("it leaves out {kind}"),
+        None => "it misses a spike between two polls".to_owned(),
+    }
+}

@@ -1,0 +1,105 @@
+//! What a reader should know before trusting a report's figures.
+
+use super::step_label;
+use crate::name::printable;
+use crate::record::{Doubt, Happening, Origin, Outcome, Record, Source};
+use crate::report::Report;
+use crate::units::{MIB, size, time};
+
+/// More notes of one kind than this say nothing new.
+const MOST_OF_A_KIND: usize = 3;
+
+pub fn notes(report: &Report) -> Vec<String> {
+    let mut notes = Vec::new();
+    let short = report
+        .steps
+        .iter()
+        .filter(|it| it.nodes.len() < it.node_count as usize);
+    notes.extend(short.take(MOST_OF_A_KIND).map(|step| {
+        let (name, heard, due) = (printable(&step.step), step.nodes.len(), step.node_count);
+        format!("the figures for step {name} cover {heard} of {due} nodes")
+    }));
+    if report.memory.peak().is_wide() {
+        let on_node = report.records().filter(|it| it.node == report.peak_node);
+        let widest = on_node.max_by_key(|it| it.memory.peak().width());
+        notes.push(format!(
+            "the peak's bounds are wide: {}",
+            widest.map_or("", why_wide)
+        ));
+    }
+    let kinds: [fn(&Record) -> Option<String>; 3] = [left_behind, interrupted, fault_note];
+    for kind in kinds {
+        notes.extend(report.records().filter_map(kind).take(MOST_OF_A_KIND));
+    }
+    let lacks_perf = |it: &Record| {
+        ![Source::Perf, Source::CgroupCpu]
+            .iter()
+            .any(|source| it.sources.contains(source))
+            && it.step != "extern"
+    };
+    if let Some(record) = report
+        .records()
+        .find(|it| !it.sources.is_empty() && lacks_perf(it))
+    {
+        let whom = if record.origin == Origin::Run {
+            "to this user"
+        } else {
+            "on this node"
+        };
+        notes.push(format!(
+            "CPU time is a lower bound if short-lived children were never waited for: \
+             perf counters are not available {whom}"
+        ));
+    }
+    notes
+}
+
+fn why_wide(record: &Record) -> &'static str {
+    match record.doubt {
+        Some(Doubt::SharedPages | Doubt::LazilyFreed)
+            if record.sources.contains(&Source::SmapsDenied) =>
+        {
+            "the kernel refused to show which pages a non-dumpable process shares"
+        }
+        Some(Doubt::SharedPages) => {
+            "forked processes changed shared pages faster than they could be checked"
+        }
+        Some(Doubt::SharedMemory) => {
+            "with no memory cgroup, shared memory that no process holds may or may not be this job's"
+        }
+        Some(Doubt::LazilyFreed) => {
+            "pages given back with MADV_FREE can be used again without a trace"
+        }
+        Some(Doubt::BetweenSamples) => "memory came and went between two samples",
+        Some(Doubt::Unknown) => "a newer steptally can say why",
+        None => "steps or ranks that are sampled at different moments may have overlapped",
+    }
+}
+
+fn left_behind(record: &Record) -> Option<String> {
+    let bytes = record.shared_left_bytes.filter(|bytes| *bytes >= MIB)?;
+    let (step, bytes) = (step_label(record), size(bytes));
+    Some(format!(
+        "{step} left {bytes} of shared memory behind (files in /dev/shm, or SysV segments)"
+    ))
+}
+
+fn interrupted(record: &Record) -> Option<String> {
+    (record.outcome == Outcome::Interrupted).then(|| {
+        let (step, after) = (step_label(record), time(record.elapsed_seconds));
+        format!(
+            "the record of {step} stops after {after}: its writer was killed or the node went down"
+        )
+    })
+}
+
+pub fn fault_note(record: &Record) -> Option<String> {
+    record.events.iter().find_map(|event| match &event.what {
+        Happening::Fault { message } => Some(format!(
+            "the record of {} is incomplete: {}",
+            step_label(record),
+            printable(message)
+        )),
+        _ => None,
+    })
+}

@@ -1,0 +1,86 @@
+//! The few lines that end a job's stderr.
+
+use super::{counted, job_label, rss_difference};
+use crate::name::printable;
+use crate::report::Report;
+use crate::units::{size, time};
+
+pub fn summary(report: &Report) -> Vec<String> {
+    lines(&format!("job {}", job_label(&report.job)), report)
+}
+
+/// For a report of one step.
+pub fn step_summary(report: &Report) -> Vec<String> {
+    let step = report
+        .steps
+        .first()
+        .map(|it| printable(&it.step))
+        .unwrap_or_default();
+    lines(&format!("step {}.{step}", job_label(&report.job)), report)
+}
+
+fn lines(subject: &str, report: &Report) -> Vec<String> {
+    let mut lines = vec![
+        format!("{subject}: peak memory {}", memory_line(report)),
+        format!("CPU time {}", cpu_line(report)),
+    ];
+    lines.extend(rss_difference(report));
+    lines.extend(report.notes.iter().cloned());
+    lines
+}
+
+/// `rank 5 of step 0 on node3 held 900 MiB; the median of 8 ranks is 100 MiB`.
+pub fn heaviest_rank(report: &Report) -> Option<String> {
+    let step = report.steps.iter().max_by_key(|it| it.memory.peak_bytes)?;
+    let ranks = step
+        .nodes
+        .iter()
+        .flat_map(|node| node.tasks.iter().map(move |task| (task, node)));
+    let mut ranks: Vec<_> = ranks
+        .map(|(task, node)| {
+            (
+                task.peak_share_bytes.max(task.largest_bytes),
+                task.task,
+                &node.node,
+            )
+        })
+        .collect();
+    ranks.sort_unstable();
+    let (bytes, rank, node) = ranks.last().filter(|_| ranks.len() > 1)?;
+    Some(format!(
+        "rank {rank} of step {} on {} held {}; the median of {} ranks is {}",
+        printable(&step.step),
+        printable(node),
+        size(*bytes),
+        ranks.len(),
+        size(ranks[(ranks.len() - 1) / 2].0)
+    ))
+}
+
+/// `1.02 GiB, 51% of the 2 GiB requested`.
+pub fn memory_line(report: &Report) -> String {
+    let peak = report.memory.peak();
+    let mut line = size(peak.best);
+    if peak.is_wide() {
+        line += &format!(" (between {} and {})", size(peak.min), size(peak.max));
+    }
+    if report.nodes_heard().1 > 1 {
+        line += &format!(" on {}", printable(&report.peak_node));
+    }
+    if let Some(limit) = report.memory.limit_bytes.filter(|limit| *limit > 0) {
+        let percent = 100.0 * peak.best as f64 / limit as f64;
+        line += &format!(", {percent:.0}% of the {} requested", size(limit));
+    }
+    line
+}
+
+/// `12.0 s in 10.0 s: 1.2 of 4 CPUs busy`.
+pub fn cpu_line(report: &Report) -> String {
+    let (used, elapsed) = (report.cpu.total_seconds(), report.elapsed_seconds);
+    let busy = if elapsed > 0.0 { used / elapsed } else { 0.0 };
+    let of = match report.job.cpus {
+        Some(cpus) => format!("of {}", counted(cpus.into(), "CPU", "CPUs")),
+        None => "CPUs".to_owned(),
+    };
+    format!("{} in {}: {busy:.1} {of} busy", time(used), time(elapsed))
+}

@@ -1,0 +1,318 @@
+//! Tells a user who knows nothing of cgroups why memory ended a job, and what to do.
+
+use serde::Serialize;
+
+use super::{counted, step_label};
+use crate::limit::Scope;
+use crate::name::printable;
+use crate::record::{Enforcer, Event, Happening, Origin, Outcome, Process, Record, Scene};
+use crate::report::Report;
+use crate::units::{MIB, request, size, time};
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+pub struct Verdict {
+    /// Which limit was hit, when, and who was killed.
+    pub headline: String,
+    pub details: Vec<String>,
+    pub advice: String,
+    /// The request that `advice` names.
+    pub mem_bytes: Option<u64>,
+}
+
+impl Verdict {
+    pub fn lines(&self) -> impl Iterator<Item = &String> {
+        [&self.headline]
+            .into_iter()
+            .chain(&self.details)
+            .chain([&self.advice])
+    }
+}
+
+/// Every time that memory ended, or would have ended, something in the job.
+pub fn verdicts(report: &Report) -> Vec<Verdict> {
+    let of_record = |record| {
+        let events = |record: &Record| {
+            record
+                .events
+                .iter()
+                .filter_map(|it| verdict(record, it))
+                .collect::<Vec<_>>()
+        };
+        events(record).into_iter().chain(slurm_kill(record))
+    };
+    report.records().flat_map(of_record).collect()
+}
+
+/// `None` for an event that is not about running out of memory.
+pub fn verdict(record: &Record, event: &Event) -> Option<Verdict> {
+    let (step, after) = (step_label(record), time(event.seconds));
+    match &event.what {
+        Happening::OverLimit {
+            scope,
+            limit_bytes,
+            used_bytes,
+            killed,
+            scene,
+        } => {
+            let fate = if *killed {
+                "was killed"
+            } else {
+                "would have been killed"
+            };
+            let together = *used_bytes > scene.memory_bytes;
+            let (limit, used) = (size(*limit_bytes), size(*used_bytes));
+            let holder = if together {
+                "the job's steps together held"
+            } else {
+                "it held"
+            };
+            let mut headline = format!(
+                "{step} {fate} after {after}: {holder} {used}, over {scope} memory limit of {limit}"
+            );
+            if together {
+                headline += ", and it was the largest";
+            }
+            if !killed {
+                headline += " (this site only warns: enforce=warn)";
+            }
+            // A step that was only warned runs on, and shows what it really needs.
+            let seen = (*used_bytes).max(record.job_memory.peak_bytes);
+            let is_cut_short = *killed || !record.has_ended();
+            Some(with_scene(record, headline, scene, seen, is_cut_short))
+        }
+        Happening::KernelOom {
+            scope,
+            limit_bytes,
+            kills,
+            victims,
+            scene,
+        } => {
+            let whom = name_victims(*kills, victims);
+            if *scope == Scope::Node {
+                return Some(Verdict {
+                    headline: format!(
+                        "{step}: the whole node ran out of memory after {after}, and the kernel killed {whom}"
+                    ),
+                    details: scene_lines(scene),
+                    advice: node_advice(record, scene),
+                    mem_bytes: None,
+                });
+            }
+            let limit = limit_bytes.map_or(String::new(), |it| format!(" of {}", size(it)));
+            let headline = format!(
+                "{step} ran out of memory after {after}: it reached {scope} memory limit{limit}, \
+                 and the kernel killed {whom}"
+            );
+            let seen = scene.memory_bytes.max(limit_bytes.unwrap_or(0));
+            let mut verdict = with_scene(record, headline, scene, seen, true);
+            let requested = record.memory.limit_bytes.unwrap_or(0);
+            if limit_bytes.is_some_and(|limit| limit < requested / 10 * 9) {
+                verdict.advice = format!(
+                    "that limit is below the {} requested, so a larger request may not help: tell your admin",
+                    size(requested)
+                );
+                verdict.mem_bytes = None;
+            }
+            Some(verdict)
+        }
+
+        _ => None,
+    }
+}
+
+/// Settings that bind tighter than the request.
+pub fn constraint_lines(record: &Record) -> Vec<String> {
+    let lines = record.constraints.iter().map(|constraint| {
+        let effect = match constraint.setting.as_str() {
+            "RLIMIT_AS" => {
+                "caps each process's address space (ulimit -v); beyond it allocations fail"
+            }
+            "RLIMIT_DATA" => "caps each process's heap (ulimit -d); beyond it allocations fail",
+            "cpuset.mems" => "is all the memory of the NUMA nodes that the job may use",
+            "memory.high" | "memory.soft_limit_in_bytes" => {
+                "slows the job or makes it swap beyond that"
+            }
+            _ => "caps the job's RAM; beyond it the job swaps or is killed",
+        };
+        let (setting, bytes) = (printable(&constraint.setting), size(constraint.bytes));
+        format!("{setting} binds tighter than the request: {bytes} {effect}")
+    });
+    lines.collect()
+}
+
+fn with_scene(
+    record: &Record,
+    headline: String,
+    scene: &Scene,
+    seen: u64,
+    is_cut_short: bool,
+) -> Verdict {
+    let need = seen.saturating_add(scene.breakdown.kernel_bytes);
+    let option = if record.origin == Origin::Run {
+        "--mem "
+    } else {
+        "--mem="
+    };
+    let (mem_bytes, advice);
+    if is_cut_short {
+        // A sudden climb is often a copy of what was there, and a copy may be twice as large.
+        let doubled = if is_sudden(scene) {
+            scene.climb_from_bytes.saturating_mul(3)
+        } else {
+            0
+        };
+        mem_bytes = need
+            .saturating_add(need / 2)
+            .max(doubled.saturating_add(doubled / 10));
+        advice = format!(
+            "it needs at least {}; how much more is not known. Try {option}{}",
+            size(need),
+            request(mem_bytes)
+        );
+    } else {
+        mem_bytes = need.saturating_add(need / 10);
+        advice = format!(
+            "it needed {}. Request {option}{}",
+            size(need),
+            request(mem_bytes)
+        );
+    }
+    let mut details = scene_lines(scene);
+    details.extend(constraint_lines(record));
+    Verdict {
+        headline,
+        details,
+        advice,
+        mem_bytes: Some(mem_bytes),
+    }
+}
+
+/// Slurm leaves no trace of this kill in the step, so it is inferred: OverMemoryKill is on,
+/// the sum of RSS passed the limit, and the step was then killed.
+pub fn slurm_kill(record: &Record) -> Option<Verdict> {
+    let was_killed = match record.outcome {
+        Outcome::Cancelled | Outcome::Interrupted => true,
+        Outcome::Failed => record
+            .tasks
+            .iter()
+            .any(|it| matches!(it.signal, Some(9 | 15))),
+        _ => false,
+    };
+    if !was_killed || !record.enforcers.contains(&Enforcer::OverMemoryKill) {
+        return None;
+    }
+    let (limit_bytes, rss_sum_bytes) =
+        [record.memory, record.job_memory]
+            .into_iter()
+            .find_map(|it| {
+                let limit = it
+                    .limit_bytes
+                    .filter(|limit| it.rss_sum_peak_bytes > *limit)?;
+                Some((limit, it.rss_sum_peak_bytes))
+            })?;
+    let after = time(record.elapsed_seconds);
+    let (step, limit, rss_sum) = (step_label(record), size(limit_bytes), size(rss_sum_bytes));
+    let peak = record.job_memory.peak().higher(record.memory.peak());
+    let mem_bytes = rss_sum_bytes.saturating_add(rss_sum_bytes / 4);
+    let (finding, advice);
+    if peak.best <= limit_bytes {
+        finding = format!(
+            "it was within its limit: it really used {}",
+            size(peak.best)
+        );
+        advice = format!(
+            "ask your admin to replace OverMemoryKill; until then it takes at least --mem={}",
+            request(mem_bytes)
+        );
+    } else {
+        finding = format!(
+            "it really used {}, which is over the limit too",
+            size(peak.best)
+        );
+        advice = format!(
+            "how much more it needs is not known. Try --mem={}",
+            request(mem_bytes)
+        );
+    }
+    Some(Verdict {
+        headline: format!(
+            "{step} was killed by Slurm's OverMemoryKill after {after}: the sum of its processes' RSS, \
+             {rss_sum}, passed the limit of {limit}"
+        ),
+        details: vec![finding],
+        advice,
+        mem_bytes: Some(mem_bytes),
+    })
+}
+
+fn node_advice(record: &Record, scene: &Scene) -> String {
+    match record.memory.limit_bytes {
+        Some(limit) if scene.memory_bytes <= limit => format!(
+            "this step was within its {}, so something else filled the node: run it again, and tell your admin",
+            size(limit)
+        ),
+        _ => format!(
+            "it needs at least {}: request that, or a larger node",
+            size(scene.memory_bytes)
+        ),
+    }
+}
+
+fn name_victims(kills: u64, victims: &[Process]) -> String {
+    let named: Vec<String> = victims.iter().take(3).map(describe).collect();
+    match (named.len() as u64, kills) {
+        (0, _) => counted(kills, "process", "processes"),
+        (count, kills) if count >= kills => named.join(", "),
+        (count, kills) => format!("{} and {} more", named.join(", "), kills - count),
+    }
+}
+
+fn describe(process: &Process) -> String {
+    format!(
+        "{} (pid {}, {})",
+        printable(&process.name),
+        process.pid,
+        size(process.size_bytes)
+    )
+}
+
+fn is_sudden(scene: &Scene) -> bool {
+    let climbed = scene.memory_bytes.saturating_sub(scene.climb_from_bytes) as f64;
+    // A fifth of the total or more, at a pace that would build all of it within half a minute.
+    climbed >= scene.memory_bytes as f64 / 5.0
+        && scene.climb_seconds * scene.memory_bytes as f64 <= 30.0 * climbed
+}
+
+fn scene_lines(scene: &Scene) -> Vec<String> {
+    let (from, to) = (size(scene.climb_from_bytes), size(scene.memory_bytes));
+    let kind = if is_sudden(scene) {
+        "a sudden spike"
+    } else {
+        "steady growth"
+    };
+    let mut lines = vec![format!(
+        "it was {kind}: from {from} to {to} in {}",
+        time(scene.climb_seconds)
+    )];
+
+    let largest: Vec<String> = scene.largest.iter().take(3).map(describe).collect();
+    if !largest.is_empty() {
+        let of = counted(scene.process_count, "process", "processes");
+        lines.push(format!("largest of {of}: {}", largest.join(", ")));
+    }
+    let kinds = &scene.breakdown;
+    let parts: Vec<String> = [
+        (kinds.shared_bytes, "in /dev/shm or other shared memory"),
+        (kinds.hugetlb_bytes, "in huge pages"),
+        (kinds.swap_bytes, "swapped out"),
+        (kinds.kernel_bytes, "of kernel memory on top"),
+    ]
+    .into_iter()
+    .filter(|(bytes, _)| *bytes >= MIB)
+    .map(|(bytes, kind)| format!("{} {kind}", size(bytes)))
+    .collect();
+    if !parts.is_empty() {
+        lines.push(format!("there was {}", parts.join(", ")));
+    }
+    lines
+}

@@ -1,0 +1,170 @@
+//! Finds the step's cgroups from where a process of it is. Slurm's paths differ by release.
+
+use std::path::{Path, PathBuf};
+
+use super::{CpuFile, MemoryCgroup, Version};
+use crate::procfs::mounts::{Mount, mounts};
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Cgroups {
+    pub memory: Option<MemoryCgroup>,
+    /// The top of the cgroups that hold the step's processes, and no other step's.
+    pub processes: Option<PathBuf>,
+    /// The step's, and that of the process itself.
+    cpu: Option<(Version, PathBuf, PathBuf)>,
+}
+
+/// Where a process is in one hierarchy.
+struct Place {
+    version: Version,
+    folder: PathBuf,
+}
+
+impl Cgroups {
+    /// The cgroups of this very step. One that slurmd itself runs in is never taken for them.
+    pub fn of_step(pid: u32, job_id: u64, step: &str) -> Self {
+        Self::from_listing(&listing(pid), &mounts(), job_id, step)
+    }
+
+    /// The memory cgroup that we are in, whatever else it holds.
+    pub fn enclosing_memory() -> Option<MemoryCgroup> {
+        let Place { version, folder } = place(&listing(std::process::id()), &mounts(), "memory")?;
+        let is_task = folder.file_name()?.to_string_lossy().starts_with("task_");
+        let step = if is_task {
+            folder.parent()?.to_owned()
+        } else {
+            folder
+        };
+        MemoryCgroup::at(version, step)
+    }
+
+    /// CPU time that is this task's alone.
+    pub fn task_cpu(&self, is_only_task: bool) -> Option<CpuFile> {
+        let (version, step, own) = self.cpu.as_ref()?;
+        let rank = own.file_name()?.to_str()?.strip_prefix("task_");
+        let is_its_own = rank.is_some_and(|rank| rank.parse::<u32>().is_ok());
+        let folder = if is_only_task {
+            step
+        } else {
+            Some(own).filter(|_| is_its_own)?
+        };
+        CpuFile::open(*version, folder)
+    }
+
+    fn from_listing(listing: &str, mounts: &[Mount], job_id: u64, step: &str) -> Self {
+        let locate = |controller| {
+            let place = place(listing, mounts, controller)?;
+            Some((
+                place.version,
+                step_folder(&place, job_id, step)?,
+                place.folder,
+            ))
+        };
+        let memory = locate("memory");
+        Self {
+            processes: locate("freezer")
+                .or(memory.clone())
+                .map(|(_, step, _)| step),
+            memory: memory.and_then(|(version, step, _)| MemoryCgroup::at(version, step)),
+            cpu: locate("cpuacct"),
+        }
+    }
+}
+
+fn listing(pid: u32) -> String {
+    String::from_utf8_lossy(&std::fs::read(format!("/proc/{pid}/cgroup")).unwrap_or_default())
+        .into_owned()
+}
+
+/// A controller belongs to v2 unless a v1 hierarchy has it.
+fn place(listing: &str, mounts: &[Mount], controller: &str) -> Option<Place> {
+    let names = |list: &str| list.split(',').any(|it| it == controller);
+    let entries = || {
+        listing
+            .lines()
+            .filter_map(|line| line.split_once(':')?.1.split_once(':'))
+    };
+    let (version, path) = match entries().find(|(controllers, _)| names(controllers)) {
+        Some((_, path)) => (Version::V1, path),
+        None => (
+            Version::V2,
+            entries().find(|(controllers, _)| controllers.is_empty())?.1,
+        ),
+    };
+    let mut candidates = mounts.iter().rev().filter(|mount| match version {
+        Version::V1 => mount.kind == "cgroup" && names(&mount.options),
+        Version::V2 => mount.kind == "cgroup2",
+    });
+    let folder = candidates.find_map(|mount| {
+        Some(
+            mount
+                .point
+                .join(Path::new(path).strip_prefix(&mount.root).ok()?),
+        )
+    })?;
+    Some(Place { version, folder })
+}
+
+fn step_folder(place: &Place, job_id: u64, step: &str) -> Option<PathBuf> {
+    let (job_name, step_name) = (format!("job_{job_id}"), format!("step_{step}"));
+    let name = |folder: &Path| {
+        folder
+            .file_name()
+            .map(|it| it.to_string_lossy().into_owned())
+    };
+    // A component of a heterogeneous step is `step_0+1`.
+    let is_step =
+        |folder: &&Path| name(folder).is_some_and(|it| it.split('+').next() == Some(&step_name));
+    let is_job = |folder: &Path| name(folder).is_some_and(|it| it == job_name);
+    let near = || place.folder.ancestors().take(3);
+    match place.version {
+        // slurmstepd is in the job's freezer, and the step's is beside it.
+        Version::V1 if is_job(&place.folder) => Some(place.folder.join(step_name)),
+        Version::V1 => near()
+            .find(is_step)
+            .filter(|it| it.parent().is_some_and(is_job))
+            .map(Path::to_owned),
+        Version::V2 => near().find(is_step).map(|step| step.join("user")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::procfs::mounts::parse;
+
+    const MOUNTS: &[u8] = b"1 1 0:1 / /cg/freezer rw - cgroup none rw,freezer\n\
+                            2 1 0:2 /pod /cg/unified rw - cgroup2 none rw\n";
+
+    fn processes(listing: &str, step: &str) -> Option<PathBuf> {
+        Cgroups::from_listing(listing, &parse(MOUNTS), 7, step).processes
+    }
+
+    #[test]
+    fn the_steps_folder_is_found_in_both_versions() {
+        let v1 = Some("/cg/freezer/slurm/uid_5/job_7/step_0".into());
+        assert_eq!(processes("6:freezer:/slurm/uid_5/job_7/step_0\n", "0"), v1);
+        assert_eq!(processes("6:freezer:/slurm/uid_5/job_7\n", "0"), v1);
+        let v2 = Some("/cg/unified/scope/sABC/step_batch/user".into());
+        assert_eq!(
+            processes("0::/pod/scope/sABC/step_batch/user/task_0\n", "batch"),
+            v2
+        );
+        assert_eq!(
+            processes("0::/pod/scope/sABC/step_batch/slurm\n", "batch"),
+            v2
+        );
+    }
+
+    #[test]
+    fn a_cgroup_that_is_not_the_steps_is_never_used() {
+        assert_eq!(
+            processes("6:freezer:/slurm/uid_5/job_8/step_0\n", "0"),
+            None
+        );
+        assert_eq!(
+            processes("0::/pod/system.slice/slurmd.service\n", "0"),
+            None
+        );
+    }
+}

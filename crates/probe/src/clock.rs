@@ -1,0 +1,26 @@
+//! Clocks, as plain numbers.
+
+use std::time::SystemTime;
+
+use rustix::time::{ClockId, clock_gettime};
+use steptally_core::units::SECOND_NS;
+
+fn read_ns(clock: ClockId) -> u64 {
+    let time = clock_gettime(clock);
+    time.tv_sec as u64 * SECOND_NS + time.tv_nsec as u64
+}
+
+/// The same for all steps on the node, and unmoved when the wall clock is set.
+pub fn monotonic_ns() -> u64 {
+    read_ns(ClockId::Monotonic)
+}
+
+pub fn thread_cpu_ns() -> u64 {
+    read_ns(ClockId::ThreadCPUTime)
+}
+
+pub fn unix_ms() -> u64 {
+    SystemTime::UNIX_EPOCH
+        .elapsed()
+        .map_or(0, |it| it.as_millis() as u64)
+}

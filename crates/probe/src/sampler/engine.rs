@@ -1,0 +1,373 @@
+//! A step's life cycle, and one sample from start to finish.
+
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use steptally_core::account::{Account, Exit};
+use steptally_core::limit::{Enforce, Guard, Limits, Policy};
+use steptally_core::observation::{PageSizes, Sweep, TaskId};
+use steptally_core::pace::{Pace, Sample};
+use steptally_core::record::{Enforcer, Happening, Record, Source};
+use steptally_core::units::MILLISECOND_NS;
+
+use super::inspection::Inspections;
+use super::recording::Recording;
+use super::thread::{Bell, Schedule};
+use super::watch::Watch;
+use super::{Config, Host, Role};
+use crate::board::Board;
+use crate::cgroup::{Cgroups, MemoryCgroup, MemoryFiles, Version};
+use crate::clock::{monotonic_ns, thread_cpu_ns};
+use crate::counter::Counters;
+use crate::inspect::Setup;
+use crate::oom::OomWatch;
+use crate::procfs::node;
+use crate::reaper::Reaper;
+use crate::sweep::{Orphans, Sweeper, Window};
+
+/// We share the job's CPUs, and must get one when the job is filling memory on all of them.
+const NICENESS: i32 = -10;
+/// After this many panics the sampler only answers orders.
+const MOST_PANICS: u32 = 3;
+
+pub struct Engine {
+    pub config: Config,
+    pub account: Arc<Mutex<Account>>,
+    pub schedule: Schedule,
+    pub pace: Pace,
+    pub counters: Counters,
+    pub recording: Recording,
+    pub watch: Watch,
+    pub board: Option<Board>,
+    pub sweeper: Sweeper,
+    pub inspections: Inspections,
+    pub memory_cgroup: Option<MemoryCgroup>,
+    pub pages: PageSizes,
+    memory_files: Option<MemoryFiles>,
+    vmstat: Option<std::fs::File>,
+    oom: OomWatch,
+    reaper: Reaper,
+    first_task: Option<TaskId>,
+    /// This thread's CPU time at the end of the last sample.
+    spent_ns: u64,
+    panics: u32,
+    has_concluded: bool,
+}
+
+impl Engine {
+    pub fn new(
+        config: Config,
+        mut host: Box<dyn Host>,
+        account: Arc<Mutex<Account>>,
+        bell: Bell,
+    ) -> Self {
+        let now_ns = monotonic_ns();
+        let interval_ns = config.interval.as_nanos() as u64;
+        let record = &config.record;
+        let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), NICENESS);
+
+        let member = format!(
+            "{}.{}.{}",
+            record.step,
+            record.started_ms,
+            std::process::id()
+        );
+        let board = host.meeting_place().and_then(|place| {
+            let join = |folder: std::path::PathBuf| {
+                let board = Board::join(&folder, &record.step, member, interval_ns, now_ns);
+                board.map_err(|error| format!("cannot use {}: {error}", folder.display()))
+            };
+            place.map(join).transpose()
+        });
+        let orphans = match config.role {
+            Role::Command => Orphans::Reparented,
+            Role::Step {
+                mark: Some(mark), ..
+            } => Orphans::Marked {
+                mark,
+                uid: record.job.uid,
+            },
+            Role::Step { mark: None, .. } => Orphans::Unmarked,
+        };
+        let mut sweeper = Sweeper::new(Window::new(now_ns, interval_ns), orphans);
+        let setup = Setup {
+            uid: record.job.uid,
+            started_ms: record.started_ms,
+            claims: board.iter().flatten().next().map(Board::claims),
+        };
+        let cpus = std::thread::available_parallelism().map_or(1, |it| it.get() as u64);
+        let mut engine = Self {
+            account,
+            schedule: Schedule::NEVER,
+            pace: Pace::new(
+                interval_ns,
+                record.cpus.map_or(cpus, |it| cpus.min(it.into())),
+            ),
+            counters: Counters::default(),
+            recording: Recording::new(record.clone(), host),
+            watch: Watch::new(Guard::new(config.policy, config.limits), config.warning),
+            board: None,
+            reaper: Reaper::start(&mut sweeper.reader),
+            sweeper,
+            inspections: Inspections::new(setup, bell),
+            memory_cgroup: None,
+            pages: node::page_sizes(),
+            memory_files: None,
+            vmstat: std::fs::File::open("/proc/vmstat").ok(),
+            oom: OomWatch::new(None, false, now_ns),
+            first_task: None,
+            spent_ns: 0,
+            panics: 0,
+            has_concluded: false,
+            config,
+        };
+        match board {
+            Ok(board) => engine.board = board,
+            Err(cause) => engine.fault(format!("{cause}; the job's steps cannot see each other")),
+        }
+        engine
+    }
+
+    pub fn start_task(&mut self, task: TaskId, pid: u32) {
+        if self.first_task.is_none() {
+            self.begin(task, pid);
+        }
+        if let Some(root) = self.sweeper.follow_root(pid, task, monotonic_ns()) {
+            self.account.lock().start_task(&root);
+        }
+        if !self.counters.attach(task, pid) {
+            self.count_by_cgroup(task, pid);
+        }
+    }
+
+    pub fn start_adopting(&mut self) {
+        let own_pid = std::process::id();
+        self.begin(0, own_pid);
+        self.sweeper.window.adopts = true;
+        self.count_by_cgroup(0, own_pid);
+    }
+
+    pub fn end_task(&mut self, task: TaskId, exit: Exit) {
+        let collected = self.reaper.take(&mut self.sweeper.reader);
+        let mut account = self.account.lock();
+        account.end_task(task, exit);
+        if let Some((usage, largest_bytes)) = collected {
+            account.collect(task, usage, largest_bytes);
+        }
+        if account.running_roots().next().is_none() {
+            self.watch.stand_down();
+        }
+    }
+
+    pub fn set_limits(&mut self, limits: Limits) {
+        if std::mem::replace(&mut self.watch.guard.limits, limits) != limits {
+            self.note(Happening::LimitChanged {
+                limit_bytes: limits.tightest(),
+            });
+            self.schedule.hurry();
+        }
+    }
+
+    pub fn sample(&mut self) {
+        self.take_sample(false);
+    }
+
+    pub fn conclude(&mut self) -> Record {
+        self.watch.stand_down();
+        self.take_sample(true);
+        self.complete_kill();
+        if self.scan_last_time() {
+            self.take_sample(true);
+        }
+        if let Some(board) = self.board.as_mut().filter(|_| !self.has_concluded) {
+            board.leave();
+        }
+        (self.has_concluded, self.schedule) = (true, Schedule::NEVER);
+        self.final_record()
+    }
+
+    /// After a panic the figures are in doubt, and nothing is killed on a doubt.
+    pub fn recover(&mut self) {
+        self.watch.stand_down();
+        self.panics += 1;
+        let retry_ns = monotonic_ns() + self.config.interval.as_nanos() as u64;
+        self.schedule = match self.panics {
+            MOST_PANICS.. => Schedule::NEVER,
+            _ => Schedule {
+                earliest_ns: retry_ns,
+                latest_ns: retry_ns,
+            },
+        };
+        self.fault("the sampler panicked, so limits are no longer enforced".into());
+    }
+
+    pub fn doorbell(&self) -> Option<BorrowedFd<'_>> {
+        self.board
+            .as_ref()
+            .filter(|_| !self.has_concluded)
+            .map(Board::doorbell)
+    }
+
+    /// A sibling has joined, or needs to know exactly what we hold.
+    pub fn answer_sibling(&mut self, now_ns: u64) {
+        if let Some(board) = &mut self.board {
+            board.answer();
+            self.watch.wants_thorough_sweep = true;
+            self.schedule.insist(now_ns + MILLISECOND_NS);
+        }
+    }
+
+    /// Finds the step's cgroups from where its first process is.
+    fn begin(&mut self, task: TaskId, pid: u32) {
+        let now_ns = monotonic_ns();
+        self.first_task = Some(task);
+        self.sweeper.window.open_after(pid);
+        let record = &self.config.record;
+        if matches!(self.config.role, Role::Command) {
+            self.memory_cgroup = Cgroups::enclosing_memory();
+            self.oom = OomWatch::new(self.memory_cgroup.clone(), false, now_ns);
+            self.recording.add_source(Source::Subreaper);
+        } else {
+            let cgroups = Cgroups::of_step(pid, record.job.job_id, &record.step);
+            self.memory_files = cgroups
+                .memory
+                .as_ref()
+                .and_then(|it| it.open(&mut self.sweeper.reader));
+            self.oom = OomWatch::new(cgroups.memory.clone(), true, now_ns);
+            (self.memory_cgroup, self.sweeper.window.cgroup) = (cgroups.memory, cgroups.processes);
+        }
+
+        let kernel_enforces = self
+            .memory_cgroup
+            .as_ref()
+            .is_some_and(MemoryCgroup::is_limited);
+        let enforcers = &mut self.recording.record.enforcers;
+        enforcers.extend(kernel_enforces.then_some(Enforcer::Kernel));
+        if kernel_enforces && !matches!(self.config.role, Role::Command) {
+            let leave_it = Policy {
+                enforce: Enforce::Off,
+                ..self.config.policy
+            };
+            self.watch.guard = Guard::new(leave_it, self.config.limits);
+        } else if self.config.policy.enforce == Enforce::Kill
+            && self.config.limits.tightest().is_some()
+        {
+            enforcers.push(Enforcer::Steptally);
+        }
+        // The task is still held, so this sample sets the node's counters before it can move them.
+        self.sample();
+    }
+
+    fn count_by_cgroup(&mut self, task: TaskId, pid: u32) {
+        if let Role::Step { task_count, .. } = self.config.role {
+            let cgroups =
+                Cgroups::of_step(pid, self.config.record.job.job_id, &self.config.record.step);
+            if let Some(file) = cgroups.task_cpu(task_count <= 1) {
+                self.counters.attach_cgroup(task, file);
+            }
+        }
+    }
+
+    pub(super) fn take_sample(&mut self, is_last: bool) {
+        let began_ns = monotonic_ns();
+        let is_thorough = std::mem::take(&mut self.watch.wants_thorough_sweep) || is_last;
+        let sweep = self.sweep(began_ns, is_thorough);
+        let (interval, peak, oom, live) = {
+            let mut account = self.account.lock();
+            let interval = account.poll(&sweep);
+            let oom = self.oom.observe(&sweep, &account, is_last);
+            (
+                interval,
+                account.memory().peak(),
+                oom,
+                account.memory().level().rss_sum,
+            )
+        };
+        self.recording.count_sample(sweep.at_ns);
+        if let Some(board) = self.board.as_mut().filter(|_| !self.has_concluded) {
+            board.note(sweep.at_ns, &interval, live.bytes);
+        }
+        if let Some(event) = oom.and_then(|suspicion| self.oom.investigate(suspicion)) {
+            self.announce(event);
+        }
+        if is_last || self.has_concluded {
+            return;
+        }
+
+        let fresh_since_ns = is_thorough.then(|| {
+            self.inspections
+                .fresh_since_ns(&self.account.lock(), began_ns)
+        });
+        let vigil = self.keep_watch(sweep.at_ns, &interval, fresh_since_ns);
+        self.order_inspection(sweep.at_ns, &vigil);
+        let job_ran = !sweep.readings.is_empty() || !sweep.gone.is_empty();
+        self.checkpoint_if_due(sweep.at_ns, job_ran);
+
+        let spent_ns = thread_cpu_ns();
+        let wait = self.pace.after(Sample {
+            at_ns: sweep.at_ns,
+            cost_ns: spent_ns - std::mem::replace(&mut self.spent_ns, spent_ns),
+            interval,
+            peak,
+            job_ran,
+            // An extern step that has adopted nothing holds only Slurm's own `sleep`.
+            has_alarm: self.counters.alarm().is_some()
+                || self.sweeper.window.adopts && live.processes <= 1,
+            headroom_bytes: vigil.headroom_bytes,
+        });
+        let now_ns = monotonic_ns();
+        self.schedule = Schedule {
+            earliest_ns: now_ns + wait.at_least_ns,
+            latest_ns: now_ns + wait.at_most_ns,
+        };
+        for due_ns in [vigil.due_ns, self.oom.due_ns()].into_iter().flatten() {
+            self.schedule.insist(due_ns);
+        }
+    }
+
+    fn sweep(&mut self, began_ns: u64, is_thorough: bool) -> Sweep {
+        let mut sweep = Sweep {
+            inspection: self.collect_inspection(began_ns),
+            ..Sweep::default()
+        };
+        // As a subreaper we wait for orphans too, and like any ancestor are read before them.
+        if let (Role::Command, Some(task)) = (self.config.role, self.first_task)
+            && let Some((usage, largest_bytes)) = self.reaper.take(&mut self.sweeper.reader)
+        {
+            self.account.lock().collect(task, usage, largest_bytes);
+        }
+        let reading_from_ns = monotonic_ns();
+        if let Err(error) = self.sweeper.sweep(&mut sweep, began_ns, is_thorough) {
+            self.watch.stand_down();
+            self.fault(format!(
+                "cannot read /proc ({error}), so limits are no longer enforced"
+            ));
+        }
+        sweep.duration_ns = monotonic_ns() - reading_from_ns;
+
+        let reader = &mut self.sweeper.reader;
+        sweep.counted = self.counters.read(reader);
+        sweep.cgroup = self.memory_files.as_ref().and_then(|it| it.read(reader));
+        sweep.node = self
+            .vmstat
+            .as_ref()
+            .and_then(|it| node::counters(reader.reread_lines(it).ok()?, self.pages));
+        sweep.at_ns = monotonic_ns();
+
+        if let Some((memory, cgroup)) = sweep.cgroup.zip(self.memory_cgroup.as_ref()) {
+            self.recording.add_source(if cgroup.version == Version::V1 {
+                Source::CgroupV1
+            } else {
+                Source::CgroupV2
+            });
+            memory
+                .peak_bytes
+                .inspect(|_| self.recording.add_source(Source::CgroupPeak));
+        }
+        sweep
+            .node
+            .inspect(|_| self.recording.add_source(Source::Vmstat));
+        sweep
+    }
+}

@@ -1,0 +1,173 @@
+//! The engine: one thread that samples a step, and the handle through which its host drives it.
+
+mod engine;
+mod inspection;
+mod recording;
+mod thread;
+mod watch;
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use steptally_core::account::{Account, Exit};
+use steptally_core::limit::{Limits, Policy};
+use steptally_core::observation::TaskId;
+use steptally_core::record::{Event, Record};
+use steptally_core::units::parse_time;
+
+use self::engine::Engine;
+use self::thread::{Bell, Order};
+use crate::clock::monotonic_ns;
+use crate::mark::Mark;
+use crate::procfs::node;
+use crate::signal::WarningSignal;
+
+/// How long the host waits for the sampler, at most, before it carries on without an answer.
+pub const DEADLINE: Duration = Duration::from_secs(2);
+
+pub const DEFAULT_INTERVAL: Duration = Duration::from_secs(1);
+
+pub fn parse_interval(text: &str) -> Result<Duration, String> {
+    match parse_time(text).map_err(|error| error.to_string())? {
+        interval if (10..=300_000).contains(&interval.as_millis()) => Ok(interval),
+        _ => Err("the interval must be from 10ms to 5m".into()),
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Role {
+    /// Inside slurmstepd. The extern step has no tasks, and adopts processes instead.
+    Step { mark: Option<Mark>, task_count: u32 },
+    /// Inside `steptally run`, which is the command's parent and a subreaper.
+    Command,
+}
+
+#[derive(Debug, Clone)]
+pub struct Config {
+    /// What is known before anything is measured.
+    pub record: Record,
+    pub role: Role,
+    pub interval: Duration,
+    pub limits: Limits,
+    pub policy: Policy,
+    pub warning: Option<WarningSignal>,
+}
+
+/// What the sampler needs from the program that it runs in. All calls come from its thread.
+pub trait Host: Send + 'static {
+    /// Makes the folder where the job's steps on this node meet, if there is to be one.
+    fn meeting_place(&mut self) -> Result<Option<PathBuf>, String>;
+    /// Must not block.
+    fn checkpoint(&mut self, record: &Record);
+    /// Tells the user of an event, once.
+    fn announce(&mut self, record: &Record, event: &Event);
+}
+
+#[derive(Debug)]
+pub struct Sampler {
+    orders: mpsc::Sender<Order>,
+    bell: Bell,
+    account: Arc<Mutex<Account>>,
+    /// Set while an order is overdue, so that 128 tasks do not each wait out the deadline.
+    is_overdue: Arc<AtomicBool>,
+}
+
+impl Sampler {
+    /// Starts the thread. It touches nothing until the first task starts.
+    pub fn spawn(config: Config, host: impl Host) -> io::Result<Self> {
+        let account = Arc::new(Mutex::new(Account::new(node::page_sizes(), monotonic_ns())));
+        let (orders, queue) = mpsc::channel();
+        let bell = Bell::new()?;
+        let parts = (account.clone(), bell.clone());
+        crate::worker::spawn("tally-sample", move || {
+            let (account, bell) = parts;
+            thread::run(&queue, &bell.clone(), || {
+                Engine::new(config, Box::new(host), account, bell)
+            });
+        })?;
+        Ok(Self {
+            orders,
+            bell,
+            account,
+            is_overdue: Arc::default(),
+        })
+    }
+
+    /// Task init. The process must not run its program until this returns.
+    pub fn start_task(&self, task: TaskId, pid: u32) {
+        self.call(move |engine| engine.start_task(task, pid));
+    }
+
+    /// Starts on a step that has no tasks of its own.
+    pub fn start_adopting(&self) {
+        self.call(Engine::start_adopting);
+    }
+
+    /// Task exit, once the host has waited for the process.
+    pub fn end_task(&self, task: TaskId, exit: Exit) {
+        self.call(move |engine| engine.end_task(task, exit));
+    }
+
+    /// Takes a sample now.
+    pub fn poll(&self) -> bool {
+        self.call(Engine::sample).is_some()
+    }
+
+    /// Takes a sample and a checkpoint, as the host may be about to be killed.
+    pub fn checkpoint_now(&self) {
+        self.call(Engine::checkpoint_now);
+    }
+
+    pub fn set_limits(&self, limits: Limits) {
+        self.call(move |engine| engine.set_limits(limits));
+    }
+
+    /// Puts a fault of the host's into the record.
+    pub fn note_fault(&self, message: String) {
+        self.call(move |engine| engine.fault(message));
+    }
+
+    /// Takes a last sample and gives the final record. Nothing is signalled or sampled after it.
+    /// It may be called again, once leftover processes are gone.
+    pub fn conclude(&self) -> Option<Record> {
+        self.call(Engine::conclude)
+    }
+
+    /// The lock is never held across a system call.
+    pub fn with_account<T>(&self, read: impl FnOnce(&mut Account) -> T) -> Option<T> {
+        self.account
+            .try_lock_for(DEADLINE)
+            .map(|mut account| read(&mut account))
+    }
+
+    fn call<T: Send + 'static>(
+        &self,
+        order: impl FnOnce(&mut Engine) -> T + Send + 'static,
+    ) -> Option<T> {
+        let (answer, answered) = mpsc::channel();
+        let patience = if self.is_overdue.load(Ordering::Relaxed) {
+            Duration::ZERO
+        } else {
+            DEADLINE
+        };
+        self.orders
+            .send(Box::new(move |engine| drop(answer.send(order(engine)))))
+            .ok()?;
+        self.bell.ring();
+        let result = answered.recv_timeout(patience);
+        if matches!(result, Err(RecvTimeoutError::Timeout)) && !patience.is_zero() {
+            self.is_overdue.store(true, Ordering::Relaxed);
+            let is_overdue = self.is_overdue.clone();
+            let _ = self.orders.send(Box::new(move |_| {
+                is_overdue.store(false, Ordering::Relaxed)
+            }));
+            self.bell.ring();
+        }
+        result.ok()
+    }
+}

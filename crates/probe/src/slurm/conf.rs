@@ -1,0 +1,165 @@
+//! Reads `slurm.conf` as Slurm does: any letter case, comments, continuation lines and `Include`.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+/// Deeper than this, the files include each other.
+const DEEPEST_INCLUDE: usize = 16;
+const USUAL_PLACES: [&str; 5] = [
+    "/etc/slurm/slurm.conf",
+    "/etc/slurm-llnl/slurm.conf",
+    "/usr/local/etc/slurm.conf",
+    "/opt/slurm/etc/slurm.conf",
+    // Where slurmd or sackd keeps the files at a configless site.
+    "/run/slurm/conf/slurm.conf",
+];
+
+#[derive(Debug, Clone, Default)]
+pub struct SlurmConf {
+    pub path: PathBuf,
+    /// Keys in lower case. Lines about nodes and partitions are left out.
+    settings: Vec<(String, String)>,
+}
+
+impl SlurmConf {
+    pub fn find() -> Option<Self> {
+        match std::env::var_os("SLURM_CONF") {
+            Some(path) => Self::read(path.as_ref()).ok(),
+            None => USUAL_PLACES
+                .iter()
+                .find_map(|path| Self::read(path.as_ref()).ok()),
+        }
+    }
+
+    pub fn read(path: &Path) -> io::Result<Self> {
+        let mut conf = Self {
+            path: path.to_owned(),
+            ..Self::default()
+        };
+        conf.include(path, 0)?;
+        Ok(conf)
+    }
+
+    /// The last value given for a key, which is in lower case.
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.settings
+            .iter()
+            .rev()
+            .find(|it| it.0 == key)
+            .map(|it| it.1.as_str())
+    }
+
+    /// Whether a comma-separated setting has this item.
+    pub fn lists(&self, key: &str, item: &str) -> bool {
+        self.get(key)
+            .is_some_and(|list| list.split(',').any(|it| it.eq_ignore_ascii_case(item)))
+    }
+
+    /// Slurm puts the name in lower case.
+    pub fn cluster(&self) -> Option<String> {
+        self.get("clustername").map(str::to_ascii_lowercase)
+    }
+
+    pub fn has_over_memory_kill(&self) -> bool {
+        self.lists("jobacctgatherparams", "OverMemoryKill")
+    }
+
+    pub fn plugstack_path(&self) -> PathBuf {
+        self.beside(self.get("plugstackconfig").unwrap_or("plugstack.conf"))
+    }
+
+    fn beside(&self, path: &str) -> PathBuf {
+        self.path.parent().unwrap_or(Path::new("")).join(path)
+    }
+
+    fn include(&mut self, path: &Path, depth: usize) -> io::Result<()> {
+        for line in logical_lines(&String::from_utf8_lossy(&std::fs::read(path)?)) {
+            match line.split_once(char::is_whitespace) {
+                Some((word, file)) if word.eq_ignore_ascii_case("include") => {
+                    let file = file
+                        .trim()
+                        .replace("%c", &self.cluster().unwrap_or_default());
+                    if depth < DEEPEST_INCLUDE {
+                        // One that we may not read must not hide the rest.
+                        let _ = self.include(&self.beside(&file), depth + 1);
+                    }
+                }
+                _ => self.settings.extend(settings_on(&line)),
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Without comments and blank lines, and with continued lines joined.
+pub fn logical_lines(text: &str) -> Vec<String> {
+    let mut lines = Vec::new();
+    let mut joined = String::new();
+    for line in text.trim_start_matches('\u{feff}').lines().chain([""]) {
+        let comment = line
+            .match_indices('#')
+            .find(|(at, _)| !line[..*at].ends_with('\\'));
+        let line = line[..comment.map_or(line.len(), |(at, _)| at)].trim_end();
+        joined += &line.strip_suffix('\\').unwrap_or(line).replace("\\#", "#");
+        if !line.ends_with('\\') {
+            lines.extend(Some(joined.trim().to_owned()).filter(|it| !it.is_empty()));
+            joined.clear();
+        }
+    }
+    lines
+}
+
+fn settings_on(mut line: &str) -> Vec<(String, String)> {
+    let mut settings = Vec::new();
+    while let Some((key, rest)) = line.split_once('=') {
+        let key = key.trim().to_ascii_lowercase();
+        if matches!(
+            key.as_str(),
+            "nodename" | "partitionname" | "nodeset" | "downnodes"
+        ) {
+            break;
+        }
+        let rest = rest.trim_start();
+        let (value, rest) = match rest.strip_prefix('"') {
+            Some(quoted) => quoted.split_once('"').unwrap_or((quoted, "")),
+            None => rest.split_once(char::is_whitespace).unwrap_or((rest, "")),
+        };
+        settings.push((key, value.to_owned()));
+        line = rest;
+    }
+    settings
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn case_comments_continuations_crlf_and_includes_are_honoured() {
+        let folder = tempfile::tempdir().unwrap();
+        let write =
+            |name: &str, text: &str| std::fs::write(folder.path().join(name), text).unwrap();
+        write(
+            "slurm.conf",
+            "\u{feff}clustername = Hive # ours\r\nINCLUDE %c.conf\r\nInclude absent\r\n#PlugStackConfig=no\r\n",
+        );
+        write(
+            "hive.conf",
+            "JobAcctGatherParams=UsePss,\\\r\novermemorykill  Mark=\"a \\# b\"\nInclude hive.conf",
+        );
+        let conf = SlurmConf::read(&folder.path().join("slurm.conf")).unwrap();
+        assert_eq!(conf.cluster().as_deref(), Some("hive"));
+        assert_eq!(conf.get("mark"), Some("a # b"));
+        assert!(conf.has_over_memory_kill());
+        assert_eq!(conf.plugstack_path(), folder.path().join("plugstack.conf"));
+    }
+
+    #[test]
+    fn no_over_memory_kill_is_not_over_memory_kill() {
+        let conf = SlurmConf {
+            settings: settings_on("JobAcctGatherParams=NoOverMemoryKill"),
+            ..SlurmConf::default()
+        };
+        assert!(!conf.has_over_memory_kill());
+    }
+}

@@ -1,0 +1,68 @@
+//! A job's description from its environment. The user controls that, so it only ever labels.
+
+use std::str::FromStr;
+
+use steptally_core::name::escape;
+use steptally_core::record::{ArrayTask, Job};
+
+const LONGEST_LABEL: usize = 256;
+
+pub trait Environment {
+    fn bytes(&self, name: &str) -> Option<Vec<u8>>;
+
+    fn label(&self, name: &str) -> Option<String> {
+        self.bytes(name)
+            .map(|bytes| escape(&bytes[..bytes.len().min(LONGEST_LABEL)]))
+    }
+
+    fn number<T: FromStr>(&self, name: &str) -> Option<T> {
+        self.label(name)?.parse().ok()
+    }
+
+    fn describe(&self, cluster: String, job_id: u64, uid: u32) -> Job {
+        let array = self
+            .number("SLURM_ARRAY_JOB_ID")
+            .zip(self.number("SLURM_ARRAY_TASK_ID"));
+        let cpus = self.bytes("SLURM_JOB_CPUS_PER_NODE");
+        Job {
+            cluster,
+            job_id,
+            uid,
+            array: array.map(|(job_id, task_id)| ArrayTask { job_id, task_id }),
+            restarts: self.number("SLURM_RESTART_COUNT"),
+            name: self.label("SLURM_JOB_NAME"),
+            account: self.label("SLURM_JOB_ACCOUNT"),
+            partition: self.label("SLURM_JOB_PARTITION"),
+            node_count: self.number("SLURM_JOB_NUM_NODES"),
+            cpus: cpus.and_then(|list| total(std::str::from_utf8(&list).ok()?)),
+        }
+    }
+}
+
+/// The sum of a list such as `4(x3),2`.
+fn total(list: &str) -> Option<u32> {
+    list.split(',').try_fold(0_u32, |sum, item| {
+        let (count, times) = item
+            .trim_end_matches(')')
+            .split_once("(x")
+            .unwrap_or((item, "1"));
+        sum.checked_add(
+            count
+                .parse::<u32>()
+                .ok()?
+                .checked_mul(times.parse().ok()?)?,
+        )
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn repeated_counts_are_multiplied_out() {
+        assert_eq!(total("4(x3),2"), Some(14));
+        assert_eq!(total("4(x4000000000)"), None);
+        assert_eq!(total("many"), None);
+    }
+}

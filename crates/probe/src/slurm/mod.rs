@@ -1,0 +1,4 @@
+//! What Slurm tells any program on the node: its configuration files and a job's environment.
+
+pub mod conf;
+pub mod environment;

@@ -1,0 +1,309 @@
+//! The folder that `dir=` names: `UID/CLUSTER/THOUSAND/JOB/NODE.jsonl`.
+//!
+//! Everything under `UID` is written as that user. That works where root is squashed, and no
+//! link that the user plants can lend them root's rights.
+
+use std::io::ErrorKind;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::PathBuf;
+
+use steptally_core::record::{self, ArrayTask, Job, Record};
+
+use super::folder::Folder;
+use super::{Found, StoreError, file_name};
+use crate::sys;
+
+/// From this many nodes on, a step's files are spread over subfolders.
+const SPREAD_FROM_NODES: u32 = 256;
+const SUBFOLDERS: u32 = 64;
+/// In an array's first job: an empty file `TASK.JOB` for each task.
+const ARRAY_INDEX: &str = "tasks";
+
+#[derive(Debug, Clone, Copy)]
+pub struct Owner {
+    pub uid: u32,
+    pub gid: u32,
+}
+
+impl Owner {
+    fn act<T>(
+        self,
+        top: &Folder,
+        action: impl FnOnce() -> Result<T, StoreError>,
+    ) -> Result<T, StoreError> {
+        let failed = |source| StoreError {
+            path: top.path.clone(),
+            source,
+        };
+        let (uid, gid) = sys::set_file_identity(self.uid, self.gid).map_err(failed)?;
+        let result = action();
+        sys::set_file_identity(uid, gid).map_err(failed)?;
+        result
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Archive {
+    pub root: PathBuf,
+}
+
+impl Archive {
+    /// The file that a record goes to, if the plugin writes it.
+    pub fn path_of(&self, record: &Record) -> PathBuf {
+        let folders = [record.job.uid.to_string()]
+            .into_iter()
+            .chain(folders_of(record));
+        self.root
+            .join(folders.collect::<PathBuf>())
+            .join(node_file(record))
+    }
+
+    /// Merges one node's records of one job into their file. Callers on a node must take turns.
+    pub fn merge(&self, owner: Owner, records: &[Record]) -> Result<(), StoreError> {
+        let Some(first) = records.first() else {
+            return Ok(());
+        };
+        self.write(owner, first, &node_file(first), |folder, name| {
+            let mut content = Vec::new();
+            let mut all = records.to_vec();
+            for line in folder.lines(name)? {
+                match Record::from_line(&line) {
+                    Ok(old) if records.iter().any(|it| it.key() == old.key()) => all.push(old),
+                    // Lines that we do not replace stay as they are, whatever release wrote them.
+                    _ => content.extend([line.trim_ascii_end(), b"\n"].concat()),
+                }
+            }
+            content.extend(
+                record::latest(all)
+                    .iter()
+                    .flat_map(|it| it.to_line().into_bytes()),
+            );
+            Ok(content)
+        })
+    }
+
+    /// Writes a record to a file of its own, so that writers need not take turns.
+    pub fn put(&self, owner: Owner, record: &Record) -> Result<(), StoreError> {
+        let (started_ms, step, node, rank, _) = record.key();
+        let name =
+            file_name(&format!("{node}.{step}.{}.{started_ms}", rank.unwrap_or(0))) + ".jsonl";
+        self.write(owner, record, &name, |_, _| {
+            Ok(record.to_line().into_bytes())
+        })
+    }
+
+    /// Takes the first job id from `job.job_id` on that is free.
+    pub fn reserve(&self, owner: Owner, job: &Job) -> Result<u64, StoreError> {
+        let (home, mode) = self.home(owner)?;
+        let cluster = home.ensure(&file_name(&job.cluster), mode)?;
+        let mut job_id = job.job_id;
+        while !cluster
+            .ensure(&thousand(job_id), mode)?
+            .make(&job_id.to_string(), mode)?
+        {
+            job_id += 1;
+        }
+        Ok(job_id)
+    }
+
+    /// All of a job's records, read with its owner's rights.
+    pub fn read_as(&self, owner: Owner, job: &Job) -> Result<Found, StoreError> {
+        let (home, _) = self.home(owner)?;
+        let mut found = Found::default();
+        owner.act(&home, || {
+            read_job(
+                &job_folder(&home.child(&file_name(&job.cluster))?, job.job_id)?,
+                0,
+                &mut found,
+            );
+            Ok(())
+        })?;
+        Ok(found)
+    }
+
+    /// The users who have records here.
+    pub fn users(&self) -> Result<Vec<u32>, StoreError> {
+        Ok(Folder::open(&self.root)?
+            .names()?
+            .iter()
+            .filter_map(|it| it.parse().ok())
+            .collect())
+    }
+
+    /// One user's records of a job id, in any cluster.
+    pub fn find(&self, uid: u32, job_id: u64, found: &mut Found) {
+        let mut theirs = Found::default();
+        for cluster in self.clusters(uid) {
+            match job_folder(&cluster, job_id) {
+                Ok(folder) => read_job(&folder, 0, &mut theirs),
+                Err(error) if error.source.kind() == ErrorKind::NotFound => {}
+                Err(error) => found.problems.push(error),
+            }
+        }
+        // A user can write anything in their own folder, but cannot speak for another there.
+        found.records.extend(
+            theirs
+                .records
+                .into_iter()
+                .filter(|it| (it.job.uid, it.job.job_id) == (uid, job_id)),
+        );
+        found.problems.extend(theirs.problems);
+    }
+
+    /// The task ids and job ids of one user's array.
+    pub fn array_tasks(&self, uid: u32, array_job_id: u64) -> Vec<(u32, u64)> {
+        let index = |cluster: Folder| {
+            job_folder(&cluster, array_job_id)?
+                .child(ARRAY_INDEX)?
+                .names()
+        };
+        let names = self.clusters(uid).into_iter().flat_map(index).flatten();
+        let pair = |name: String| {
+            name.split_once('.')
+                .and_then(|(task, job)| task.parse().ok().zip(job.parse().ok()))
+        };
+        names.filter_map(pair).collect()
+    }
+
+    /// One user's job ids, highest first within each cluster. It lists folders only as it goes.
+    pub fn job_ids(&self, uid: u32) -> Vec<impl Iterator<Item = u64> + use<>> {
+        let descending = |folder: &Folder| {
+            let mut numbers: Vec<u64> = folder
+                .names()
+                .iter()
+                .flatten()
+                .filter_map(|it| it.parse().ok())
+                .collect();
+            numbers.sort_unstable_by(|a, b| b.cmp(a));
+            numbers
+        };
+        let of_cluster = move |cluster: Folder| {
+            let thousands = descending(&cluster)
+                .into_iter()
+                .filter_map(move |it| cluster.child(&it.to_string()).ok());
+            thousands.flat_map(move |folder| descending(&folder))
+        };
+        self.clusters(uid).into_iter().map(of_cluster).collect()
+    }
+
+    fn clusters(&self, uid: u32) -> Vec<Folder> {
+        let home = Folder::open(&self.root)
+            .and_then(|top| top.child(&uid.to_string())?.require_owner(uid));
+        let list = |home: Folder| {
+            home.names()
+                .iter()
+                .flatten()
+                .filter_map(|it| home.child(it).ok())
+                .collect()
+        };
+        home.map(list).unwrap_or_default()
+    }
+
+    fn write(
+        &self,
+        owner: Owner,
+        record: &Record,
+        name: &str,
+        content: impl FnOnce(&Folder, &str) -> Result<Vec<u8>, StoreError>,
+    ) -> Result<(), StoreError> {
+        let (home, mode) = self.home(owner)?;
+        let descend = |names: Vec<String>| {
+            let first = home.ensure(&names[0], mode)?;
+            names[1..]
+                .iter()
+                .try_fold(first, |folder, name| folder.ensure(name, mode))
+        };
+        owner.act(&home, || {
+            let folder = descend(folders_of(record))?;
+            folder.replace(name, &content(&folder, name)?, mode & 0o666, |_| ())?;
+            if let Some(ArrayTask { job_id, task_id }) = record.job.array {
+                let cluster = file_name(&record.job.cluster);
+                let index = descend(vec![
+                    cluster,
+                    thousand(job_id),
+                    job_id.to_string(),
+                    ARRAY_INDEX.into(),
+                ])?;
+                index.touch(&format!("{task_id}.{}", record.job.job_id), mode & 0o666)?;
+            }
+            Ok(())
+        })
+    }
+
+    /// The user's folder, and the mode for folders in it: the group reads if the top is setgid.
+    fn home(&self, owner: Owner) -> Result<(Folder, u32), StoreError> {
+        let top = Folder::open(&self.root).or_else(|_| {
+            let made = std::fs::DirBuilder::new()
+                .recursive(true)
+                .mode(0o755)
+                .create(&self.root);
+            made.map_err(|source| StoreError {
+                path: self.root.clone(),
+                source,
+            })?;
+            Folder::open(&self.root)
+        })?;
+        let mode = if top.stat()?.st_mode & libc::S_ISGID == 0 {
+            0o700
+        } else {
+            0o750
+        };
+        let name = owner.uid.to_string();
+        let as_root = || {
+            if top.make(&name, mode)? {
+                top.give(&name, owner.uid)?;
+            }
+            top.child(&name)
+        };
+        let home = owner
+            .act(&top, || top.ensure(&name, mode))
+            .or_else(|_| as_root())?;
+        Ok((home.require_owner(owner.uid)?, mode))
+    }
+}
+
+fn thousand(job_id: u64) -> String {
+    (job_id / 1000).to_string()
+}
+
+fn job_folder(cluster: &Folder, job_id: u64) -> Result<Folder, StoreError> {
+    cluster.child(&thousand(job_id))?.child(&job_id.to_string())
+}
+
+fn node_file(record: &Record) -> String {
+    file_name(&record.node) + ".jsonl"
+}
+
+fn folders_of(record: &Record) -> Vec<String> {
+    let job = &record.job;
+    let mut folders = vec![
+        file_name(&job.cluster),
+        thousand(job.job_id),
+        job.job_id.to_string(),
+    ];
+    if record.node_count >= SPREAD_FROM_NODES {
+        let hash = record.node.bytes().fold(0_u32, |hash, byte| {
+            hash.wrapping_mul(31).wrapping_add(byte.into())
+        });
+        folders.push((hash % SUBFOLDERS).to_string());
+    }
+    folders
+}
+
+fn read_job(folder: &Folder, depth: u32, found: &mut Found) {
+    match folder.names() {
+        Ok(names) => {
+            for name in names {
+                if name.ends_with(".jsonl") {
+                    folder.read_records(&name, found);
+                } else if depth == 0
+                    && name != ARRAY_INDEX
+                    && let Ok(subfolder) = folder.child(&name)
+                {
+                    read_job(&subfolder, 1, found);
+                }
+            }
+        }
+        Err(error) => found.problems.push(error),
+    }
+}

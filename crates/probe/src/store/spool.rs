@@ -1,0 +1,280 @@
+//! The node's own folder, `STATE/CLUSTER/NODE/JOB`: live state, and records not yet delivered.
+//!
+//! Each step holds a shared lock on its job's folder. A folder that can be locked exclusively
+//! has no live step, so whoever finds it may deliver what is in it and remove it.
+
+use std::fs::{self, File, Permissions};
+use std::io;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{XattrFlags, fsetxattr};
+use steptally_core::record::{Outcome, Record};
+
+use super::archive::{Archive, Owner};
+use super::folder::Folder;
+use super::{Found, StoreError, file_name, mark_interrupted};
+use crate::board::live_members;
+
+/// /run is memory. Beyond this, the oldest jobs that cannot be delivered are dropped.
+const CAP_BYTES: u64 = 64 << 20;
+
+#[derive(Debug, Clone)]
+pub struct Spool {
+    path: PathBuf,
+}
+
+impl Spool {
+    pub fn new(state: &Path, cluster: &str, node: &str) -> Self {
+        Self {
+            path: state.join(file_name(cluster)).join(file_name(node)),
+        }
+    }
+
+    pub fn job_path(&self, job_id: u64) -> PathBuf {
+        self.path.join(job_id.to_string())
+    }
+
+    /// Adds the checkpoints of a job that this node holds and the caller may read.
+    pub fn find(state: &Path, job_id: u64, found: &mut Found) {
+        let mut here = Found::default();
+        for spool in Self::all(state) {
+            if let Ok(folder) = Folder::open(&spool.job_path(job_id)) {
+                record_names(&folder)
+                    .iter()
+                    .for_each(|name| folder.read_records(name, &mut here));
+            }
+        }
+        found.records.extend(here.records);
+    }
+
+    /// The jobs that have a folder on this node.
+    pub fn job_ids(state: &Path) -> Vec<u64> {
+        let folders = Self::all(state).flat_map(|spool| children(&spool.path));
+        folders
+            .filter_map(|it| it.file_name()?.to_str()?.parse().ok())
+            .collect()
+    }
+
+    fn all(state: &Path) -> impl Iterator<Item = Self> {
+        children(state)
+            .into_iter()
+            .flat_map(|cluster| children(&cluster))
+            .map(|path| Self { path })
+    }
+
+    pub fn enter(&self, job_id: u64) -> Result<JobFolder, StoreError> {
+        let path = self.job_path(job_id);
+        let enter = || loop {
+            make_readable_folders(&path)?;
+            match File::open(&path) {
+                Ok(lock) => {
+                    lock.lock_shared()?;
+                    // The job's previous step may have removed it while we waited.
+                    if lock.metadata()?.nlink() > 0 {
+                        return Ok(lock);
+                    }
+                }
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                Err(error) => return Err(error),
+            }
+        };
+        let lock = enter().map_err(|source| StoreError {
+            path: path.clone(),
+            source,
+        })?;
+        Ok(JobFolder {
+            folder: Folder::open(&path)?,
+            lock,
+        })
+    }
+
+    /// Delivers and removes what jobs with no live step have left behind.
+    pub fn drain(&self, archive: &Archive) {
+        let mut stuck = Vec::new();
+        for path in children(&self.path) {
+            let Some(job) = JobFolder::if_abandoned(&path) else {
+                continue;
+            };
+            let (changed, bytes) = (
+                job.lock.metadata().map_or(0, |it| it.mtime()),
+                size_of_files(&path),
+            );
+            // The lock goes back to shared first, so that no new step waits for dir=.
+            if job.lock.lock_shared().is_ok() && job.deliver(archive, None).is_err() {
+                stuck.push((changed, bytes, path));
+            }
+            job.leave();
+        }
+        stuck.sort();
+        let mut total: u64 = stuck.iter().map(|(_, bytes, _)| bytes).sum();
+        for (_, bytes, path) in stuck {
+            if total > CAP_BYTES
+                && let Some(_locked) = JobFolder::if_abandoned(&path)
+            {
+                log::warn!(
+                    "dropping the undeliverable records in {}: the spool is full",
+                    path.display()
+                );
+                let _ = fs::remove_dir_all(path);
+                total -= bytes;
+            }
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct JobFolder {
+    folder: Folder,
+    lock: File,
+}
+
+impl JobFolder {
+    fn if_abandoned(path: &Path) -> Option<Self> {
+        let lock = File::open(path).ok().filter(|it| it.try_lock().is_ok())?;
+        Some(Self {
+            folder: Folder::open(path).ok()?,
+            lock,
+        })
+    }
+
+    pub fn checkpoint(&self, record: &Record) -> Result<(), StoreError> {
+        let line = record.to_line();
+        self.folder
+            .replace(&record_name(record), line.as_bytes(), 0o600, |file| {
+                let_read(file, record.job.uid)
+            })
+    }
+
+    /// Whether a step that lasts as long as the job is alive here, to deliver for the others.
+    pub fn has_carrier(&self) -> bool {
+        live_members(&self.folder.path).any(|it| {
+            ["batch.", "extern.", "interactive."]
+                .iter()
+                .any(|step| it.starts_with(step))
+        })
+    }
+
+    pub fn records(&self) -> Vec<Record> {
+        let mut found = Found::default();
+        record_names(&self.folder)
+            .iter()
+            .for_each(|name| self.folder.read_records(name, &mut found));
+        mark_interrupted(&mut found.records);
+        found.records
+    }
+
+    /// Sends all of the job's records to the archive, and forgets those of steps that are over.
+    pub fn deliver(&self, archive: &Archive, gid: Option<u32>) -> Result<(), StoreError> {
+        let path = self.folder.path.join("delivery.lock");
+        let turn = File::options()
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .open(&path)
+            .and_then(|turn| {
+                // Anyone who could open it could hold it.
+                turn.set_permissions(Permissions::from_mode(0o600))?;
+                turn.lock().map(|()| turn)
+            });
+        let _turn = turn.map_err(|source| StoreError { path, source })?;
+        let mut records = self.records();
+        // Job ids wrap round, so a folder that waited for long may hold two users' jobs.
+        records.sort_by_key(|it| it.job.uid);
+        for same_user in records.chunk_by(|a, b| a.job.uid == b.job.uid) {
+            const NO_GROUP: u32 = 65534;
+            archive.merge(
+                Owner {
+                    uid: same_user[0].job.uid,
+                    gid: gid.unwrap_or(NO_GROUP),
+                },
+                same_user,
+            )?;
+            for record in same_user.iter().filter(|it| it.outcome != Outcome::Running) {
+                self.folder.remove(&record_name(record));
+            }
+        }
+        Ok(())
+    }
+
+    /// The last step out removes the folder, unless records still wait in it.
+    pub fn leave(&self) {
+        let _ = self.lock.unlock();
+        if self.lock.try_lock().is_ok() {
+            if record_names(&self.folder).is_empty()
+                && self.lock.metadata().is_ok_and(|it| it.nlink() > 0)
+            {
+                let _ = fs::remove_dir_all(&self.folder.path);
+            }
+            let _ = self.lock.unlock();
+        }
+    }
+}
+
+fn record_name(record: &Record) -> String {
+    format!("{}.{}.jsonl", file_name(&record.step), record.started_ms)
+}
+
+fn record_names(folder: &Folder) -> Vec<String> {
+    folder
+        .names()
+        .into_iter()
+        .flatten()
+        .filter(|it| it.ends_with(".jsonl"))
+        .collect()
+}
+
+fn children(folder: &Path) -> Vec<PathBuf> {
+    fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|it| it.path())
+        .collect()
+}
+
+fn size_of_files(folder: &Path) -> u64 {
+    children(folder)
+        .iter()
+        .filter_map(|it| it.symlink_metadata().ok())
+        .map(|it| it.blocks() * 512)
+        .sum()
+}
+
+/// Whatever the umask, which in slurmstepd is the user's.
+fn make_readable_folders(path: &Path) -> io::Result<()> {
+    match fs::create_dir(path) {
+        Ok(()) => fs::set_permissions(path, Permissions::from_mode(0o755)),
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            make_readable_folders(path.parent().ok_or(error)?)?;
+            make_readable_folders(path)
+        }
+        Err(error) => Err(error),
+    }
+}
+
+/// By an access control list, so that the job's owner can read the file and not change it.
+fn let_read(file: &File, uid: u32) {
+    const VERSION: u32 = 2;
+    const ANYONE: u32 = u32::MAX;
+    let (owner, user, group, mask, other) = (0x01_u16, 0x02, 0x04, 0x10, 0x20);
+    let mut list = VERSION.to_le_bytes().to_vec();
+    for (tag, rights, id) in [
+        (owner, 6_u16, ANYONE),
+        (user, 4, uid),
+        (group, 0, ANYONE),
+        (mask, 4, ANYONE),
+        (other, 0, ANYONE),
+    ] {
+        list.extend(
+            [
+                &tag.to_le_bytes()[..],
+                &rights.to_le_bytes(),
+                &id.to_le_bytes(),
+            ]
+            .concat(),
+        );
+    }
+    let _ = fsetxattr(file, "system.posix_acl_access", &list, XattrFlags::empty());
+}

@@ -1,0 +1,228 @@
+//! Reads one process, as little as it can.
+//!
+//! Its CPU clock costs a microsecond. A process whose clock has stood still needs nothing more.
+
+use std::fs::File;
+use std::io;
+
+use steptally_core::observation::{Footprint, Image, ProcessId, Reading, Space, State, TaskId};
+use steptally_core::units::{MILLISECOND_NS, SECOND_NS};
+use steptally_core::usage::Usage;
+
+use crate::procfs::process::{self, Stat, ticks_to_ns};
+use crate::procfs::{Reader, numbered_entries};
+use crate::sys;
+
+/// The clock of a process on another CPU moves only at scheduler ticks.
+const CLOCK_LAG_NS: u64 = 12 * MILLISECOND_NS;
+/// Others can change an idle process's memory: reclaim, khugepaged, a debugger.
+const IDLE_REFRESH_NS: u64 = 300 * SECOND_NS;
+/// Between full reads, a process that keeps its size may take this many faults.
+const UNCHECKED_FAULTS: u64 = 2048;
+const FULL_READ_GAP_NS: u64 = 30 * SECOND_NS;
+
+/// What reading a process needs to know about the sweep.
+pub struct Context<'a> {
+    pub reader: &'a mut Reader,
+    pub now_ns: u64,
+    /// Read everything, whatever the clock says.
+    pub is_thorough: bool,
+    /// How many more descriptors may be kept open.
+    pub spare_descriptors: &'a mut usize,
+}
+
+pub enum Look {
+    Unchanged,
+    Gone,
+    Read(Stat),
+}
+
+#[derive(Debug)]
+pub struct Followed {
+    pub id: ProcessId,
+    pub task: TaskId,
+    /// Its last reading.
+    pub reading: Option<Reading>,
+    /// A thread that has not exited. Its files show the process's memory.
+    pub live_thread: u32,
+    /// The process whose address space it runs in.
+    pub host: Option<ProcessId>,
+    pub ran_ns: u64,
+    stat_file: Option<File>,
+    clock_ns: u64,
+    /// When `status` and `io` were last read, and what `stat` said then.
+    full_read: (u64, Stat),
+    io: (Usage, Usage),
+}
+
+impl Followed {
+    pub fn new(id: ProcessId, task: TaskId) -> Self {
+        Self {
+            id,
+            task,
+            reading: None,
+            live_thread: id.pid,
+            host: None,
+            ran_ns: 0,
+            stat_file: None,
+            clock_ns: 0,
+            full_read: Default::default(),
+            io: Default::default(),
+        }
+    }
+
+    pub fn space(&self) -> Option<&Space> {
+        match &self.reading.as_ref()?.state {
+            State::Owner(space) => Some(space),
+            _ => None,
+        }
+    }
+
+    pub fn keeps_descriptor(&self) -> bool {
+        self.stat_file.is_some()
+    }
+
+    /// Fails only if we are short of something, such as descriptors.
+    pub fn look(&mut self, context: &mut Context<'_>) -> io::Result<Look> {
+        let Some(clock_ns) = sys::process_cpu_ns(self.id.pid) else {
+            return Ok(Look::Gone);
+        };
+        let has_run = clock_ns != self.clock_ns;
+        let may_be_running = context.now_ns < self.ran_ns + CLOCK_LAG_NS;
+        // Spread by pid, so that processes born together are not all refreshed together.
+        let refresh_ns = IDLE_REFRESH_NS + u64::from(self.id.pid % 256) * SECOND_NS;
+        let is_stale = self.reading.is_none() || context.now_ns > self.full_read.0 + refresh_ns;
+        if !(has_run || may_be_running || is_stale || context.is_thorough) {
+            return Ok(Look::Unchanged);
+        }
+        match self.read_stat(context) {
+            Ok(Some(stat)) if stat.start_ticks == self.id.start_ticks => {
+                if has_run {
+                    (self.clock_ns, self.ran_ns) = (clock_ns, context.now_ns);
+                }
+                Ok(Look::Read(stat))
+            }
+            Ok(_) => Ok(Look::Gone),
+            Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ESRCH)) => {
+                Ok(Look::Gone)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// `stat` with the memory fields of a thread that has not exited. `None` if there is none.
+    pub fn with_live_thread(&mut self, stat: Stat, reader: &mut Reader) -> Option<Stat> {
+        let pid = self.id.pid;
+        if stat.virtual_bytes > 0 {
+            self.live_thread = pid;
+            return Some(stat);
+        }
+        let threads = (stat.threads > 1).then(|| numbered_entries(format!("/proc/{pid}/task")))?;
+        threads.into_iter().find_map(|tid| {
+            let thread = Stat::parse(reader.read(format!("/proc/{pid}/task/{tid}/stat")).ok()?)?;
+            self.live_thread = tid;
+            (thread.virtual_bytes > 0).then_some(Stat {
+                virtual_bytes: thread.virtual_bytes,
+                rss_pages: thread.rss_pages,
+                start_stack: thread.start_stack,
+                ..stat
+            })
+        })
+    }
+
+    /// Its counters: the last ones, if `stat` shows that they cannot have moved much.
+    pub fn footprint(
+        &mut self,
+        stat: &Stat,
+        image: Image,
+        context: &mut Context<'_>,
+    ) -> Option<Footprint> {
+        let (read_ns, then) = self.full_read;
+        let is_as_it_was = !context.is_thorough
+            && context.now_ns < read_ns + FULL_READ_GAP_NS
+            && (stat.rss_pages, stat.virtual_bytes) == (then.rss_pages, then.virtual_bytes)
+            && stat.faults < then.faults + UNCHECKED_FAULTS;
+        // Huge pages move neither the RSS nor, by much, the fault count.
+        let may_be_huge =
+            |space: &Space| stat.faults != then.faults && space.footprint.hugetlb_bytes > 0;
+        match self.space() {
+            Some(space) if is_as_it_was && space.image == image && !may_be_huge(space) => {
+                Some(space.footprint)
+            }
+            _ => {
+                let footprint = self.read_footprint(context.reader)?;
+                self.full_read = (context.now_ns, *stat);
+                Some(footprint)
+            }
+        }
+    }
+
+    pub fn read_footprint(&self, reader: &mut Reader) -> Option<Footprint> {
+        process::footprint(
+            reader
+                .read(format!("/proc/{}/status", self.live_thread))
+                .ok()?,
+        )
+    }
+
+    /// Makes and remembers its reading.
+    pub fn conclude(&mut self, stat: &Stat, state: State, context: &mut Context<'_>) -> Reading {
+        let last_faults = self.reading.map(|it| it.reaped.faults);
+        let has_reaped = last_faults != Some(stat.children_faults);
+        let was_busy = self
+            .reading
+            .is_none_or(|it| self.clock_ns > it.own.cpu_ns + 5 * MILLISECOND_NS);
+        if has_reaped || was_busy || state == State::Exited || self.full_read.0 == context.now_ns {
+            self.read_io(stat, context.reader);
+        }
+        let own = Usage {
+            cpu_ns: self.clock_ns,
+            system_ns: ticks_to_ns(stat.system_ticks).min(self.clock_ns),
+            faults: stat.faults,
+            ..self.io.0
+        };
+        let reading = Reading {
+            id: self.id,
+            parent_pid: stat.parent_pid,
+            task: self.task,
+            name: stat.name,
+            state,
+            own,
+            reaped: stat.reaped() + self.io.1,
+        };
+        self.reading = Some(reading);
+        reading
+    }
+
+    fn read_stat(&mut self, context: &mut Context<'_>) -> io::Result<Option<Stat>> {
+        if let Some(file) = &self.stat_file {
+            return context.reader.reread(file).map(Stat::parse);
+        }
+        let file = File::open(format!("/proc/{}/stat", self.id.pid))?;
+        let stat = Stat::parse(context.reader.reread(&file)?);
+        // Only a process that has been seen to run again is worth a descriptor.
+        if self.reading.is_some()
+            && context.now_ns > self.ran_ns + CLOCK_LAG_NS
+            && *context.spare_descriptors > 0
+        {
+            *context.spare_descriptors -= 1;
+            self.stat_file = Some(file);
+        }
+        Ok(stat)
+    }
+
+    /// `io` includes the children that it has waited for, and its main thread's does not.
+    fn read_io(&mut self, stat: &Stat, reader: &mut Reader) {
+        let pid = self.id.pid;
+        let mut read = |path: String| reader.read(path).ok().map(process::io);
+        let Some(all) = read(format!("/proc/{pid}/io")) else {
+            return;
+        };
+        let (own, reaped) = self.io;
+        let own = match stat.children_faults {
+            0 => all,
+            _ => read(format!("/proc/{pid}/task/{pid}/io")).map_or(own, |it| it.higher(own)),
+        };
+        self.io = (own, all.minus(own).higher(reaped));
+    }
+}

@@ -1,0 +1,110 @@
+//! Whether a process is the step's: by its parent, by its mark, or by its cgroup.
+
+use std::collections::{HashMap, HashSet};
+
+use rustix::process::{Pid, getpgid};
+use steptally_core::observation::{ProcessId, TaskId};
+
+use super::window::Candidates;
+use crate::mark::{Bearer, Mark};
+use crate::procfs::process::{Stat, exists};
+use crate::procfs::{Reader, values};
+
+/// How processes whose parents have died are recognised.
+#[derive(Debug, Clone, Copy)]
+pub enum Orphans {
+    /// We are a subreaper, so they become our children.
+    Reparented,
+    /// They bear this mark. Anyone can forge it, so it counts only on the job's own user.
+    Marked { mark: Mark, uid: u32 },
+    /// Only a cgroup can find them.
+    Unmarked,
+}
+
+pub struct Search<'a> {
+    pub orphans: Orphans,
+    pub members: &'a HashMap<u32, (ProcessId, TaskId)>,
+    /// For a process whose task cannot be told.
+    pub first_task: TaskId,
+    pub reader: &'a mut Reader,
+}
+
+impl Search<'_> {
+    /// The candidates that are the step's, ancestors first.
+    pub fn newcomers(&mut self, candidates: &Candidates) -> Vec<(ProcessId, TaskId)> {
+        let own_pid = std::process::id();
+        let in_cgroup: HashSet<u32> = (candidates.in_cgroup.iter().copied())
+            .filter(|pid| !self.members.contains_key(pid))
+            .collect();
+        let mut unjudged = HashMap::new();
+        let mut order = Vec::new();
+        for &pid in candidates.pids.iter().chain(&in_cgroup) {
+            let is_known = pid == own_pid || self.members.contains_key(&pid);
+            let is_unlikely = || {
+                !candidates.is_listing && !in_cgroup.contains(&pid) && self.is_another_steps(pid)
+            };
+            if !is_known
+                && !is_unlikely()
+                && let Some(stat) = Stat::of(pid, self.reader)
+            {
+                unjudged.insert(pid, stat);
+                order.push(pid);
+            }
+        }
+
+        let mut tasks: HashMap<u32, Option<TaskId>> = HashMap::new();
+        let mut found = Vec::new();
+        for mut pid in order {
+            let mut lineage = Vec::new();
+            while let Some(stat) = unjudged.remove(&pid) {
+                lineage.push((pid, stat));
+                pid = stat.parent_pid;
+            }
+            for (pid, stat) in lineage.into_iter().rev() {
+                let parent = stat.parent_pid;
+                let by_parent = *tasks
+                    .entry(parent)
+                    .or_insert_with(|| self.task_of_member(parent));
+                let task = (by_parent.or_else(|| self.task_of_orphan(pid, parent == own_pid)))
+                    .or(in_cgroup.contains(&pid).then_some(self.first_task));
+                tasks.insert(pid, task);
+                found.extend(task.map(|task| (stat.id(pid), task)));
+            }
+        }
+        found
+    }
+
+    /// Spares 127 of a node's 128 steps from reading a new process's files.
+    fn is_another_steps(&self, pid: u32) -> bool {
+        let Orphans::Marked { mark, .. } = self.orphans else {
+            return false;
+        };
+        let group =
+            || getpgid(Pid::from_raw(pid as i32)).map(|it| it.as_raw_nonzero().get() as u32);
+        mark.glance(pid) == Some(Bearer::AnotherStep)
+            && !group().is_ok_and(|it| self.members.contains_key(&it))
+    }
+
+    /// The member may have died since the last sweep, and a stranger may have its pid.
+    fn task_of_member(&mut self, pid: u32) -> Option<TaskId> {
+        let (id, task) = *self.members.get(&pid)?;
+        exists(id, self.reader).then_some(task)
+    }
+
+    fn task_of_orphan(&mut self, pid: u32, is_our_child: bool) -> Option<TaskId> {
+        match self.orphans {
+            Orphans::Reparented => is_our_child.then_some(self.first_task),
+            Orphans::Marked { mark, uid } => {
+                let Bearer::Ours(task) = mark
+                    .glance(pid)
+                    .unwrap_or_else(|| mark.look_up(pid, self.reader))
+                else {
+                    return None;
+                };
+                let status = self.reader.read(format!("/proc/{pid}/status")).ok()?;
+                (values(status, ["Uid"]) == [Some(uid.into())]).then_some(task)
+            }
+            Orphans::Unmarked => None,
+        }
+    }
+}

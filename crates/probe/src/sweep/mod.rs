@@ -1,0 +1,231 @@
+//! One look at the step: finds new processes, reads those that ran, and notes those that left.
+
+mod followed;
+mod kin;
+mod window;
+
+use std::collections::{HashMap, HashSet};
+use std::io;
+
+use steptally_core::observation::{
+    Footprint, Image, ProcessId, Reading, Space, State, Sweep, TaskId,
+};
+
+pub use self::followed::Followed;
+use self::followed::{Context, Look};
+pub use self::kin::Orphans;
+use self::kin::Search;
+pub use self::window::Window;
+use crate::procfs::Reader;
+use crate::procfs::process::Stat;
+use crate::sys;
+
+/// Descriptors kept open for busy processes, if the host has four times as many to spare.
+const KEPT_DESCRIPTORS: u64 = 1024;
+/// How many relatives an orphan is compared with, to see whether it runs in one's memory.
+const RELATIVES_TRIED: usize = 8;
+
+#[derive(Debug)]
+pub struct Sweeper {
+    pub window: Window,
+    pub reader: Reader,
+    pub has_kcmp: bool,
+    orphans: Orphans,
+    /// Ancestors first, so a child that a parent's counters include is seen gone in that sweep.
+    followed: Vec<Followed>,
+    members: HashMap<u32, (ProcessId, TaskId)>,
+    first_task: Option<TaskId>,
+    host_stack: u64,
+    spare_descriptors: usize,
+}
+
+impl Sweeper {
+    pub fn new(window: Window, orphans: Orphans) -> Self {
+        let mut reader = Reader::default();
+        let own_pid = std::process::id();
+        let allowed = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
+        Self {
+            host_stack: Stat::of(own_pid, &mut reader).map_or(0, |it| it.start_stack),
+            has_kcmp: sys::share_address_space(own_pid, own_pid).is_ok(),
+            window,
+            reader,
+            orphans,
+            followed: Vec::new(),
+            members: HashMap::new(),
+            first_task: None,
+            spare_descriptors: (allowed.unwrap_or(u64::MAX) / 4).min(KEPT_DESCRIPTORS) as usize,
+        }
+    }
+
+    pub fn followed(&self) -> &[Followed] {
+        &self.followed
+    }
+
+    /// Follows a task's first process, and reads it.
+    pub fn follow_root(&mut self, pid: u32, task: TaskId, now_ns: u64) -> Option<Reading> {
+        let id = Stat::of(pid, &mut self.reader)?.id(pid);
+        self.first_task.get_or_insert(task);
+        if self.members.insert(pid, (id, task)).is_none() {
+            self.followed.push(Followed::new(id, task));
+        }
+        let index = self.followed.iter().rposition(|it| it.id == id)?;
+        self.visit(index, now_ns, true).ok()?;
+        self.followed[index].reading
+    }
+
+    /// Fills in the sweep's readings and departures. After an error they are incomplete.
+    pub fn sweep(&mut self, sweep: &mut Sweep, now_ns: u64, is_thorough: bool) -> io::Result<()> {
+        let candidates = self.window.advance(
+            now_ns,
+            is_thorough && self.window.cgroup.is_some(),
+            &mut self.reader,
+        );
+        let mut search = Search {
+            orphans: self.orphans,
+            members: &self.members,
+            first_task: self.first_task.unwrap_or(0),
+            reader: &mut self.reader,
+        };
+        for (id, task) in search.newcomers(&candidates) {
+            self.members.insert(id.pid, (id, task));
+            self.followed.push(Followed::new(id, task));
+        }
+
+        // A guest changes its host's memory without the host running.
+        let entangled: HashSet<ProcessId> = (self.followed.iter())
+            .filter_map(|it| Some([it.host?, it.id]))
+            .flatten()
+            .collect();
+        let mut result = Ok(());
+        for index in 0..self.followed.len() {
+            let id = self.followed[index].id;
+            match self.visit(index, now_ns, is_thorough || entangled.contains(&id)) {
+                Ok(Look::Unchanged) => {}
+                Ok(Look::Read(_)) => sweep.readings.extend(self.followed[index].reading),
+                Ok(Look::Gone) => sweep.gone.push(id),
+                Err(error) => result = Err(error),
+            }
+        }
+        self.forget(&sweep.gone);
+        result
+    }
+
+    fn forget(&mut self, gone: &[ProcessId]) {
+        if gone.is_empty() {
+            return;
+        }
+        for id in gone {
+            self.members.remove(&id.pid);
+            // Its pid may already be another process's, which the search passed over.
+            self.window.retry(id.pid);
+        }
+        self.followed.retain(|followed| {
+            let stays = self.members.contains_key(&followed.id.pid);
+            self.spare_descriptors += usize::from(!stays && followed.keeps_descriptor());
+            stays
+        });
+    }
+
+    fn visit(&mut self, index: usize, now_ns: u64, is_thorough: bool) -> io::Result<Look> {
+        let (elders, rest) = self.followed.split_at_mut(index);
+        let followed = &mut rest[0];
+        let context = &mut Context {
+            reader: &mut self.reader,
+            now_ns,
+            is_thorough,
+            spare_descriptors: &mut self.spare_descriptors,
+        };
+        let stat = match followed.look(context)? {
+            Look::Read(stat) => stat,
+            other => return Ok(other),
+        };
+        let before = followed.reading;
+        let state = match followed.with_live_thread(stat, context.reader) {
+            None if stat.threads <= 1 => Some(State::Exited),
+            // Its threads are changing under us, as when one of them calls exec.
+            None => None,
+            Some(stat) if stat.forked_without_exec && stat.start_stack == self.host_stack => {
+                Some(State::Guest { rss_bytes: 0 })
+            }
+            Some(stat) => live_state(followed, &stat, elders, context),
+        };
+        let Some(state) = state.or(before.map(|it| it.state)) else {
+            return Ok(Look::Unchanged);
+        };
+        let reading = followed.conclude(&stat, state, context);
+        Ok(if Some(reading) == before {
+            Look::Unchanged
+        } else {
+            Look::Read(stat)
+        })
+    }
+}
+
+fn live_state(
+    followed: &mut Followed,
+    stat: &Stat,
+    elders: &[Followed],
+    context: &mut Context<'_>,
+) -> Option<State> {
+    let forked = stat.forked_without_exec;
+    let parent = || elders.iter().rev().find(|it| it.id.pid == stat.parent_pid);
+    let image = match (stat.start_stack, followed.space()) {
+        // The kernel hides a non-dumpable process's stack, so go by what is known of it.
+        (0, Some(space)) if space.forked == forked => space.image,
+        (0, _) if forked => parent()
+            .and_then(Followed::space)
+            .map_or(Image(0), |it| it.image),
+        (0, _) => Image(u64::from(followed.id.pid)),
+        (stack, _) => Image(stack),
+    };
+    let was_owner = followed.space().is_some();
+    let footprint = followed.footprint(stat, image, context)?;
+    followed.host = None;
+    if forked && !was_owner {
+        let is_relative = |it: &&Followed| it.space().is_some_and(|space| space.image == image);
+        let hosts: Vec<_> = match parent().filter(is_relative) {
+            Some(parent) => vec![parent],
+            None => elders
+                .iter()
+                .rev()
+                .filter(is_relative)
+                .take(RELATIVES_TRIED)
+                .collect(),
+        };
+        let host = hosts
+            .into_iter()
+            .find(|host| runs_in(followed, &footprint, host, context.reader));
+        followed.host = host.map(|it| it.id);
+        // It may have left the host's memory by exec only after its counters were read.
+        let mut has_moved = || {
+            Stat::of(followed.live_thread, context.reader)
+                .is_none_or(|it| it.start_stack != stat.start_stack)
+        };
+        if host.is_some() || has_moved() {
+            return Some(State::Guest {
+                rss_bytes: footprint.rss_bytes(),
+            });
+        }
+    }
+    Some(State::Owner(Space {
+        image,
+        forked,
+        footprint,
+    }))
+}
+
+fn runs_in(guest: &Followed, footprint: &Footprint, host: &Followed, reader: &mut Reader) -> bool {
+    sys::share_address_space(guest.live_thread, host.live_thread).unwrap_or_else(|_| {
+        // Without kcmp: fork copies no mappings of files, so a true fork's counters differ.
+        let telltale = |it: &Footprint| (it.file_bytes, it.page_table_bytes, it.anon_bytes);
+        let (earlier, later) = (
+            host.space().map(|it| it.footprint),
+            host.read_footprint(reader),
+        );
+        earlier.zip(later).is_some_and(|(earlier, later)| {
+            let (a, own, b) = (telltale(&earlier), telltale(footprint), telltale(&later));
+            let between = |a: u64, own: u64, b: u64| (a.min(b)..=a.max(b)).contains(&own);
+            between(a.0, own.0, b.0) && between(a.1, own.1, b.1) && between(a.2, own.2, b.2)
+        })
+    })
+}

@@ -1,0 +1,195 @@
+//! The system calls that rustix does not wrap. Every function here is safe to call.
+
+use std::io;
+use std::mem::{MaybeUninit, size_of};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::ptr::{null, null_mut};
+
+use libc::{c_int, c_long};
+use steptally_core::units::SECOND_NS;
+
+/// Ignored by default, so a stray one cannot hurt the host, and never queued twice.
+const ALARM_SIGNAL: c_int = libc::SIGURG;
+
+fn checked(result: c_long) -> io::Result<c_long> {
+    if result < 0 {
+        Err(io::Error::last_os_error())
+    } else {
+        Ok(result)
+    }
+}
+
+/// The CPU time of all of a process's threads. `None` if `pid` is no process, or only a thread.
+pub fn process_cpu_ns(pid: u32) -> Option<u64> {
+    // The kernel's encoding of a process's scheduler clock; libc would spend a call checking it.
+    let clock = (!(pid as i32) << 3) | 2;
+    let mut time = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
+    // SAFETY: `time` is valid for writing, and a wrong clock id only gives an error.
+    let result = unsafe { libc::clock_gettime(clock, &mut time) };
+    (result == 0).then(|| time.tv_sec as u64 * SECOND_NS + time.tv_nsec as u64)
+}
+
+pub fn share_address_space(pid: u32, other: u32) -> io::Result<bool> {
+    const KCMP_VM: c_long = 1;
+    // SAFETY: kcmp takes only numbers.
+    let order = unsafe {
+        libc::syscall(
+            libc::SYS_kcmp,
+            c_long::from(pid),
+            c_long::from(other),
+            KCMP_VM,
+            0,
+            0,
+        )
+    };
+    checked(order).map(|order| order == 0)
+}
+
+/// The soft `RLIMIT_LOCKS` of a process. Another user's needs `CAP_SYS_RESOURCE`.
+pub fn lock_limit(pid: u32) -> io::Result<u64> {
+    let mut limit = libc::rlimit {
+        rlim_cur: 0,
+        rlim_max: 0,
+    };
+    // SAFETY: with no new limit, prlimit only writes to `limit`.
+    let result = unsafe { libc::prlimit(pid as i32, libc::RLIMIT_LOCKS, null(), &mut limit) };
+    checked(result.into()).map(|_| limit.rlim_cur)
+}
+
+/// The totals of all children that this process has waited for.
+pub fn children_rusage() -> libc::rusage {
+    let mut usage = MaybeUninit::zeroed();
+    // SAFETY: all zeros is a valid rusage, and getrusage only writes to it.
+    unsafe {
+        libc::getrusage(libc::RUSAGE_CHILDREN, usage.as_mut_ptr());
+        usage.assume_init()
+    }
+}
+
+/// The first version of `perf_event_attr`, which every kernel takes.
+#[repr(C)]
+#[derive(Default)]
+struct PerfEventAttr {
+    kind: u32,
+    size: u32,
+    config: u64,
+    sample_period: u64,
+    sample_type: u64,
+    read_format: u64,
+    flags: u64,
+    wakeup_events: u32,
+    breakpoint_type: u32,
+    config1: u64,
+}
+
+/// Counts the page faults of `pid` and all its future descendants, and overflows every `period`.
+/// A read gives the count and the time for which they were on a CPU.
+pub fn open_fault_counter(pid: u32, period: u64, user_mode_only: bool) -> io::Result<OwnedFd> {
+    const TYPE_SOFTWARE: u32 = 1;
+    const PAGE_FAULTS: u64 = 2;
+    const TOTAL_TIME_RUNNING: u64 = 1 << 1;
+    const INHERIT: u64 = 1 << 1;
+    const EXCLUDE_KERNEL: u64 = 1 << 5;
+    const FD_CLOEXEC: c_long = 1 << 3;
+    const NONE: c_long = -1;
+    let attr = PerfEventAttr {
+        kind: TYPE_SOFTWARE,
+        size: size_of::<PerfEventAttr>() as u32,
+        config: PAGE_FAULTS,
+        sample_period: period,
+        read_format: TOTAL_TIME_RUNNING,
+        flags: INHERIT | if user_mode_only { EXCLUDE_KERNEL } else { 0 },
+        ..PerfEventAttr::default()
+    };
+    // SAFETY: `attr` is valid for the size that it states, and the kernel only reads it.
+    let fd = checked(unsafe {
+        libc::syscall(
+            libc::SYS_perf_event_open,
+            &attr,
+            c_long::from(pid),
+            NONE,
+            NONE,
+            FD_CLOEXEC,
+        )
+    })?;
+    // SAFETY: the descriptor is new, so nothing else owns it.
+    Ok(unsafe { OwnedFd::from_raw_fd(fd as c_int) })
+}
+
+/// Directs a counter's overflows to the calling thread alone, to be read from [`alarm_fd`].
+pub fn route_alarm_here(counter: BorrowedFd<'_>) -> io::Result<()> {
+    const F_SETSIG: c_int = 10;
+    const F_SETOWN_EX: c_int = 15;
+    const F_OWNER_TID: c_int = 0;
+    let owner = [F_OWNER_TID, rustix::thread::gettid().as_raw_nonzero().get()];
+    // SAFETY: `owner` has the layout of `f_owner_ex`, and F_SETSIG takes a number.
+    unsafe {
+        checked(libc::fcntl(counter.as_raw_fd(), F_SETSIG, ALARM_SIGNAL).into())?;
+        checked(libc::fcntl(counter.as_raw_fd(), F_SETOWN_EX, &owner).into())?;
+    }
+    Ok(())
+}
+
+/// Readable while the alarm is pending for the polling thread, which must have it blocked.
+pub fn alarm_fd() -> io::Result<OwnedFd> {
+    let set = signal_set(&[ALARM_SIGNAL]);
+    // SAFETY: `set` is initialised, and -1 asks for a new descriptor, which nothing else owns.
+    unsafe {
+        let fd = libc::signalfd(-1, &set, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK);
+        checked(fd.into()).map(|_| OwnedFd::from_raw_fd(fd))
+    }
+}
+
+pub fn signal_set(signals: &[c_int]) -> libc::sigset_t {
+    let mut set = MaybeUninit::uninit();
+    // SAFETY: sigemptyset initialises the set, and sigaddset refuses a wrong number.
+    unsafe {
+        libc::sigemptyset(set.as_mut_ptr());
+        for signal in signals {
+            libc::sigaddset(set.as_mut_ptr(), *signal);
+        }
+        set.assume_init()
+    }
+}
+
+/// Runs `action` with every signal blocked, so that a thread that it starts never takes one.
+pub fn with_signals_blocked<T>(action: impl FnOnce() -> T) -> T {
+    let (mut all, mut before) = (signal_set(&[]), signal_set(&[]));
+    // SAFETY: both sets are initialised, and only this thread's mask changes.
+    unsafe {
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
+    }
+    let result = action();
+    // SAFETY: as above.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &before, null_mut()) };
+    result
+}
+
+/// Makes this thread, and no other, use files as `uid` and `gid`. Returns the previous pair.
+pub fn set_file_identity(uid: u32, gid: u32) -> io::Result<(u32, u32)> {
+    // SAFETY: these take only numbers. They report no errors; -1 asks what is now in force.
+    let (before, now) = unsafe {
+        let gid_before = libc::setfsgid(gid) as u32;
+        let uid_before = libc::setfsuid(uid) as u32;
+        ((uid_before, gid_before), libc::setfsuid(u32::MAX) as u32)
+    };
+    if now == uid {
+        Ok(before)
+    } else {
+        Err(io::ErrorKind::PermissionDenied.into())
+    }
+}
+
+/// Gives this thread a umask of its own, as the process's is whatever the user chose.
+pub fn set_thread_umask(mask: u32) {
+    // SAFETY: CLONE_FS only parts this thread's umask and directories from the other threads'.
+    unsafe {
+        if libc::unshare(libc::CLONE_FS) == 0 {
+            libc::umask(mask);
+        }
+    }
+}

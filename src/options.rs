@@ -1,0 +1,182 @@
+//! The site's options, from the plugin's line in plugstack.conf.
+
+#![forbid(unsafe_code)]
+
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+use steptally_core::limit::{Enforce, Policy};
+use steptally_core::units::parse_time;
+use steptally_probe::sampler::{DEFAULT_INTERVAL, parse_interval};
+use steptally_probe::store::{DEFAULT_DIR, DEFAULT_STATE};
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Summary {
+    #[default]
+    Job,
+    Step,
+    Problems,
+    Off,
+}
+
+impl FromStr for Summary {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.to_ascii_lowercase().as_str() {
+            "job" => Ok(Self::Job),
+            "step" => Ok(Self::Step),
+            "problems" => Ok(Self::Problems),
+            "off" => Ok(Self::Off),
+            _ => Err("use job, step, problems or off".into()),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Options {
+    pub dir: PathBuf,
+    pub state: PathBuf,
+    pub policy: Policy,
+    pub summary: Summary,
+    pub interval: Duration,
+    /// One message for each option that was not understood, and is ignored.
+    pub problems: Vec<String>,
+}
+
+impl Options {
+    pub fn parse(arguments: &[String]) -> Self {
+        let mut options = Self {
+            dir: DEFAULT_DIR.into(),
+            state: DEFAULT_STATE.into(),
+            policy: Policy::default(),
+            summary: Summary::default(),
+            interval: DEFAULT_INTERVAL,
+            problems: Vec::new(),
+        };
+        let mut leniency_is_lost = false;
+        for argument in arguments {
+            let (key, value) = argument.split_once('=').unwrap_or((argument, ""));
+            let key = key.to_ascii_lowercase();
+            if let Err(fix) = options.set(&key, value) {
+                options
+                    .problems
+                    .push(format!("ignoring \"{argument}\" in plugstack.conf: {fix}"));
+                leniency_is_lost |= matches!(key.as_str(), "margin" | "grace");
+            }
+        }
+        // Killing without the leniency that the admin meant would kill jobs meant to live.
+        if leniency_is_lost && options.policy.enforce == Enforce::Kill {
+            options.policy.enforce = Enforce::Warn;
+            if let Some(last) = options.problems.last_mut() {
+                *last += "; until it is fixed, enforce=kill only warns";
+            }
+        }
+        options
+    }
+
+    fn set(&mut self, key: &str, value: &str) -> Result<(), String> {
+        let folder = || match PathBuf::from(value) {
+            path if path.is_absolute() => Ok(path),
+            _ => Err(format!(
+                "give an absolute path, as in {key}=/path/to/folder"
+            )),
+        };
+        match key {
+            "dir" => self.dir = folder()?,
+            "state" => self.state = folder()?,
+            "summary" => self.summary = value.parse()?,
+            "interval" => self.interval = parse_interval(value)?,
+            "margin" => {
+                self.policy.margin = value
+                    .parse()
+                    .map_err(|error| format!("{error}, or a share such as 5%"))?
+            }
+            "grace" => {
+                self.policy.grace_ns =
+                    parse_time(value).map_err(|it| it.to_string())?.as_nanos() as u64
+            }
+            "enforce" => {
+                self.policy.enforce = match value.to_ascii_lowercase().as_str() {
+                    "off" => Enforce::Off,
+                    "warn" => Enforce::Warn,
+                    "kill" => Enforce::Kill,
+                    _ => return Err("use off, warn or kill".into()),
+                }
+            }
+            _ => return Err(
+                "the options are dir=, enforce=, summary=, interval=, margin=, grace= and state="
+                    .into(),
+            ),
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use steptally_core::limit::Margin;
+
+    use super::*;
+
+    fn parse(line: &str) -> Options {
+        Options::parse(
+            &line
+                .split_whitespace()
+                .map(String::from)
+                .collect::<Vec<_>>(),
+        )
+    }
+
+    #[test]
+    fn every_option_is_read() {
+        let options =
+            parse("dir=/r state=/s Enforce=KILL summary=step interval=250ms margin=5% grace=2");
+        let policy = Policy {
+            enforce: Enforce::Kill,
+            margin: Margin::Share(0.05),
+            grace_ns: 2_000_000_000,
+        };
+        let (dir, state, interval) = ("/r".into(), "/s".into(), Duration::from_millis(250));
+        assert_eq!(
+            options,
+            Options {
+                dir,
+                state,
+                policy,
+                summary: Summary::Step,
+                interval,
+                problems: Vec::new()
+            }
+        );
+    }
+
+    #[test]
+    fn each_bad_option_is_named_once_and_leaves_the_default() {
+        for bad in [
+            "colour=red",
+            "verbose",
+            "enforce=maybe",
+            "interval=0",
+            "interval=fast",
+            "dir=here",
+            "summary=",
+        ] {
+            let mut options = parse(bad);
+            let problems = std::mem::take(&mut options.problems);
+            assert!(
+                problems.len() == 1 && problems[0].contains(bad),
+                "{problems:?}"
+            );
+            assert_eq!(options, parse(""));
+        }
+    }
+
+    #[test]
+    fn a_margin_that_cannot_be_read_stops_kills() {
+        let options = parse("margin=lots enforce=kill");
+        assert_eq!(options.policy.enforce, Enforce::Warn);
+        assert!(options.problems[0].ends_with("only warns"));
+    }
+}

@@ -1,0 +1,142 @@
+//! Calls to slurmctld. They block while it is down, and their signatures change by release.
+//!
+//! `slurm-headers/check.c` asserts each signature and offset here against the real headers.
+
+use std::ffi::{c_int, c_void};
+use std::ptr::null_mut;
+
+use steptally_core::record::Outcome;
+
+use super::bindings::{
+    JOB_CANCELLED, JOB_DEADLINE, JOB_PENDING, JOB_PREEMPTED, JOB_STATE_BASE, JOB_TIMEOUT, NO_VAL,
+    SHOW_LOCAL,
+};
+use super::host_symbol;
+use super::release::{Release, Support};
+
+/// The exit code that slurmctld takes to mean OUT_OF_MEMORY.
+const SIG_OOM: u32 = 253;
+
+/// `slurm_step_id_t`, from 24.11.
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct StepId {
+    sluid: u64,
+    job_id: u32,
+    step_het_comp: u32,
+    step_id: u32,
+}
+
+impl StepId {
+    fn new(job_id: u32, step_id: u32) -> Self {
+        Self {
+            sluid: 0,
+            job_id,
+            step_het_comp: NO_VAL,
+            step_id,
+        }
+    }
+}
+
+/// `job_info_msg_t`.
+#[repr(C)]
+struct JobInfoMessage {
+    times: [libc::time_t; 2],
+    record_count: u32,
+    job_array: *const u8,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Controller {
+    release: Release,
+}
+
+impl Controller {
+    /// `None` on a release whose signatures we cannot vouch for.
+    pub fn get() -> Option<Self> {
+        let release = Release::running();
+        (release.support() == Support::Full).then_some(Self { release })
+    }
+
+    /// Whether the job was cancelled or ran out of time.
+    pub fn ending(self, job_id: u32) -> Option<Outcome> {
+        type ByNumber = unsafe extern "C" fn(*mut *mut JobInfoMessage, u32, u16) -> c_int;
+        type ByStepId = unsafe extern "C" fn(*mut *mut JobInfoMessage, StepId, u16) -> c_int;
+        let (id_offset, state_offset) = match self.release {
+            release if release >= Release::new(26, 5) => (1024, 440),
+            release if release >= Release::new(25, 11) => (1008, 432),
+            release if release >= Release::new(23, 2) => (412, 432),
+            _ => (388, 400),
+        };
+        let mut message = null_mut();
+        // SAFETY: the types and offsets are this release's, a message that was returned holds
+        // `record_count` jobs, and it is freed once, after its last use.
+        let state = unsafe {
+            let free =
+                host_symbol::<unsafe extern "C" fn(*mut c_void)>(c"slurm_free_job_info_msg")?;
+            let result = if self.release >= Release::new(26, 5) {
+                host_symbol::<ByStepId>(c"slurm_load_job")?(
+                    &mut message,
+                    StepId::new(job_id, NO_VAL),
+                    SHOW_LOCAL as u16,
+                )
+            } else {
+                host_symbol::<ByNumber>(c"slurm_load_job")?(&mut message, job_id, SHOW_LOCAL as u16)
+            };
+            let jobs = message.as_ref().filter(|_| result == 0)?;
+            let field = |offset: usize| jobs.job_array.add(offset).cast::<u32>().read();
+            // An array's own id brings all its tasks, and the one that has that id comes first.
+            let state =
+                (jobs.record_count > 0 && field(id_offset) == job_id).then(|| field(state_offset));
+            free(message.cast());
+            state?
+        };
+        match state & JOB_STATE_BASE {
+            // A job that is pending while its step ends has been requeued.
+            JOB_CANCELLED | JOB_PREEMPTED | JOB_PENDING => Some(Outcome::Cancelled),
+            JOB_TIMEOUT | JOB_DEADLINE => Some(Outcome::Timeout),
+            _ => None,
+        }
+    }
+
+    /// Kills the step on all its nodes. `None` if that failed.
+    pub fn kill_step(self, job_id: u32, step_id: u32) -> Option<()> {
+        let (name, signal) = (c"slurm_kill_job_step", libc::SIGKILL as u16);
+        // SAFETY: the types are this release's.
+        let result = unsafe {
+            if self.release >= Release::new(25, 11) {
+                host_symbol::<unsafe extern "C" fn(*mut StepId, u16, u16) -> c_int>(name)?(
+                    &mut StepId::new(job_id, step_id),
+                    signal,
+                    0,
+                )
+            } else if self.release >= Release::new(23, 11) {
+                host_symbol::<unsafe extern "C" fn(u32, u32, u16, u16) -> c_int>(name)?(
+                    job_id, step_id, signal, 0,
+                )
+            } else {
+                host_symbol::<unsafe extern "C" fn(u32, u32, u16) -> c_int>(name)?(
+                    job_id, step_id, signal,
+                )
+            }
+        };
+        (result == 0).then_some(())
+    }
+
+    /// Ends the whole job as OUT_OF_MEMORY. `None` if that failed.
+    pub fn end_job_out_of_memory(self, job_id: u32) -> Option<()> {
+        let name = c"slurm_complete_job";
+        // SAFETY: the types are this release's.
+        let result = unsafe {
+            if self.release >= Release::new(25, 11) {
+                host_symbol::<unsafe extern "C" fn(*mut StepId, u32) -> c_int>(name)?(
+                    &mut StepId::new(job_id, NO_VAL),
+                    SIG_OOM,
+                )
+            } else {
+                host_symbol::<unsafe extern "C" fn(u32, u32) -> c_int>(name)?(job_id, SIG_OOM)
+            }
+        };
+        (result == 0).then_some(())
+    }
+}

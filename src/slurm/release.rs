@@ -1,0 +1,132 @@
+//! Which Slurm has loaded us, and how far we may trust what we know of it.
+//!
+//! Slurm refuses a plugin whose `plugin_version` is not its own, so we fill that in at load
+//! time. That bypasses Slurm's guard, and [`Support`] takes its place.
+
+use std::ffi::c_long;
+use std::fmt;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use super::bindings::SLURM_VERSION_NUMBER;
+use super::host_symbol;
+
+#[unsafe(export_name = "plugin_name")]
+static NAME: [u8; 10] = *b"steptally\0";
+
+/// Slurm does not check it for the other two roles, and checks only major and minor for this one.
+#[unsafe(export_name = "plugin_type")]
+static TYPE: [u8; 6] = *b"spank\0";
+
+#[unsafe(export_name = "plugin_version")]
+static VERSION: AtomicU32 = AtomicU32::new(SLURM_VERSION_NUMBER);
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static AT_LOAD: extern "C" fn() = adopt_host_version;
+
+extern "C" fn adopt_host_version() {
+    // SAFETY: `long slurm_api_version(void)` is the same in every release.
+    let api = unsafe {
+        host_symbol::<unsafe extern "C" fn() -> c_long>(c"slurm_api_version").map(|call| call())
+    };
+    if let Some(release) = api.and_then(|api| Release::of_api((api >> 16) as u32))
+        && release != Release::BUILT_FOR
+    {
+        VERSION.store(release.0 << 8, Ordering::Relaxed);
+    }
+}
+
+/// The year and the month, a byte each.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Release(u32);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Support {
+    Full,
+    /// Only SPANK's own calls, which do not change.
+    Stable,
+    /// Nothing but a message.
+    None,
+}
+
+impl Release {
+    const BUILT_FOR: Self = Self(SLURM_VERSION_NUMBER >> 8);
+    const OLDEST: Self = Self::new(22, 5);
+    const NEWEST: Self = Self::new(26, 5);
+    const TESTED: [Self; 3] = [Self::OLDEST, Self::new(24, 11), Self::NEWEST];
+
+    pub const fn new(year: u32, month: u32) -> Self {
+        Self(year << 8 | month)
+    }
+
+    pub fn running() -> Self {
+        Self(VERSION.load(Ordering::Relaxed) >> 8)
+    }
+
+    fn of_api(api: u32) -> Option<Self> {
+        match api {
+            38 => Some(Self::OLDEST),
+            39 => Some(Self::new(23, 2)),
+            // Since 23.11 there has been a release each May and November.
+            40..200 => Some(Self::new(
+                24 + (api - 39) / 2 - (api + 1) % 2,
+                if api % 2 == 0 { 11 } else { 5 },
+            )),
+            _ => None,
+        }
+    }
+
+    pub fn support(self) -> Support {
+        let is_known = (Self::OLDEST..=Self::NEWEST).contains(&self);
+        match (is_known, self == Self::BUILT_FOR) {
+            (true, true) => Support::Full,
+            (true, false) if Self::TESTED.contains(&self) => Support::Full,
+            (true, false) | (false, true) => Support::Stable,
+            (false, false) => Support::None,
+        }
+    }
+
+    /// What the admin should know about this release, if anything.
+    pub fn caveat(self) -> Option<String> {
+        match self.support() {
+            Support::Full => None,
+            Support::Stable => Some(format!(
+                "Slurm {self} is untested with this build, so these are left off: figures in sacct, telling \
+                 cancelled jobs from failed ones, and ending a killed step through slurmctld. \
+                 Up to {}, rebuilding steptally against this release's headers turns them on",
+                Self::NEWEST
+            )),
+            Support::None => Some(format!(
+                "Slurm {self} is newer than this steptally, which knows {} to {}: nothing is measured or \
+                 enforced. Upgrade steptally, or rebuild it against this release's headers",
+                Self::OLDEST,
+                Self::NEWEST
+            )),
+        }
+    }
+}
+
+impl fmt::Display for Release {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{:02}", self.0 >> 8, self.0 & 0xff)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn api_numbers_name_their_releases() {
+        let names: Vec<_> = (38..=46)
+            .map(|api| Release::of_api(api).unwrap().to_string())
+            .collect();
+        assert_eq!(
+            names,
+            [
+                "22.05", "23.02", "23.11", "24.05", "24.11", "25.05", "25.11", "26.05", "26.11"
+            ]
+        );
+        assert_eq!(Release::of_api(37), None);
+    }
+}

@@ -1,0 +1,118 @@
+//! The end of a step: its outcome, its record, and what the user is told.
+
+use std::time::Duration;
+
+use steptally_core::record::{Outcome, Record};
+use steptally_core::report::Report;
+use steptally_core::view;
+
+use super::Step;
+use crate::options::Summary;
+use crate::slurm::logging::tell_user;
+use crate::slurm::release::Release;
+use crate::task_role;
+
+/// After scancel, Slurm 22.05 loses an srun step's last lines unless the hook lingers.
+const LINGER: Duration = Duration::from_millis(200);
+
+impl Step {
+    /// The last task has ended.
+    pub(super) fn finish(&self) {
+        let identity = self.identity;
+        let Some(mut record) = self.sampler.conclude() else {
+            log::warn!(
+                "the sampler did not answer; the step's last checkpoint stands as its record"
+            );
+            return;
+        };
+        // One node asks, so that a large job that fails does not flood slurmctld.
+        if record.outcome == Outcome::Failed && identity.is_first_node {
+            record.outcome = self
+                .courier
+                .ask(move |it| it.ending(identity.job_id))
+                .unwrap_or(record.outcome);
+        }
+        let speaks_for_job = identity.leads && identity.is_first_node;
+        let summarises = match self.summary {
+            Summary::Job => speaks_for_job,
+            Summary::Step => identity.is_first_node,
+            Summary::Problems | Summary::Off => false,
+        };
+        let (records, undelivered) = self.courier.hand_in(&record, summarises);
+
+        let mut lines: Vec<String> = view::slurm_kill(&record)
+            .iter()
+            .flat_map(|it| it.lines())
+            .cloned()
+            .collect();
+        if summarises {
+            lines.extend(self.summarise(&record, records));
+        } else if !record.complete {
+            lines.extend(view::fault_note(&record));
+        }
+        let problems = self.problems.iter().cloned().chain(undelivered);
+        if speaks_for_job && self.summary != Summary::Off {
+            lines.extend(problems);
+        } else {
+            problems.for_each(|it| log::warn!("{it}"));
+        }
+        self.tell(&lines, record.outcome);
+
+        if record.outcome == Outcome::OverLimit && identity.is_whole_job && !task_role::is_loaded()
+        {
+            self.courier
+                .ask(move |it| it.end_job_out_of_memory(identity.job_id));
+        }
+        *self.ended.lock() = Some(record);
+    }
+
+    /// Counts the last moments of processes that outlived the tasks. The extern step ends here.
+    pub(super) fn finish_leftovers(&self) {
+        let ended = self.ended.lock().take();
+        let had_leftovers = ended
+            .as_ref()
+            .is_none_or(|it| it.now.as_ref().is_some_and(|now| now.live_processes > 0));
+        if had_leftovers && let Some(record) = self.sampler.conclude() {
+            let outcome = match ended {
+                Some(ended) => ended.outcome,
+                // With no task exit, the launch failed.
+                None if record.outcome == Outcome::Completed && !self.identity.is_extern() => {
+                    Outcome::Failed
+                }
+                None => record.outcome,
+            };
+            let (_, undelivered) = self.courier.hand_in(&Record { outcome, ..record }, false);
+            undelivered.inspect(|it| log::warn!("{it}"));
+        }
+    }
+
+    fn summarise(&self, own: &Record, records: Vec<Record>) -> Vec<String> {
+        let mut reports = Report::of_runs(records).into_iter();
+        let report = reports.rfind(|report| report.records().any(|it| it.key() == own.key()));
+        let lines = if self.summary == Summary::Step && !self.identity.leads {
+            report
+                .and_then(|it| it.of_step(&own.step))
+                .as_ref()
+                .map(view::step_summary)
+        } else {
+            report.as_ref().map(view::summary)
+        };
+        lines.unwrap_or_default()
+    }
+
+    fn tell(&self, lines: &[String], outcome: Outcome) {
+        if self.summary == Summary::Off {
+            lines.iter().for_each(|line| log::info!("{line}"));
+            return;
+        }
+        lines.iter().for_each(|line| tell_user(line));
+        let was_ended = matches!(outcome, Outcome::Cancelled | Outcome::Timeout);
+        if !lines.is_empty()
+            && was_ended
+            && !self.identity.is_carrier()
+            && Release::running() < Release::new(23, 2)
+        {
+            std::thread::sleep(LINGER);
+        }
+    }
+}

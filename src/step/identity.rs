@@ -1,0 +1,105 @@
+//! Which step this is. Ids and limits come from Slurm, and only labels from the user.
+
+use steptally_core::record::{Enforcer, FORMAT, Origin, Record};
+use steptally_probe::clock::unix_ms;
+use steptally_probe::procfs::node::host_name;
+use steptally_probe::slurm::conf::SlurmConf;
+use steptally_probe::slurm::environment::Environment;
+use steptally_probe::store::Owner;
+
+use crate::client::LEAD;
+use crate::slurm::Spank;
+use crate::slurm::bindings::{SLURM_BATCH_SCRIPT, SLURM_EXTERN_CONT, SLURM_INTERACTIVE_STEP};
+
+#[derive(Debug, Clone, Copy)]
+pub struct Identity {
+    pub job_id: u32,
+    pub step_id: u32,
+    pub owner: Owner,
+    pub task_count: u32,
+    pub node_count: u32,
+    pub is_first_node: bool,
+    /// Its end is the end of the job as far as we can tell, so its first node prints the summary.
+    pub leads: bool,
+    /// The job certainly ends with it.
+    pub is_whole_job: bool,
+}
+
+impl Identity {
+    /// With the part of the record that is known from the start.
+    pub fn of(spank: &Spank<'_>) -> Option<(Self, Record)> {
+        let (job_id, step_id) = (spank.job_id()?, spank.step_id()?);
+        let lead = spank.label(&LEAD.to_string_lossy());
+        let is_taken = lead
+            .as_ref()
+            .is_some_and(|it| it == "salloc" || *it == job_id.to_string());
+        let is_batch = step_id == SLURM_BATCH_SCRIPT;
+        let identity = Self {
+            job_id,
+            step_id,
+            owner: Owner {
+                uid: spank.uid()?,
+                gid: spank.gid()?,
+            },
+            task_count: spank.local_task_count()?,
+            node_count: spank.node_count().filter(|_| !is_batch).unwrap_or(1).max(1),
+            is_first_node: is_batch || spank.node_index().is_none_or(|index| index == 0),
+            leads: is_batch || !is_taken && matches!(step_id, 0 | SLURM_INTERACTIVE_STEP),
+            is_whole_job: is_batch || step_id == 0 && lead.is_some_and(|it| it == "srun"),
+        };
+
+        // slurmstepd's own environment is the admin's, unlike the job's.
+        let conf = SlurmConf::find().unwrap_or_default();
+        let cluster = conf.cluster().unwrap_or_else(|| "cluster".into());
+        let cpus = match step_id {
+            SLURM_BATCH_SCRIPT | SLURM_EXTERN_CONT | SLURM_INTERACTIVE_STEP => {
+                spank.cpus().map(u32::from)
+            }
+            _ => spank
+                .cpus_per_task()
+                .map(|it| it.saturating_mul(identity.task_count)),
+        };
+        let record = Record {
+            format: FORMAT,
+            origin: Origin::Plugin,
+            job: spank.describe(cluster, job_id.into(), identity.owner.uid),
+            step: identity.step_name(),
+            node: std::env::var("SLURMD_NODENAME").unwrap_or_else(|_| host_name()),
+            node_count: if identity.is_extern() {
+                1
+            } else {
+                identity.node_count
+            },
+            cpus: cpus.filter(|it| *it > 0),
+            started_ms: unix_ms(),
+            enforcers: conf
+                .has_over_memory_kill()
+                .then_some(Enforcer::OverMemoryKill)
+                .into_iter()
+                .collect(),
+            ..Record::default()
+        };
+        Some((identity, record))
+    }
+
+    pub fn is_extern(&self) -> bool {
+        self.step_id == SLURM_EXTERN_CONT
+    }
+
+    /// Whether it lasts as long as the job, and so can deliver records for the other steps.
+    pub fn is_carrier(&self) -> bool {
+        matches!(
+            self.step_id,
+            SLURM_BATCH_SCRIPT | SLURM_EXTERN_CONT | SLURM_INTERACTIVE_STEP
+        )
+    }
+
+    fn step_name(&self) -> String {
+        match self.step_id {
+            SLURM_BATCH_SCRIPT => "batch".into(),
+            SLURM_EXTERN_CONT => "extern".into(),
+            SLURM_INTERACTIVE_STEP => "interactive".into(),
+            number => number.to_string(),
+        }
+    }
+}

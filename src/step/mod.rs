@@ -1,0 +1,151 @@
+//! A step's life cycle inside slurmstepd.
+
+#![forbid(unsafe_code)]
+
+mod courier;
+mod ending;
+mod identity;
+
+use std::ffi::CString;
+use std::os::unix::ffi::OsStringExt;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+
+use once_cell::sync::OnceCell;
+use parking_lot::Mutex;
+use steptally_core::record::Record;
+use steptally_probe::mark::Mark;
+use steptally_probe::sampler::{Config, Role, Sampler};
+
+use self::courier::Courier;
+use self::identity::Identity;
+use crate::client::LEAD;
+use crate::options::{Options, Summary};
+use crate::slurm::Spank;
+use crate::user_options;
+
+/// A slurmstepd runs one step.
+static STEP: OnceCell<Step> = OnceCell::new();
+
+pub fn current() -> Option<&'static Step> {
+    STEP.get()
+}
+
+pub fn begin(spank: &Spank<'_>, options: Options) {
+    if let Err(error) = STEP.get_or_try_init(|| Step::new(spank, options)) {
+        log::error!("this step is not measured: {error}");
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+enum StartError {
+    #[error("Slurm did not say which step it is")]
+    Unidentified,
+    #[error("cannot start a thread: {0}")]
+    Thread(#[from] std::io::Error),
+}
+
+pub struct Step {
+    pub sampler: Sampler,
+    identity: Identity,
+    courier: Courier,
+    summary: Summary,
+    /// What is wrong with the plugstack line.
+    problems: Vec<String>,
+    mark: Option<Mark>,
+    record_path: CString,
+    has_started: AtomicBool,
+    running_tasks: AtomicU32,
+    /// The record as it stood when the last task ended.
+    ended: Mutex<Option<Record>>,
+}
+
+impl Step {
+    /// Starts all our threads: with `contain_spank`, later hooks run in a short-lived process.
+    fn new(spank: &Spank<'_>, options: Options) -> Result<Self, StartError> {
+        let (identity, record) = Identity::of(spank).ok_or(StartError::Unidentified)?;
+        let chosen = user_options::chosen();
+        let summary = chosen.summary.unwrap_or(options.summary);
+        let courier = Courier::start(&options, identity, &record, summary != Summary::Off)?;
+        let record_path = CString::new(courier.record_path(&record).into_os_string().into_vec());
+        if identity.leads
+            && let Ok(job_id) = CString::new(identity.job_id.to_string())
+        {
+            spank.set_env(LEAD, &job_id);
+        }
+        let mark = Mark::new().filter(|_| !identity.is_extern());
+        let config = Config {
+            record,
+            role: Role::Step {
+                mark,
+                task_count: identity.task_count,
+            },
+            interval: options.interval,
+            limits: spank.limits(),
+            policy: options.policy,
+            warning: chosen.warning,
+        };
+        Ok(Self {
+            sampler: Sampler::spawn(config, courier.clone())?,
+            identity,
+            courier,
+            summary,
+            problems: options.problems,
+            mark,
+            record_path: record_path.unwrap_or_default(),
+            has_started: AtomicBool::new(false),
+            running_tasks: AtomicU32::new(identity.task_count),
+            ended: Mutex::new(None),
+        })
+    }
+
+    pub fn start_task(&self, spank: &Spank<'_>) {
+        let is_first = !self.has_started.swap(true, Ordering::Relaxed);
+        match spank.task_rank().zip(spank.task_pid()) {
+            Some((rank, pid)) if !self.identity.is_extern() => {
+                self.sampler.start_task(rank, pid as u32)
+            }
+            _ if is_first => self.sampler.start_adopting(),
+            _ => {}
+        }
+    }
+
+    /// Reads only what was fixed before the fork, and takes no lock of ours.
+    pub fn prepare_forked_task(&self, spank: &Spank<'_>) {
+        spank.set_env(c"STEPTALLY_RECORD", &self.record_path);
+        if let Some((mark, rank)) = self.mark.zip(spank.task_rank()) {
+            mark.put_on_self(rank);
+        }
+    }
+
+    pub fn end_task(&self, spank: &Spank<'_>) {
+        if let Some((rank, exit)) = spank.task_rank().zip(spank.task_exit()) {
+            self.sampler.end_task(rank, exit);
+        }
+        // Now, and not in `exit`: by then a v1 cgroup is gone and srun no longer listens.
+        if self.running_tasks.fetch_sub(1, Ordering::Relaxed) == 1 {
+            self.finish();
+        }
+    }
+
+    pub fn close(&self) {
+        if self.has_started.load(Ordering::Relaxed) {
+            self.finish_leftovers();
+            self.courier.leave();
+        }
+    }
+
+    /// Returns whether a sample was taken.
+    pub fn poll(&self) -> bool {
+        self.has_started.load(Ordering::Relaxed) && self.sampler.poll()
+    }
+
+    pub fn was_killed(&self) -> bool {
+        self.courier.has_seen_kill()
+    }
+
+    pub fn note_fault(&self, message: String) {
+        if self.has_started.load(Ordering::Relaxed) {
+            self.sampler.note_fault(message);
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! The `--tally...` options of srun, sbatch and salloc. None of them can weaken enforcement.
+
+use std::ffi::{CStr, c_char, c_int};
+use std::fmt::Display;
+use std::str::FromStr;
+
+use parking_lot::Mutex;
+use steptally_probe::signal::WarningSignal;
+
+use crate::boundary::contain;
+use crate::options::Summary;
+use crate::slurm::{Spank, logging};
+
+#[derive(Debug, Clone, Copy)]
+pub struct UserOptions {
+    pub summary: Option<Summary>,
+    pub warning: Option<WarningSignal>,
+}
+
+static CHOSEN: Mutex<UserOptions> = Mutex::new(UserOptions {
+    summary: None,
+    warning: None,
+});
+
+pub fn chosen() -> UserOptions {
+    *CHOSEN.lock()
+}
+
+pub fn register(spank: &Spank<'_>) {
+    let summary = [
+        c"tally-summary",
+        c"WHEN",
+        c"Print what was really used: job, step, problems or off",
+    ];
+    spank.register(summary, Some(on_summary));
+    let signal = [
+        c"tally-signal",
+        c"SIG[@SHARE]",
+        c"Send SIG when memory reaches SHARE of the limit, as in USR1@90%",
+    ];
+    spank.register(signal, Some(on_signal));
+}
+
+unsafe extern "C" fn on_summary(_: c_int, text: *const c_char, remote: c_int) -> c_int {
+    // SAFETY: Slurm passes the option's argument, or null.
+    unsafe {
+        accept("--tally-summary", text, remote, |it| {
+            CHOSEN.lock().summary = Some(it)
+        })
+    }
+}
+
+unsafe extern "C" fn on_signal(_: c_int, text: *const c_char, remote: c_int) -> c_int {
+    // SAFETY: Slurm passes the option's argument, or null.
+    unsafe {
+        accept("--tally-signal", text, remote, |it| {
+            CHOSEN.lock().warning = Some(it)
+        })
+    }
+}
+
+/// # Safety
+/// `text` must be null or a C string.
+unsafe fn accept<T: FromStr<Err: Display>>(
+    option: &str,
+    text: *const c_char,
+    remote: c_int,
+    keep: fn(T),
+) -> c_int {
+    // SAFETY: passed on to the caller.
+    let text = (!text.is_null())
+        .then(|| unsafe { CStr::from_ptr(text) })
+        .unwrap_or_default();
+    contain(option, 0, || {
+        match text.to_string_lossy().parse().map(keep) {
+            Ok(()) => 0,
+            // The command refuses a bad value. One that gets as far as a node must not fail the step.
+            Err(_) if remote != 0 => 0,
+            Err(error) => {
+                logging::error(&format!("{option}: {error}"));
+                -1
+            }
+        }
+    })
+}
