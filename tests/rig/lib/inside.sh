@@ -12,7 +12,10 @@ source "${BASH_SOURCE[0]%/*}/configure.sh"
 
 export RIG_DIR=$dir RIG_USER=tester RIG_UID=61234 RIG_CGROUPS=$cgroups RIG_CONSTRAIN=$constrain
 export RIG_PROCTRACK=$proctrack RIG_NODES=$nodes RIG_PID_MAX=$pid_max
-export SLURM_CONF=$dir/slurm.conf PATH=$dir/prefix/bin:$PATH:/usr/bin:/bin
+# Not the caller's PATH, which may have folders that the ordinary user cannot search.
+slurm_programs=$(dirname "$(command -v srun || echo /usr/bin/srun)")
+export SLURM_CONF=$dir/slurm.conf
+export PATH=$dir/prefix/bin:$slurm_programs:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 
 in_tree() { if [[ -n $tree ]]; then chroot "$tree" "$@"; else "$@"; fi; }
 
