@@ -54,7 +54,8 @@ impl Case {
 
     pub fn into_trial(self, suite: &str) -> Trial {
         static CLUSTER: RwLock<()> = RwLock::new(());
-        Trial::ignorable_test(format!("{suite}::{}", self.name), move || {
+        let name = format!("{suite}::{}", self.name);
+        Trial::ignorable_test(name.clone(), move || {
             if let Some(need) = self.needs.iter().find(|need| !(need.is_met)()) {
                 return Ok(Completion::ignored_with(format!(
                     "skipped: needs {}",
@@ -68,6 +69,8 @@ impl Case {
                 (!self.alone).then(|| CLUSTER.read().unwrap_or_else(PoisonError::into_inner));
             (self.body)()
                 .map(|()| Completion::Completed)
+                // At once as well as in the final list, as a leg in the guest takes minutes.
+                .inspect_err(|error| println!("{name}: {error:#}"))
                 .map_err(|error| format!("{error:#}").into())
         })
     }
