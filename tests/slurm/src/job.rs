@@ -97,13 +97,13 @@ impl Batch {
     /// For cases that expect no record.
     pub fn output(&self) -> Result<Output> {
         wait_for_end(&self.id)?;
-        let status = stdout_of(&format!("squeue -h -t all -j {} -O exit_code", self.id))?;
+        let job = stdout_of(&format!("scontrol show job {}", self.id))?;
+        let (code, signal) = job
+            .split_whitespace()
+            .find_map(|field| field.strip_prefix("ExitCode=")?.split_once(':'))
+            .with_context(|| format!("no exit code in {job}"))?;
         Ok(Output {
-            status: ExitStatus::from_raw(
-                status
-                    .parse()
-                    .with_context(|| format!("exit code '{status}'"))?,
-            ),
+            status: ExitStatus::from_raw((code.parse::<i32>()? << 8) | signal.parse::<i32>()?),
             stdout: self.stdout(),
             stderr: rig::read(format!("{}.err", self.script_path)),
         })
