@@ -1,11 +1,12 @@
 //! The plugin: Slurm's entry points and a step's life cycle. The measuring is the probe's.
 //!
-//! One file serves as the SPANK plugin ([`hooks`]) and as the task plugin ([`task_role`]),
-//! and offers other plugins a C API ([`api`]).
+//! One file serves as the SPANK plugin ([`hooks`]), the task plugin ([`task_role`]) and the
+//! jobacct_gather plugin ([`gather_role`]), and offers other plugins a C API ([`api`]).
 
 mod api;
 mod boundary;
 mod client;
+mod gather_role;
 mod hooks;
 mod options;
 mod slurm;

@@ -63,8 +63,8 @@ impl Controller {
         type ByNumber = unsafe extern "C" fn(*mut *mut JobInfoMessage, u32, u16) -> c_int;
         type ByStepId = unsafe extern "C" fn(*mut *mut JobInfoMessage, StepId, u16) -> c_int;
         let (id_offset, state_offset) = match self.release {
-            release if release >= Release::new(26, 5) => (1024, 440),
-            release if release >= Release::new(25, 11) => (1008, 432),
+            release if release >= Release::new(26, 5) => (784, 440),
+            release if release >= Release::new(25, 11) => (768, 432),
             release if release >= Release::new(23, 2) => (412, 432),
             _ => (388, 400),
         };

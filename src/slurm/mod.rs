@@ -2,8 +2,10 @@
 
 pub mod controller;
 mod handle;
+pub mod jobacct;
 pub mod logging;
 pub mod release;
+pub mod stock_gatherer;
 
 use std::ffi::{CStr, c_void};
 

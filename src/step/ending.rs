@@ -10,7 +10,7 @@ use super::Step;
 use crate::options::Summary;
 use crate::slurm::logging::tell_user;
 use crate::slurm::release::Release;
-use crate::task_role;
+use crate::{gather_role, task_role};
 
 /// After scancel, Slurm 22.05 loses an srun step's last lines unless the hook lingers.
 const LINGER: Duration = Duration::from_millis(200);
@@ -25,6 +25,7 @@ impl Step {
             );
             return;
         };
+        gather_role::correct_sum(self);
         // One node asks, so that a large job that fails does not flood slurmctld.
         if record.outcome == Outcome::Failed && identity.is_first_node {
             record.outcome = self
@@ -73,6 +74,7 @@ impl Step {
             .as_ref()
             .is_none_or(|it| it.now.as_ref().is_some_and(|now| now.live_processes > 0));
         if had_leftovers && let Some(record) = self.sampler.conclude() {
+            gather_role::correct_sum(self);
             let outcome = match ended {
                 Some(ended) => ended.outcome,
                 // With no task exit, the launch failed.

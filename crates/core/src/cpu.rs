@@ -13,6 +13,17 @@ const DEBT_LIFE_NS: u64 = 100 * MILLISECOND_NS;
 /// A parent's user and system counters each round down to a 10 ms tick.
 const ROUNDING_NS: u64 = 20 * MILLISECOND_NS;
 
+/// More than a sweep lasts long enough for.
+const MOST_EARLY_FAULTS: u64 = 256;
+
+/// What a sweep learnt of processes that it did not see.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Unseen {
+    pub faults: u64,
+    /// Some were waited for by no process that we follow.
+    pub has_unknown_parent: bool,
+}
+
 #[derive(Debug, Default)]
 pub struct Ledger {
     watched: Usage,
@@ -26,6 +37,8 @@ pub struct Ledger {
     counted: Counted,
     /// The counted and the watched faults at the last settlement.
     faults_settled: (u64, u64),
+    /// Watched in the last sweep, but taken after the kernel's count was read.
+    early_faults: u64,
     reported: Usage,
 }
 
@@ -50,9 +63,8 @@ impl Ledger {
         self.counted = counted;
     }
 
-    /// Ends a sweep, and returns the usage that turned out to be new.
-    /// While a payment is known to be on its way, `hold_debts` keeps debts open.
-    pub fn settle(&mut self, now_ns: u64, hold_debts: bool) -> Usage {
+    /// Ends a sweep. While a payment is known to be on its way, `hold_debts` keeps debts open.
+    pub fn settle(&mut self, now_ns: u64, hold_debts: bool) -> Unseen {
         let mut found = std::mem::take(&mut self.incoming);
         for debt in [&mut self.old_debt, &mut self.new_debt] {
             (found, *debt) = (found.minus(*debt), debt.minus(found));
@@ -73,12 +85,16 @@ impl Ledger {
         // Interval by interval, as the kernel's count misses faults that system calls take.
         let now = (self.counted.faults, self.watched.faults);
         let (counted, watched) = std::mem::replace(&mut self.faults_settled, now);
-        let unwatched = now
-            .0
-            .saturating_sub(counted)
-            .saturating_sub(now.1 - watched);
-        found.faults = found.faults.max(unwatched);
-        found
+        let (counted, watched) = (now.0.saturating_sub(counted), now.1 - watched);
+        let early = std::mem::replace(
+            &mut self.early_faults,
+            watched.saturating_sub(counted).min(MOST_EARLY_FAULTS),
+        );
+        let unwatched = counted.saturating_sub(watched + early);
+        Unseen {
+            faults: found.faults.max(unwatched),
+            has_unknown_parent: unwatched > found.faults,
+        }
     }
 
     /// Never falls, and neither does its user or its system part.
@@ -120,7 +136,7 @@ mod tests {
         ledger.add_departed(cpu(4), cpu(0));
         ledger.settle(SECOND_NS, false);
         ledger.add_reaped(cpu(0), cpu(5));
-        assert_eq!(ledger.settle(2 * SECOND_NS, false), cpu(1));
+        ledger.settle(2 * SECOND_NS, false);
         assert_eq!(ledger.total(), cpu(5));
     }
 

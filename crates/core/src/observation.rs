@@ -126,6 +126,7 @@ pub struct Sweep {
     pub readings: Vec<Reading>,
     /// Processes that no longer exist, each checked after its ancestors were read.
     pub gone: Vec<ProcessId>,
+    /// Read before the processes.
     pub counted: Vec<(TaskId, Counted)>,
     pub node: Option<NodeCounters>,
     pub cgroup: Option<CgroupMemory>,

@@ -4,7 +4,7 @@
 //! memory, and what it used up stays. Once nothing more can be learnt about a dead prec it
 //! leaves the table, and the caller folds its usage into the totals, exactly once.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use crate::name::Name;
 use crate::observation::{ProcessId, Reading, Space, State, TaskId};
@@ -59,7 +59,7 @@ pub struct Change {
 #[derive(Debug, Default)]
 pub struct Table {
     precs: BTreeMap<Seniority, Prec>,
-    by_id: HashMap<ProcessId, Seniority>,
+    by_id: BTreeMap<ProcessId, Seniority>,
     admitted: u64,
 }
 
@@ -108,6 +108,19 @@ impl Table {
 
     pub fn get(&self, id: ProcessId) -> Option<&Prec> {
         self.precs.get(self.by_id.get(&id)?)
+    }
+
+    pub fn has_pid(&self, pid: u32) -> bool {
+        let first = self
+            .by_id
+            .range(
+                ProcessId {
+                    pid,
+                    start_ticks: 0,
+                }..,
+            )
+            .next();
+        first.is_some_and(|(id, _)| id.pid == pid)
     }
 
     /// Oldest first.

@@ -10,6 +10,18 @@ use crate::usage::Usage;
 
 const COMMANDS_KEPT: usize = 24;
 
+/// One task's part of the step.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct TaskShare {
+    /// `None` for processes that were adopted.
+    pub root_pid: Option<u32>,
+    pub usage: Usage,
+    /// Its part of the step's peak. The parts add up to the peak.
+    pub peak_bytes: u64,
+    /// An even part of the step's lower bound now. Slurm shows only the mean, and may kill on the sum.
+    pub now_bytes: u64,
+}
+
 impl Account {
     /// Fills in all that the account measures. The limit in `record.memory` stays.
     pub fn fill(&self, record: &mut Record) {
@@ -20,6 +32,7 @@ impl Account {
         record.rss_sum_processes = self.rss_sum_peak.processes;
         record.rss_sum_file_bytes = self.rss_sum_peak.file_bytes;
         record.doubt = self.memory.peak_doubt().filter(|_| peak.is_wide());
+        record.with_kernel_peak_bytes = self.with_kernel_peak_bytes.max(peak.best);
         record.peak_seconds = self.at_peak.seconds;
         record.at_peak = self.at_peak.breakdown;
         record.peak_process_count = self.at_peak.process_count;
@@ -36,18 +49,24 @@ impl Account {
         record.timeline = self.timeline.points();
     }
 
-    /// The task's part of the step's peak so far.
-    pub fn peak_share_bytes(&self, task: TaskId) -> u64 {
+    /// In order of rank.
+    pub fn task_shares(&self) -> Vec<TaskShare> {
         let weights = &self.at_peak.task_weights;
-        let share = match weights.values().sum::<u64>() {
-            0 => 1.0 / self.tasks.len().max(1) as f64,
-            sum => weights.get(&task).map_or(0.0, |it| *it as f64 / sum as f64),
+        let sum: u64 = weights.values().sum();
+        let (peak, level) = (self.memory.peak(), self.memory.level().total);
+        let share = |(id, task): (&TaskId, &super::Task)| {
+            let part = match sum {
+                0 => 1.0 / self.tasks.len() as f64,
+                _ => weights.get(id).map_or(0.0, |it| *it as f64 / sum as f64),
+            };
+            TaskShare {
+                root_pid: task.root.map(|it| it.pid),
+                usage: task.ledger.total(),
+                peak_bytes: (peak.best as f64 * part) as u64,
+                now_bytes: level.min / self.tasks.len() as u64,
+            }
         };
-        (self.memory.peak().best as f64 * share) as u64
-    }
-
-    pub fn task_usage(&self, task: TaskId) -> Option<Usage> {
-        self.tasks.get(&task).map(|task| task.ledger.total())
+        self.tasks.iter().map(share).collect()
     }
 
     fn task_figures(&self) -> Vec<Task> {
@@ -59,25 +78,29 @@ impl Account {
         for prec in self.table.iter() {
             totals.entry(prec.task).or_default().add(prec);
         }
-        (self.tasks.iter().zip(totals.values()))
-            .map(|((id, task), total)| {
-                let (exit_code, signal) = match task.exit {
-                    Some(Exit::Code(code)) => (Some(code), None),
-                    Some(Exit::Signal(signal)) => (None, Some(signal)),
-                    None => (None, None),
-                };
-                Task {
-                    task: *id,
-                    count: total.count,
-                    cpu: task.ledger.total().into(),
-                    largest_bytes: total.largest_bytes,
-                    peak_share_bytes: self.peak_share_bytes(*id),
-                    io: task.ledger.total().into(),
-                    exit_code,
-                    signal,
-                }
-            })
-            .collect()
+        (self
+            .tasks
+            .iter()
+            .zip(totals.values())
+            .zip(self.task_shares()))
+        .map(|(((id, task), total), share)| {
+            let (exit_code, signal) = match task.exit {
+                Some(Exit::Code(code)) => (Some(code), None),
+                Some(Exit::Signal(signal)) => (None, Some(signal)),
+                None => (None, None),
+            };
+            Task {
+                task: *id,
+                count: total.count,
+                cpu: task.ledger.total().into(),
+                largest_bytes: total.largest_bytes,
+                peak_share_bytes: share.peak_bytes,
+                io: task.ledger.total().into(),
+                exit_code,
+                signal,
+            }
+        })
+        .collect()
     }
 
     fn command_figures(&self) -> Vec<Command> {

@@ -1,13 +1,16 @@
 //! One step's running account: the table, and all that is worked out from it.
 
+mod climb;
 mod figures;
 mod snapshot;
 
 use std::collections::BTreeMap;
 
-use self::snapshot::{Climb, Snapshot};
+use self::climb::Climb;
+pub use self::figures::TaskShare;
+use self::snapshot::Snapshot;
 use crate::bounds::tolerance;
-use crate::cpu::Ledger;
+use crate::cpu::{Ledger, Unseen};
 use crate::memory::{Interval, Memory, RssSum};
 use crate::observation::{PageSizes, ProcessId, Reading, Sweep, TaskId};
 use crate::record::{Point, Scene};
@@ -61,6 +64,7 @@ pub struct Account {
     memory: Memory,
     largest_child_bytes: u64,
     rss_sum_peak: RssSum,
+    with_kernel_peak_bytes: u64,
     at_peak: Snapshot,
     /// The top of the latest climb, which is where a process that the kernel killed last showed.
     at_top: Snapshot,
@@ -79,6 +83,7 @@ impl Account {
             memory: Memory::new(pages),
             largest_child_bytes: 0,
             rss_sum_peak: RssSum::default(),
+            with_kernel_peak_bytes: 0,
             at_peak: Snapshot::default(),
             at_top: Snapshot::default(),
             climb: Climb::default(),
@@ -122,8 +127,8 @@ impl Account {
         for id in &sweep.gone {
             self.bury(*id);
         }
-        let unseen_faults = self.settle(sweep);
-        let interval = self.memory.finish(sweep, &self.table, unseen_faults);
+        let unseen = self.settle(sweep);
+        let interval = self.memory.finish(sweep, &self.table, unseen);
         self.memory.note_largest_child(self.largest_child_bytes);
         self.note_level(sweep.at_ns, &interval);
         interval
@@ -193,7 +198,8 @@ impl Account {
             before.map_or_else(Usage::default, |it| it.reaped),
             after.reaped,
         );
-        if let Some(bytes) = self.memory.apply(change) {
+        let is_orphan = !self.table.has_pid(after.parent_pid);
+        if let Some(bytes) = self.memory.apply(change, is_orphan) {
             self.table.raise_largest(after.seniority, bytes);
         }
     }
@@ -211,8 +217,8 @@ impl Account {
         }
     }
 
-    /// Closes the sweep's books, and returns the faults of processes that it did not see.
-    fn settle(&mut self, sweep: &Sweep) -> u64 {
+    /// Closes the sweep's books.
+    fn settle(&mut self, sweep: &Sweep) -> Unseen {
         for (task, counted) in &sweep.counted {
             self.tasks
                 .entry(*task)
@@ -220,14 +226,16 @@ impl Account {
                 .ledger
                 .set_counted(*counted);
         }
-        let mut unseen_faults = 0;
+        let mut unseen = Unseen::default();
         for task in self.tasks.values_mut() {
             // The host has waited for the root, or is about to, and has not told us yet.
             let root_is_gone = task.root.is_some_and(|root| self.table.get(root).is_none());
             let hold_debts = root_is_gone && task.exit.is_none();
-            unseen_faults += task.ledger.settle(sweep.at_ns, hold_debts).faults;
+            let of_task = task.ledger.settle(sweep.at_ns, hold_debts);
+            unseen.faults += of_task.faults;
+            unseen.has_unknown_parent |= of_task.has_unknown_parent;
         }
-        unseen_faults
+        unseen
     }
 
     fn note_level(&mut self, at_ns: u64, interval: &Interval) {
@@ -237,7 +245,12 @@ impl Account {
         self.rss_sum_peak = self.rss_sum_peak.max(level.rss_sum);
 
         let rose = self.climb.advance(self.elapsed_seconds(), reached);
-        let is_peak = reached > self.at_peak.bytes + tolerance(self.at_peak.bytes) / 8;
+        let with_kernel = reached + level.breakdown.kernel_bytes;
+        self.with_kernel_peak_bytes = self.with_kernel_peak_bytes.max(with_kernel);
+        // Of moments that tie for the peak, the one with the most kernel memory is the fullest.
+        let (noted, noise) = (&self.at_peak, tolerance(self.at_peak.bytes) / 8);
+        let is_fuller = with_kernel > noted.bytes + noted.breakdown.kernel_bytes + noise;
+        let is_peak = reached > noted.bytes + noise || reached + noise >= noted.bytes && is_fuller;
         if rose || is_peak {
             self.at_top = self.snapshot(reached);
         }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::Account;
-use crate::bounds::tolerance;
+use super::climb::Rung;
 use crate::observation::TaskId;
 use crate::record::{Breakdown, Process, Scene};
 use crate::table::Prec;
@@ -22,7 +22,7 @@ pub struct Snapshot {
     pub tree: Vec<Process>,
     /// In proportion to each task's part.
     pub task_weights: BTreeMap<TaskId, u64>,
-    climb: Climb,
+    climb_start: Rung,
 }
 
 impl Snapshot {
@@ -35,38 +35,9 @@ impl Snapshot {
             breakdown: self.breakdown,
             process_count: self.process_count,
             largest,
-            climb_from_bytes: self.climb.from.1,
-            climb_seconds: ((self.seconds - self.climb.from.0) * 1000.0).round() / 1000.0,
+            climb_from_bytes: self.climb_start.bytes,
+            climb_seconds: ((self.seconds - self.climb_start.seconds) * 1000.0).round() / 1000.0,
         }
-    }
-}
-
-/// The latest stretch of growth, as (seconds, bytes).
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Climb {
-    from: (f64, u64),
-    top: (f64, u64),
-    previous: (f64, u64),
-}
-
-impl Climb {
-    /// Returns whether the level rose by more than noise.
-    pub fn advance(&mut self, seconds: f64, bytes: u64) -> bool {
-        let previous = std::mem::replace(&mut self.previous, (seconds, bytes));
-        let noise = tolerance(self.top.1) / 2;
-        if bytes + 4 * noise < self.top.1 {
-            (self.from, self.top) = (self.previous, self.previous);
-        }
-        if bytes <= self.top.1 + noise {
-            return false;
-        }
-        // A pause ends a climb if it is long beside the climb itself.
-        let (pause, length) = (previous.0 - self.top.0, self.top.0 - self.from.0);
-        if pause > (length / 2.0).max(0.5) {
-            self.from = previous;
-        }
-        self.top = (seconds, bytes);
-        true
     }
 }
 
@@ -95,7 +66,7 @@ impl Account {
             process_count: live.len() as u64,
             tree: largest_with_ancestors(&live),
             task_weights,
-            climb: self.climb,
+            climb_start: self.climb.start(),
         }
     }
 }
@@ -129,34 +100,4 @@ fn largest_with_ancestors(live: &[(&Prec, u64, u64)]) -> Vec<Process> {
     }
     tree.reverse();
     tree
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::units::MIB;
-
-    #[test]
-    fn a_burst_after_a_plateau_is_a_climb_of_its_own() {
-        let mut climb = Climb::default();
-        for (seconds, mib) in [
-            (0.5, 800),
-            (1.0, 1600),
-            (60.0, 1600),
-            (60.4, 2400),
-            (60.8, 3000),
-        ] {
-            climb.advance(seconds, mib * MIB);
-        }
-        assert_eq!(climb.from, (60.0, 1600 * MIB));
-    }
-
-    #[test]
-    fn a_slow_leak_is_one_long_climb() {
-        let mut climb = Climb::default();
-        for second in 0..3600_u32 {
-            climb.advance(f64::from(second), (100 + u64::from(second)) * MIB);
-        }
-        assert!(climb.from.0 < 60.0, "{climb:?}");
-    }
 }

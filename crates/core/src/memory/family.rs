@@ -40,7 +40,7 @@ struct Survey {
     /// The sum of proportional shares, as a range. No upper end once a member is missed.
     at_least: u64,
     at_most: Option<u64>,
-    /// Unmapped meanwhile: the remaining sharers' shares grew.
+    /// Unmapped meanwhile: it was counted, or the remaining sharers' shares grew.
     inflation: u64,
     /// Allocated, copied or forked meanwhile: shares were missed.
     deflation: u64,
@@ -84,19 +84,21 @@ impl Family {
         // A subreaper is a parent that did not fork it; then the child's size gives that away.
         let forker = (self.by_pid.get(&parent_pid))
             .and_then(|parent| self.members.get_mut(parent))
-            .filter(|parent| space.forked && now.anon_bytes <= parent.largest() + faulted);
+            .filter(|parent| {
+                space.forked && now.anon_bytes <= largest(&parent.footprint) + faulted
+            });
         let (inherited_bytes, new_bytes) = match forker {
             Some(parent) => {
                 parent.has_forked = true;
-                (parent.largest(), faulted)
+                (largest(&parent.footprint), faulted)
             }
             None if space.forked => {
                 self.members
                     .values_mut()
                     .for_each(|it| it.has_forked = true);
-                (now.anon_bytes, now.anon_bytes)
+                (now.anon_bytes, largest(&now) + faulted)
             }
-            None => (0, now.anon_bytes),
+            None => (0, faulted),
         };
         let member = Member {
             id,
@@ -113,7 +115,13 @@ impl Family {
             ..now
         };
         let mut motion = Motion::between(&at_birth, &now, faults, by);
-        motion.copied = new_bytes.min(now.anon_bytes).saturating_sub(motion.rise);
+        // Pages that it no longer maps may live on in its children.
+        motion.copied = new_bytes.saturating_sub(motion.rise);
+        if !space.forked {
+            // Faults before the exec filled an address space whose high-water mark is gone.
+            motion.excursion = faulted.saturating_sub(motion.rise);
+        }
+        motion.unsampled = motion.copied.max(motion.excursion);
         self.grow(motion);
         self.note_fork(member.inherited_bytes);
         self.by_pid.insert(id.pid, seniority);
@@ -149,8 +157,16 @@ impl Family {
         }
     }
 
+    pub fn note_unseen_forks(&mut self, may_have_forked: impl Fn(u32) -> bool) {
+        let forkers = self
+            .members
+            .values()
+            .filter(|it| may_have_forked(it.id.pid));
+        self.note_fork(forkers.map(|it| it.footprint.anon_bytes).sum());
+    }
+
     /// A fork takes a share of these bytes from the members that a survey is reading.
-    pub fn note_fork(&mut self, bytes: u64) {
+    fn note_fork(&mut self, bytes: u64) {
         if let Some(survey) = &mut self.survey {
             survey.deflation += bytes;
         }
@@ -179,7 +195,10 @@ impl Family {
         self.anon.max += motion.rise + motion.copied;
         self.unconfirmed_bytes += motion.copied;
         self.disturbed |= motion.rise + motion.copied > 0;
-        self.note_fork(motion.rise + motion.copied);
+        if let Some(survey) = &mut self.survey {
+            survey.deflation += motion.rise + motion.copied;
+            survey.inflation += motion.excursion;
+        }
     }
 
     fn shrink(&mut self, at_most: u64, at_least: u64) {
@@ -330,13 +349,12 @@ impl Family {
     }
 }
 
-impl Member {
-    /// The most anonymous memory that it has ever held.
-    fn largest(&self) -> u64 {
-        let footprint = &self.footprint;
-        (footprint.high_water_bytes + footprint.swap_bytes).max(footprint.anon_bytes)
-    }
+/// The most anonymous memory that an address space has ever held.
+fn largest(footprint: &Footprint) -> u64 {
+    (footprint.high_water_bytes + footprint.swap_bytes).max(footprint.anon_bytes)
+}
 
+impl Member {
     fn take_detail(&mut self, detail: PageDetail, lazy_since_bytes: u64) {
         let now = &self.footprint;
         self.inherited_bytes = self.inherited_bytes.min(detail.shared_bytes);

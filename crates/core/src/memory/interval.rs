@@ -1,5 +1,7 @@
 //! What can have happened between two samples.
 
+use std::collections::HashSet;
+
 use super::Level;
 use super::motion::{FaultYield, Motion};
 use super::peak::Interval;
@@ -10,7 +12,7 @@ use crate::observation::{CgroupMemory, NodeCounters};
 const FILL_BYTES_PER_NS: u64 = 4;
 
 /// The motion of all processes over one interval, in bytes.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Default)]
 pub struct Movement {
     /// Whether any process ran, arrived or left.
     pub ran: bool,
@@ -22,8 +24,13 @@ pub struct Movement {
     pub node_lazily_freed: u64,
     pub node_shmem_rise: u64,
     pub node_shmem_fall: u64,
+    /// Processes whose child came and went, or came and called exec.
+    pub forkers: HashSet<u32>,
+    pub has_unknown_forker: bool,
+    /// By process: copies whose originals such a child would have kept.
+    copies: Vec<(u32, u64)>,
     largest_rise: u64,
-    copied: u64,
+    unsampled: u64,
     excursion: u64,
     /// The largest attested spike, above the lower of its process's two readings.
     spike: u64,
@@ -48,15 +55,28 @@ impl Movement {
         }
     }
 
-    pub fn add(&mut self, motion: Motion) {
+    pub fn add(&mut self, pid: u32, anon_bytes: u64, motion: Motion) {
+        if motion.copied > 0 {
+            self.copies.push((
+                pid,
+                motion
+                    .copied
+                    .min(anon_bytes + motion.fall + motion.excursion),
+            ));
+        }
         self.rise += motion.rise;
         self.fall += motion.fall;
         self.largest_rise = self.largest_rise.max(motion.rise);
-        self.copied += motion.copied;
+        self.unsampled += motion.unsampled;
         self.excursion += motion.excursion;
         if motion.spike > 0 {
             self.spike = self.spike.max(motion.spike + motion.rise + motion.fall);
         }
+    }
+
+    /// Whether a child that no sample saw in its family may have shared this process's pages.
+    pub fn may_have_forked(&self, pid: u32) -> bool {
+        self.has_unknown_forker || self.forkers.contains(&pid)
     }
 
     pub fn interval(
@@ -93,13 +113,17 @@ impl Movement {
         };
         let mut best = now.best.saturating_sub(skew).max(held.best + self.spike);
 
-        let drawdown = fall + self.excursion + unseen;
+        let kept = self
+            .copies
+            .iter()
+            .filter(|(pid, _)| self.may_have_forked(*pid));
+        let drawdown = fall + self.excursion + unseen + kept.map(|(_, bytes)| bytes).sum::<u64>();
         let shared_rise = if self.remapped > 0 {
             self.node_shmem_rise
         } else {
             0
         };
-        let growth = self.rise + self.copied.max(self.excursion) + unseen + shared_rise;
+        let growth = self.rise + self.unsampled + unseen + shared_rise;
         let mut max = (now.max + drawdown).min(before.max + growth);
         if let Some((old, new)) = cgroups
             && let Some(peak) = new.peak_bytes

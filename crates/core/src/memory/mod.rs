@@ -16,6 +16,7 @@ pub use self::peak::Interval;
 use self::peak::Peak;
 use self::shared::Shared;
 use crate::bounds::Bounds;
+use crate::cpu::Unseen;
 use crate::observation::{CgroupMemory, Footprint, Image, NodeCounters, PageSizes, Space, Sweep};
 use crate::record::{Breakdown, Doubt};
 use crate::table::{Change, Prec, Table};
@@ -89,7 +90,7 @@ impl Memory {
     }
 
     /// Takes in one prec's change, and returns the size that it reached, if no sample saw it.
-    pub fn apply(&mut self, change: &Change) -> Option<u64> {
+    pub fn apply(&mut self, change: &Change, is_orphan: bool) -> Option<u64> {
         let prec = &change.after;
         let before = change.before.as_ref();
         let old = before.and_then(Prec::space);
@@ -103,6 +104,11 @@ impl Memory {
         self.movement.remapped += shmem(old).abs_diff(shmem(prec.space()));
         self.movement.ran = true;
 
+        if before.is_none() && !prec.space().is_some_and(|it| it.forked) {
+            self.movement.forkers.insert(prec.parent_pid);
+            // An orphan may be anyone's.
+            self.movement.has_unknown_forker |= is_orphan;
+        }
         let stays = old.map(|it| it.image) == prec.space().map(|it| it.image);
         if let Some(old) = old.filter(|_| !stays) {
             self.movement.fall += self.family(old.image).leave(prec.seniority);
@@ -126,19 +132,21 @@ impl Memory {
             )
         };
         family.suspect_lazy_freeing(prec.seniority, lazily_freed);
-        if before.is_some_and(|before| before.reaped != prec.reaped) {
-            family.note_fork(space.footprint.anon_bytes);
+        if before.map(|it| it.reaped.faults).unwrap_or(0) != prec.reaped.faults {
+            self.movement.forkers.insert(prec.id.pid);
         }
-        self.movement.add(motion);
+        self.movement
+            .add(prec.id.pid, space.footprint.anon_bytes, motion);
         self.unseen.note_seen(space.footprint.high_water_bytes);
         (motion.spike > 0).then(|| space.footprint.held_bytes() + motion.fall + motion.spike)
     }
 
-    /// Ends a sweep. `unseen_faults` were taken by processes that it did not see.
-    pub fn finish(&mut self, sweep: &Sweep, table: &Table, unseen_faults: u64) -> Interval {
+    /// Ends a sweep.
+    pub fn finish(&mut self, sweep: &Sweep, table: &Table, unseen: Unseen) -> Interval {
         let measured = sweep.inspection.is_some();
-        self.movement.unseen_faults += unseen_faults;
-        self.movement.ran |= unseen_faults > 0;
+        self.movement.unseen_faults += unseen.faults;
+        self.movement.has_unknown_forker |= unseen.has_unknown_parent;
+        self.movement.ran |= unseen.faults > 0;
         let by = self.fault_yield();
         let movement = std::mem::take(&mut self.movement);
         let shmem_rise = if movement.ran {
@@ -148,6 +156,13 @@ impl Memory {
         };
         self.shared
             .drift(shmem_rise, movement.node_shmem_fall, movement.remapped);
+        for family in self
+            .families
+            .values_mut()
+            .filter(|it| it.is_being_surveyed())
+        {
+            family.note_unseen_forks(|pid| movement.may_have_forked(pid));
+        }
         if let Some(inspection) = &sweep.inspection {
             self.take_inspection(inspection);
         }

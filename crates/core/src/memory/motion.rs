@@ -30,6 +30,8 @@ pub struct Motion {
     pub copied: u64,
     /// At most this much was held, at some instant, above both readings.
     pub excursion: u64,
+    /// At most this much of the two together, as one fault cannot bring both.
+    pub unsampled: u64,
     /// The part of the excursion that a new high-water mark attests.
     pub spike: u64,
 }
@@ -59,11 +61,13 @@ impl Motion {
         } else {
             0
         };
+        let copied = spare.min(by.small(faults));
         Self {
             rise,
             fall: before.anon_bytes.saturating_sub(after.anon_bytes),
-            copied: spare.min(by.small(faults)),
+            copied,
             excursion,
+            unsampled: spare.min(copied + excursion),
             spike,
         }
     }

@@ -188,7 +188,7 @@ pub struct Point {
     pub cpu_seconds: f64,
 }
 
-/// A running step at its last sample.
+/// The step at its last sample.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Now {

@@ -51,6 +51,8 @@ pub struct Record {
     /// When the sum of RSS was highest: how many processes it covered, and its mapped files.
     pub rss_sum_processes: u64,
     pub rss_sum_file_bytes: u64,
+    /// The highest sum of memory in use and kernel memory: what a cgroup's limit must allow.
+    pub with_kernel_peak_bytes: u64,
     pub peak_seconds: f64,
     pub at_peak: Breakdown,
     /// How many processes were alive at the peak.

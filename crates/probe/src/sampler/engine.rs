@@ -337,6 +337,7 @@ impl Engine {
         {
             self.account.lock().collect(task, usage, largest_bytes);
         }
+        sweep.counted = self.counters.read(&mut self.sweeper.reader);
         let reading_from_ns = monotonic_ns();
         if let Err(error) = self.sweeper.sweep(&mut sweep, began_ns, is_thorough) {
             self.watch.stand_down();
@@ -347,7 +348,6 @@ impl Engine {
         sweep.duration_ns = monotonic_ns() - reading_from_ns;
 
         let reader = &mut self.sweeper.reader;
-        sweep.counted = self.counters.read(reader);
         sweep.cgroup = self.memory_files.as_ref().and_then(|it| it.read(reader));
         sweep.node = self
             .vmstat

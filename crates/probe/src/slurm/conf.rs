@@ -60,8 +60,12 @@ impl SlurmConf {
         self.get("clustername").map(str::to_ascii_lowercase)
     }
 
+    /// Whether Slurm kills on the sum of RSS. With our gatherer it has no such sum.
     pub fn has_over_memory_kill(&self) -> bool {
-        self.lists("jobacctgatherparams", "OverMemoryKill")
+        let is_ours = self
+            .get("jobacctgathertype")
+            .is_some_and(|it| it.ends_with("steptally"));
+        self.lists("jobacctgatherparams", "OverMemoryKill") && !is_ours
     }
 
     pub fn plugstack_path(&self) -> PathBuf {
