@@ -35,8 +35,12 @@ pub struct Ledger {
     /// Live processes that have waited for a child.
     reapers: u64,
     counted: Counted,
-    /// The counted and the watched faults at the last settlement.
-    faults_settled: (u64, u64),
+    /// The kernel's count and ours at the last settlement.
+    settled: (Counted, Usage),
+    saw_departure: bool,
+    /// What the kernel's count gained on ours while we saw every process. It is time on a CPU,
+    /// which includes what interrupts and a hypervisor took.
+    stolen_ns: u64,
     /// Watched in the last sweep, but taken after the kernel's count was read.
     early_faults: u64,
     reported: Usage,
@@ -55,6 +59,7 @@ impl Ledger {
 
     /// A process ceased to exist, and all that we saw of it may arrive again.
     pub fn add_departed(&mut self, own: Usage, reaped: Usage) {
+        self.saw_departure = true;
         self.new_debt += own + reaped;
         self.reapers -= u64::from(reaped != Usage::default()).min(self.reapers);
     }
@@ -65,6 +70,7 @@ impl Ledger {
 
     /// Ends a sweep. While a payment is known to be on its way, `hold_debts` keeps debts open.
     pub fn settle(&mut self, now_ns: u64, hold_debts: bool) -> Unseen {
+        let saw_departure = std::mem::take(&mut self.saw_departure);
         let mut found = std::mem::take(&mut self.incoming);
         for debt in [&mut self.old_debt, &mut self.new_debt] {
             (found, *debt) = (found.minus(*debt), debt.minus(found));
@@ -80,20 +86,22 @@ impl Ledger {
             self.old_debt = still_due + std::mem::take(&mut self.new_debt);
             self.old_debt_since_ns = now_ns;
         }
-        self.report();
 
         // Interval by interval, as the kernel's count misses faults that system calls take.
-        let now = (self.counted.faults, self.watched.faults);
-        let (counted, watched) = std::mem::replace(&mut self.faults_settled, now);
-        let (counted, watched) = (now.0.saturating_sub(counted), now.1 - watched);
-        let early = std::mem::replace(
-            &mut self.early_faults,
-            watched.saturating_sub(counted).min(MOST_EARLY_FAULTS),
-        );
-        let unwatched = counted.saturating_sub(watched + early);
+        let (counted, watched) = std::mem::replace(&mut self.settled, (self.counted, self.watched));
+        let watched = self.watched.minus(watched);
+        let counted_faults = self.counted.faults.saturating_sub(counted.faults);
+        let early = watched.faults.saturating_sub(counted_faults).min(MOST_EARLY_FAULTS);
+        let explained = watched.faults + std::mem::replace(&mut self.early_faults, early);
+        let unwatched_faults = counted_faults.saturating_sub(explained);
+        if self.counted.faults > 0 && unwatched_faults == 0 && !saw_departure {
+            let counted_ns = self.counted.cpu_ns.saturating_sub(counted.cpu_ns);
+            self.stolen_ns = (self.stolen_ns + counted_ns).saturating_sub(watched.cpu_ns);
+        }
+        self.report();
         Unseen {
-            faults: found.faults.max(unwatched),
-            has_unknown_parent: unwatched > found.faults,
+            faults: found.faults.max(unwatched_faults),
+            has_unknown_parent: unwatched_faults > found.faults,
         }
     }
 
@@ -104,11 +112,12 @@ impl Ledger {
 
     fn report(&mut self) {
         let mut total = self.watched + self.unwatched;
-        if self.counted.cpu_ns > total.cpu_ns {
+        let counted_ns = self.counted.cpu_ns.saturating_sub(self.stolen_ns);
+        if counted_ns > total.cpu_ns {
             // The kernel's count has no split, so the rest is split like the known part.
             let share = total.system_ns as f64 / total.cpu_ns.max(1) as f64;
-            total.system_ns = (self.counted.cpu_ns as f64 * share) as u64;
-            total.cpu_ns = self.counted.cpu_ns;
+            total.system_ns = (counted_ns as f64 * share) as u64;
+            total.cpu_ns = counted_ns;
         }
         total = total.higher(self.reported);
         let user_so_far_ns = self.reported.cpu_ns - self.reported.system_ns;
@@ -150,6 +159,15 @@ mod tests {
         ledger.add_reaped(cpu(0), cpu(3));
         ledger.settle(3 * SECOND_NS, false);
         assert_eq!(ledger.total().cpu_ns, 7 * SECOND_NS - ROUNDING_NS);
+    }
+
+    #[test]
+    fn time_that_a_hypervisor_stole_is_not_the_jobs() {
+        let mut ledger = Ledger::default();
+        ledger.add_watched(Usage { faults: 9, ..cpu(2) });
+        ledger.set_counted(Counted { cpu_ns: 3 * SECOND_NS, faults: 9 });
+        ledger.settle(SECOND_NS, false);
+        assert_eq!(ledger.total().cpu_ns, 2 * SECOND_NS);
     }
 
     #[test]

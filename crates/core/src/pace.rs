@@ -11,11 +11,14 @@ pub const BUDGET_BURST_NS: u64 = 3 * SECOND_NS;
 const ROUTINE_SHARE: f64 = 0.0025;
 const ROUTINE_BURST_NS: u64 = 400 * MILLISECOND_NS;
 
+/// The first part of the burst is spent without pauses, which is all that a short job needs.
+const FREE_SPENDING_NS: u64 = 300 * MILLISECOND_NS;
+
 const SHORTEST_GAP_NS: u64 = MILLISECOND_NS;
 /// For a job that runs, or that could start to without raising the alarm.
 const WATCHFUL_GAP_NS: u64 = 100 * MILLISECOND_NS;
 const BLIND_GAP_NS: u64 = 20 * MILLISECOND_NS;
-/// Even with budget in hand, sampling takes at most a sixth of a core.
+/// After that, sampling takes at most a sixth of a core, even with budget in hand.
 const REST_PER_WORK: u64 = 5;
 /// How fast one core can fill memory, with huge pages.
 const FILL_BYTES_PER_NS: u64 = 4;
@@ -81,6 +84,7 @@ pub struct Pace {
     routine: Bucket,
     last: Option<Sample>,
     gap_ns: u64,
+    was_alarmed: bool,
     /// The peak when it last rose by more than noise, and when that was.
     noted_peak: (u64, u64),
     survey_rest_ns: u64,
@@ -96,6 +100,7 @@ impl Pace {
             routine: Bucket::full(ROUTINE_SHARE, ROUTINE_BURST_NS),
             last: None,
             gap_ns: SHORTEST_GAP_NS,
+            was_alarmed: false,
             noted_peak: (0, 0),
             survey_rest_ns: 0,
             next_survey_ns: 0,
@@ -104,6 +109,7 @@ impl Pace {
 
     /// The job has just taken a run of page faults.
     pub fn alarm(&mut self) {
+        self.was_alarmed = true;
         self.gap_ns = SHORTEST_GAP_NS;
     }
 
@@ -125,16 +131,15 @@ impl Pace {
         }
 
         let cost_ns = sample.cost_ns;
-        let rested_ns = (cost_ns * REST_PER_WORK).max(SHORTEST_GAP_NS);
-        let routine_ns = if is_climbing {
-            0
-        } else {
-            self.routine.wait_ns(cost_ns)
+        let rested_ns = self.rest_ns(cost_ns).max(cost_ns).max(SHORTEST_GAP_NS);
+        let affordable_ns = |reserve_ns: u64| {
+            let routine_ns = if is_climbing { 0 } else { self.routine.wait_ns(cost_ns + reserve_ns) };
+            routine_ns.min(self.longest_gap_ns).max(self.total.wait_ns(cost_ns)).max(rested_ns)
         };
-        let mut at_least_ns = routine_ns
-            .min(self.longest_gap_ns)
-            .max(self.total.wait_ns(cost_ns))
-            .max(rested_ns);
+        let mut at_least_ns = affordable_ns(0);
+        // Looking on the off chance leaves half of the allowance for when something moves.
+        let has_cause = std::mem::take(&mut self.was_alarmed) || sample.interval.level != last.interval.level;
+        let unprompted_ns = affordable_ns(if has_cause { 0 } else { ROUTINE_BURST_NS / 2 });
 
         let idle_gap_ns = match (sample.has_alarm, sample.job_ran) {
             (true, false) => self.longest_gap_ns,
@@ -147,7 +152,7 @@ impl Pace {
                 SHORTEST_GAP_NS,
                 idle_gap_ns.min(self.longest_gap_ns).max(SHORTEST_GAP_NS),
             );
-        let mut at_most_ns = self.gap_ns.max(at_least_ns);
+        let mut at_most_ns = self.gap_ns.max(unprompted_ns);
 
         if let Some(headroom) = sample.headroom_bytes {
             let to_fill_ns = (headroom + OVERSHOOT_BYTES) / (FILL_BYTES_PER_NS * self.cpus);
@@ -179,11 +184,21 @@ impl Pace {
         now_ns >= self.next_survey_ns
     }
 
-    /// Surveys that find no new peak come ever more rarely.
+    /// Surveys that find no new peak come ever more rarely, once the budget has been dented.
     pub fn surveyed(&mut self, now_ns: u64, cost_ns: u64) {
-        self.survey_rest_ns = (self.survey_rest_ns * 2)
-            .clamp(cost_ns.min(LONGEST_BATCH_NS) * 2, LONGEST_SURVEY_REST_NS);
+        let rest_ns = self.rest_ns(cost_ns.min(LONGEST_BATCH_NS));
+        let backed_off_ns = if self.is_flush() { 0 } else { self.survey_rest_ns * 2 };
+        self.survey_rest_ns = backed_off_ns.clamp(rest_ns, LONGEST_SURVEY_REST_NS);
         self.next_survey_ns = now_ns + self.survey_rest_ns;
+    }
+
+    /// How long to pause after a slow read of this cost.
+    pub fn rest_ns(&self, cost_ns: u64) -> u64 {
+        if self.is_flush() { 0 } else { cost_ns * REST_PER_WORK }
+    }
+
+    fn is_flush(&self) -> bool {
+        self.total.balance_ns > self.total.burst_ns - FREE_SPENDING_NS as f64
     }
 }
 

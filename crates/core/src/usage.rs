@@ -31,7 +31,12 @@ impl Usage {
         self.zip(other, u64::min)
     }
 
-    fn zip(self, other: Self, combine: fn(u64, u64) -> u64) -> Self {
+    /// Rounded down.
+    pub fn times(self, share: f64) -> Self {
+        self.zip(self, |value, _| (value as f64 * share) as u64)
+    }
+
+    fn zip(self, other: Self, combine: impl Fn(u64, u64) -> u64) -> Self {
         Self {
             cpu_ns: combine(self.cpu_ns, other.cpu_ns),
             system_ns: combine(self.system_ns, other.system_ns),

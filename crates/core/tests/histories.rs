@@ -125,7 +125,9 @@ proptest! {
         let mut record = Record::default();
         account.fill(&mut record);
         let by_command: f64 = record.commands.iter().map(|it| it.cpu.total_seconds()).sum();
-        assert!((by_command - kernel.used.cpu_ns as f64 / 1e9).abs() < 1e-6);
+        // Each row is rounded down to the millisecond.
+        let rounding = record.commands.len() as f64 * 0.001 + 1e-9;
+        assert!((by_command - kernel.used.cpu_ns as f64 / 1e9).abs() <= rounding);
     }
 
     #[test]

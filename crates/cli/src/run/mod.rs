@@ -11,6 +11,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
+use steptally_core::account::Exit;
 use steptally_core::record::{Outcome, Record};
 use steptally_core::report::Report;
 use steptally_core::view;
@@ -44,7 +45,8 @@ pub fn run(options: RunOptions) -> Result<ExitCode> {
                 record.outcome = Outcome::Cancelled;
             }
             let everyones = keeper.hand_in(&record);
-            if setting.rank == 0 && !options.quiet {
+            let never_ran = matches!(exit, Exit::Code(126 | 127)) && record.memory.rss_sum_peak_bytes == 0;
+            if setting.rank == 0 && !options.quiet && !never_ran {
                 summarise(&record, everyones);
             }
             let own = Report::of_runs(vec![record]).pop();

@@ -14,7 +14,7 @@ use crate::cpu::{Ledger, Unseen};
 use crate::memory::{Interval, Memory, RssSum};
 use crate::observation::{PageSizes, ProcessId, Reading, Sweep, TaskId};
 use crate::record::{Point, Scene};
-use crate::table::{Change, Table};
+use crate::table::{Change, Prec, Table};
 use crate::timeline::Timeline;
 use crate::totals::{Commands, Total};
 use crate::units::seconds;
@@ -61,6 +61,9 @@ pub struct Account {
     table: Table,
     tasks: BTreeMap<TaskId, Task>,
     commands: Commands,
+    /// The usage that belongs to some prec, and the rest as of the last sweep.
+    attributed: Usage,
+    unattributed: Usage,
     memory: Memory,
     largest_child_bytes: u64,
     rss_sum_peak: RssSum,
@@ -80,6 +83,8 @@ impl Account {
             table: Table::default(),
             tasks: BTreeMap::new(),
             commands: Commands::default(),
+            attributed: Usage::default(),
+            unattributed: Usage::default(),
             memory: Memory::new(pages),
             largest_child_bytes: 0,
             rss_sum_peak: RssSum::default(),
@@ -124,10 +129,9 @@ impl Account {
             let change = self.table.update(reading);
             self.apply(&change);
         }
-        for id in &sweep.gone {
-            self.bury(*id);
-        }
+        let departed: Vec<Prec> = sweep.gone.iter().filter_map(|id| self.remove(*id)).collect();
         let unseen = self.settle(sweep);
+        self.fold(departed, sweep.at_ns.saturating_sub(self.sampled_ns));
         let interval = self.memory.finish(sweep, &self.table, unseen);
         self.memory.note_largest_child(self.largest_child_bytes);
         self.note_level(sweep.at_ns, &interval);
@@ -189,11 +193,9 @@ impl Account {
     fn apply(&mut self, change: &Change) {
         let (before, after) = (change.before.as_ref(), &change.after);
         let ledger = &mut self.tasks.entry(after.task).or_default().ledger;
-        ledger.add_watched(
-            after
-                .own
-                .minus(before.map_or_else(Usage::default, |it| it.own)),
-        );
+        let used = after.own.minus(before.map_or_else(Usage::default, |it| it.own));
+        ledger.add_watched(used);
+        self.attributed += used;
         ledger.add_reaped(
             before.map_or_else(Usage::default, |it| it.reaped),
             after.reaped,
@@ -204,17 +206,29 @@ impl Account {
         }
     }
 
-    /// Folds a prec that no longer exists into the totals.
-    fn bury(&mut self, id: ProcessId) {
-        if let Some(change) = self.table.mark_dead(id) {
-            self.apply(&change);
-        }
-        if let Some(prec) = self.table.remove(id) {
-            let task = self.tasks.entry(prec.task).or_default();
-            task.ledger.add_departed(prec.own, prec.reaped);
-            task.departed.add(&prec);
+    /// Takes a prec that no longer exists out of the table.
+    fn remove(&mut self, id: ProcessId) -> Option<Prec> {
+        let change = self.table.mark_dead(id)?;
+        self.apply(&change);
+        let prec = self.table.remove(id)?;
+        let task = self.tasks.entry(prec.task).or_default();
+        task.ledger.add_departed(prec.own, prec.reaped);
+        Some(prec)
+    }
+
+    /// Folds departed precs into the totals. Usage that came to light with their departure is
+    /// taken for their last moments, as far as one core each could have used it.
+    fn fold(&mut self, departed: Vec<Prec>, gap_ns: u64) {
+        let unattributed = self.usage().minus(self.attributed);
+        let fresh = unattributed.minus(self.unattributed);
+        let share = (gap_ns as f64 / fresh.cpu_ns.max(1) as f64).min(1.0 / departed.len().max(1) as f64);
+        for mut prec in departed {
+            prec.own += fresh.times(share);
+            self.attributed += fresh.times(share);
+            self.tasks.entry(prec.task).or_default().departed.add(&prec);
             self.commands.add(&prec);
         }
+        self.unattributed = self.usage().minus(self.attributed);
     }
 
     /// Closes the sweep's books.

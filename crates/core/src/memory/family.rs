@@ -122,6 +122,9 @@ impl Family {
             motion.excursion = faulted.saturating_sub(motion.rise);
         }
         motion.unsampled = motion.copied.max(motion.excursion);
+        // What it inherited and has dropped again took no faults.
+        let dropped = largest(&now).saturating_sub(now.anon_bytes + now.file_bytes + now.shmem_bytes);
+        motion.excursion = motion.excursion.max(dropped);
         self.grow(motion);
         self.note_fork(member.inherited_bytes);
         self.by_pid.insert(id.pid, seniority);
@@ -196,7 +199,8 @@ impl Family {
         self.unconfirmed_bytes += motion.copied;
         self.disturbed |= motion.rise + motion.copied > 0;
         if let Some(survey) = &mut self.survey {
-            survey.deflation += motion.rise + motion.copied;
+            // What looks like a copy may be a page unmapped and another mapped: two disturbances.
+            survey.deflation += motion.rise + 2 * motion.copied;
             survey.inflation += motion.excursion;
         }
     }

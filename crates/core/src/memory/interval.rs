@@ -140,6 +140,7 @@ impl Movement {
             let explained = held.best + self.rise + self.excursion + unseen;
             if Some(peak) > old.peak_bytes && explained + tolerance(explained) >= attested {
                 best = best.max(attested);
+                max = max.max(attested);
             }
         }
         Interval {

@@ -29,6 +29,7 @@ pub struct Memory {
     shared: Shared,
     survey: survey::Plan,
     node: Option<NodeCounters>,
+    last_huge_bytes: u64,
     cgroup: Option<CgroupMemory>,
     movement: Movement,
     unseen: UnseenSpike,
@@ -74,6 +75,7 @@ impl Memory {
             shared: Shared::default(),
             survey: survey::Plan::default(),
             node: None,
+            last_huge_bytes: 0,
             cgroup: None,
             movement: Movement::default(),
             unseen: UnseenSpike::default(),
@@ -86,6 +88,9 @@ impl Memory {
     /// Starts on a sweep's changes.
     pub fn begin(&mut self, node: Option<NodeCounters>) {
         self.movement.note_node(self.node, node);
+        // The node's counter is read after the processes, so it can be a sweep ahead of their faults.
+        let huge_bytes = self.movement.node_huge;
+        self.movement.node_huge += std::mem::replace(&mut self.last_huge_bytes, huge_bytes);
         self.node = node.or(self.node);
     }
 
@@ -263,9 +268,10 @@ impl Memory {
             let swap_bytes = cgroup.swap_bytes.unwrap_or(sums.swap_bytes);
             let listed = cgroup.unreclaimable_bytes + cgroup.swap_bytes.unwrap_or(0);
             let charged = cgroup.anon_bytes + cgroup.shmem_bytes + swap_bytes;
-            let proven = anon.min.saturating_sub(lazy + lazy_doubt).min(charged);
-            let best = charged.saturating_sub(lazy + lazy_doubt);
-            ordinary = Bounds::new(listed.max(proven), best, charged);
+            // The processes' own counters do not lag, and show pages that were used again.
+            let proven = anon.min.saturating_sub(lazy + lazy_doubt) + cgroup.shmem_bytes;
+            let min = listed.max(proven);
+            ordinary = Bounds::new(min, min, charged.max(anon.min + cgroup.shmem_bytes));
             shared = Bounds::default();
             sharing_doubt = 0;
             breakdown = Breakdown {

@@ -75,7 +75,7 @@ pub struct Holding {
     /// Its own name, if it is a file that may outlast its holders.
     pub name: Option<PathBuf>,
     pub is_hugetlb: bool,
-    /// Where the kernel denies us the link: what this process's page tables show.
+    /// For a mapping. It stands in for the link where the kernel denies us that.
     pub mapped: Option<Mapped>,
 }
 
@@ -116,33 +116,27 @@ pub fn open_files(thread: u32, mounts: &[Mount]) -> Vec<Holding> {
     numbered_entries(&folder).filter_map(holding).collect()
 }
 
-/// Reads `maps`, and the far dearer `smaps` only if the links are denied to us.
-pub fn mappings(thread: u32, mounts: &[Mount]) -> Vec<Holding> {
+/// Reads `maps`, and the far dearer `smaps` only if the links are denied to us and it has
+/// touched some of these pages.
+pub fn mappings(thread: u32, has_touched: bool, mounts: &[Mount]) -> Vec<Holding> {
     let holdings = read_mappings(thread, "maps", mounts);
     let is_denied = |it: &Holding| Facts::of(&it.link, AtFlags::empty()).is_none();
-    if holdings.first().is_some_and(is_denied) {
-        read_mappings(thread, "smaps", mounts)
-    } else {
-        holdings
-    }
+    if has_touched && holdings.first().is_some_and(is_denied) { read_mappings(thread, "smaps", mounts) } else { holdings }
 }
 
 fn read_mappings(thread: u32, file: &str, mounts: &[Mount]) -> Vec<Holding> {
     let lines =
         File::open(format!("/proc/{thread}/{file}")).map(|it| BufReader::new(it).split(b'\n'));
     let mut holdings: Vec<Holding> = Vec::new();
-    let mut current = None;
+    let mut is_in_object = false;
     for line in lines.into_iter().flatten().map_while(Result::ok) {
         if let Some(mapping) = Mapping::parse(&line) {
-            current = shared_object(thread, &mapping, mounts).map(|holding| {
-                holdings.push(holding);
-                mapping.offset + (mapping.end - mapping.start)
-            });
-        } else if let Some((extent_bytes, holding)) = current.zip(holdings.last_mut()) {
-            let [rss, pss, shared, private] =
-                values(&line, ["Rss", "Pss", "Shared_Hugetlb", "Private_Hugetlb"]).map(kib);
+            let holding = shared_object(thread, &mapping, mounts);
+            is_in_object = holding.is_some();
+            holdings.extend(holding);
+        } else if let Some(holding) = holdings.last_mut().filter(|_| is_in_object) {
+            let [rss, pss, shared, private] = values(&line, ["Rss", "Pss", "Shared_Hugetlb", "Private_Hugetlb"]).map(kib);
             let mapped = holding.mapped.get_or_insert_default();
-            mapped.extent_bytes = extent_bytes;
             mapped.resident_bytes += rss + shared + private;
             mapped.proportional_bytes += pss + private;
             holding.is_hugetlb |= shared + private > 0;
@@ -182,7 +176,7 @@ fn shared_object(thread: u32, mapping: &Mapping<'_>, mounts: &[Mount]) -> Option
         name: (!is_nameless).then(|| std::ffi::OsStr::from_bytes(mapping.path).into()),
         is_hugetlb: is_hugetlb(&link),
         link,
-        mapped: None,
+        mapped: Some(Mapped { extent_bytes: mapping.offset.saturating_add(mapping.end - mapping.start), ..Mapped::default() }),
     })
 }
 

@@ -26,6 +26,11 @@ struct Object {
     foreign_bytes: Option<u64>,
     /// The most that page tables have shown, where the object itself cannot be measured.
     mapped_bytes: u64,
+    resident_bytes: u64,
+}
+
+fn has_touched(target: &Target) -> bool {
+    target.footprint.shmem_bytes + target.footprint.hugetlb_bytes > 0
 }
 
 /// What the step has done that could have made shared memory.
@@ -69,12 +74,13 @@ impl Scanner {
     ) -> SharedMemory {
         let mut holdings = HashMap::new();
         let mut hidden_bytes = 0;
+        let has_shared = !self.objects.is_empty() || activity.node_gain_bytes > 0 || targets.iter().any(has_touched);
         for target in targets.iter().filter(|it| enter(it)) {
             let known = self
                 .holdings
                 .remove(&target.id.pid)
                 .filter(|_| !target.ran_since_scan);
-            let held = known.unwrap_or_else(|| self.read_holdings(target));
+            let held = known.unwrap_or_else(|| self.read_holdings(target, has_shared));
             if held.is_empty() {
                 hidden_bytes += target.footprint.shmem_bytes;
             }
@@ -161,10 +167,11 @@ impl Scanner {
         total
     }
 
-    fn read_holdings(&self, target: &Target) -> Vec<Holding> {
+    fn read_holdings(&self, target: &Target, may_have_inherited: bool) -> Vec<Holding> {
         let mut held = holdings::open_files(target.thread, &self.mounts.all);
-        if target.footprint.shmem_bytes + target.footprint.hugetlb_bytes > 0 {
-            held.extend(holdings::mappings(target.thread, &self.mounts.all));
+        // A fork keeps its parent's objects alive, though none of their pages is mapped in it yet.
+        if has_touched(target) || may_have_inherited {
+            held.extend(holdings::mappings(target.thread, has_touched(target), &self.mounts.all));
         }
         held
     }
@@ -207,11 +214,9 @@ impl Scanner {
         let max = extent
             .min(activity.node_gain_bytes)
             .max(object.mapped_bytes);
-        Some(Bounds::new(
-            first_size.min(extent),
-            object.mapped_bytes,
-            max,
-        ))
+        // What one process once had mapped is still there, unless the node has lost it since.
+        object.resident_bytes = object.resident_bytes.min(activity.node_gain_bytes).max(first_size).min(extent);
+        Some(Bounds::new(object.resident_bytes, object.mapped_bytes, max))
     }
 
     /// What the memory file systems have gained that no process was seen to hold.

@@ -72,7 +72,7 @@ impl Engine {
                 Source::Smaps
             });
         } else {
-            inspections.rested_ns = now_ns + 10 * finding.cpu_ns;
+            inspections.rested_ns = now_ns + self.pace.rest_ns(finding.cpu_ns);
         }
         if let Some(pid) = finding.stuck_on {
             self.fault(format!(

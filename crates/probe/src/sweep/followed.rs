@@ -17,9 +17,9 @@ use crate::sys;
 const CLOCK_LAG_NS: u64 = 12 * MILLISECOND_NS;
 /// Others can change an idle process's memory: reclaim, khugepaged, a debugger.
 const IDLE_REFRESH_NS: u64 = 300 * SECOND_NS;
-/// Between full reads, a process that keeps its size may take this many faults.
-const UNCHECKED_FAULTS: u64 = 2048;
-const FULL_READ_GAP_NS: u64 = 30 * SECOND_NS;
+/// I/O is read when a process has used this much CPU time since, or this much time has passed.
+const IO_CPU_NS: u64 = 5 * MILLISECOND_NS;
+const IO_GAP_NS: u64 = 30 * SECOND_NS;
 
 /// What reading a process needs to know about the sweep.
 pub struct Context<'a> {
@@ -29,6 +29,21 @@ pub struct Context<'a> {
     pub is_thorough: bool,
     /// How many more descriptors may be kept open.
     pub spare_descriptors: &'a mut usize,
+}
+
+impl Context<'_> {
+    /// Reading a file that is kept open costs half as much as opening it again.
+    fn read(&mut self, kept: &mut Option<File>, may_keep: bool, path: impl FnOnce() -> String) -> io::Result<&[u8]> {
+        match kept {
+            Some(file) => self.reader.reread(file),
+            None if may_keep && *self.spare_descriptors > 0 => {
+                let file = kept.insert(File::open(path())?);
+                *self.spare_descriptors -= 1;
+                self.reader.reread(file)
+            }
+            None => self.reader.read(path()),
+        }
+    }
 }
 
 pub enum Look {
@@ -49,10 +64,13 @@ pub struct Followed {
     pub host: Option<ProcessId>,
     pub ran_ns: u64,
     stat_file: Option<File>,
+    status_file: Option<File>,
     clock_ns: u64,
-    /// When `status` and `io` were last read, and what `stat` said then.
+    /// When `status` was last read, and what `stat` said then.
     full_read: (u64, Stat),
+    /// Its own and its children's, and its clock and ours when they were read.
     io: (Usage, Usage),
+    io_read: (u64, u64),
 }
 
 impl Followed {
@@ -65,6 +83,8 @@ impl Followed {
             host: None,
             ran_ns: 0,
             stat_file: None,
+            status_file: None,
+            io_read: (0, 0),
             clock_ns: 0,
             full_read: Default::default(),
             io: Default::default(),
@@ -78,8 +98,8 @@ impl Followed {
         }
     }
 
-    pub fn keeps_descriptor(&self) -> bool {
-        self.stat_file.is_some()
+    pub fn kept_descriptors(&self) -> usize {
+        self.stat_file.iter().chain(&self.status_file).count()
     }
 
     /// Fails only if we are short of something, such as descriptors.
@@ -138,23 +158,19 @@ impl Followed {
         context: &mut Context<'_>,
     ) -> Option<Footprint> {
         let (read_ns, then) = self.full_read;
-        let is_as_it_was = !context.is_thorough
-            && context.now_ns < read_ns + FULL_READ_GAP_NS
-            && (stat.rss_pages, stat.virtual_bytes) == (then.rss_pages, then.virtual_bytes)
-            && stat.faults < then.faults + UNCHECKED_FAULTS;
-        // Huge pages move neither the RSS nor, by much, the fault count.
-        let may_be_huge =
-            |space: &Space| stat.faults != then.faults && space.footprint.hugetlb_bytes > 0;
-        match self.space() {
-            Some(space) if is_as_it_was && space.image == image && !may_be_huge(space) => {
-                Some(space.footprint)
-            }
-            _ => {
-                let footprint = self.read_footprint(context.reader)?;
-                self.full_read = (context.now_ns, *stat);
-                Some(footprint)
-            }
+        let telltale = |it: &Stat| (it.faults, it.rss_pages, it.virtual_bytes);
+        let is_as_it_was = !context.is_thorough && context.now_ns < read_ns + IDLE_REFRESH_NS && telltale(stat) == telltale(&then);
+        if let Some(space) = self.space().filter(|it| is_as_it_was && it.image == image) {
+            return Some(space.footprint);
         }
+        let may_keep = self.stat_file.is_some() && self.live_thread == self.id.pid;
+        if self.live_thread != self.id.pid && self.status_file.take().is_some() {
+            *context.spare_descriptors += 1;
+        }
+        let status = context.read(&mut self.status_file, may_keep, || format!("/proc/{}/status", self.live_thread));
+        let footprint = process::footprint(status.ok()?)?;
+        self.full_read = (context.now_ns, *stat);
+        Some(footprint)
     }
 
     pub fn read_footprint(&self, reader: &mut Reader) -> Option<Footprint> {
@@ -169,10 +185,10 @@ impl Followed {
     pub fn conclude(&mut self, stat: &Stat, state: State, context: &mut Context<'_>) -> Reading {
         let last_faults = self.reading.map(|it| it.reaped.faults);
         let has_reaped = last_faults != Some(stat.children_faults);
-        let was_busy = self
-            .reading
-            .is_none_or(|it| self.clock_ns > it.own.cpu_ns + 5 * MILLISECOND_NS);
-        if has_reaped || was_busy || state == State::Exited || self.full_read.0 == context.now_ns {
+        let (io_clock_ns, io_read_ns) = self.io_read;
+        let is_due = self.clock_ns > io_clock_ns + IO_CPU_NS || context.now_ns > io_read_ns + IO_GAP_NS;
+        if has_reaped || is_due || state == State::Exited || context.is_thorough {
+            self.io_read = (self.clock_ns, context.now_ns);
             self.read_io(stat, context.reader);
         }
         let own = Usage {
@@ -195,20 +211,9 @@ impl Followed {
     }
 
     fn read_stat(&mut self, context: &mut Context<'_>) -> io::Result<Option<Stat>> {
-        if let Some(file) = &self.stat_file {
-            return context.reader.reread(file).map(Stat::parse);
-        }
-        let file = File::open(format!("/proc/{}/stat", self.id.pid))?;
-        let stat = Stat::parse(context.reader.reread(&file)?);
         // Only a process that has been seen to run again is worth a descriptor.
-        if self.reading.is_some()
-            && context.now_ns > self.ran_ns + CLOCK_LAG_NS
-            && *context.spare_descriptors > 0
-        {
-            *context.spare_descriptors -= 1;
-            self.stat_file = Some(file);
-        }
-        Ok(stat)
+        let may_keep = self.reading.is_some() && context.now_ns > self.ran_ns + CLOCK_LAG_NS;
+        context.read(&mut self.stat_file, may_keep, || format!("/proc/{}/stat", self.id.pid)).map(Stat::parse)
     }
 
     /// `io` includes the children that it has waited for, and its main thread's does not.
