@@ -9,7 +9,7 @@ STAGE := $(CURDIR)/build/stage
 ROOT := $(DESTDIR)$(PREFIX)
 ROLES := jobacct_gather_steptally.so task_steptally.so
 
-.PHONY: all install uninstall stage demo test test-matrix accuracy lint header clean
+.PHONY: all install uninstall stage demo test test-matrix accuracy bench lint header clean
 
 all:
 	$(CARGO) build --release --locked -p steptally-plugin -p steptally-cli
@@ -28,6 +28,11 @@ uninstall:
 # The installation that the tests and the demo run.
 stage:
 	$(MAKE) install DESTDIR=$(STAGE) PREFIX=/usr/local
+
+bench:
+	scripts/setup test
+	$(MAKE) stage
+	scripts/bench
 
 demo:
 	scripts/demo

@@ -41,6 +41,7 @@ pub struct Options {
     pub policy: Policy,
     pub summary: Summary,
     pub interval: Duration,
+    pub is_quiet: bool,
     /// One message for each option that was not understood, and is ignored.
     pub problems: Vec<String>,
 }
@@ -53,6 +54,7 @@ impl Options {
             policy: Policy::default(),
             summary: Summary::default(),
             interval: DEFAULT_INTERVAL,
+            is_quiet: false,
             problems: Vec::new(),
         };
         let mut leniency_is_lost = false;
@@ -97,6 +99,13 @@ impl Options {
                 self.policy.grace_ns =
                     parse_time(value).map_err(|it| it.to_string())?.as_nanos() as u64
             }
+            "mode" => {
+                self.is_quiet = match value.to_ascii_lowercase().as_str() {
+                    "full" => false,
+                    "quiet" => true,
+                    _ => return Err("use full or quiet".into()),
+                }
+            }
             "enforce" => {
                 self.policy.enforce = match value.to_ascii_lowercase().as_str() {
                     "off" => Enforce::Off,
@@ -106,7 +115,7 @@ impl Options {
                 }
             }
             _ => return Err(
-                "the options are dir=, enforce=, summary=, interval=, margin=, grace= and state="
+                "the options are dir=, enforce=, summary=, interval=, margin=, grace=, mode= and state="
                     .into(),
             ),
         }
@@ -131,8 +140,9 @@ mod tests {
 
     #[test]
     fn every_option_is_read() {
-        let options =
-            parse("dir=/r state=/s Enforce=KILL summary=step interval=250ms margin=5% grace=2");
+        let options = parse(
+            "dir=/r state=/s Enforce=KILL summary=step interval=250ms margin=5% grace=2 mode=quiet",
+        );
         let policy = Policy {
             enforce: Enforce::Kill,
             margin: Margin::Share(0.05),
@@ -147,6 +157,7 @@ mod tests {
                 policy,
                 summary: Summary::Step,
                 interval,
+                is_quiet: true,
                 problems: Vec::new()
             }
         );

@@ -13,3 +13,25 @@ need_staged_prefix() {
 }
 
 build_workloads() { make --silent --no-print-directory -C tests/workloads; }
+
+# prmon is packaged by conda-forge but not by Debian. If it can be had, sets prmon_options to the
+# cluster's options that bring it in.
+find_prmon() {
+  local home=${STEPTALLY_CACHE:-$HOME/.cache/steptally}/prmon prmon
+  prmon=$(command -v prmon) || prmon=$home/bin/prmon
+  if [[ ! -x $prmon ]] && command -v micromamba >/dev/null; then
+    echo "${0##*/}: installing prmon in $home" >&2
+    micromamba create --quiet --yes --prefix "$home" --channel conda-forge prmon >&2 || true
+  fi
+  [[ -x $prmon ]] || { echo "${0##*/}: prmon skipped: it is not installed, and neither is micromamba" >&2; return 1; }
+  # The rig's user may not be able to reach conda's libraries where they are.
+  mapfile -t prmon_options < <(ldd "$prmon" | awk '$3 ~ /bin\/\.\.\/lib/ { print "--add"; print $3 }')
+  prmon_options+=(--add "$prmon")
+}
+
+describe_machine() {
+  local slurm processor
+  slurm=$(PATH=$PATH:/usr/sbin SLURM_CONF=/dev/null slurmd -V)
+  processor=$(awk -F': ' '/^model name/ { print $2; exit }' /proc/cpuinfo)
+  echo "$slurm, Linux $(uname -r), $(nproc) cores of $processor."
+}

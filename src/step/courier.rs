@@ -69,7 +69,7 @@ impl Courier {
                 is_delivering: AtomicBool::new(false),
                 has_seen_kill: AtomicBool::new(false),
             }),
-            files: Worker::start("tally-deliver", || set_thread_umask(0o022))?,
+            files: Worker::start_steady("tally-deliver", || set_thread_umask(0o022))?,
             controller: Worker::start("tally-control", Controller::get)?,
             tells_user,
             next_delivery_seconds: FIRST_DELIVERY_SECONDS,

@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use steptally_core::record::Record;
 use steptally_probe::mark::Mark;
 use steptally_probe::sampler::{Config, Role, Sampler};
+use steptally_probe::sys::with_steady_identity;
 
 use self::courier::Courier;
 use self::identity::Identity;
@@ -80,6 +81,7 @@ impl Step {
                 task_count: identity.task_count,
             },
             interval: options.interval,
+            is_quiet: options.is_quiet,
             limits: spank.limits(),
             policy: options.policy,
             warning: chosen.warning,
@@ -129,8 +131,10 @@ impl Step {
 
     pub fn close(&self) {
         if self.has_started.load(Ordering::Relaxed) {
-            self.finish_leftovers();
-            self.courier.leave();
+            with_steady_identity(|| {
+                self.finish_leftovers();
+                self.courier.leave();
+            });
         }
     }
 

@@ -91,7 +91,10 @@ impl Ledger {
         let (counted, watched) = std::mem::replace(&mut self.settled, (self.counted, self.watched));
         let watched = self.watched.minus(watched);
         let counted_faults = self.counted.faults.saturating_sub(counted.faults);
-        let early = watched.faults.saturating_sub(counted_faults).min(MOST_EARLY_FAULTS);
+        let early = watched
+            .faults
+            .saturating_sub(counted_faults)
+            .min(MOST_EARLY_FAULTS);
         let explained = watched.faults + std::mem::replace(&mut self.early_faults, early);
         let unwatched_faults = counted_faults.saturating_sub(explained);
         if self.counted.faults > 0 && unwatched_faults == 0 && !saw_departure {
@@ -164,8 +167,14 @@ mod tests {
     #[test]
     fn time_that_a_hypervisor_stole_is_not_the_jobs() {
         let mut ledger = Ledger::default();
-        ledger.add_watched(Usage { faults: 9, ..cpu(2) });
-        ledger.set_counted(Counted { cpu_ns: 3 * SECOND_NS, faults: 9 });
+        ledger.add_watched(Usage {
+            faults: 9,
+            ..cpu(2)
+        });
+        ledger.set_counted(Counted {
+            cpu_ns: 3 * SECOND_NS,
+            faults: 9,
+        });
         ledger.settle(SECOND_NS, false);
         assert_eq!(ledger.total().cpu_ns, 2 * SECOND_NS);
     }

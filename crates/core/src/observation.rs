@@ -128,6 +128,8 @@ pub struct Sweep {
     pub gone: Vec<ProcessId>,
     /// Read before the processes.
     pub counted: Vec<(TaskId, Counted)>,
+    /// No process was looked at.
+    pub is_cgroup_only: bool,
     pub node: Option<NodeCounters>,
     pub cgroup: Option<CgroupMemory>,
     /// Slow reads that finished before this sweep began.

@@ -133,12 +133,20 @@ impl Pace {
         let cost_ns = sample.cost_ns;
         let rested_ns = self.rest_ns(cost_ns).max(cost_ns).max(SHORTEST_GAP_NS);
         let affordable_ns = |reserve_ns: u64| {
-            let routine_ns = if is_climbing { 0 } else { self.routine.wait_ns(cost_ns + reserve_ns) };
-            routine_ns.min(self.longest_gap_ns).max(self.total.wait_ns(cost_ns)).max(rested_ns)
+            let routine_ns = if is_climbing {
+                0
+            } else {
+                self.routine.wait_ns(cost_ns + reserve_ns)
+            };
+            routine_ns
+                .min(self.longest_gap_ns)
+                .max(self.total.wait_ns(cost_ns))
+                .max(rested_ns)
         };
         let mut at_least_ns = affordable_ns(0);
         // Looking on the off chance leaves half of the allowance for when something moves.
-        let has_cause = std::mem::take(&mut self.was_alarmed) || sample.interval.level != last.interval.level;
+        let has_cause =
+            std::mem::take(&mut self.was_alarmed) || sample.interval.level != last.interval.level;
         let unprompted_ns = affordable_ns(if has_cause { 0 } else { ROUTINE_BURST_NS / 2 });
 
         let idle_gap_ns = match (sample.has_alarm, sample.job_ran) {
@@ -187,14 +195,22 @@ impl Pace {
     /// Surveys that find no new peak come ever more rarely, once the budget has been dented.
     pub fn surveyed(&mut self, now_ns: u64, cost_ns: u64) {
         let rest_ns = self.rest_ns(cost_ns.min(LONGEST_BATCH_NS));
-        let backed_off_ns = if self.is_flush() { 0 } else { self.survey_rest_ns * 2 };
+        let backed_off_ns = if self.is_flush() {
+            0
+        } else {
+            self.survey_rest_ns * 2
+        };
         self.survey_rest_ns = backed_off_ns.clamp(rest_ns, LONGEST_SURVEY_REST_NS);
         self.next_survey_ns = now_ns + self.survey_rest_ns;
     }
 
     /// How long to pause after a slow read of this cost.
     pub fn rest_ns(&self, cost_ns: u64) -> u64 {
-        if self.is_flush() { 0 } else { cost_ns * REST_PER_WORK }
+        if self.is_flush() {
+            0
+        } else {
+            cost_ns * REST_PER_WORK
+        }
     }
 
     fn is_flush(&self) -> bool {

@@ -1,9 +1,7 @@
 //! Clocks, as plain numbers.
 
-use std::time::SystemTime;
-
 use rustix::time::{ClockId, clock_gettime};
-use steptally_core::units::SECOND_NS;
+use steptally_core::units::{MILLISECOND_NS, SECOND_NS};
 
 fn read_ns(clock: ClockId) -> u64 {
     let time = clock_gettime(clock);
@@ -19,8 +17,10 @@ pub fn thread_cpu_ns() -> u64 {
     read_ns(ClockId::ThreadCPUTime)
 }
 
+pub fn unix_ns() -> u64 {
+    read_ns(ClockId::Realtime)
+}
+
 pub fn unix_ms() -> u64 {
-    SystemTime::UNIX_EPOCH
-        .elapsed()
-        .map_or(0, |it| it.as_millis() as u64)
+    unix_ns() / MILLISECOND_NS
 }

@@ -193,3 +193,79 @@ pub fn set_thread_umask(mask: u32) {
         }
     }
 }
+
+/// Runs `action` with this thread using files as our real user, whatever other threads do.
+///
+/// slurmstepd changes the whole process's effective user at times that we cannot foresee, as when
+/// the extern step ends. glibc does that by signalling each thread, so the signal waits until we
+/// are done. Otherwise we would lose root's rights midway, or regain them inside a user's folder.
+pub fn with_steady_identity<T>(action: impl FnOnce() -> T) -> T {
+    struct Restore(u64);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            let (uid, gid) = (rustix::process::geteuid(), rustix::process::getegid());
+            let _ = set_file_identity(uid.as_raw(), gid.as_raw());
+            change_raw_mask(libc::SIG_SETMASK, self.0);
+        }
+    }
+    const GLIBC_SETXID_SIGNAL: u32 = 33;
+    let _restore = Restore(change_raw_mask(
+        libc::SIG_BLOCK,
+        1 << (GLIBC_SETXID_SIGNAL - 1),
+    ));
+    let _ = set_file_identity(
+        rustix::process::getuid().as_raw(),
+        rustix::process::getgid().as_raw(),
+    );
+    action()
+}
+
+/// glibc's own call leaves out the signals that it keeps for itself. Returns the previous mask.
+fn change_raw_mask(how: c_int, mask: u64) -> u64 {
+    let mut before = 0_u64;
+    // SAFETY: both pointers are valid for the 8 bytes that the kernel is told of.
+    unsafe {
+        libc::syscall(
+            libc::SYS_rt_sigprocmask,
+            c_long::from(how),
+            &mask,
+            &mut before,
+            size_of::<u64>(),
+        )
+    };
+    before
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+
+    use super::*;
+
+    #[test]
+    fn another_threads_change_of_user_waits_until_we_are_done() {
+        if !rustix::process::geteuid().is_root() {
+            return eprintln!("skipped: changing identity needs root");
+        }
+        let pending = || {
+            let status = std::fs::read("/proc/thread-self/status").unwrap();
+            crate::procfs::process::status_field(&status, "SigPnd")
+                .unwrap()
+                .iter()
+                .any(|digit| *digit != b'0')
+        };
+        let (start, started) = mpsc::channel();
+        // SAFETY: it takes a number, and we are root already.
+        let changer =
+            std::thread::spawn(move || started.recv().map(|()| unsafe { libc::seteuid(0) }));
+        with_steady_identity(|| {
+            set_file_identity(4321, 4321).unwrap();
+            start.send(()).unwrap();
+            while !pending() {
+                std::thread::yield_now();
+            }
+            assert_eq!(set_file_identity(0, 0).unwrap(), (4321, 4321));
+        });
+        assert_eq!(changer.join().unwrap(), Ok(0));
+    }
+}

@@ -35,12 +35,28 @@ impl<S> Clone for Worker<S> {
 
 impl<S: 'static> Worker<S> {
     pub fn start(name: &str, make_state: impl FnOnce() -> S + Send + 'static) -> io::Result<Self> {
+        Self::start_with(name, make_state, |job| job())
+    }
+
+    /// For jobs that write files, during which the thread's identity must not change.
+    pub fn start_steady(
+        name: &str,
+        make_state: impl FnOnce() -> S + Send + 'static,
+    ) -> io::Result<Self> {
+        Self::start_with(name, make_state, |job| sys::with_steady_identity(job))
+    }
+
+    fn start_with(
+        name: &str,
+        make_state: impl FnOnce() -> S + Send + 'static,
+        run: fn(Box<dyn FnOnce() + '_>),
+    ) -> io::Result<Self> {
         let (jobs, queue) = mpsc::channel::<Job<S>>();
         spawn(name, move || {
             let mut state = make_state();
             for job in queue {
                 // Whoever waits for a job that panics gets no answer, which says enough.
-                let _ = catch_unwind(AssertUnwindSafe(|| job(&mut state)));
+                let _ = catch_unwind(AssertUnwindSafe(|| run(Box::new(|| job(&mut state)))));
             }
         })?;
         Ok(Self { jobs })

@@ -45,7 +45,8 @@ pub fn run(options: RunOptions) -> Result<ExitCode> {
                 record.outcome = Outcome::Cancelled;
             }
             let everyones = keeper.hand_in(&record);
-            let never_ran = matches!(exit, Exit::Code(126 | 127)) && record.memory.rss_sum_peak_bytes == 0;
+            let never_ran =
+                matches!(exit, Exit::Code(126 | 127)) && record.memory.rss_sum_peak_bytes == 0;
             if setting.rank == 0 && !options.quiet && !never_ran {
                 summarise(&record, everyones);
             }

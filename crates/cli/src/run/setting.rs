@@ -79,6 +79,7 @@ impl Setting {
                 },
                 role: Role::Command,
                 interval: options.interval.unwrap_or(DEFAULT_INTERVAL),
+                is_quiet: false,
                 limits,
                 policy: Policy {
                     enforce,

@@ -129,7 +129,11 @@ impl Account {
             let change = self.table.update(reading);
             self.apply(&change);
         }
-        let departed: Vec<Prec> = sweep.gone.iter().filter_map(|id| self.remove(*id)).collect();
+        let departed: Vec<Prec> = sweep
+            .gone
+            .iter()
+            .filter_map(|id| self.remove(*id))
+            .collect();
         let unseen = self.settle(sweep);
         self.fold(departed, sweep.at_ns.saturating_sub(self.sampled_ns));
         let interval = self.memory.finish(sweep, &self.table, unseen);
@@ -193,7 +197,9 @@ impl Account {
     fn apply(&mut self, change: &Change) {
         let (before, after) = (change.before.as_ref(), &change.after);
         let ledger = &mut self.tasks.entry(after.task).or_default().ledger;
-        let used = after.own.minus(before.map_or_else(Usage::default, |it| it.own));
+        let used = after
+            .own
+            .minus(before.map_or_else(Usage::default, |it| it.own));
         ledger.add_watched(used);
         self.attributed += used;
         ledger.add_reaped(
@@ -221,7 +227,8 @@ impl Account {
     fn fold(&mut self, departed: Vec<Prec>, gap_ns: u64) {
         let unattributed = self.usage().minus(self.attributed);
         let fresh = unattributed.minus(self.unattributed);
-        let share = (gap_ns as f64 / fresh.cpu_ns.max(1) as f64).min(1.0 / departed.len().max(1) as f64);
+        let share =
+            (gap_ns as f64 / fresh.cpu_ns.max(1) as f64).min(1.0 / departed.len().max(1) as f64);
         for mut prec in departed {
             prec.own += fresh.times(share);
             self.attributed += fresh.times(share);

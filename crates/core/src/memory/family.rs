@@ -56,6 +56,10 @@ pub struct Family {
     /// Possible copies since the last survey, and the share of them that it confirmed.
     unconfirmed_bytes: u64,
     confirmed_share: f64,
+    /// In this sweep: what newcomers with no known parent may have inherited, and what was
+    /// taken for freed because its owner was not known to have forked.
+    orphaned_bytes: u64,
+    presumed_freed_bytes: u64,
     survey: Option<Survey>,
     disturbed: bool,
     figures: Figures,
@@ -96,7 +100,8 @@ impl Family {
                 self.members
                     .values_mut()
                     .for_each(|it| it.has_forked = true);
-                (now.anon_bytes, largest(&now) + faulted)
+                self.orphaned_bytes += largest(&now);
+                (now.anon_bytes, faulted)
             }
             None => (0, faulted),
         };
@@ -123,7 +128,8 @@ impl Family {
         }
         motion.unsampled = motion.copied.max(motion.excursion);
         // What it inherited and has dropped again took no faults.
-        let dropped = largest(&now).saturating_sub(now.anon_bytes + now.file_bytes + now.shmem_bytes);
+        let dropped =
+            largest(&now).saturating_sub(now.anon_bytes + now.file_bytes + now.shmem_bytes);
         motion.excursion = motion.excursion.max(dropped);
         self.grow(motion);
         self.note_fork(member.inherited_bytes);
@@ -188,8 +194,21 @@ impl Family {
         } else {
             member.own_bytes()
         };
+        self.presumed_freed_bytes += surely_freed;
         self.shrink(member.footprint.anon_bytes, surely_freed);
         member.footprint.anon_bytes
+    }
+
+    /// Ends a sweep, and returns what orphans add to the upper bound. Their pages are known
+    /// already, but for what processes that we did not see brought in: at most `unseen_bytes`.
+    pub fn account_for_orphans(&mut self, unseen_bytes: u64) -> u64 {
+        let unknown = unseen_bytes.saturating_add(std::mem::take(&mut self.presumed_freed_bytes));
+        let copied = std::mem::take(&mut self.orphaned_bytes).min(unknown);
+        self.grow(Motion {
+            copied,
+            ..Motion::default()
+        });
+        copied
     }
 
     fn grow(&mut self, motion: Motion) {

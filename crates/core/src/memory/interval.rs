@@ -16,6 +16,8 @@ const FILL_BYTES_PER_NS: u64 = 4;
 pub struct Movement {
     /// Whether any process ran, arrived or left.
     pub ran: bool,
+    /// No process was looked at.
+    pub is_blind: bool,
     pub rise: u64,
     pub fall: u64,
     pub remapped: u64,
@@ -30,7 +32,9 @@ pub struct Movement {
     /// By process: copies whose originals such a child would have kept.
     copies: Vec<(u32, u64)>,
     largest_rise: u64,
-    unsampled: u64,
+    pub unsampled: u64,
+    /// At most what processes touched before an exec, and may have passed on to a child.
+    pub before_exec: u64,
     excursion: u64,
     /// The largest attested spike, above the lower of its process's two readings.
     spike: u64,
@@ -137,7 +141,11 @@ impl Movement {
                 max = max.min(peak);
             }
             let attested = peak.saturating_sub(beside(old).max(beside(new)));
-            let explained = held.best + self.rise + self.excursion + unseen;
+            let explained = match self.is_blind {
+                // With no faults to go by, a rise is put down to the cache if that has moved.
+                true if old.cache_bytes.abs_diff(new.cache_bytes) > tolerance(attested) => 0,
+                _ => held.best + self.rise + self.excursion + unseen,
+            };
             if Some(peak) > old.peak_bytes && explained + tolerance(explained) >= attested {
                 best = best.max(attested);
                 max = max.max(attested);

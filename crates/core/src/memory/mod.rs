@@ -30,6 +30,7 @@ pub struct Memory {
     survey: survey::Plan,
     node: Option<NodeCounters>,
     last_huge_bytes: u64,
+    last_stray_bytes: u64,
     cgroup: Option<CgroupMemory>,
     movement: Movement,
     unseen: UnseenSpike,
@@ -76,6 +77,7 @@ impl Memory {
             survey: survey::Plan::default(),
             node: None,
             last_huge_bytes: 0,
+            last_stray_bytes: 0,
             cgroup: None,
             movement: Movement::default(),
             unseen: UnseenSpike::default(),
@@ -142,6 +144,9 @@ impl Memory {
         }
         self.movement
             .add(prec.id.pid, space.footprint.anon_bytes, motion);
+        if !stays && !space.forked {
+            self.movement.before_exec += motion.excursion;
+        }
         self.unseen.note_seen(space.footprint.high_water_bytes);
         (motion.spike > 0).then(|| space.footprint.held_bytes() + motion.fall + motion.spike)
     }
@@ -152,8 +157,28 @@ impl Memory {
         self.movement.unseen_faults += unseen.faults;
         self.movement.has_unknown_forker |= unseen.has_unknown_parent;
         self.movement.ran |= unseen.faults > 0;
+        if sweep.is_cgroup_only {
+            // Anything may have happened, so only the cgroup's own peak bounds the interval.
+            let peak_bytes = sweep.cgroup.and_then(|it| it.peak_bytes).unwrap_or(0);
+            self.movement.unseen_faults = peak_bytes.div_ceil(self.pages.base_bytes);
+            self.movement.is_blind = true;
+        }
         let by = self.fault_yield();
-        let movement = std::mem::take(&mut self.movement);
+        let mut movement = std::mem::take(&mut self.movement);
+        // A process may be found a sweep after its birth.
+        let stray_bytes = by.at_most(movement.unseen_faults) + movement.before_exec;
+        let recent_bytes = stray_bytes + std::mem::replace(&mut self.last_stray_bytes, stray_bytes);
+        let counts_faults = sweep.counted.iter().any(|(_, it)| it.faults > 0);
+        for image in &self.changed {
+            if let Some(family) = self.families.get_mut(image) {
+                let added = family.account_for_orphans(if counts_faults {
+                    recent_bytes
+                } else {
+                    u64::MAX
+                });
+                movement.unsampled += if counts_faults { 0 } else { added };
+            }
+        }
         let shmem_rise = if movement.ran {
             movement.node_shmem_rise
         } else {

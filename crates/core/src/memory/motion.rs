@@ -63,7 +63,11 @@ impl Motion {
         };
         // Writing to shared memory takes a fault a page. Reading it takes far fewer, and then
         // the faults do not cover its growth and are not put down to it.
-        let on_shmem = if spare >= shmem_rise - shmem_rise / 8 { shmem_rise } else { 0 };
+        let on_shmem = if spare >= shmem_rise - shmem_rise / 8 {
+            shmem_rise
+        } else {
+            0
+        };
         let copied = spare.saturating_sub(on_shmem).min(by.small(faults));
         Self {
             rise,

@@ -8,6 +8,18 @@ use crate::bounds::Bounds;
 use crate::units::seconds;
 use crate::usage::Usage;
 
+mod zero_as_null {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    pub fn serialize<S: Serializer>(value: &u64, to: S) -> Result<S::Ok, S::Error> {
+        Some(*value).filter(|it| *it > 0).serialize(to)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<u64, D::Error> {
+        Option::deserialize(from).map(Option::unwrap_or_default)
+    }
+}
+
 fn is_zero(value: &u64) -> bool {
     *value == 0
 }
@@ -21,7 +33,8 @@ pub struct Memory {
     pub peak_max_bytes: u64,
     /// The allocation on the node; null if there is no limit.
     pub limit_bytes: Option<u64>,
-    /// The highest plain sum of RSS, which is how Slurm counts.
+    /// The highest plain sum of RSS, which is how Slurm counts. Null if no process was read.
+    #[serde(with = "zero_as_null")]
     pub rss_sum_peak_bytes: u64,
 }
 
@@ -184,6 +197,7 @@ pub struct Point {
     pub hugetlb_bytes: u64,
     #[serde(skip_serializing_if = "is_zero")]
     pub swap_bytes: u64,
+    #[serde(skip_serializing_if = "is_zero")]
     pub rss_sum_bytes: u64,
     pub cpu_seconds: f64,
 }

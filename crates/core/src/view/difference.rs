@@ -7,7 +7,7 @@ use crate::units::{MIB, size};
 /// Says why, if the sum of RSS is far from the peak.
 pub fn rss_difference(report: &Report) -> Option<String> {
     let (ours, rss_sum) = (report.memory.peak_bytes, report.memory.rss_sum_peak_bytes);
-    if ours.abs_diff(rss_sum) <= ours.min(rss_sum) / 4 + 32 * MIB {
+    if rss_sum == 0 || ours.abs_diff(rss_sum) <= ours.min(rss_sum) / 4 + 32 * MIB {
         return None;
     }
     let record = report.heaviest()?;

@@ -121,7 +121,11 @@ pub fn open_files(thread: u32, mounts: &[Mount]) -> Vec<Holding> {
 pub fn mappings(thread: u32, has_touched: bool, mounts: &[Mount]) -> Vec<Holding> {
     let holdings = read_mappings(thread, "maps", mounts);
     let is_denied = |it: &Holding| Facts::of(&it.link, AtFlags::empty()).is_none();
-    if has_touched && holdings.first().is_some_and(is_denied) { read_mappings(thread, "smaps", mounts) } else { holdings }
+    if has_touched && holdings.first().is_some_and(is_denied) {
+        read_mappings(thread, "smaps", mounts)
+    } else {
+        holdings
+    }
 }
 
 fn read_mappings(thread: u32, file: &str, mounts: &[Mount]) -> Vec<Holding> {
@@ -135,7 +139,8 @@ fn read_mappings(thread: u32, file: &str, mounts: &[Mount]) -> Vec<Holding> {
             is_in_object = holding.is_some();
             holdings.extend(holding);
         } else if let Some(holding) = holdings.last_mut().filter(|_| is_in_object) {
-            let [rss, pss, shared, private] = values(&line, ["Rss", "Pss", "Shared_Hugetlb", "Private_Hugetlb"]).map(kib);
+            let [rss, pss, shared, private] =
+                values(&line, ["Rss", "Pss", "Shared_Hugetlb", "Private_Hugetlb"]).map(kib);
             let mapped = holding.mapped.get_or_insert_default();
             mapped.resident_bytes += rss + shared + private;
             mapped.proportional_bytes += pss + private;
@@ -176,7 +181,10 @@ fn shared_object(thread: u32, mapping: &Mapping<'_>, mounts: &[Mount]) -> Option
         name: (!is_nameless).then(|| std::ffi::OsStr::from_bytes(mapping.path).into()),
         is_hugetlb: is_hugetlb(&link),
         link,
-        mapped: Some(Mapped { extent_bytes: mapping.offset.saturating_add(mapping.end - mapping.start), ..Mapped::default() }),
+        mapped: Some(Mapped {
+            extent_bytes: mapping.offset.saturating_add(mapping.end - mapping.start),
+            ..Mapped::default()
+        }),
     })
 }
 

@@ -74,7 +74,9 @@ impl Scanner {
     ) -> SharedMemory {
         let mut holdings = HashMap::new();
         let mut hidden_bytes = 0;
-        let has_shared = !self.objects.is_empty() || activity.node_gain_bytes > 0 || targets.iter().any(has_touched);
+        let has_shared = !self.objects.is_empty()
+            || activity.node_gain_bytes > 0
+            || targets.iter().any(has_touched);
         for target in targets.iter().filter(|it| enter(it)) {
             let known = self
                 .holdings
@@ -171,7 +173,11 @@ impl Scanner {
         let mut held = holdings::open_files(target.thread, &self.mounts.all);
         // A fork keeps its parent's objects alive, though none of their pages is mapped in it yet.
         if has_touched(target) || may_have_inherited {
-            held.extend(holdings::mappings(target.thread, has_touched(target), &self.mounts.all));
+            held.extend(holdings::mappings(
+                target.thread,
+                has_touched(target),
+                &self.mounts.all,
+            ));
         }
         held
     }
@@ -215,7 +221,11 @@ impl Scanner {
             .min(activity.node_gain_bytes)
             .max(object.mapped_bytes);
         // What one process once had mapped is still there, unless the node has lost it since.
-        object.resident_bytes = object.resident_bytes.min(activity.node_gain_bytes).max(first_size).min(extent);
+        object.resident_bytes = object
+            .resident_bytes
+            .min(activity.node_gain_bytes)
+            .max(first_size)
+            .min(extent);
         Some(Bounds::new(object.resident_bytes, object.mapped_bytes, max))
     }
 

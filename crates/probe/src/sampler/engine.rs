@@ -18,7 +18,7 @@ use super::watch::Watch;
 use super::{Config, Host, Role};
 use crate::board::Board;
 use crate::cgroup::{Cgroups, MemoryCgroup, MemoryFiles, Version};
-use crate::clock::{monotonic_ns, thread_cpu_ns};
+use crate::clock::{monotonic_ns, thread_cpu_ns, unix_ns};
 use crate::counter::Counters;
 use crate::inspect::Setup;
 use crate::oom::OomWatch;
@@ -53,6 +53,7 @@ pub struct Engine {
     spent_ns: u64,
     panics: u32,
     has_concluded: bool,
+    pub is_quiet: bool,
 }
 
 impl Engine {
@@ -120,6 +121,7 @@ impl Engine {
             spent_ns: 0,
             panics: 0,
             has_concluded: false,
+            is_quiet: false,
             config,
         };
         match board {
@@ -136,7 +138,7 @@ impl Engine {
         if let Some(root) = self.sweeper.follow_root(pid, task, monotonic_ns()) {
             self.account.lock().start_task(&root);
         }
-        if !self.counters.attach(task, pid) {
+        if self.is_quiet || !self.counters.attach(task, pid) {
             self.count_by_cgroup(task, pid);
         }
     }
@@ -255,6 +257,14 @@ impl Engine {
         {
             enforcers.push(Enforcer::Steptally);
         }
+        if self.config.is_quiet {
+            let memory = self
+                .memory_files
+                .as_ref()
+                .and_then(|it| it.read(&mut self.sweeper.reader));
+            // Quiet samples find no processes, so only the kernel could enforce a limit.
+            self.is_quiet = kernel_enforces && memory.is_some_and(|it| it.peak_bytes.is_some());
+        }
         // The task is still held, so this sample sets the node's counters before it can move them.
         self.sample();
     }
@@ -301,7 +311,7 @@ impl Engine {
         });
         let vigil = self.keep_watch(sweep.at_ns, &interval, fresh_since_ns);
         self.order_inspection(sweep.at_ns, &vigil);
-        let job_ran = !sweep.readings.is_empty() || !sweep.gone.is_empty();
+        let job_ran = !sweep.readings.is_empty() || !sweep.gone.is_empty() || self.is_quiet;
         self.checkpoint_if_due(sweep.at_ns, job_ran);
 
         let spent_ns = thread_cpu_ns();
@@ -321,6 +331,15 @@ impl Engine {
             earliest_ns: now_ns + wait.at_least_ns,
             latest_ns: now_ns + wait.at_most_ns,
         };
+        if self.is_quiet {
+            // Noise that hits all of an MPI job's nodes at once costs it only once.
+            let interval_ns = self.config.interval.as_nanos() as u64;
+            let tick_ns = now_ns + interval_ns - unix_ns() % interval_ns;
+            self.schedule = Schedule {
+                earliest_ns: tick_ns,
+                latest_ns: tick_ns,
+            };
+        }
         for due_ns in [vigil.due_ns, self.oom.due_ns()].into_iter().flatten() {
             self.schedule.insist(due_ns);
         }
@@ -339,7 +358,17 @@ impl Engine {
         }
         sweep.counted = self.counters.read(&mut self.sweeper.reader);
         let reading_from_ns = monotonic_ns();
-        if let Err(error) = self.sweeper.sweep(&mut sweep, began_ns, is_thorough) {
+        sweep.is_cgroup_only = self.is_quiet;
+        if self.is_quiet {
+            sweep.gone = self
+                .account
+                .lock()
+                .table()
+                .iter()
+                .filter(|it| !it.is_live())
+                .map(|it| it.id)
+                .collect();
+        } else if let Err(error) = self.sweeper.sweep(&mut sweep, began_ns, is_thorough) {
             self.watch.stand_down();
             self.fault(format!(
                 "cannot read /proc ({error}), so limits are no longer enforced"

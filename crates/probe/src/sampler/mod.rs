@@ -53,6 +53,8 @@ pub struct Config {
     pub record: Record,
     pub role: Role,
     pub interval: Duration,
+    /// Read only the step's cgroup, on ticks that all nodes share. It needs a cgroup with a peak.
+    pub is_quiet: bool,
     pub limits: Limits,
     pub policy: Policy,
     pub warning: Option<WarningSignal>,

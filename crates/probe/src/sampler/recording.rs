@@ -41,7 +41,7 @@ impl Recording {
             record: Record {
                 writer: Some(writer),
                 complete: true,
-                sources: vec![Source::Proc],
+
                 ..record
             },
             host,
@@ -194,6 +194,7 @@ impl Engine {
     fn fill_record(&mut self) {
         let has_perf = self.counters.has_perf();
         let sources = [
+            (Source::Proc, !self.is_quiet),
             (Source::Perf, has_perf),
             (Source::CgroupCpu, self.counters.has_cgroup_cpu()),
             (Source::FaultAlarm, self.counters.alarm().is_some()),

@@ -11,6 +11,7 @@ use steptally_core::units::{MILLISECOND_NS, SECOND_NS};
 
 use super::engine::Engine;
 use crate::clock::monotonic_ns;
+use crate::sys::with_steady_identity;
 
 /// For a shorter sleep the alarm gains nothing, and costs the job interrupts.
 const SHORTEST_ARMED_NS: u64 = 3 * MILLISECOND_NS;
@@ -68,7 +69,7 @@ pub fn run(orders: &Receiver<Order>, bell: &Bell, make_engine: impl FnOnce() -> 
     guarded(&mut engine, first);
     loop {
         match orders.try_recv() {
-            Ok(order) => guarded(&mut engine, order),
+            Ok(order) => with_steady_identity(|| guarded(&mut engine, order)),
             Err(TryRecvError::Disconnected) => return,
             Err(TryRecvError::Empty) if monotonic_ns() >= engine.schedule.latest_ns => {
                 guarded(&mut engine, Engine::sample)

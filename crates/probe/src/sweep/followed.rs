@@ -33,7 +33,12 @@ pub struct Context<'a> {
 
 impl Context<'_> {
     /// Reading a file that is kept open costs half as much as opening it again.
-    fn read(&mut self, kept: &mut Option<File>, may_keep: bool, path: impl FnOnce() -> String) -> io::Result<&[u8]> {
+    fn read(
+        &mut self,
+        kept: &mut Option<File>,
+        may_keep: bool,
+        path: impl FnOnce() -> String,
+    ) -> io::Result<&[u8]> {
         match kept {
             Some(file) => self.reader.reread(file),
             None if may_keep && *self.spare_descriptors > 0 => {
@@ -159,7 +164,9 @@ impl Followed {
     ) -> Option<Footprint> {
         let (read_ns, then) = self.full_read;
         let telltale = |it: &Stat| (it.faults, it.rss_pages, it.virtual_bytes);
-        let is_as_it_was = !context.is_thorough && context.now_ns < read_ns + IDLE_REFRESH_NS && telltale(stat) == telltale(&then);
+        let is_as_it_was = !context.is_thorough
+            && context.now_ns < read_ns + IDLE_REFRESH_NS
+            && telltale(stat) == telltale(&then);
         if let Some(space) = self.space().filter(|it| is_as_it_was && it.image == image) {
             return Some(space.footprint);
         }
@@ -167,7 +174,9 @@ impl Followed {
         if self.live_thread != self.id.pid && self.status_file.take().is_some() {
             *context.spare_descriptors += 1;
         }
-        let status = context.read(&mut self.status_file, may_keep, || format!("/proc/{}/status", self.live_thread));
+        let status = context.read(&mut self.status_file, may_keep, || {
+            format!("/proc/{}/status", self.live_thread)
+        });
         let footprint = process::footprint(status.ok()?)?;
         self.full_read = (context.now_ns, *stat);
         Some(footprint)
@@ -186,7 +195,8 @@ impl Followed {
         let last_faults = self.reading.map(|it| it.reaped.faults);
         let has_reaped = last_faults != Some(stat.children_faults);
         let (io_clock_ns, io_read_ns) = self.io_read;
-        let is_due = self.clock_ns > io_clock_ns + IO_CPU_NS || context.now_ns > io_read_ns + IO_GAP_NS;
+        let is_due =
+            self.clock_ns > io_clock_ns + IO_CPU_NS || context.now_ns > io_read_ns + IO_GAP_NS;
         if has_reaped || is_due || state == State::Exited || context.is_thorough {
             self.io_read = (self.clock_ns, context.now_ns);
             self.read_io(stat, context.reader);
@@ -213,7 +223,11 @@ impl Followed {
     fn read_stat(&mut self, context: &mut Context<'_>) -> io::Result<Option<Stat>> {
         // Only a process that has been seen to run again is worth a descriptor.
         let may_keep = self.reading.is_some() && context.now_ns > self.ran_ns + CLOCK_LAG_NS;
-        context.read(&mut self.stat_file, may_keep, || format!("/proc/{}/stat", self.id.pid)).map(Stat::parse)
+        context
+            .read(&mut self.stat_file, may_keep, || {
+                format!("/proc/{}/stat", self.id.pid)
+            })
+            .map(Stat::parse)
     }
 
     /// `io` includes the children that it has waited for, and its main thread's does not.

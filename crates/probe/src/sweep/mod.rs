@@ -121,7 +121,11 @@ impl Sweeper {
         }
         self.followed.retain(|followed| {
             let stays = self.members.contains_key(&followed.id.pid);
-            self.spare_descriptors += if stays { 0 } else { followed.kept_descriptors() };
+            self.spare_descriptors += if stays {
+                0
+            } else {
+                followed.kept_descriptors()
+            };
             stays
         });
     }

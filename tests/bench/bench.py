@@ -1,0 +1,223 @@
+#!/usr/bin/env python3
+"""usage: bench.py METER SECTION...
+
+Runs as root inside tests/rig/cluster, and prints one line of `section, case, meter, figure` for
+each measurement. scripts/bench starts the clusters and lays out the tables.
+"""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+MIB = 1 << 20
+PLUGSTACK = Path(os.environ["RIG_DIR"], "plugstack.conf")
+METER = sys.argv[1]
+IS_OURS = METER.startswith("steptally")
+SRUN = ["as-user", "srun", "--quiet", "--overcommit", "--cpu-bind=none"]
+# steptally spends its burst on a new job. The rates here are those that last.
+SETTLING_SECONDS = 6 if IS_OURS else 1
+WINDOW_SECONDS = 5
+
+
+def emit(section: str, case: str, figure: str, meter: str = METER) -> None:
+    print(json.dumps({"section": section, "case": case, "meter": meter, "figure": figure}), flush=True)
+
+
+def cpu_seconds(pid: int) -> float:
+    return time.clock_gettime((~pid << 3) | 2)
+
+
+def anonymous_bytes(pid: int) -> int:
+    status = Path(f"/proc/{pid}/status").read_text(errors="replace")
+    return int(status.split("RssAnon:")[1].split()[0]) * 1024
+
+
+@contextmanager
+def plugin(options: str | None) -> Iterator[None]:
+    """Adds options to the plugin's line, or with None removes the line."""
+    usual = PLUGSTACK.read_text()
+    PLUGSTACK.write_text("" if options is None else f"{usual.strip()} {options}\n")
+    try:
+        yield
+    finally:
+        PLUGSTACK.write_text(usual)
+
+
+class Job:
+    """A step that runs until its input is closed."""
+
+    def __init__(self, command: str, memory: str = "8G", tasks: int = 1) -> None:
+        script = f"[ $SLURM_PROCID = 0 ] && echo job $SLURM_JOB_ID $PPID $$; exec {command}"
+        arguments = [*SRUN, f"--mem={memory}", f"--ntasks={tasks}", "sh", "-c", script]
+        pipe = subprocess.PIPE
+        self.process = subprocess.Popen(arguments, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, text=True)
+        self.id, self.stepd, self.task = (int(word) for word in self.expect("job ").split()[1:])
+
+    def expect(self, start: str) -> str:
+        assert self.process.stdout is not None
+        return next(line for line in self.process.stdout if line.startswith(start))
+
+    def __enter__(self) -> "Job":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.process.communicate()
+
+    def record(self) -> dict[str, Any]:
+        report = subprocess.check_output(["steptally", "report", str(self.id), "--json"])
+        record: dict[str, Any] = json.loads(report)["steps"][0]["nodes"][0]
+        return record
+
+
+def rate_ms(pids: list[int], settling: float = SETTLING_SECONDS) -> float:
+    """Milliseconds of CPU a second."""
+    time.sleep(settling)
+    before, start = sum(map(cpu_seconds, pids)), time.monotonic()
+    time.sleep(WINDOW_SECONDS)
+    return 1000 * (sum(map(cpu_seconds, pids)) - before) / (time.monotonic() - start)
+
+
+def true_bytes(task: int) -> int:
+    """The sum of the proportional shares of a task and its children, which are at rest."""
+    pids = [str(task), *Path(f"/proc/{task}/task/{task}/children").read_text().split()]
+    rollups = (Path(f"/proc/{pid}/smaps_rollup").read_text() for pid in pids)
+    return sum(int(text.split("Pss_Anon:")[1].split()[0]) for text in rollups) * 1024
+
+
+def figures_of(load: str, memory: str = "1G") -> dict[str, float]:
+    """The highest value that the load's processes print for each of its figures."""
+    output = subprocess.check_output([*SRUN, f"--mem={memory}", "load", *load.split()], stderr=subprocess.DEVNULL)
+    pairs = sorted((name, float(value)) for _, name, value in map(str.split, output.decode().splitlines()))
+    return dict(pairs)
+
+
+def alternate(rounds: int, settings: list[str | None], measure: Callable[[], Any]) -> list[list[Any]]:
+    """Takes turns between settings of the plugin, so that the machine's drift hits all alike."""
+    results: list[list[Any]] = [[] for _ in settings]
+    for _ in range(rounds):
+        for result, setting in zip(results, settings, strict=True):
+            with plugin(setting):
+                result.append(measure())
+    return results
+
+
+def cost_of(section: str, case: str, load: str) -> None:
+    with Job(f"load {load}") as job:
+        job.expect("ready")
+        if METER == "prmon":
+            command = ["prmon", "--pid", str(job.task), "--interval", "1"]
+            quiet = subprocess.DEVNULL
+            with subprocess.Popen(command, stdout=quiet, stderr=quiet) as prmon:
+                rate = rate_ms([prmon.pid])
+                prmon.kill()
+        else:
+            rate = rate_ms([job.stepd])
+        emit(section, case, f"{rate:.1f}")
+        truth = true_bytes(job.task) if IS_OURS else 0
+    if IS_OURS:
+        memory = job.record()["memory"]
+        low, best, high = (memory[f"peak{part}_bytes"] / MIB for part in ("_min", "", "_max"))
+        emit("peak", case, f"{best:.0f} ({low:.0f} to {high:.0f}); true {truth / MIB:.0f}")
+
+
+def cost() -> None:
+    cost_of("cost", "2,000 idle processes", "idle 2000")
+    cost_of("cost", "500 busy processes", "busy 500")
+    cost_of("cost", "200 idle forks of 1 GB", "pool 200")
+
+
+def reads() -> None:
+    for name, seconds in figures_of("reads 2000").items():
+        emit("reads", name, f"{seconds * 1e6:.1f}", "microseconds")
+
+
+def scaling() -> None:
+    for count in (1000, 10000):
+        cost_of("scaling", f"{count:,} idle processes, ms of CPU a second", f"idle {count}")
+    for tasks in (1, 64, 512):
+        with Job("cat", tasks=tasks) as job:
+            time.sleep(2)
+        spent_ms = job.record()["effort"]["cpu_seconds"] * 1000
+        emit("scaling", f"{tasks} tasks from start to exit, ms of CPU in all", f"{spent_ms:.0f}")
+    with ExitStack() as stack:
+        jobs = [stack.enter_context(Job("load idle 10", "100M")) for _ in range(63)]
+        stepds = [job.stepd for job in jobs]
+        emit("scaling", "63 idle steps, ms of CPU a second in all", f"{rate_ms(stepds):.1f}")
+        before = sum(map(cpu_seconds, stepds))
+        seconds = figures_of("forks 50000")["seconds"]
+        rate = 1000 * (sum(map(cpu_seconds, stepds)) - before) / seconds
+        emit("scaling", "The same, while a 64th forks 50,000 times", f"{rate:.1f}")
+
+
+def slowdown() -> None:
+    def slower(without: list[float], loaded: list[float]) -> str:
+        spread = 100 * (max(without) - min(without)) / statistics.median(without)
+        return f"{100 * (statistics.median(loaded) / statistics.median(without) - 1):+.1f}% (spread {spread:.1f}%)"
+
+    without, loaded = alternate(3, [None, ""], lambda: figures_of("forks 50000")["seconds"])
+    emit("slowdown", "50,000 forks", slower(without, loaded))
+    settings = {"no plugin": None, "default": ""} | ({"quiet": "mode=quiet"} if "cgroup" in METER else {})
+    results = alternate(3, list(settings.values()), lambda: figures_of("spin 40000"))
+    for name, runs in zip(settings, results, strict=True):
+        off_cpu, p999, worst = (
+            statistics.median(run[key] for run in runs) for key in ("off_cpu_share", "p999_delay", "worst_delay")
+        )
+        delays = f"off its CPU {100 * off_cpu:.2f}%; p99.9 {p999 * 1e6:.0f} µs; worst {worst * 1e6:.0f} µs"
+        emit("slowdown", f"Pinned loops on all cores, {name}", delays)
+
+
+def stall() -> None:
+    with Job("load mmaps 16000", "20G") as job:
+        worst = float(job.expect("figure ").split()[2])
+    deep_reads = job.record()["effort"]["deep_reads"]
+    emit("slowdown", "Worst mmap of a 16 GB process", f"{worst * 1000:.1f} ms, with {deep_reads} deep reads")
+
+
+def launch() -> None:
+    script = 'for i in 1 2 3 4 5 6 7 8; do a=$(date +%s%N); srun true; echo $(($(date +%s%N) - a)); done'
+
+    def times_ms() -> list[float]:
+        output = subprocess.check_output(["as-user", "salloc", "-Q", "sh", "-c", script], stderr=subprocess.DEVNULL)
+        time.sleep(1.5)  # The kernel turns perf off again a second after its last use.
+        return [int(line) / 1e6 for line in output.split()]
+
+    without, loaded = alternate(7, [None, ""], times_ms)
+    for case, part in (("`srun true`", slice(1, None)), ("The first on an idle node", slice(1))):
+        before, after = (statistics.median(ms for run in runs for ms in run[part]) for runs in (without, loaded))
+        emit("slowdown", case, f"{after - before:+.1f} ms on {before:.0f}")
+
+
+def footprint() -> None:
+    def held(load: str) -> tuple[int, int]:
+        with Job(f"load {load}") as job:
+            job.expect("ready")
+            time.sleep(2)
+            return anonymous_bytes(job.stepd), len(os.listdir(f"/proc/{job.stepd}/fd"))
+
+    with plugin(None):
+        base_bytes, base_descriptors = held("idle 1")
+    for case, load in (("2 processes", "idle 1"), ("10,000 idle", "idle 10000"), ("1,000 busy", "busy 1000")):
+        held_bytes, descriptors = held(load)
+        emit("footprint", case, f"{(held_bytes - base_bytes) / MIB:.1f} MiB, {descriptors - base_descriptors} fds")
+
+
+def churn() -> None:
+    with Job("load churn 1000000") as job:
+        job.expect("ready")
+        early = anonymous_bytes(job.stepd)
+        job.expect("ready")
+        growth = anonymous_bytes(job.stepd) - early
+    emit("footprint", "From 100,000 to 1,000,000 short processes", f"{growth / 1024:+.0f} KiB")
+
+
+SECTIONS = {it.__name__: it for it in (cost, reads, scaling, slowdown, stall, launch, footprint, churn)}
+
+for section in sys.argv[2:]:
+    SECTIONS[section]()
