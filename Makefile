@@ -1,8 +1,7 @@
 PREFIX ?= /usr/local
 DESTDIR ?=
 CARGO ?= cargo
-# The folder that holds slurm/spank.h, if the compiler does not find it by itself.
-export SLURM_INCLUDE_DIR ?=
+# Set SLURM_INCLUDE_DIR to the folder that holds slurm/spank.h if the compiler does not find it.
 
 BUILT := $(or $(CARGO_TARGET_DIR),target)/release
 STAGE := $(CURDIR)/build/stage

@@ -164,7 +164,8 @@ fn a_step_leaves_its_record_where_it_told_the_task_and_nothing_on_the_node() {
 
 #[test]
 fn no_descriptor_or_signal_mask_leaks_into_a_task() {
-    let script = "ls /proc/$$/fd; exec grep -E 'SigBlk|SigIgn' /proc/self/status";
+    // Above signal 31, glibc treats its own two differently once a program has threads.
+    let script = r"ls /proc/$$/fd; exec sed -n '/^SigBlk/p; s/^SigIgn:.\{9\}//p' /proc/self/status";
     let without = Command::new("sh")
         .args(["-c", script])
         .output()

@@ -82,6 +82,7 @@ pub struct Pace {
     cpus: u64,
     total: Bucket,
     routine: Bucket,
+    spent_ns: u64,
     last: Option<Sample>,
     gap_ns: u64,
     was_alarmed: bool,
@@ -98,6 +99,7 @@ impl Pace {
             cpus: cpus.max(1),
             total: Bucket::full(BUDGET_SHARE, BUDGET_BURST_NS),
             routine: Bucket::full(ROUTINE_SHARE, ROUTINE_BURST_NS),
+            spent_ns: 0,
             last: None,
             gap_ns: SHORTEST_GAP_NS,
             was_alarmed: false,
@@ -178,6 +180,7 @@ impl Pace {
 
     /// Books CPU time spent outside samples. Work near a limit may overdraw, but runs up no debt.
     pub fn charge(&mut self, cost_ns: u64) {
+        self.spent_ns += cost_ns;
         let deepest_ns = -(LONGEST_BATCH_NS as f64);
         self.total.balance_ns = (self.total.balance_ns - cost_ns as f64).max(deepest_ns);
     }
@@ -214,7 +217,7 @@ impl Pace {
     }
 
     fn is_flush(&self) -> bool {
-        self.total.balance_ns > self.total.burst_ns - FREE_SPENDING_NS as f64
+        self.spent_ns < FREE_SPENDING_NS
     }
 }
 

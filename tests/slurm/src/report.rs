@@ -44,6 +44,14 @@ pub struct Node {
     pub timeline: serde_json::Value,
     pub shared_left_bytes: Option<u64>,
     pub now: Option<Now>,
+    pub effort: Effort,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+pub struct Effort {
+    pub samples: u64,
+    pub reads: u64,
+    pub deep_reads: u64,
 }
 
 #[derive(Debug, Deserialize)]

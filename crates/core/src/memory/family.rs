@@ -163,6 +163,7 @@ impl Family {
         if let Some(member) = self.members.get_mut(&who) {
             let room = member.footprint.anon_bytes - member.lazy_bytes;
             member.lazy_doubt_bytes = (member.lazy_doubt_bytes + bytes).min(room);
+            self.disturbed |= member.lazy_bytes + member.lazy_doubt_bytes > 0;
         }
     }
 
@@ -296,7 +297,7 @@ impl Family {
 
     /// Whether a new survey could find anything that the last one did not.
     pub fn may_have_changed(&self) -> bool {
-        self.disturbed || self.figures.lazy_bytes + self.figures.lazy_doubt_bytes > 0
+        self.disturbed
     }
 
     pub fn begin_survey(&mut self) {

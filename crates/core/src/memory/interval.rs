@@ -31,7 +31,6 @@ pub struct Movement {
     pub has_unknown_forker: bool,
     /// By process: copies whose originals such a child would have kept.
     copies: Vec<(u32, u64)>,
-    largest_rise: u64,
     pub unsampled: u64,
     /// At most what processes touched before an exec, and may have passed on to a child.
     pub before_exec: u64,
@@ -70,7 +69,6 @@ impl Movement {
         }
         self.rise += motion.rise;
         self.fall += motion.fall;
-        self.largest_rise = self.largest_rise.max(motion.rise);
         self.unsampled += motion.unsampled;
         self.excursion += motion.excursion;
         if motion.spike > 0 {
@@ -156,7 +154,8 @@ impl Movement {
             held,
             reached: Bounds::new(now.min.saturating_sub(skew), best, max.max(now.max)),
             drawdown_bytes: drawdown.min(max.saturating_sub(now.min)),
-            gain_bytes: self.largest_rise.saturating_sub(skew),
+            loss_bytes: fall,
+            gain_bytes: self.rise.saturating_sub(skew),
         }
     }
 }

@@ -14,7 +14,8 @@ pub struct Interval {
     pub reached: Bounds,
     /// At most this much more was in use at any instant than at the end.
     pub drawdown_bytes: u64,
-    /// Certainly gained over the interval.
+    /// From its start to its end, at most this much was freed, and at least this much gained.
+    pub loss_bytes: u64,
     pub gain_bytes: u64,
 }
 
@@ -30,10 +31,10 @@ pub struct Peak {
 }
 
 impl Peak {
-    /// `doubt` is the main reason for the interval's width. `measured` closes the open span.
+    /// `doubt` is the main reason for the interval's width. `measured` means that a survey has just ended.
     pub fn advance(&mut self, interval: &Interval, doubt: Doubt, measured: bool) {
         let carried =
-            (self.drawdown_bytes + interval.drawdown_bytes).saturating_sub(interval.gain_bytes);
+            (self.drawdown_bytes + interval.loss_bytes).saturating_sub(interval.gain_bytes);
         self.drawdown_bytes = carried.max(interval.drawdown_bytes);
         if interval.reached.max > self.open.max {
             self.open_doubt = Some(doubt);
@@ -42,7 +43,13 @@ impl Peak {
         let ceiling = interval.level.max + self.drawdown_bytes;
         self.open = Bounds::new(open.min, open.best, open.max.min(ceiling));
 
-        if measured || interval.level.width() <= tolerance(interval.level.best) / 4 {
+        // Closing the span gives up narrowing it, and spares later samples its drawdown.
+        let width = interval.level.width();
+        let cannot_narrow = interval.level.min + self.drawdown_bytes >= self.open.max;
+        if cannot_narrow
+            || measured && width <= self.drawdown_bytes
+            || width <= tolerance(interval.level.best) / 4
+        {
             self.settled_doubt = self.doubt();
             self.settled = self.bounds();
             self.open = Bounds::default();

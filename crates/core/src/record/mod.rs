@@ -250,6 +250,8 @@ pub enum Assumption {
     NoFleetingTmpfs,
     /// Huge pages come in the one size that the node counts, and are split when copied.
     PlainHugePages,
+    /// A process that gains shared memory at about a fault a page is not also copying pages.
+    PlainFaults,
     /// Every process that no sample saw was waited for by one that we follow.
     UnseenAreWaitedFor,
     #[serde(other)]

@@ -167,7 +167,7 @@ fn inspect(order: &Order, scanner: &mut Scanner, enter: impl Fn(&Target) -> bool
         } else if target.has_relatives {
             pages::by_pagemap(target.thread, target.footprint.anon_bytes)
         } else {
-            continue;
+            Ok(None)
         };
         finding.was_denied |= detail
             .as_ref()

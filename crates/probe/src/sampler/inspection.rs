@@ -57,14 +57,15 @@ impl Engine {
     pub(super) fn collect_inspection(&mut self, now_ns: u64) -> Option<Inspection> {
         let inspections = &mut self.inspections;
         let finding = inspections.inspector.collect(now_ns)?;
-        let pages = finding.inspection.pages.len() as u64;
-        inspections.deep_reads += pages;
+        let pages = &finding.inspection.pages;
+        inspections.deep_reads +=
+            pages.iter().filter(|(_, detail)| detail.is_some()).count() as u64;
         inspections.cpu_ns += finding.cpu_ns;
         if finding.inspection.shared_memory.is_some() {
             inspections.scanned_ns = inspections.scan_ordered_ns;
         }
         self.pace.charge(finding.cpu_ns);
-        if pages > 0 {
+        if !pages.is_empty() {
             self.pace.surveyed(now_ns, finding.cpu_ns);
             self.recording.add_source(if finding.was_denied {
                 Source::SmapsDenied

@@ -226,7 +226,11 @@ impl Engine {
         let ranks = board.filter(|_| matches!(self.config.role, Role::Command));
         record.ranks_memory = ranks.map(|it| together(it.same_step, own.limit_bytes));
 
-        record.assumptions = vec![Assumption::NoFleetingTmpfs, Assumption::PlainHugePages];
+        record.assumptions = vec![
+            Assumption::NoFleetingTmpfs,
+            Assumption::PlainHugePages,
+            Assumption::PlainFaults,
+        ];
         record
             .assumptions
             .extend((!has_perf).then_some(Assumption::UnseenAreWaitedFor));

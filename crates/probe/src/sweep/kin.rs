@@ -26,6 +26,8 @@ pub struct Search<'a> {
     pub members: &'a HashMap<u32, (ProcessId, TaskId)>,
     /// For a process whose task cannot be told.
     pub first_task: TaskId,
+    /// Whether this is a step without tasks of its own.
+    pub adopts: bool,
     pub reader: &'a mut Reader,
 }
 
@@ -62,11 +64,13 @@ impl Search<'_> {
             }
             for (pid, stat) in lineage.into_iter().rev() {
                 let parent = stat.parent_pid;
+                // A task that is in the cgroup before its task init must wait for its rank.
+                let is_adopted = in_cgroup.contains(&pid) && (parent != own_pid || self.adopts);
                 let by_parent = *tasks
                     .entry(parent)
                     .or_insert_with(|| self.task_of_member(parent));
                 let task = (by_parent.or_else(|| self.task_of_orphan(pid, parent == own_pid)))
-                    .or(in_cgroup.contains(&pid).then_some(self.first_task));
+                    .or(is_adopted.then_some(self.first_task));
                 tasks.insert(pid, task);
                 found.extend(task.map(|task| (stat.id(pid), task)));
             }

@@ -84,6 +84,7 @@ impl Sweeper {
             orphans: self.orphans,
             members: &self.members,
             first_task: self.first_task.unwrap_or(0),
+            adopts: self.window.adopts,
             reader: &mut self.reader,
         };
         for (id, task) in search.newcomers(&candidates) {

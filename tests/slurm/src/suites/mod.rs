@@ -1,5 +1,6 @@
 //! The suites. `scripts/test-slurm` and `scripts/test-matrix` say which run on which cluster.
 
+mod effort;
 mod innocent;
 mod options;
 mod programs;
@@ -36,6 +37,7 @@ pub fn all() -> Vec<(&'static str, Vec<Case>)> {
         ("steps", with_plugin(steps::cases())),
         ("verdicts", with_plugin(verdicts::cases())),
         ("record", with_plugin(record::cases())),
+        ("effort", with_plugin(effort::cases())),
         ("options", with_plugin(options::cases())),
         ("innocent", with_plugin(innocent::cases())),
         ("slow", with_plugin(slow::cases())),
