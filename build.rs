@@ -24,7 +24,7 @@ fn slurm_bindings() -> Result<bindgen::Bindings, String> {
         .allowlist_function("spank_(context|get_item|getenv|setenv|option_register)")
         .allowlist_function("slurm_(spank_log|info|error)")
         .allowlist_type("job_states|jobacct_data_type")
-        .allowlist_var("SLURM_VERSION_NUMBER|JOB_STATE_BASE|SHOW_LOCAL|NO_VAL")
+        .allowlist_var("SLURM_VERSION_NUMBER|JOB_STATE_BASE|NO_VAL")
         .allowlist_var("SLURM_(BATCH_SCRIPT|EXTERN_CONT|INTERACTIVE_STEP)")
         .prepend_enum_name(false)
         .layout_tests(false)

@@ -9,13 +9,14 @@ use steptally_core::record::Outcome;
 
 use super::bindings::{
     JOB_CANCELLED, JOB_DEADLINE, JOB_PENDING, JOB_PREEMPTED, JOB_STATE_BASE, JOB_TIMEOUT, NO_VAL,
-    SHOW_LOCAL,
 };
 use super::host_symbol;
 use super::release::{Release, Support};
 
 /// The exit code that slurmctld takes to mean OUT_OF_MEMORY.
 const SIG_OOM: u32 = 253;
+/// Later headers spell it with a macro that bindgen cannot evaluate.
+const SHOW_LOCAL: u16 = 0x10;
 
 /// `slurm_step_id_t`, from 24.11.
 #[repr(C)]
@@ -78,10 +79,10 @@ impl Controller {
                 host_symbol::<ByStepId>(c"slurm_load_job")?(
                     &mut message,
                     StepId::new(job_id, NO_VAL),
-                    SHOW_LOCAL as u16,
+                    SHOW_LOCAL,
                 )
             } else {
-                host_symbol::<ByNumber>(c"slurm_load_job")?(&mut message, job_id, SHOW_LOCAL as u16)
+                host_symbol::<ByNumber>(c"slurm_load_job")?(&mut message, job_id, SHOW_LOCAL)
             };
             let jobs = message.as_ref().filter(|_| result == 0)?;
             let field = |offset: usize| jobs.job_array.add(offset).cast::<u32>().read();
