@@ -69,16 +69,20 @@ impl Release {
             39 => Some(Self::new(23, 2)),
             // Since 23.11 there has been a release each May and November.
             40..200 => Some(Self::new(
-                24 + (api - 39) / 2 - (api + 1) % 2,
+                23 + (api - 39) / 2,
                 if api % 2 == 0 { 11 } else { 5 },
             )),
             _ => None,
         }
     }
 
+    /// Whether we have seen how this release calls its plugins, which no installed header says.
+    pub fn is_known(self) -> bool {
+        (Self::OLDEST..=Self::NEWEST).contains(&self)
+    }
+
     pub fn support(self) -> Support {
-        let is_known = (Self::OLDEST..=Self::NEWEST).contains(&self);
-        match (is_known, self == Self::BUILT_FOR) {
+        match (self.is_known(), self == Self::BUILT_FOR) {
             (true, true) => Support::Full,
             (true, false) if Self::TESTED.contains(&self) => Support::Full,
             (true, false) | (false, true) => Support::Stable,

@@ -4,6 +4,7 @@ use std::ffi::{CStr, CString, c_char, c_int, c_void};
 
 use steptally_probe::slurm::conf::SlurmConf;
 
+use super::release::Release;
 use super::{host_symbol, symbol};
 
 const FILE: &str = "jobacct_gather_linux.so";
@@ -19,6 +20,13 @@ pub struct StockGatherer {
 
 impl StockGatherer {
     pub fn load() -> Result<Self, String> {
+        let release = Release::running();
+        if !release.is_known() {
+            return Err(format!(
+                "jobacct_gather/steptally does not know Slurm {release}, and gathers nothing; \
+                 set JobAcctGatherType to a stock gatherer"
+            ));
+        }
         let configured = SlurmConf::find().and_then(|it| it.get("plugindir").map(str::to_owned));
         let folders = configured.or_else(built_in_folder).unwrap_or_default();
         let paths = folders
