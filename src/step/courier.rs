@@ -96,6 +96,13 @@ impl Courier {
             .flatten()
     }
 
+    /// Gives a request to kill the step's other nodes time to leave before slurmstepd exits.
+    pub fn finish_killing(&self) {
+        if self.has_seen_kill() {
+            self.ask(|_| Some(()));
+        }
+    }
+
     /// Stores a final record. With `read_back`, the receipt holds the whole job's records.
     pub fn hand_in(&self, record: &Record, read_back: bool) -> Receipt {
         let shared = self.shared.clone();

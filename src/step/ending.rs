@@ -64,6 +64,7 @@ impl Step {
             self.courier
                 .ask(move |it| it.end_job_out_of_memory(identity.job_id));
         }
+        self.courier.finish_killing();
         *self.ended.lock() = Some(record);
     }
 
