@@ -35,7 +35,7 @@ DefMemPerCPU=500
 # Nodes are as large as the lines below say, whatever the machine is.
 SlurmdParameters=config_overrides
 # Start jobs at once, requeued ones nearly so, and end them promptly.
-SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1
+SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1,bf_interval=1
 AuthInfo=cred_expire=10
 KillWait=5
 

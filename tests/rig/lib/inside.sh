@@ -17,7 +17,10 @@ slurm_programs=$(dirname "$(command -v srun || echo /usr/bin/srun)")
 export SLURM_CONF=$dir/slurm.conf
 export PATH=$dir/prefix/bin:$slurm_programs:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 
-in_tree() { if [[ -n $tree ]]; then chroot "$tree" "$@"; else "$@"; fi; }
+# The tree is mounted over this namespace's root, where job_container/tmpfs expects to find it
+# again. This shell keeps the root beneath, and `/..` leads from there to the tree.
+mount_tree() { [[ -z $tree ]] || mount --no-canonicalize --rbind "$tree" /; }
+in_tree() { if [[ -n $tree ]]; then nsenter --root=/.. --wd=/.. "$@"; else "$@"; fi; }
 
 # Shows this namespace a file of /etc with some lines put first.
 overlay_etc() {
@@ -89,7 +92,8 @@ start_database() {
   mariadb-install-db "${options[@]}" --skip-test-db >>"$dir/daemons.log" 2>&1
   daemon mariadbd "${options[@]}" --socket="$dir/database.socket" --bind-address=127.0.0.1 --skip-grant-tables
   await MariaDB mariadb --no-defaults --socket="$dir/database.socket" --execute='select 1'
-  daemon in_tree slurmdbd -D
+  # A newer client library first insists on TLS, which costs slurmdbd a retry after 5 s.
+  daemon in_tree env MARIADB_TLS_DISABLE_PEER_VERIFICATION=1 slurmdbd -D
   await slurmdbd listening 6819
 }
 
@@ -113,7 +117,9 @@ start_daemons() {
 mount_file_systems
 set_up_network
 add_user
+mount_tree
 mkdir "$dir/state" "$dir/records"
+install -m 755 "${BASH_SOURCE[0]%/*}/restart-slurm" "$dir/prefix/bin"
 write_configuration
 start_daemons
 
