@@ -5,7 +5,8 @@
 #include <string.h>
 
 static const struct workload *const families[] = {
-    private_workloads, file_workloads, shared_workloads, process_workloads, limit_workloads, random_workloads, NULL,
+    private_workloads, file_workloads, shared_workloads, process_workloads, limit_workloads,
+    runaway_workloads, random_workloads, NULL,
 };
 
 static const struct {
