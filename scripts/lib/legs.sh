@@ -24,8 +24,8 @@ prepare_legs() {
 # These variables adjust it: rig (cluster or guest), threads, scale, denied (what slurmd must do
 # without, among perf, pidfd and kcmp), masked (files of the memory cgroup to hide).
 leg() {
-  local name=$1 suites=$2 started=$SECONDS status=0 options=("${@:3}") before=() verdict
-  [[ -z ${LEGS:-} || " $LEGS " == *" $name "* ]] || return 0
+  local name=$1 suites=$2 started=$SECONDS status=0 options=("${@:3}") before=()
+  is_wanted "$name" || return 0
   [[ -n $(TEST_SUITES=$suites "$tests" --list "${test_arguments[@]}") ]] || return 0
   [[ -z ${denied:-} ]] || options+=(--slurmd-wrapper "workload deny $denied --")
   # shellcheck disable=SC2016 # The shell inside the cluster expands these.
@@ -36,12 +36,20 @@ leg() {
   "tests/rig/${rig:-cluster}" "${contents[@]}" "${options[@]}" -- "${before[@]}" \
     env "TEST_SUITES=$suites" "TEST_SCALE=${scale:-1}" "TEST_DENIED=${denied:-}${masked:+,cgroup}" \
     "${tests##*/}" --test-threads "${threads:-3}" "${test_arguments[@]}" </dev/null || status=$?
-  case $status in
+  record_leg "$name" "$status" "$started"
+}
+
+is_wanted() { [[ -z ${LEGS:-} || " $LEGS " == *" $1 "* ]]; }
+
+# record_leg NAME EXIT-STATUS STARTED
+record_leg() {
+  local verdict
+  case $2 in
     0) verdict=ok ;;
     "$cannot_start") verdict=skipped ;;
     *) verdict=FAILED ;;
   esac
-  printf '%-8s %-14s %4d s\n' "$verdict" "$name" $((SECONDS - started)) >>"$results"
+  printf '%-8s %-14s %4d s\n' "$verdict" "$1" $((SECONDS - $3)) >>"$results"
 }
 
 # For a leg that mostly waits. Its output comes in one piece when it ends.

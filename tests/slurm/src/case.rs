@@ -56,17 +56,18 @@ impl Case {
         static CLUSTER: RwLock<()> = RwLock::new(());
         let name = format!("{suite}::{}", self.name);
         Trial::ignorable_test(name.clone(), move || {
+            let _exclusive = self
+                .alone
+                .then(|| CLUSTER.write().unwrap_or_else(PoisonError::into_inner));
+            let _shared =
+                (!self.alone).then(|| CLUSTER.read().unwrap_or_else(PoisonError::into_inner));
+            // Under the lock, as a case that runs alone changes the files that these read.
             if let Some(need) = self.needs.iter().find(|need| !(need.is_met)()) {
                 return Ok(Completion::ignored_with(format!(
                     "skipped: needs {}",
                     need.what
                 )));
             }
-            let _exclusive = self
-                .alone
-                .then(|| CLUSTER.write().unwrap_or_else(PoisonError::into_inner));
-            let _shared =
-                (!self.alone).then(|| CLUSTER.read().unwrap_or_else(PoisonError::into_inner));
             (self.body)()
                 .map(|()| Completion::Completed)
                 // At once as well as in the final list, as a leg in the guest takes minutes.

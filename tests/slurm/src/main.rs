@@ -9,6 +9,7 @@ mod job;
 mod process;
 mod report;
 mod rig;
+mod slurm;
 mod suites;
 mod truth;
 

@@ -137,12 +137,17 @@ fn plugstack() -> String {
 /// Runs `body` with these options after the usual ones. The plugin is `required` meanwhile, so that
 /// any failure of a hook shows. Only for cases that run alone.
 pub fn with_plugin_options<T>(options: &str, body: impl FnOnce() -> Result<T>) -> Result<T> {
-    let usual = plugstack();
-    let mut changed = usual.trim_end().replace("optional ", "required ");
+    let mut changed = plugstack().trim_end().replace("optional ", "required ");
     if options.starts_with("dir=") {
         changed = changed.replace(&format!("dir={}", path("records").display()), "");
     }
-    fs::write(path("plugstack.conf"), format!("{changed} {options}\n"))?;
+    with_plugstack(&format!("{changed} {options}\n"), body)
+}
+
+/// Runs `body` with this plugstack.conf. Only for cases that run alone.
+pub fn with_plugstack<T>(text: &str, body: impl FnOnce() -> Result<T>) -> Result<T> {
+    let usual = plugstack();
+    fs::write(path("plugstack.conf"), text)?;
     let result = body();
     fs::write(path("plugstack.conf"), usual)?;
     result

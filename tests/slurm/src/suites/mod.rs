@@ -1,8 +1,12 @@
 //! The suites. `scripts/test-slurm` and `scripts/test-matrix` say which run on which cluster.
 
+mod accounting;
 mod effort;
 mod innocent;
+mod jobs;
+mod limits;
 mod options;
+mod over_memory_kill;
 mod programs;
 mod random;
 mod record;
@@ -10,6 +14,7 @@ mod run;
 mod slow;
 mod steps;
 mod tracking;
+mod upkeep;
 mod verdicts;
 mod workloads;
 
@@ -25,6 +30,8 @@ pub fn all() -> Vec<(&'static str, Vec<Case>)> {
             .collect()
     };
     vec![
+        // First, so that its waiting overlaps the other suites.
+        ("slow", with_plugin(slow::cases())),
         (
             "memory",
             with_plugin(workloads::under_plugin(workloads::MEMORY)),
@@ -40,7 +47,13 @@ pub fn all() -> Vec<(&'static str, Vec<Case>)> {
         ("effort", with_plugin(effort::cases())),
         ("options", with_plugin(options::cases())),
         ("innocent", with_plugin(innocent::cases())),
-        ("slow", with_plugin(slow::cases())),
+        ("limits", with_plugin(limits::cases())),
+        ("run_limits", limits::under_run()),
+        ("over_memory_kill", with_plugin(over_memory_kill::cases())),
+        ("accounting", with_plugin(accounting::cases())),
+        ("jobs", with_plugin(jobs::cases())),
+        ("upkeep", with_plugin(upkeep::cases())),
+        ("removal", with_plugin(upkeep::removal())),
         ("random", random::cases()),
         ("run_workloads", workloads::under_run()),
         ("run_masked", workloads::under_masked_run()),
