@@ -156,8 +156,9 @@ fn with_scene(
     let (mem_bytes, advice);
     if is_cut_short {
         // A sudden climb is often a copy of what was there, and a copy may be twice as large.
+        // Where the copy began is not seen unless the job paused first.
         let doubled = if is_sudden(scene) {
-            scene.climb_from_bytes.saturating_mul(3)
+            (scene.climb_from_bytes.saturating_mul(3)).max(need.saturating_add(need / 4 * 3))
         } else {
             0
         };
