@@ -48,7 +48,9 @@ release_legs() {
     check_headers "$root/usr/include" || status=1
     record_leg "$release-headers" "$status" "$started"
   fi
-  scale=4 threads=6 leg "$release-roles" 'slow accounting limits jobs removal' "${options[@]}" --slurmdbd \
+  # Side by side, as both mostly wait for Slurm.
+  scale=4 leg_in_background "$release-spank" 'processes limits upkeep' "${options[@]}"
+  scale=4 threads=5 leg "$release-roles" 'slow accounting limits jobs removal' "${options[@]}" --slurmdbd \
     --task-plugin steptally --gather steptally --gather-params OverMemoryKill --conf PrologFlags=Contain
-  scale=4 threads=5 leg "$release-spank" 'processes limits upkeep' "${options[@]}"
+  wait $!
 }
