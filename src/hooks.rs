@@ -93,8 +93,8 @@ fn supported_context() -> Context {
 /// # Safety
 /// `arguments` must point to `count` C strings.
 unsafe fn strings(count: c_int, arguments: *const *const c_char) -> Vec<String> {
-    // SAFETY: passed on to the caller.
     let text = |index| {
+        // SAFETY: passed on to the caller.
         unsafe { CStr::from_ptr(*arguments.add(index)) }
             .to_string_lossy()
             .into_owned()

@@ -70,7 +70,7 @@ impl Release {
             // Since 23.11 there has been a release each May and November.
             40..200 => Some(Self::new(
                 23 + (api - 39) / 2,
-                if api % 2 == 0 { 11 } else { 5 },
+                if api.is_multiple_of(2) { 11 } else { 5 },
             )),
             _ => None,
         }
