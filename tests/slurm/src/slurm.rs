@@ -96,7 +96,16 @@ pub fn expect_all_nodes_in_service() -> Result<()> {
     Ok(())
 }
 
-/// Fields of a step such as `7.batch`, once sacct knows of its end.
+/// Until a step's own end has reached slurmdbd, sacct lends it the job's state.
+pub fn expect_sacct_state(step: &str, state: &str) -> Result<()> {
+    eventually(rig::RECORD_PATIENCE, || {
+        let [found] = sacct(step, ["State"])?;
+        ensure!(found == state, "sacct has {step} as {found}, not {state}");
+        Ok(())
+    })
+}
+
+/// Fields of a step such as `7.batch`, once it has ended and all of them have arrived.
 pub fn sacct<const N: usize>(step: &str, fields: [&str; N]) -> Result<[String; N]> {
     let format = fields.join(",");
     eventually(rig::RECORD_PATIENCE, || {
@@ -109,6 +118,10 @@ pub fn sacct<const N: usize>(step: &str, fields: [&str; N]) -> Result<[String; N
             .filter(|row| !row.starts_with("Unknown"))
             .with_context(|| format!("sacct has no end of {step}: {rows}"))?;
         let values: Vec<_> = row.split('|').skip(1).map(str::to_owned).collect();
+        ensure!(
+            values.iter().all(|it| !it.is_empty()),
+            "sacct lacks some of {format}: {rows}"
+        );
         values.try_into().ok().context("fields are missing")
     })
 }

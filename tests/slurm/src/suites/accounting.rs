@@ -171,7 +171,7 @@ fn without_the_spank_line_the_stock_figures_stand() -> Result<()> {
 
 fn reportseff_shows_a_pools_efficiency() -> Result<()> {
     let job = job::sbatch(&mem(2000), &format!("exec {} pool", workload()))?.completed()?;
-    sacct(&format!("{}.batch", job.id), ["State"])?;
+    sacct(&format!("{}.batch", job.id), ["MaxRSS"])?;
     sacct(&job.id, ["State"])?;
     let table = stdout_of(&format!(
         "reportseff --no-color --parsable --format JobID,MemEff {}",

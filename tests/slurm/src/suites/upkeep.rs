@@ -197,8 +197,7 @@ fn jobs_run_unmeasured(running: Attached, queued: &Batch) -> Result<()> {
         "{output}"
     );
     if (slurm::SLURMDBD.is_met)() {
-        let [state] = slurm::sacct(&format!("{}.0", queued.id), ["State"])?;
-        ensure!(state == "COMPLETED", "sacct says {state}");
+        slurm::expect_sacct_state(&format!("{}.0", queued.id), "COMPLETED")?;
     }
     slurm::expect_all_nodes_in_service()
 }

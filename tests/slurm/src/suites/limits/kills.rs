@@ -148,8 +148,7 @@ fn a_step_is_killed_on_all_its_nodes() -> Result<()> {
         Ok(())
     })?;
     if (TASK_ROLE.is_met)() && (SLURMDBD.is_met)() {
-        let [state] = slurm::sacct(&format!("{}.0", job.id), ["State"])?;
-        ensure!(state == "OUT_OF_MEMORY", "sacct has the step as {state}");
+        slurm::expect_sacct_state(&format!("{}.0", job.id), "OUT_OF_MEMORY")?;
     }
     only_verdict(&job, "was killed").map(drop)
 }
@@ -217,8 +216,7 @@ fn the_script_carries_on_after_a_killed_step() -> Result<()> {
 fn sacct_shows_the_step_out_of_memory() -> Result<()> {
     let id = one_killed_step()?.id;
     for (step, state) in [("0", "OUT_OF_MEMORY"), ("1", "COMPLETED")] {
-        let [found] = slurm::sacct(&format!("{id}.{step}"), ["State"])?;
-        ensure!(found == state, "sacct has step {step} as {found}");
+        slurm::expect_sacct_state(&format!("{id}.{step}"), state)?;
     }
     Ok(())
 }
