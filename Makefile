@@ -7,6 +7,7 @@ BUILT := $(or $(CARGO_TARGET_DIR),target)/release
 STAGE := $(CURDIR)/build/stage
 ROOT := $(DESTDIR)$(PREFIX)
 ROLES := jobacct_gather_steptally.so task_steptally.so
+INSTALL_INPUT := install -D -m 644 /dev/stdin
 
 .PHONY: all install uninstall stage demo test test-matrix accuracy bench lint header clean
 
@@ -20,9 +21,15 @@ install: $(if $(shell command -v $(CARGO)),all)
 	install -D -m 644 $(BUILT)/libsteptally.so "$(ROOT)/lib/slurm/steptally.so"
 	for role in $(ROLES); do ln -sf steptally.so "$(ROOT)/lib/slurm/$$role"; done
 	install -D -m 644 include/steptally.h "$(ROOT)/include/steptally.h"
+	umask 022 && $(BUILT)/steptally man-pages "$(ROOT)/share/man/man1"
+	$(BUILT)/steptally completions bash | $(INSTALL_INPUT) "$(ROOT)/share/bash-completion/completions/steptally"
+	$(BUILT)/steptally completions zsh | $(INSTALL_INPUT) "$(ROOT)/share/zsh/site-functions/_steptally"
+	$(BUILT)/steptally completions fish | $(INSTALL_INPUT) "$(ROOT)/share/fish/vendor_completions.d/steptally.fish"
 
 uninstall:
 	cd "$(ROOT)" && rm -f bin/steptally include/steptally.h $(addprefix lib/slurm/,steptally.so $(ROLES))
+	cd "$(ROOT)" && rm -f share/man/man1/steptally*.1 share/bash-completion/completions/steptally \
+		share/zsh/site-functions/_steptally share/fish/vendor_completions.d/steptally.fish
 
 # The installation that the tests and the demo run.
 stage:

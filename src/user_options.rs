@@ -2,6 +2,7 @@
 
 use std::ffi::{CStr, c_char, c_int};
 use std::fmt::Display;
+use std::path::PathBuf;
 use std::str::FromStr;
 
 use parking_lot::Mutex;
@@ -22,6 +23,27 @@ static CHOSEN: Mutex<UserOptions> = Mutex::new(UserOptions {
     warning: None,
 });
 
+/// Where `--tally-copy` sends a copy of each record.
+#[derive(Debug, Clone)]
+pub struct CopyFolder(pub PathBuf);
+
+impl FromStr for CopyFolder {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        // A job's steps may each start in another folder.
+        let path = Some(PathBuf::from(text)).filter(|it| it.is_absolute());
+        path.map(Self)
+            .ok_or("give the absolute path of a folder of yours, such as $PWD")
+    }
+}
+
+static COPY_FOLDER: Mutex<Option<CopyFolder>> = Mutex::new(None);
+
+pub fn copy_folder() -> Option<CopyFolder> {
+    COPY_FOLDER.lock().clone()
+}
+
 pub fn chosen() -> UserOptions {
     *CHOSEN.lock()
 }
@@ -39,6 +61,21 @@ pub fn register(spank: &Spank<'_>) {
         c"Send SIG when memory reaches SHARE of the limit, as in USR1@90%",
     ];
     spank.register(signal, Some(on_signal));
+    let copy = [
+        c"tally-copy",
+        c"DIR",
+        c"Also write the job's records to DIR, a folder of yours",
+    ];
+    spank.register(copy, Some(on_copy));
+}
+
+unsafe extern "C" fn on_copy(_: c_int, text: *const c_char, remote: c_int) -> c_int {
+    // SAFETY: Slurm passes the option's argument, or null.
+    unsafe {
+        accept("--tally-copy", text, remote, |it| {
+            *COPY_FOLDER.lock() = Some(it)
+        })
+    }
 }
 
 unsafe extern "C" fn on_summary(_: c_int, text: *const c_char, remote: c_int) -> c_int {

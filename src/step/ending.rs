@@ -51,7 +51,13 @@ impl Step {
         } else if !record.complete {
             lines.extend(view::fault_note(&record));
         }
-        let problems = self.problems.iter().cloned().chain(undelivered);
+        let uncopied = self.copier.as_ref().and_then(|it| it.copy(&record));
+        let problems = self
+            .problems
+            .iter()
+            .cloned()
+            .chain(undelivered)
+            .chain(uncopied);
         if speaks_for_job && self.summary != Summary::Off {
             lines.extend(problems);
         } else {

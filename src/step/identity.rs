@@ -1,6 +1,6 @@
 //! Which step this is. Ids and limits come from Slurm, and only labels from the user.
 
-use steptally_core::record::{Enforcer, FORMAT, Origin, Record};
+use steptally_core::record::{Enforcer, FORMAT, Job, Origin, Record};
 use steptally_probe::clock::unix_ms;
 use steptally_probe::procfs::node::host_name;
 use steptally_probe::slurm::conf::SlurmConf;
@@ -62,7 +62,10 @@ impl Identity {
         let record = Record {
             format: FORMAT,
             origin: Origin::Plugin,
-            job: spank.describe(cluster, job_id.into(), identity.owner.uid),
+            job: Job {
+                gid: Some(identity.owner.gid),
+                ..spank.describe(cluster, job_id.into(), identity.owner.uid)
+            },
             step: identity.step_name(),
             node: std::env::var("SLURMD_NODENAME").unwrap_or_else(|_| host_name()),
             node_count: if identity.is_extern() {

@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod copier;
 mod courier;
 mod ending;
 mod identity;
@@ -17,6 +18,7 @@ use steptally_probe::mark::Mark;
 use steptally_probe::sampler::{Config, Role, Sampler};
 use steptally_probe::sys::with_steady_identity;
 
+use self::copier::Copier;
 use self::courier::Courier;
 use self::identity::Identity;
 use crate::client::LEAD;
@@ -49,6 +51,7 @@ pub struct Step {
     pub sampler: Sampler,
     identity: Identity,
     courier: Courier,
+    copier: Option<Copier>,
     summary: Summary,
     /// What is wrong with the plugstack line.
     problems: Vec<String>,
@@ -67,6 +70,8 @@ impl Step {
         let chosen = user_options::chosen();
         let summary = chosen.summary.unwrap_or(options.summary);
         let courier = Courier::start(&options, identity, &record, summary != Summary::Off)?;
+        let copier = user_options::copy_folder()
+            .and_then(|folder| Copier::start(folder, identity.owner).ok());
         let record_path = CString::new(courier.record_path(&record).into_os_string().into_vec());
         if identity.leads
             && let Ok(job_id) = CString::new(identity.job_id.to_string())
@@ -90,6 +95,7 @@ impl Step {
             sampler: Sampler::spawn(config, courier.clone())?,
             identity,
             courier,
+            copier,
             summary,
             problems: options.problems,
             mark,

@@ -5,11 +5,16 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
+use clap_complete::Shell;
+use steptally_core::record::Outcome;
 use steptally_core::units::parse_size;
 use steptally_probe::sampler::parse_interval;
 use steptally_probe::signal::WarningSignal;
 
 use crate::job_spec::JobSpec;
+use crate::list::{GroupBy, SortBy, parse_outcomes};
+use crate::reference::Document;
+use crate::{moment, people};
 
 /// What a Slurm job really used, and why it died
 #[derive(Debug, Parser)]
@@ -24,9 +29,26 @@ pub enum Command {
     /// Run a command and measure it, with no root and no plugin
     Run(RunOptions),
     /// Show the memory and CPU that a job really used
-    Report(Query),
+    Report(ReportOptions),
     /// Say why a job ran out of memory, or why Slurm's figure differs
     Explain(Query),
+    /// Give the #SBATCH lines to use next time
+    Advise(AdviseOptions),
+    /// Watch a running job's processes and its true memory
+    Top(TopOptions),
+    /// List jobs with their efficiency and what they left idle
+    List(ListOptions),
+    /// Check the site's configuration; exits with 1 if it finds a fault
+    Doctor(DoctorOptions),
+    /// Remove old records
+    Prune(PruneOptions),
+    /// Print the JSON Schema of a record, or of a command's --json
+    Schema { document: Document },
+    /// Print a shell's completion script
+    Completions { shell: Shell },
+    /// Write the man pages to a folder
+    #[command(hide = true)]
+    ManPages { folder: PathBuf },
 }
 
 #[derive(Debug, Args)]
@@ -55,14 +77,136 @@ pub struct RunOptions {
 
 #[derive(Debug, Args)]
 pub struct Query {
-    /// Such as 123, 123.batch or 123_4 [default: your last job]
-    pub job: Option<JobSpec>,
+    /// Such as 123, 123.batch, 123_4 or 123+1, or a comma list [default: your last job]
+    #[arg(value_name = "JOB", value_delimiter = ',')]
+    pub jobs: Vec<JobSpec>,
     /// Which run of a requeued job, from 1 [default: the last]
     #[arg(long, value_name = "N")]
     pub run: Option<usize>,
     /// Which cluster's job, where several share a folder [default: this cluster]
     #[arg(long, short = 'M', value_name = "NAME")]
     pub cluster: Option<String>,
+    #[command(flatten)]
+    pub source: Source,
+}
+
+#[derive(Debug, Args)]
+pub struct ReportOptions {
+    #[command(flatten)]
+    pub query: Query,
+    /// Write one self-contained page to FILE
+    #[arg(long, value_name = "FILE", conflicts_with = "json")]
+    pub html: Option<PathBuf>,
+}
+
+#[derive(Debug, Args)]
+pub struct AdviseOptions {
+    /// Jobs that did the same work; an array's id stands for all its tasks [default: your last job]
+    #[arg(value_name = "JOB", value_delimiter = ',')]
+    pub jobs: Vec<JobSpec>,
+    /// Use all your recent jobs of this name
+    #[arg(long, short = 'J', visible_alias = "job-name", conflicts_with = "jobs")]
+    pub name: Option<String>,
+    /// How far back --name looks
+    #[arg(long, short = 'S', value_name = "TIME", value_parser = moment::parse)]
+    #[arg(default_value = "now-30days", requires = "name")]
+    pub starttime: u64,
+    /// Which cluster's jobs, where several share a folder [default: this cluster]
+    #[arg(long, short = 'M', value_name = "NAME")]
+    pub cluster: Option<String>,
+    #[command(flatten)]
+    pub source: Source,
+}
+
+#[derive(Debug, Args)]
+pub struct TopOptions {
+    /// Such as 123, 123.0 or 123_4 [default: your newest running job]
+    pub job: Option<JobSpec>,
+    /// Print plain text once, and exit
+    #[arg(long)]
+    pub once: bool,
+    /// Look at this node of the job, through srun [default: this node, or else the job's first]
+    #[arg(long, short = 'w', value_name = "NAME")]
+    pub node: Option<String>,
+    /// Answer a `top` on another machine
+    #[arg(long, hide = true, requires = "job")]
+    pub serve: bool,
+    #[command(flatten)]
+    pub source: Source,
+}
+
+#[derive(Debug, Args)]
+pub struct ListOptions {
+    /// Only these users' jobs [default: yours; for root, everyone's]
+    #[arg(long, short, value_delimiter = ',', value_parser = people::parse_user)]
+    pub user: Vec<u32>,
+    /// The jobs of all users whose records you may read
+    #[arg(long, short, conflicts_with = "user")]
+    pub allusers: bool,
+    /// Only these jobs or arrays
+    #[arg(long, short, value_name = "JOB", value_delimiter = ',')]
+    pub jobs: Vec<JobSpec>,
+    /// Only jobs of these accounts
+    #[arg(long, short = 'A', alias = "accounts", value_delimiter = ',')]
+    pub account: Vec<String>,
+    /// Only jobs in these partitions
+    #[arg(long, short = 'r', value_delimiter = ',')]
+    pub partition: Vec<String>,
+    /// Only jobs of these names
+    #[arg(long, value_delimiter = ',')]
+    pub name: Vec<String>,
+    /// Only jobs of these clusters
+    #[arg(long, short = 'M', value_name = "NAME", value_delimiter = ',')]
+    pub cluster: Vec<String>,
+    /// Only these outcomes: running, completed, failed, cancelled, timeout, oom, interrupted
+    #[arg(long, short, visible_alias = "outcome", value_delimiter = ',')]
+    #[arg(value_parser = parse_outcomes)]
+    pub state: Vec<&'static [Outcome]>,
+    /// Only jobs that ran after TIME, such as 2026-03-01, 14:30 or now-7days
+    #[arg(long, short = 'S', value_name = "TIME", value_parser = moment::parse)]
+    pub starttime: Option<u64>,
+    /// Only jobs that started before TIME
+    #[arg(long, short = 'E', value_name = "TIME", value_parser = moment::parse)]
+    pub endtime: Option<u64>,
+    /// One row for each group, in place of each job
+    #[arg(long, short, value_name = "KEY")]
+    pub group_by: Option<GroupBy>,
+    /// The oldest, largest or least efficient first [default: start; for groups, wasted-mem]
+    #[arg(long, value_name = "KEY")]
+    pub sort: Option<SortBy>,
+    /// Turn the order round
+    #[arg(long)]
+    pub reverse: bool,
+    /// Only the first N rows
+    #[arg(long, value_name = "N")]
+    pub limit: Option<usize>,
+    /// Print CSV
+    #[arg(long, conflicts_with = "json")]
+    pub csv: bool,
+    #[command(flatten)]
+    pub source: Source,
+}
+
+#[derive(Debug, Args)]
+pub struct DoctorOptions {
+    /// Check this slurm.conf and the files beside it, and ask Slurm nothing
+    #[arg(long, value_name = "FILE")]
+    pub conf: Option<PathBuf>,
+    #[command(flatten)]
+    pub source: Source,
+}
+
+#[derive(Debug, Args)]
+pub struct PruneOptions {
+    /// Remove the jobs of which nothing was written for this long, such as 90d
+    #[arg(long, value_name = "AGE", value_parser = moment::parse_age)]
+    pub older_than: u64,
+    /// Say what would be removed, and remove nothing
+    #[arg(long, short = 'n')]
+    pub dry_run: bool,
+    /// Only these users' jobs [default: yours; for root, everyone's]
+    #[arg(long, short, value_delimiter = ',', value_parser = people::parse_user)]
+    pub user: Vec<u32>,
     #[command(flatten)]
     pub source: Source,
 }

@@ -17,6 +17,16 @@ pub enum Part {
     Component(u32),
 }
 
+impl JobSpec {
+    pub fn whole(id: u64) -> Self {
+        Self {
+            id,
+            part: None,
+            step: None,
+        }
+    }
+}
+
 impl FromStr for JobSpec {
     type Err = &'static str;
 

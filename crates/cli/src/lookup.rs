@@ -1,6 +1,7 @@
 //! From a job id to its report.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow, bail};
 use steptally_core::name::printable;
@@ -11,21 +12,80 @@ use steptally_probe::store::{Found, Spool, mark_interrupted};
 use crate::arguments::Query;
 use crate::job_spec::{JobSpec, Part};
 use crate::places::{Places, own_uid};
+use crate::show::print_lines;
 
+/// For a view that has room for one job only.
 pub fn report(query: &Query) -> Result<Report> {
     let places = Places::find(query.source.dir.as_deref());
-    let spec = match &query.job {
-        Some(spec) => spec.clone(),
-        None => JobSpec {
-            id: last_job(&places).ok_or_else(|| not_found("any job of yours", &places))?,
-            part: None,
-            step: None,
-        },
+    match &named_or_last(&places, &query.jobs)?[..] {
+        [spec] => report_of(&places, spec, query.cluster.as_deref(), query.run),
+        _ => bail!("a page shows one job; name only one"),
+    }
+}
+
+/// A job that is not found fails the command, but the others are still shown.
+pub fn for_each_report(query: &Query, show: impl Fn(&Report) -> Result<()>) -> Result<ExitCode> {
+    let places = Places::find(query.source.dir.as_deref());
+    let mut code = ExitCode::SUCCESS;
+    for (index, spec) in named_or_last(&places, &query.jobs)?.iter().enumerate() {
+        match report_of(&places, spec, query.cluster.as_deref(), query.run) {
+            Ok(report) => {
+                print_lines((index > 0).then_some(""))?;
+                show(&report)?;
+            }
+            Err(error) => {
+                log::error!("{error:#}");
+                code = ExitCode::FAILURE;
+            }
+        }
+    }
+    Ok(code)
+}
+
+pub fn named_or_last(places: &Places, named: &[JobSpec]) -> Result<Vec<JobSpec>> {
+    match named {
+        [] => Ok(vec![last_job(places)?]),
+        named => Ok(named.to_vec()),
+    }
+}
+
+/// The tasks of an array, each by its own job id; any other job as it is.
+pub fn with_array_tasks(places: &Places, spec: &JobSpec) -> Vec<JobSpec> {
+    let tasks_of = |uid: u32| {
+        let tasks = places
+            .archives
+            .iter()
+            .flat_map(|it| it.array_tasks(uid, spec.id));
+        let ids: BTreeSet<u64> = tasks.map(|(_, job_id)| job_id).collect();
+        Some(ids).filter(|it| !it.is_empty())
     };
-    let mut runs = runs_of(&places, &spec, query.cluster.as_deref())?;
+    let someone_elses = || {
+        let is_own = !records_by_id(places, own_uid(), spec.id).is_empty();
+        (!is_own).then(|| other_users(places, spec.id).into_iter().find_map(tasks_of))?
+    };
+    let ids = spec
+        .part
+        .is_none()
+        .then(|| tasks_of(own_uid()).or_else(someone_elses));
+    match ids.flatten() {
+        Some(ids) => ids
+            .into_iter()
+            .map(|id| JobSpec { id, ..spec.clone() })
+            .collect(),
+        None => vec![spec.clone()],
+    }
+}
+
+/// `run` counts from 1, and is the last if it is not given.
+pub fn report_of(
+    places: &Places,
+    spec: &JobSpec,
+    cluster: Option<&str>,
+    run: Option<usize>,
+) -> Result<Report> {
+    let mut runs = runs_of(places, spec, cluster)?;
     let count = runs.len();
-    let index = query
-        .run
+    let index = run
         .unwrap_or(count)
         .checked_sub(1)
         .filter(|index| *index < count);
@@ -46,7 +106,7 @@ pub fn report(query: &Query) -> Result<Report> {
 }
 
 /// A job's runs, oldest first. There is at least one.
-pub fn runs_of(places: &Places, spec: &JobSpec, cluster: Option<&str>) -> Result<Vec<Report>> {
+fn runs_of(places: &Places, spec: &JobSpec, cluster: Option<&str>) -> Result<Vec<Report>> {
     let search = |uids: &[u32]| {
         let mut records: Vec<Record> = uids
             .iter()
@@ -161,7 +221,7 @@ fn other_users(places: &Places, job_id: u64) -> Vec<u32> {
 }
 
 /// Of the highest id in each cluster and on this node, the one that started last.
-fn last_job(places: &Places) -> Option<u64> {
+pub fn last_job(places: &Places) -> Result<JobSpec> {
     let uid = own_uid();
     let started = |id: u64| {
         Some((
@@ -180,7 +240,11 @@ fn last_job(places: &Places) -> Option<u64> {
     let running = Spool::job_ids(&places.state)
         .into_iter()
         .filter_map(started);
-    stored.chain(running).max().map(|(_, id)| id)
+    let last = stored
+        .chain(running)
+        .max()
+        .map(|(_, id)| JobSpec::whole(id));
+    last.ok_or_else(|| not_found("any job of yours", places))
 }
 
 pub fn not_found(what: &str, places: &Places) -> anyhow::Error {

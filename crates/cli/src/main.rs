@@ -3,11 +3,21 @@
 #![deny(unsafe_code)]
 
 mod arguments;
+mod doctor;
+mod html;
 mod job_spec;
+mod list;
 mod lookup;
+mod moment;
+mod people;
 mod places;
+mod prune;
+mod reference;
 mod run;
+mod scan;
 mod show;
+mod terminal;
+mod top;
 
 use std::io::ErrorKind;
 use std::process::ExitCode;
@@ -25,8 +35,16 @@ fn main() -> ExitCode {
         .init();
     let result = match Arguments::parse().command {
         Command::Run(options) => run::run(options),
-        Command::Report(query) => show::report::print(&query),
+        Command::Report(options) => show::report::print(&options),
         Command::Explain(query) => show::explain::print(&query),
+        Command::Advise(options) => show::advise::print(&options),
+        Command::Top(options) => top::show(&options),
+        Command::List(options) => list::print(&options),
+        Command::Doctor(options) => doctor::examine(&options),
+        Command::Prune(options) => prune::prune(&options),
+        Command::Schema { document } => reference::print_schema(document),
+        Command::Completions { shell } => reference::print_completions(shell),
+        Command::ManPages { folder } => reference::write_man_pages(&folder),
     };
     result.unwrap_or_else(|error| {
         // A reader such as `head` has seen enough.

@@ -1,13 +1,15 @@
 //! Where records are, when nobody says.
 
+use std::collections::BTreeSet;
 use std::env;
 use std::path::{Path, PathBuf};
 
-use steptally_probe::slurm::conf::{SlurmConf, logical_lines};
-use steptally_probe::store::{Archive, DEFAULT_DIR, DEFAULT_STATE, StoreError, own_folder};
+use steptally_probe::slurm::conf::SlurmConf;
+use steptally_probe::slurm::plugstack::PluginLine;
+use steptally_probe::store::{
+    Archive, DEFAULT_DIR, DEFAULT_STATE, Found, Spool, StoreError, own_folder,
+};
 
-/// Deeper than this, the files include each other.
-const DEEPEST_INCLUDE: usize = 16;
 /// For a user with no home that can be written to. The first outlasts a reboot.
 const SHARED_TEMPORARY: [&str; 2] = ["/var/tmp", "/tmp"];
 
@@ -17,20 +19,20 @@ pub struct Places {
     /// This node's folder of running jobs.
     pub state: PathBuf,
     pub cluster: Option<String>,
+    /// False if `--dir` named the one folder to read.
+    pub is_sites: bool,
 }
 
 impl Places {
     pub fn find(dir: Option<&Path>) -> Self {
         let conf = SlurmConf::find();
-        let options = conf
-            .as_ref()
-            .and_then(|it| plugin_options(&it.plugstack_path(), 0))
-            .unwrap_or_default();
+        let line = conf.as_ref().and_then(plugin_line).unwrap_or_default();
         let option = |key: &str, default: &str| {
-            let values = options.iter().filter_map(|it| it.split_once('='));
-            let usable = values
-                .filter(|(name, value)| name.eq_ignore_ascii_case(key) && value.starts_with('/'));
-            PathBuf::from(usable.last().map_or(default, |(_, value)| value))
+            PathBuf::from(
+                line.option(key)
+                    .filter(|it| it.starts_with('/'))
+                    .unwrap_or(default),
+            )
         };
         let mut roots: Vec<PathBuf> = dir.map(Path::to_owned).into_iter().collect();
         if roots.is_empty() {
@@ -53,7 +55,30 @@ impl Places {
             archives,
             state: option("state", DEFAULT_STATE),
             cluster: conf.and_then(|it| it.cluster()),
+            is_sites: dir.is_none(),
         }
+    }
+
+    /// Everyone who has a folder of records or a job on this node, in order.
+    pub fn users(&self) -> Vec<u32> {
+        let stored = self
+            .archives
+            .iter()
+            .flat_map(|it| it.users().unwrap_or_default());
+        let running = self.running_jobs().into_iter().map(|(uid, _)| uid);
+        let uids: BTreeSet<u32> = stored.chain(running).collect();
+        uids.into_iter().collect()
+    }
+
+    /// The owners and ids of the jobs on this node that the caller may read.
+    pub fn running_jobs(&self) -> BTreeSet<(u32, u64)> {
+        let ids: BTreeSet<u64> = Spool::job_ids(&self.state).into_iter().collect();
+        let owner = |job_id: u64| {
+            let mut found = Found::default();
+            Spool::find(&self.state, job_id, &mut found);
+            Some((found.records.first()?.job.uid, job_id))
+        };
+        ids.into_iter().filter_map(owner).collect()
     }
 }
 
@@ -103,28 +128,14 @@ fn home_folder() -> Option<PathBuf> {
     state.map(|it| it.join("steptally"))
 }
 
-/// The options on our line of plugstack.conf, or of a file that it includes.
-fn plugin_options(path: &Path, depth: usize) -> Option<Vec<String>> {
-    let text = std::fs::read(path)
-        .ok()
-        .filter(|_| depth < DEEPEST_INCLUDE)?;
-    logical_lines(&String::from_utf8_lossy(&text))
-        .iter()
-        .find_map(|line| {
-            let mut words = line.split_whitespace();
-            let (keyword, target) = (words.next()?, words.next()?);
-            if keyword.eq_ignore_ascii_case("include") {
-                let mut files = glob::glob(path.parent()?.join(target).to_str()?)
-                    .ok()?
-                    .flatten();
-                return files.find_map(|file| plugin_options(&file, depth + 1));
-            }
-            Path::new(target)
-                .file_name()?
-                .to_str()?
-                .contains("steptally")
-                .then(|| words.map(str::to_owned).collect())
-        })
+/// Our line of plugstack.conf, or of a file that it includes.
+pub fn plugin_line(conf: &SlurmConf) -> Option<PluginLine> {
+    PluginLine::find(&conf.plugstack_path(), matching_files)
+}
+
+fn matching_files(pattern: &Path) -> Vec<PathBuf> {
+    let matches = glob::glob(&pattern.to_string_lossy()).into_iter().flatten();
+    matches.flatten().collect()
 }
 
 #[cfg(test)]
@@ -139,14 +150,16 @@ mod tests {
             |name: &str, text: &str| std::fs::write(folder.path().join(name), text).unwrap();
         write(
             "plugstack.conf",
-            "#optional steptally.so dir=/old\r\nrequired pyxis.so dir=/no\r\ninclude conf.d/*.conf\r\n",
+            "#optional steptally.so dir=/old\r\nrequired pyxis.so dir=/no\r\ninclude conf.d/*.conf\n",
         );
         write(
             "conf.d/9.conf",
             "optional\t/lib/steptally.so  dir=/new # shared\r\n",
         );
         assert_eq!(
-            plugin_options(&folder.path().join("plugstack.conf"), 0).unwrap(),
+            PluginLine::find(&folder.path().join("plugstack.conf"), matching_files)
+                .unwrap()
+                .options,
             ["dir=/new"]
         );
     }

@@ -7,7 +7,11 @@ use serde::Serialize;
 use crate::record::{self, Cpu, FORMAT, Io, Job, Memory, Origin, Outcome, Record};
 use crate::view;
 
+/// The name of the step through which `steptally top` looks into a job. Its end is not the job's.
+pub const WATCHER: &str = "steptally-top";
+
 #[derive(Debug, Clone, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Report {
     pub format: u32,
     #[serde(flatten)]
@@ -29,6 +33,7 @@ pub struct Report {
 }
 
 #[derive(Debug, Clone, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Step {
     pub step: String,
     pub outcome: Outcome,
@@ -88,6 +93,22 @@ impl Report {
         (heard.len(), due.unwrap_or(0).max(heard.len()))
     }
 
+    /// Each node's peak over all the steps, and the CPU time used there.
+    pub fn nodes(&self) -> BTreeMap<&str, (Memory, Cpu)> {
+        let mut nodes: BTreeMap<&str, (Memory, Cpu)> = BTreeMap::new();
+        for record in self.records() {
+            let (memory, cpu) = nodes.entry(&record.node).or_default();
+            *memory = memory.higher(record.memory).higher(record.job_memory);
+            *cpu = [*cpu, record.cpu].into_iter().sum();
+        }
+        nodes
+    }
+
+    /// CPU time that the allocation could have given.
+    pub fn core_seconds(&self) -> Option<f64> {
+        Some(f64::from(self.job.cpus?) * self.elapsed_seconds).filter(|it| *it > 0.0)
+    }
+
     fn of_run(records: Vec<Record>, run: usize, runs: usize) -> Self {
         let mut by_node: BTreeMap<String, Memory> = BTreeMap::new();
         for record in &records {
@@ -131,6 +152,11 @@ impl Report {
 }
 
 impl Step {
+    pub fn is_watcher(&self) -> bool {
+        let name = self.nodes.first().and_then(|it| it.job.name.as_deref());
+        name == Some(WATCHER) && self.step != "batch"
+    }
+
     fn of(records: Vec<Record>) -> Self {
         let mut by_node: BTreeMap<String, Vec<Record>> = BTreeMap::new();
         for record in records {
@@ -196,11 +222,9 @@ fn step_order(step: &str) -> (u8, u64, String) {
 
 /// A script's own end decides, as in Slurm, unless memory killed something on the way.
 fn job_outcome(steps: &[Step]) -> Outcome {
-    let worked = || {
-        steps
-            .iter()
-            .filter(|it| it.step != "extern" || steps.len() == 1)
-    };
+    let is_work = |it: &Step| it.step != "extern" && !it.is_watcher();
+    let has_work = steps.iter().any(is_work);
+    let worked = || steps.iter().filter(|it| is_work(it) || !has_work);
     let script = worked().find(|it| matches!(it.step.as_str(), "batch" | "interactive"));
     let worst = worked().map(|it| it.outcome).max().unwrap_or_default();
     match (script.map(|it| it.outcome), worst) {

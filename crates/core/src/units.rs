@@ -109,12 +109,21 @@ pub fn size(bytes: u64) -> String {
     format!("{value:.decimals$} {name}")
 }
 
+/// Up to a figure that a person would ask for.
+pub fn round_request(bytes: u64) -> u64 {
+    let mib = match bytes.div_ceil(MIB) {
+        mib if mib > 10 * 1024 || mib % 1024 == 0 => mib.next_multiple_of(1024),
+        mib if mib > 1000 => mib.next_multiple_of(100).min(10 * 1024),
+        mib => mib.next_multiple_of(10),
+    };
+    mib.saturating_mul(MIB)
+}
+
 /// For `--mem`, rounded up: `1300M`, `12G`.
 pub fn request(bytes: u64) -> String {
-    match bytes.div_ceil(MIB) {
-        mib if mib > 10 * 1024 || mib % 1024 == 0 => format!("{}G", mib.div_ceil(1024)),
-        mib if mib > 1000 => format!("{}M", mib.next_multiple_of(100)),
-        mib => format!("{}M", mib.next_multiple_of(10)),
+    match round_request(bytes) / MIB {
+        mib if mib % 1024 == 0 => format!("{}G", mib / 1024),
+        mib => format!("{mib}M"),
     }
 }
 

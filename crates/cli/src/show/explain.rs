@@ -3,79 +3,100 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
+use schemars::JsonSchema;
 use serde::Serialize;
-use steptally_core::name::printable;
-use steptally_core::record::{Enforcer, FORMAT, Happening, Memory, Outcome, Process, Record};
+use steptally_core::record::{Enforcer, FORMAT, Happening, Memory, Outcome, Record};
 use steptally_core::report::Report;
 use steptally_core::units::{size, time};
 use steptally_core::view::{self, Verdict};
 
-use super::report::title;
-use super::table::table;
-use super::{print_json, print_lines};
+use super::{facts, print_json, print_sections, sentence};
 use crate::arguments::Query;
 use crate::lookup;
+use crate::terminal::{Style, paint, wrap};
 
 /// A large job may die the same way on every node.
 const MOST_VERDICTS: usize = 5;
 
-#[derive(Serialize)]
-struct Explanation<'a> {
+#[derive(Serialize, JsonSchema)]
+pub struct Explanation {
     format: u32,
     job_id: u64,
     outcome: Outcome,
     memory: Memory,
-    verdicts: &'a [Verdict],
-    findings: &'a [String],
+    verdicts: Vec<Verdict>,
+    findings: Vec<String>,
 }
 
 pub fn print(query: &Query) -> Result<ExitCode> {
-    let report = lookup::report(query)?;
-    let verdicts = view::verdicts(&report);
-    let findings = findings(&report, &verdicts);
-    if query.source.json {
-        let Report {
-            outcome, memory, ..
-        } = report;
-        let job_id = report.job.job_id;
-        return print_json(&Explanation {
-            format: FORMAT,
-            job_id,
-            outcome,
-            memory,
-            verdicts: &verdicts,
-            findings: &findings,
-        });
-    }
-    let mut lines = vec![title(&report)];
-    for verdict in verdicts.iter().take(MOST_VERDICTS) {
-        lines.extend([String::new(), sentence(&verdict.headline)]);
-        lines.extend(
-            verdict
-                .details
+    lookup::for_each_report(query, |report| {
+        let verdicts = view::verdicts(report);
+        let findings = findings(report, &verdicts);
+        if query.source.json {
+            return print_json(&Explanation {
+                format: FORMAT,
+                job_id: report.job.job_id,
+                outcome: report.outcome,
+                memory: report.memory,
+                verdicts,
+                findings,
+            });
+        }
+        let mut sections = vec![wrap("", "", &paint(Style::Bold, &facts::title(report)))];
+        sections.extend(verdicts.iter().take(MOST_VERDICTS).map(verdict_lines));
+        if verdicts.len() > MOST_VERDICTS {
+            let more = verdicts.len() - MOST_VERDICTS;
+            sections.push(vec![format!("And {more} more; --json has all.")]);
+        }
+        sections.push(
+            findings
                 .iter()
-                .map(|it| format!("  {}", sentence(it))),
+                .flat_map(|it| wrap("", "  ", &sentence(it)))
+                .collect(),
         );
-        lines.push(format!("  What to do: {}.", verdict.advice));
+        sections.extend(
+            report
+                .heaviest()
+                .filter(|it| !it.peak_processes.is_empty())
+                .map(at_peak),
+        );
+        print_sections(sections)
+    })
+}
+
+fn verdict_lines(verdict: &Verdict) -> Vec<String> {
+    let details = verdict.details.iter().map(|it| sentence(it));
+    let details = details.chain([format!("What to do: {}.", verdict.advice)]);
+    let mut lines = wrap("", "", &sentence(&verdict.headline));
+    lines.extend(details.flat_map(|it| wrap("  ", "    ", &it)));
+    lines
+}
+
+fn at_peak(record: &Record) -> Vec<String> {
+    let processes = view::counted(record.peak_process_count, "process", "processes");
+    let (step, after) = (view::step_label(record), time(record.peak_seconds));
+    let mut lines = wrap(
+        "",
+        "",
+        &format!("At the peak of {step}, after {after}, with {processes}:"),
+    );
+    lines.extend(facts::tree(&record.peak_processes).lines());
+    lines
+}
+
+/// `None` for an event that a verdict or a note tells of.
+pub fn minor_event(what: &Happening) -> Option<String> {
+    match what {
+        Happening::Signalled { signal, used_bytes } => Some(format!(
+            "warning signal {signal} was sent, at {}",
+            size(*used_bytes)
+        )),
+        Happening::LimitChanged { limit_bytes } => Some(format!(
+            "the limit became {}",
+            limit_bytes.map_or("none".into(), size)
+        )),
+        _ => None,
     }
-    if verdicts.len() > MOST_VERDICTS {
-        lines.push(format!(
-            "And {} more; --json has all.",
-            verdicts.len() - MOST_VERDICTS
-        ));
-    }
-    lines.push(String::new());
-    lines.extend(findings.iter().map(|it| sentence(it)));
-    if let Some(record) = report.heaviest().filter(|it| !it.peak_processes.is_empty()) {
-        let processes = view::counted(record.peak_process_count, "process", "processes");
-        let (step, after) = (view::step_label(record), time(record.peak_seconds));
-        lines.extend([
-            String::new(),
-            format!("At the peak of {step}, after {after}, with {processes}:"),
-        ]);
-        lines.extend(tree(&record.peak_processes));
-    }
-    print_lines(&lines)
 }
 
 fn findings(report: &Report, verdicts: &[Verdict]) -> Vec<String> {
@@ -96,16 +117,7 @@ fn findings(report: &Report, verdicts: &[Verdict]) -> Vec<String> {
             findings.extend(view::constraint_lines(record));
         }
         findings.extend(record.events.iter().filter_map(|event| {
-            let what = match &event.what {
-                Happening::Signalled { signal, used_bytes } => {
-                    format!("warning signal {signal} was sent, at {}", size(*used_bytes))
-                }
-                Happening::LimitChanged { limit_bytes } => format!(
-                    "the limit became {}",
-                    limit_bytes.map_or("none".into(), size)
-                ),
-                _ => return None,
-            };
+            let what = minor_event(&event.what)?;
             Some(format!("after {} {what}", time(event.seconds)))
         }));
     }
@@ -167,43 +179,4 @@ fn enforcement(record: &Record) -> String {
         names if names.is_empty() => "nothing was seen to enforce the limit".into(),
         names => format!("the limit was enforced by {names}"),
     }
-}
-
-/// Each process under its parent. `processes` has ancestors first.
-pub fn tree(processes: &[Process]) -> Vec<String> {
-    let mut ordered: Vec<(usize, &Process)> = Vec::new();
-    for process in processes {
-        let parent = ordered
-            .iter()
-            .position(|(_, it)| it.pid == process.parent_pid);
-        let depth = parent.map_or(0, |index| ordered[index].0 + 1);
-        let after_parent = parent.map_or(0, |index| index + 1);
-        let relatives = ordered[after_parent..]
-            .iter()
-            .take_while(|(it, _)| *it >= depth)
-            .count();
-        ordered.insert(after_parent + relatives, (depth, process));
-    }
-    let rows = ordered.iter().map(|(depth, it)| {
-        [
-            format!("{}{}", "  ".repeat(*depth), printable(&it.name)),
-            it.pid.to_string(),
-            size(it.size_bytes),
-            size(it.own_bytes),
-        ]
-    });
-    table(["Process", "Pid", "Size", "Its own"], 1, rows.collect())
-}
-
-fn sentence(text: &str) -> String {
-    // The name of a setting keeps its case.
-    let is_name = text
-        .split(' ')
-        .next()
-        .is_some_and(|word| word.contains(['.', '_']));
-    let mut letters = text.chars();
-    let first = letters
-        .next()
-        .map(|it| if is_name { it } else { it.to_ascii_uppercase() });
-    first.into_iter().chain(letters).chain(['.']).collect()
 }

@@ -1,34 +1,98 @@
 //! Plain columns of text.
 
+use unicode_width::UnicodeWidthStr;
+
+use crate::terminal;
+
+const GAP: &str = "  ";
+
 /// The first `text_columns` are aligned left, and the rest, which hold figures, right.
+/// A narrow terminal gets shorter text, and then loses the last columns.
 pub fn table<const N: usize>(
     heading: [&str; N],
     text_columns: usize,
     rows: Vec<[String; N]>,
 ) -> Vec<String> {
-    let rows: Vec<[String; N]> = [heading.map(str::to_owned)]
+    let layout = Layout::fit(heading, text_columns, &rows, terminal::width());
+    let heading = layout.line(&heading);
+    [heading]
         .into_iter()
-        .chain(rows)
-        .collect();
-    let widths: [usize; N] = std::array::from_fn(|column| {
-        rows.iter()
-            .map(|row| row[column].chars().count())
-            .max()
-            .unwrap_or(0)
-    });
-    let line = |row: &[String; N]| {
-        let cells = row
-            .iter()
-            .zip(widths)
-            .enumerate()
-            .map(|(column, (cell, width))| {
-                if column < text_columns {
-                    format!("{cell:<width$}")
-                } else {
-                    format!("{cell:>width$}")
-                }
-            });
-        cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
-    };
-    rows.iter().map(line).collect()
+        .chain(rows.iter().map(|it| layout.line(it)))
+        .collect()
+}
+
+pub struct Layout {
+    widths: Vec<usize>,
+    text_columns: usize,
+}
+
+impl Layout {
+    pub fn fit<const N: usize>(
+        heading: [&str; N],
+        text_columns: usize,
+        rows: impl IntoIterator<Item = impl std::borrow::Borrow<[String; N]>>,
+        room: Option<usize>,
+    ) -> Self {
+        const SHORTEST_TEXT: usize = 10;
+        let mut widths = heading.map(str::len).to_vec();
+        for row in rows {
+            for (width, cell) in widths.iter_mut().zip(row.borrow()) {
+                *width = cell.width().max(*width);
+            }
+        }
+        let room = room.unwrap_or(usize::MAX - GAP.len()) + GAP.len();
+        while widths.iter().map(|it| it + GAP.len()).sum::<usize>() > room {
+            // The first column says what the row is about, so it stays whole.
+            let columns = widths.len();
+            let texts = widths.iter_mut().take(text_columns).skip(1);
+            match texts.filter(|it| **it > SHORTEST_TEXT).max() {
+                Some(widest) => *widest -= 1,
+                None if columns > 1 => drop(widths.pop()),
+                None => break,
+            }
+        }
+        Self {
+            widths,
+            text_columns,
+        }
+    }
+
+    pub fn line(&self, row: &[impl AsRef<str>]) -> String {
+        let mut line = String::new();
+        for (column, (cell, width)) in row.iter().zip(&self.widths).enumerate() {
+            let cell = shorten(cell.as_ref(), *width);
+            let padding = " ".repeat(width.saturating_sub(cell.width()));
+            if column < self.text_columns {
+                line.extend([&*cell, &padding, GAP]);
+            } else {
+                line.extend([&padding, &*cell, GAP]);
+            }
+        }
+        line.truncate(line.trim_end().len());
+        line
+    }
+}
+
+/// With a `+` at the cut, as sacct does it.
+fn shorten(text: &str, width: usize) -> std::borrow::Cow<'_, str> {
+    if text.width() <= width {
+        return text.into();
+    }
+    let starts = text.char_indices().map(|(end, _)| &text[..end]);
+    let kept = starts.take_while(|it| it.width() < width).last();
+    format!("{}+", kept.unwrap_or_default()).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_narrow_terminal_shortens_text_and_then_drops_columns() {
+        let row = ["7", "計算計算計算計算", "1 GiB"].map(String::from);
+        let line = |room| Layout::fit(["Job", "Name", "Peak"], 2, [&row], room).line(&row);
+        assert_eq!(line(None), "7    計算計算計算計算  1 GiB");
+        assert_eq!(line(Some(23)), "7    計算計算計+  1 GiB");
+        assert_eq!(line(Some(20)), "7    計算計算+");
+    }
 }

@@ -37,10 +37,13 @@ impl Account {
         record.at_peak = self.at_peak.breakdown;
         record.peak_process_count = self.at_peak.process_count;
         record.peak_processes = self.at_peak.tree.clone();
+        let (live, dead) = self.sightings();
         record.now = Some(Now {
             memory_bytes: self.memory.level().total.best,
             live_processes,
             dead_processes,
+            live,
+            dead,
         });
         record.cpu = self.usage().into();
         record.io = self.usage().into();

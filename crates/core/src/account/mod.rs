@@ -2,12 +2,14 @@
 
 mod climb;
 mod figures;
+mod sightings;
 mod snapshot;
 
 use std::collections::BTreeMap;
 
 use self::climb::Climb;
 pub use self::figures::TaskShare;
+use self::sightings::RecentlyDead;
 use self::snapshot::Snapshot;
 use crate::bounds::tolerance;
 use crate::cpu::{Ledger, Unseen};
@@ -64,6 +66,7 @@ pub struct Account {
     /// The usage that belongs to some prec, and the rest as of the last sweep.
     attributed: Usage,
     unattributed: Usage,
+    recently_dead: RecentlyDead,
     memory: Memory,
     largest_child_bytes: u64,
     rss_sum_peak: RssSum,
@@ -85,6 +88,7 @@ impl Account {
             commands: Commands::default(),
             attributed: Usage::default(),
             unattributed: Usage::default(),
+            recently_dead: RecentlyDead::default(),
             memory: Memory::new(pages),
             largest_child_bytes: 0,
             rss_sum_peak: RssSum::default(),
@@ -234,6 +238,7 @@ impl Account {
             self.attributed += fresh.times(share);
             self.tasks.entry(prec.task).or_default().departed.add(&prec);
             self.commands.add(&prec);
+            self.recently_dead.add(prec);
         }
         self.unattributed = self.usage().minus(self.attributed);
     }

@@ -6,6 +6,7 @@ use super::{Breakdown, Process};
 use crate::limit::Scope;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Event {
     /// Since the step began.
     pub seconds: f64,
@@ -14,6 +15,7 @@ pub struct Event {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Happening {
     /// We confirmed that the limit was passed. With `enforce=warn`, `killed` is false.
@@ -52,6 +54,7 @@ pub enum Happening {
 
 /// The step at the moment of an event.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Scene {
     pub memory_bytes: u64,
@@ -64,6 +67,7 @@ pub struct Scene {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Enforcer {
     Kernel,
@@ -75,6 +79,7 @@ pub enum Enforcer {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Constraint {
     /// The kernel's name for it, such as `memory.max` or `RLIMIT_AS`.
     pub setting: String,

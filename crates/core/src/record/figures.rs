@@ -25,6 +25,7 @@ fn is_zero(value: &u64) -> bool {
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Memory {
     /// The best figure for the highest memory in use at one instant.
@@ -65,6 +66,7 @@ impl Memory {
 
 /// The first four add up to memory in use. The last two are never part of it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Breakdown {
     pub anonymous_bytes: u64,
@@ -78,6 +80,7 @@ pub struct Breakdown {
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Cpu {
     pub user_seconds: f64,
@@ -111,6 +114,7 @@ impl Sum for Cpu {
 
 /// Bytes through read and write calls, to files, pipes and sockets alike.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Io {
     pub read_bytes: u64,
@@ -136,6 +140,7 @@ impl Sum for Io {
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Task {
     /// Its rank in the step.
@@ -155,6 +160,7 @@ pub struct Task {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Command {
     /// Escaped. The two rows named by [`Command::OTHERS`] and [`Command::UNSEEN`] are sums.
@@ -172,6 +178,7 @@ impl Command {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Process {
     pub pid: u32,
@@ -187,6 +194,7 @@ pub struct Process {
 
 /// The highest memory since the previous point, and the CPU time so far.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Point {
     pub seconds: f64,
@@ -203,10 +211,27 @@ pub struct Point {
 }
 
 /// The step at its last sample.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Now {
     pub memory_bytes: u64,
     pub live_processes: u64,
     pub dead_processes: u64,
+    /// While tasks run: the largest and busiest live processes, and those that died last.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub live: Vec<Sighting>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub dead: Vec<Sighting>,
+}
+
+/// A process of a running step. A dead one holds no memory.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(default)]
+pub struct Sighting {
+    #[serde(flatten)]
+    pub process: Process,
+    pub largest_bytes: u64,
+    pub cpu_seconds: f64,
 }

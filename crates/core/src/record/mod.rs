@@ -5,11 +5,12 @@
 
 mod event;
 mod figures;
+mod outline;
 
 use serde::{Deserialize, Serialize};
 
 pub use self::event::{Constraint, Enforcer, Event, Happening, Scene};
-pub use self::figures::{Breakdown, Command, Cpu, Io, Memory, Now, Point, Process, Task};
+pub use self::figures::{Breakdown, Command, Cpu, Io, Memory, Now, Point, Process, Sighting, Task};
 
 pub const FORMAT: u32 = 1;
 
@@ -22,6 +23,7 @@ pub enum RecordError {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Record {
     pub format: u32,
@@ -132,6 +134,7 @@ pub fn latest(mut records: Vec<Record>) -> Vec<Record> {
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Origin {
     #[default]
@@ -140,11 +143,14 @@ pub enum Origin {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Job {
     pub cluster: String,
     pub job_id: u64,
     pub uid: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gid: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub array: Option<ArrayTask>,
     /// How often it had been requeued.
@@ -164,6 +170,7 @@ pub struct Job {
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct ArrayTask {
     pub job_id: u64,
     pub task_id: u32,
@@ -171,6 +178,7 @@ pub struct ArrayTask {
 
 /// In rising order of what a reader most needs to know.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
     Completed,
@@ -186,6 +194,7 @@ pub enum Outcome {
 
 /// Lets a reader tell a running step from one whose writer died.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Writer {
     /// Names one boot of one machine, and a pid namespace on it.
@@ -197,6 +206,7 @@ pub struct Writer {
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Doubt {
     /// Memory came and went between two samples.
@@ -213,6 +223,7 @@ pub enum Doubt {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Source {
     /// Each process's counters.
@@ -244,6 +255,7 @@ pub enum Source {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Assumption {
     /// No tmpfs file was written and deleted again between two samples.
@@ -260,6 +272,7 @@ pub enum Assumption {
 
 /// What measuring the step cost.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Effort {
     pub samples: u64,

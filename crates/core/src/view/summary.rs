@@ -1,12 +1,26 @@
 //! The few lines that end a job's stderr.
 
 use super::{counted, job_label, rss_difference};
+use crate::advice::{Advice, Run};
 use crate::name::printable;
 use crate::report::Report;
 use crate::units::{size, time};
 
 pub fn summary(report: &Report) -> Vec<String> {
-    lines(&format!("job {}", job_label(&report.job)), report)
+    let mut lines = lines(&format!("job {}", job_label(&report.job)), report);
+    lines.extend(short_advice(report));
+    lines
+}
+
+/// Only for a job that showed all that it needs; a verdict advises the others.
+fn short_advice(report: &Report) -> Option<String> {
+    let advice = Advice::of(&[Run::of(report)]).filter(|it| !it.is_at_least)?;
+    let memory_and_cpus: Vec<String> = advice.options().into_iter().take(2).collect();
+    Some(format!(
+        "next time ask for {} (why: steptally advise {})",
+        memory_and_cpus.join(" "),
+        job_label(&report.job)
+    ))
 }
 
 /// For a report of one step.
@@ -54,6 +68,27 @@ pub fn heaviest_rank(report: &Report) -> Option<String> {
         size(*bytes),
         ranks.len(),
         size(ranks[(ranks.len() - 1) / 2].0)
+    ))
+}
+
+/// `rank 5 of step 0 on node3 used 9.0 s of CPU; the median of 8 ranks is 1.0 s`.
+pub fn busiest_rank(report: &Report) -> Option<String> {
+    let steps = report.steps.iter();
+    let step = steps.max_by(|a, b| a.cpu.total_seconds().total_cmp(&b.cpu.total_seconds()))?;
+    let mut ranks = Vec::new();
+    for record in &step.nodes {
+        let tasks = record.tasks.iter();
+        ranks.extend(tasks.map(|it| (it.cpu.total_seconds(), it.task, &record.node)));
+    }
+    ranks.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
+    let (seconds, rank, node) = ranks.last().filter(|_| ranks.len() > 1)?;
+    Some(format!(
+        "rank {rank} of step {} on {} used {} of CPU; the median of {} ranks is {}",
+        printable(&step.step),
+        printable(node),
+        time(*seconds),
+        ranks.len(),
+        time(ranks[(ranks.len() - 1) / 2].0)
     ))
 }
 

@@ -3,13 +3,15 @@
 use serde::Serialize;
 
 use super::{counted, step_label};
+use crate::advice::{need_on_node, with_margin};
 use crate::limit::Scope;
 use crate::name::printable;
 use crate::record::{Enforcer, Event, Happening, Origin, Outcome, Process, Record, Scene};
 use crate::report::Report;
-use crate::units::{MIB, request, size, time};
+use crate::units::{MIB, request, round_request, size, time};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Verdict {
     /// Which limit was hit, when, and who was killed.
     pub headline: String,
@@ -17,6 +19,8 @@ pub struct Verdict {
     pub advice: String,
     /// The request that `advice` names.
     pub mem_bytes: Option<u64>,
+    /// The step did not show all that it needs, so `mem_bytes` is a figure to try.
+    pub is_cut_short: bool,
 }
 
 impl Verdict {
@@ -96,6 +100,7 @@ pub fn verdict(record: &Record, event: &Event) -> Option<Verdict> {
                     details: scene_lines(scene),
                     advice: node_advice(record, scene),
                     mem_bytes: None,
+                    is_cut_short: true,
                 });
             }
             let limit = limit_bytes.map_or(String::new(), |it| format!(" of {}", size(it)));
@@ -170,7 +175,8 @@ fn with_scene(
             request(mem_bytes)
         );
     } else {
-        mem_bytes = need.saturating_add(need / 10);
+        let need = need_on_node(record).max(seen);
+        mem_bytes = with_margin(need);
         advice = format!(
             "it needed {}. Request {option}{}",
             size(need),
@@ -183,7 +189,8 @@ fn with_scene(
         headline,
         details,
         advice,
-        mem_bytes: Some(mem_bytes),
+        mem_bytes: Some(round_request(mem_bytes)),
+        is_cut_short,
     }
 }
 
@@ -241,7 +248,8 @@ pub fn slurm_kill(record: &Record) -> Option<Verdict> {
         ),
         details: vec![finding],
         advice,
-        mem_bytes: Some(mem_bytes),
+        mem_bytes: Some(round_request(mem_bytes)),
+        is_cut_short: true,
     })
 }
 

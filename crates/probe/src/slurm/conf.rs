@@ -19,6 +19,10 @@ pub struct SlurmConf {
     pub path: PathBuf,
     /// Keys in lower case. Lines about nodes and partitions are left out.
     settings: Vec<(String, String)>,
+    /// The value of each `NodeName`.
+    node_lists: Vec<String>,
+    /// Included files that could not be read, each with the cause.
+    pub unread: Vec<String>,
 }
 
 impl SlurmConf {
@@ -40,6 +44,17 @@ impl SlurmConf {
         Ok(conf)
     }
 
+    /// From the output of `scontrol show config`, for a configless site that keeps no files here.
+    pub fn from_listing(text: &str) -> Self {
+        let pairs = text.lines().filter_map(|it| it.split_once('='));
+        let pairs =
+            pairs.map(|(key, value)| (key.trim().to_ascii_lowercase(), value.trim().into()));
+        Self {
+            settings: pairs.filter(|(_, value)| value != "(null)").collect(),
+            ..Self::default()
+        }
+    }
+
     /// The last value given for a key, which is in lower case.
     pub fn get(&self, key: &str) -> Option<&str> {
         self.settings
@@ -55,24 +70,46 @@ impl SlurmConf {
             .is_some_and(|list| list.split(',').any(|it| it.eq_ignore_ascii_case(item)))
     }
 
+    pub fn is_on(&self, key: &str) -> bool {
+        let is_yes = |it: &str| ["yes", "up", "true", "1"].contains(&&*it.to_ascii_lowercase());
+        self.get(key).is_some_and(is_yes)
+    }
+
+    /// Whether a setting names this plugin, with or without its kind: `task/cgroup` or `cgroup`.
+    pub fn uses(&self, key: &str, plugin: &str) -> bool {
+        let mut names = self.get(key).into_iter().flat_map(|it| it.split(','));
+        names.any(|it| {
+            it.rsplit('/')
+                .next()
+                .is_some_and(|it| it.eq_ignore_ascii_case(plugin))
+        })
+    }
+
+    pub fn has_one_node(&self) -> bool {
+        let mut lists = self
+            .node_lists
+            .iter()
+            .filter(|it| !it.eq_ignore_ascii_case("default"));
+        lists.next().is_some_and(|it| !it.contains(['[', ','])) && lists.next().is_none()
+    }
+
     /// Slurm puts the name in lower case.
     pub fn cluster(&self) -> Option<String> {
         self.get("clustername").map(str::to_ascii_lowercase)
     }
 
-    /// Whether Slurm kills on the sum of RSS. With our gatherer it has no such sum.
+    /// Whether Slurm kills on the sum of RSS. Only the linux gatherer has one, unless it uses PSS.
     pub fn has_over_memory_kill(&self) -> bool {
-        let is_ours = self
-            .get("jobacctgathertype")
-            .is_some_and(|it| it.ends_with("steptally"));
-        self.lists("jobacctgatherparams", "OverMemoryKill") && !is_ours
+        self.lists("jobacctgatherparams", "OverMemoryKill")
+            && self.uses("jobacctgathertype", "linux")
+            && !self.lists("jobacctgatherparams", "UsePss")
     }
 
     pub fn plugstack_path(&self) -> PathBuf {
         self.beside(self.get("plugstackconfig").unwrap_or("plugstack.conf"))
     }
 
-    fn beside(&self, path: &str) -> PathBuf {
+    pub fn beside(&self, path: &str) -> PathBuf {
         self.path.parent().unwrap_or(Path::new("")).join(path)
     }
 
@@ -85,10 +122,19 @@ impl SlurmConf {
                         .replace("%c", &self.cluster().unwrap_or_default());
                     if depth < DEEPEST_INCLUDE {
                         // One that we may not read must not hide the rest.
-                        let _ = self.include(&self.beside(&file), depth + 1);
+                        let file = self.beside(&file);
+                        if let Err(error) = self.include(&file, depth + 1) {
+                            self.unread.push(format!("{}: {error}", file.display()));
+                        }
                     }
                 }
-                _ => self.settings.extend(settings_on(&line)),
+                _ => match line.split_once('=') {
+                    Some((key, rest)) if key.trim().eq_ignore_ascii_case("nodename") => {
+                        let list = rest.split_whitespace().next();
+                        self.node_lists.extend(list.map(str::to_owned));
+                    }
+                    _ => self.settings.extend(settings_on(&line)),
+                },
             }
         }
         Ok(())
@@ -149,7 +195,7 @@ mod tests {
         );
         write(
             "hive.conf",
-            "JobAcctGatherParams=UsePss,\\\r\novermemorykill  Mark=\"a \\# b\"\nInclude hive.conf",
+            "JobAcctGatherType=jobacct_gather/linux\nJobAcctGatherParams=NoShared,\\\r\novermemorykill  Mark=\"a \\# b\"\nInclude hive.conf",
         );
         let conf = SlurmConf::read(&folder.path().join("slurm.conf")).unwrap();
         assert_eq!(conf.cluster().as_deref(), Some("hive"));
@@ -161,7 +207,7 @@ mod tests {
     #[test]
     fn no_over_memory_kill_is_not_over_memory_kill() {
         let conf = SlurmConf {
-            settings: settings_on("JobAcctGatherParams=NoOverMemoryKill"),
+            settings: settings_on("JobAcctGatherType=linux JobAcctGatherParams=NoOverMemoryKill"),
             ..SlurmConf::default()
         };
         assert!(!conf.has_over_memory_kill());

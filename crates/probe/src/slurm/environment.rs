@@ -28,6 +28,7 @@ pub trait Environment {
             cluster,
             job_id,
             uid,
+            gid: self.number("SLURM_JOB_GID"),
             array: array.map(|(job_id, task_id)| ArrayTask { job_id, task_id }),
             restarts: self.number("SLURM_RESTART_COUNT"),
             name: self.label("SLURM_JOB_NAME"),

@@ -2,3 +2,4 @@
 
 pub mod conf;
 pub mod environment;
+pub mod plugstack;

@@ -6,8 +6,9 @@
 use std::io::ErrorKind;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
+use std::thread;
 
-use steptally_core::record::{self, ArrayTask, Job, Record};
+use steptally_core::record::{self, ArrayTask, Job, Record, RecordError};
 
 use super::folder::Folder;
 use super::{Found, StoreError, file_name};
@@ -16,6 +17,7 @@ use crate::sys;
 /// From this many nodes on, a step's files are spread over subfolders.
 const SPREAD_FROM_NODES: u32 = 256;
 const SUBFOLDERS: u32 = 64;
+const MOST_READERS: usize = 8;
 /// In an array's first job: an empty file `TASK.JOB` for each task.
 const ARRAY_INDEX: &str = "tasks";
 
@@ -26,7 +28,7 @@ pub struct Owner {
 }
 
 impl Owner {
-    fn act<T>(
+    pub(super) fn act<T>(
         self,
         top: &Folder,
         action: impl FnOnce() -> Result<T, StoreError>,
@@ -63,31 +65,59 @@ impl Archive {
         let Some(first) = records.first() else {
             return Ok(());
         };
-        self.write(owner, first, &node_file(first), |folder, name| {
-            let mut content = Vec::new();
-            let mut all = records.to_vec();
-            for line in folder.lines(name)? {
-                match Record::from_line(&line) {
-                    Ok(old) if records.iter().any(|it| it.key() == old.key()) => all.push(old),
-                    // Lines that we do not replace stay as they are, whatever release wrote them.
-                    _ => content.extend([line.trim_ascii_end(), b"\n"].concat()),
+        Self::write(
+            self.home(owner)?,
+            owner,
+            first,
+            &node_file(first),
+            |folder, name| {
+                let mut content = Vec::new();
+                let mut all = records.to_vec();
+                for line in folder.lines(name)? {
+                    match Record::from_line(&line) {
+                        Ok(old) if records.iter().any(|it| it.key() == old.key()) => all.push(old),
+                        // Lines that we do not replace stay as they are, whatever release wrote them.
+                        _ => content.extend([line.trim_ascii_end(), b"\n"].concat()),
+                    }
                 }
-            }
-            content.extend(
-                record::latest(all)
-                    .iter()
-                    .flat_map(|it| it.to_line().into_bytes()),
-            );
-            Ok(content)
-        })
+                content.extend(
+                    record::latest(all)
+                        .iter()
+                        .flat_map(|it| it.to_line().into_bytes()),
+                );
+                Ok(content)
+            },
+        )
     }
 
     /// Writes a record to a file of its own, so that writers need not take turns.
     pub fn put(&self, owner: Owner, record: &Record) -> Result<(), StoreError> {
+        Self::put_under(self.home(owner)?, owner, record)
+    }
+
+    /// Like [`Archive::put`], for a root that the user chose. It must exist and be theirs, and
+    /// nothing is done with more rights than they have.
+    pub fn put_in_own(&self, owner: Owner, record: &Record) -> Result<(), StoreError> {
+        const PRIVATE: u32 = 0o700;
+        let home = owner.act(&Folder::open("/".as_ref())?, || {
+            let top = Folder::open(&self.root)?;
+            if top.stat()?.st_uid != owner.uid {
+                let source = std::io::Error::other("the folder is not yours");
+                return Err(StoreError {
+                    path: top.path,
+                    source,
+                });
+            }
+            top.ensure(&owner.uid.to_string(), PRIVATE)
+        })?;
+        Self::put_under((home.require_owner(owner.uid)?, PRIVATE), owner, record)
+    }
+
+    fn put_under(home: (Folder, u32), owner: Owner, record: &Record) -> Result<(), StoreError> {
         let (started_ms, step, node, rank, _) = record.key();
         let name =
             file_name(&format!("{node}.{step}.{}.{started_ms}", rank.unwrap_or(0))) + ".jsonl";
-        self.write(owner, record, &name, |_, _| {
+        Self::write(home, owner, record, &name, |_, _| {
             Ok(record.to_line().into_bytes())
         })
     }
@@ -111,11 +141,14 @@ impl Archive {
         let (home, _) = self.home(owner)?;
         let mut found = Found::default();
         owner.act(&home, || {
-            read_job(
-                &job_folder(&home.child(&file_name(&job.cluster))?, job.job_id)?,
-                0,
-                &mut found,
-            );
+            let reader = JobReader {
+                uid: owner.uid,
+                job_id: job.job_id,
+                parse: Record::from_line,
+                threads: 1,
+            };
+            let cluster = home.child(&file_name(&job.cluster))?;
+            reader.read(&job_folder(&cluster, job.job_id)?, &mut found);
             Ok(())
         })?;
         Ok(found)
@@ -132,22 +165,19 @@ impl Archive {
 
     /// One user's records of a job id, in any cluster.
     pub fn find(&self, uid: u32, job_id: u64, found: &mut Found) {
-        let mut theirs = Found::default();
+        let reader = JobReader {
+            uid,
+            job_id,
+            parse: Record::from_line,
+            threads: thread::available_parallelism().map_or(1, |it| it.get().min(MOST_READERS)),
+        };
         for cluster in self.clusters(uid) {
             match job_folder(&cluster, job_id) {
-                Ok(folder) => read_job(&folder, 0, &mut theirs),
+                Ok(folder) => reader.read(&folder, found),
                 Err(error) if error.source.kind() == ErrorKind::NotFound => {}
                 Err(error) => found.problems.push(error),
             }
         }
-        // A user can write anything in their own folder, but cannot speak for another there.
-        found.records.extend(
-            theirs
-                .records
-                .into_iter()
-                .filter(|it| (it.job.uid, it.job.job_id) == (uid, job_id)),
-        );
-        found.problems.extend(theirs.problems);
     }
 
     /// The task ids and job ids of one user's array.
@@ -186,7 +216,7 @@ impl Archive {
         self.clusters(uid).into_iter().map(of_cluster).collect()
     }
 
-    fn clusters(&self, uid: u32) -> Vec<Folder> {
+    pub(super) fn clusters(&self, uid: u32) -> Vec<Folder> {
         let home = Folder::open(&self.root)
             .and_then(|top| top.child(&uid.to_string())?.require_owner(uid));
         let list = |home: Folder| {
@@ -200,13 +230,12 @@ impl Archive {
     }
 
     fn write(
-        &self,
+        (home, mode): (Folder, u32),
         owner: Owner,
         record: &Record,
         name: &str,
         content: impl FnOnce(&Folder, &str) -> Result<Vec<u8>, StoreError>,
     ) -> Result<(), StoreError> {
-        let (home, mode) = self.home(owner)?;
         let descend = |names: Vec<String>| {
             let first = home.ensure(&names[0], mode)?;
             names[1..]
@@ -290,20 +319,59 @@ fn folders_of(record: &Record) -> Vec<String> {
     folders
 }
 
-fn read_job(folder: &Folder, depth: u32, found: &mut Found) {
-    match folder.names() {
-        Ok(names) => {
-            for name in names {
-                if name.ends_with(".jsonl") {
-                    folder.read_records(&name, found);
-                } else if depth == 0
-                    && name != ARRAY_INDEX
-                    && let Ok(subfolder) = folder.child(&name)
-                {
-                    read_job(&subfolder, 1, found);
-                }
+/// Reads the files of a job's folder.
+pub(super) struct JobReader {
+    pub uid: u32,
+    pub job_id: u64,
+    pub parse: fn(&[u8]) -> Result<Record, RecordError>,
+    /// How many threads may share the subfolders of a large job.
+    pub threads: usize,
+}
+
+impl JobReader {
+    pub fn read(&self, folder: &Folder, found: &mut Found) {
+        let subfolders = self.read_files(folder, found);
+        let read_some = |names: &[String]| {
+            let mut found = Found::default();
+            for subfolder in names.iter().filter_map(|it| folder.child(it).ok()) {
+                self.read_files(&subfolder, &mut found);
             }
+            found
+        };
+        let mut shares = subfolders.chunks(subfolders.len().div_ceil(self.threads).max(1));
+        let Some(own) = shares.next() else { return };
+        thread::scope(|scope| {
+            let start =
+                |names| thread::Builder::new().spawn_scoped(scope, move || read_some(names));
+            let helpers: Vec<_> = shares.map(|names| (names, start(names))).collect();
+            let helped = helpers.into_iter().map(|(names, helper)| {
+                let part = helper.ok().and_then(|it| it.join().ok());
+                part.unwrap_or_else(|| read_some(names))
+            });
+            for part in [read_some(own)].into_iter().chain(helped) {
+                found.records.extend(part.records);
+                found.problems.extend(part.problems);
+            }
+        });
+    }
+
+    /// Returns the names that may be subfolders of records.
+    fn read_files(&self, folder: &Folder, found: &mut Found) -> Vec<String> {
+        let names = folder.names().map_err(|it| found.problems.push(it));
+        let (files, mut others): (Vec<_>, Vec<_>) =
+            (names.unwrap_or_default().into_iter()).partition(|it| it.ends_with(".jsonl"));
+        for name in files {
+            folder.read_with(&name, found, |line| match (self.parse)(line) {
+                Ok(it) if (it.job.uid, it.job.job_id) == (self.uid, self.job_id) => Ok(it),
+                // A user can write anything in their own folder, but cannot speak for another there.
+                Ok(Record { job, .. }) => Err(format!(
+                    "it is about job {} of uid {}, which does not belong here",
+                    job.job_id, job.uid
+                )),
+                Err(error) => Err(error.to_string()),
+            });
         }
-        Err(error) => found.problems.push(error),
+        others.retain(|it| it != ARRAY_INDEX);
+        others
     }
 }

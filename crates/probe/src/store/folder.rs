@@ -91,13 +91,20 @@ impl Folder {
         }
     }
 
+    /// Without drafts.
     pub fn names(&self) -> Result<Vec<String>, StoreError> {
+        let mut names = self.all_names()?;
+        names.retain(|name| !name.starts_with('.'));
+        Ok(names)
+    }
+
+    pub fn all_names(&self) -> Result<Vec<String>, StoreError> {
         let listing = fs::Dir::new(self.open_at(".", OFlags::RDONLY | OFlags::DIRECTORY, 0)?);
         let entries = listing
             .map_err(|error| self.error("", error))?
             .map_while(Result::ok);
         let names = entries.filter_map(|it| it.file_name().to_str().ok().map(str::to_owned));
-        Ok(names.filter(|name| !name.starts_with('.')).collect())
+        Ok(names.filter(|name| name != "." && name != "..").collect())
     }
 
     /// Readers see the old content or the new, whenever we are killed.
@@ -154,7 +161,7 @@ impl Folder {
                 io::Error::other("not a plain file of a record's size"),
             ));
         }
-        let mut reader = BufReader::new(file.take(LARGEST_FILE));
+        let mut reader = BufReader::with_capacity(64 << 10, file.take(LARGEST_FILE));
         let mut lines = Vec::new();
         loop {
             let mut line = Vec::new();
@@ -172,20 +179,49 @@ impl Folder {
     }
 
     pub fn read_records(&self, name: &str, found: &mut Found) {
-        match self.lines(name) {
-            Ok(lines) => {
-                for (index, line) in lines.iter().enumerate() {
-                    match Record::from_line(line) {
-                        Ok(record) => found.records.push(record),
-                        Err(error) => {
-                            let cause = io::Error::other(format!("line {}: {error}", index + 1));
-                            found.problems.push(self.error(name, cause));
-                        }
-                    }
+        self.read_with(name, found, |line| {
+            Record::from_line(line).map_err(|it| it.to_string())
+        });
+    }
+
+    /// A file is one problem, however many of its lines are bad. Its good lines still count.
+    pub fn read_with(
+        &self,
+        name: &str,
+        found: &mut Found,
+        parse: impl Fn(&[u8]) -> Result<Record, String>,
+    ) {
+        let lines = match self.lines(name) {
+            Ok(lines) => lines,
+            Err(error) => return found.problems.push(error),
+        };
+        let mut problem = lines.is_empty().then(|| "it is empty".to_owned());
+        for (index, line) in lines.iter().enumerate() {
+            match parse(line) {
+                Ok(record) => found.records.push(record),
+                Err(_) if problem.is_some() => {}
+                Err(_) if line.len() as u64 >= LONGEST_LINE => {
+                    problem = Some(format!("line {}: too long for a record", index + 1));
                 }
+                Err(error) => problem = Some(format!("line {}: {error}", index + 1)),
             }
-            Err(error) => found.problems.push(error),
         }
+        let problem = problem.map(|it| self.error(name, io::Error::other(it)));
+        found.problems.extend(problem);
+    }
+
+    /// Of the entry itself, even if it is a link.
+    pub fn stat_of(&self, name: &str) -> Result<fs::Stat, StoreError> {
+        fs::statat(&self.fd, name, AtFlags::SYMLINK_NOFOLLOW).map_err(|it| self.error(name, it))
+    }
+
+    /// Removes a file, a link or an empty folder.
+    pub fn unlink(&self, name: &str) -> Result<(), StoreError> {
+        match fs::unlinkat(&self.fd, name, AtFlags::empty()) {
+            Err(Errno::ISDIR) => fs::unlinkat(&self.fd, name, AtFlags::REMOVEDIR),
+            other => other,
+        }
+        .map_err(|error| self.error(name, error))
     }
 
     fn is_remote(&self) -> bool {

@@ -2,6 +2,7 @@
 
 mod archive;
 mod folder;
+mod shelf;
 mod spool;
 
 use std::io;
@@ -13,6 +14,7 @@ use steptally_core::record::{Outcome, Record, Writer};
 
 pub use self::archive::{Archive, Owner};
 pub use self::folder::own_folder;
+pub use self::shelf::{Pruned, Shelf};
 pub use self::spool::{JobFolder, Spool};
 use crate::clock::unix_ms;
 use crate::procfs::process::Stat;

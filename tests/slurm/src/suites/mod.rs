@@ -1,5 +1,6 @@
 //! The suites. `scripts/test-slurm` and `scripts/test-matrix` say which run on which cluster.
 
+mod advice;
 mod effort;
 mod innocent;
 mod options;
@@ -11,6 +12,7 @@ mod slow;
 mod steps;
 mod tracking;
 mod verdicts;
+mod views;
 mod workloads;
 
 use crate::case::Case;
@@ -41,6 +43,8 @@ pub fn all() -> Vec<(&'static str, Vec<Case>)> {
         ("options", with_plugin(options::cases())),
         ("innocent", with_plugin(innocent::cases())),
         ("slow", with_plugin(slow::cases())),
+        ("views", with_plugin(views::cases())),
+        ("advice", with_plugin(advice::cases())),
         ("random", random::cases()),
         ("run_workloads", workloads::under_run()),
         ("run_masked", workloads::under_masked_run()),

@@ -1,0 +1,130 @@
+//! Whether dir= can take records, keeps them safe, and is seen from other machines.
+
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use rustix::fs::{StatVfsMountFlags, statfs, statvfs};
+
+use super::Finding;
+use crate::places::own_uid;
+
+const STICKY: u32 = 0o1000;
+/// By the magic numbers of statfs(2).
+const LOCAL_FILE_SYSTEMS: [(u32, &str); 6] = [
+    (0x0102_1994, "tmpfs"),
+    (0xef53, "ext4"),
+    (0x5846_5342, "XFS"),
+    (0x9123_683e, "Btrfs"),
+    (0x2fc1_2fc1, "ZFS"),
+    (0x794c_7630, "overlayfs"),
+];
+
+pub fn check(dir: &Path, has_one_node: bool) -> Vec<Finding> {
+    // The plugin makes the folder if it can.
+    let nearest = dir
+        .ancestors()
+        .find(|it| it.exists())
+        .unwrap_or(Path::new("."));
+    let name = format!("dir={}", dir.display());
+    let mut findings = vec![writable(&name, nearest, nearest == dir)];
+    findings.extend(safety(&name, nearest));
+    findings.extend(sharing(&name, nearest).filter(|_| !has_one_node));
+    findings
+}
+
+fn writable(name: &str, nearest: &Path, exists: bool) -> Finding {
+    const CHECK: &str = "dir_writable";
+    const FIX: &str = "make it a folder that root can write to, with mode 755; where root is \
+                       squashed, give it mode 1777";
+    let fault =
+        |why: String| Finding::fault(CHECK, format!("{name} cannot be written to: {why}"), FIX);
+    let mode = match nearest.metadata() {
+        Ok(metadata) if metadata.is_dir() => metadata.mode(),
+        _ => return fault(format!("{} is not a folder", nearest.display())),
+    };
+    match statvfs(nearest) {
+        Ok(it) if it.f_flag.contains(StatVfsMountFlags::RDONLY) => {
+            return fault("it is mounted read-only".into());
+        }
+        Ok(it) if it.f_blocks > 0 && it.f_bfree == 0 => {
+            return fault("its file system is full".into());
+        }
+        _ => {}
+    }
+    if exists && mode & 0o001 == 0 {
+        return fault(format!(
+            "records are written as their owners, whom mode {:o} keeps out",
+            mode & 0o7777
+        ));
+    }
+    let is_open_to_all = exists && mode & 0o002 != 0;
+    if own_uid() == 0 && !is_open_to_all {
+        let trial = nearest.join(format!(".steptally-doctor-{}", std::process::id()));
+        if let Err(error) = std::fs::create_dir(&trial).and_then(|()| std::fs::remove_dir(&trial)) {
+            return fault(error.to_string());
+        }
+    }
+    match (exists, own_uid() == 0 || is_open_to_all) {
+        (true, true) => Finding::ok(CHECK, format!("{name} can be written to")),
+        (true, false) => Finding::ok(
+            CHECK,
+            format!("{name} exists; only root can try writing to it"),
+        ),
+        (false, _) => Finding::warning(
+            CHECK,
+            format!("{name} does not exist yet; the first job will try to make it"),
+            FIX,
+        ),
+    }
+}
+
+/// Whoever can rename a folder on the way can remove everyone's records, or put in their own.
+fn safety(name: &str, nearest: &Path) -> Option<Finding> {
+    const CHECK: &str = "dir_safe";
+    let real = nearest.canonicalize().ok()?;
+    let examine = |folder: &Path| {
+        let (metadata, path): (Metadata, _) = (folder.metadata().ok()?, folder.display());
+        let is_unguarded = |bit: u32| metadata.is_dir() && metadata.mode() & (bit | STICKY) == bit;
+        let unsafe_since =
+            |who: &str| format!("{name} is unsafe: {who} can move or remove what is in {path}");
+        if is_unguarded(0o002) {
+            Some(Finding::fault(
+                CHECK,
+                unsafe_since("any user"),
+                format!("chmod +t {path}"),
+            ))
+        } else if metadata.uid() != 0 {
+            let who = format!("uid {}", metadata.uid());
+            Some(Finding::warning(
+                CHECK,
+                unsafe_since(&who),
+                format!("unless that is an admin, chown root {path}"),
+            ))
+        } else if is_unguarded(0o020) && metadata.gid() != 0 {
+            let who = format!("group {}", metadata.gid());
+            Some(Finding::warning(
+                CHECK,
+                unsafe_since(&who),
+                format!("chmod g-w {path}"),
+            ))
+        } else {
+            None
+        }
+    };
+    real.ancestors()
+        .filter_map(examine)
+        .min_by_key(|it| it.level != super::Level::Fault)
+}
+
+fn sharing(name: &str, nearest: &Path) -> Option<Finding> {
+    let magic = statfs(nearest).ok()?.f_type as u32;
+    let (_, kind) = LOCAL_FILE_SYSTEMS.iter().find(|it| it.0 == magic)?;
+    Some(Finding::fault(
+        "dir_shared",
+        format!(
+            "{name} is not shared: it is on this machine's own {kind}, so other nodes' records do not show here"
+        ),
+        "point dir= at a file system that all nodes mount. If this machine exports it, run steptally doctor on another",
+    ))
+}

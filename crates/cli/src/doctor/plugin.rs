@@ -1,0 +1,147 @@
+//! Whether Slurm loads the plugin, and with the options that the admin meant.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use steptally_core::limit::Margin;
+use steptally_core::units::parse_time;
+use steptally_probe::sampler::parse_interval;
+use steptally_probe::slurm::plugstack::PluginLine;
+
+use super::Finding;
+use super::site::Site;
+
+const CHECK: &str = "plugin";
+const EXAMPLE: &str = "optional /usr/local/lib/slurm/steptally.so dir=/var/lib/steptally";
+
+/// The findings, and whether the plugin kills jobs that pass their limit.
+pub fn check(site: &Site) -> (Vec<Finding>, bool) {
+    let Some(line) = &site.plugin else {
+        return (vec![without_line(site)], false);
+    };
+    let place = format!("line {} of {}", line.number, line.file.display());
+    if let Some(fault) = why_skipped(site, line, &place) {
+        return (vec![fault], false);
+    }
+    let mut findings = vec![Finding::ok(CHECK, format!("the plugin is on {place}"))];
+    let mut kills = line
+        .option("enforce")
+        .is_some_and(|it| it.eq_ignore_ascii_case("kill"));
+    for (key, value) in line.options.iter().filter_map(|it| it.split_once('=')) {
+        let key = key.to_ascii_lowercase();
+        if let Err(fix) = validate(&key, value) {
+            // The plugin does not kill without the leniency that the admin meant.
+            kills &= !matches!(key.as_str(), "margin" | "grace");
+            findings.push(Finding::fault(
+                CHECK,
+                format!("{key}={value} on {place} is ignored"),
+                fix,
+            ));
+        }
+    }
+    (findings, kills)
+}
+
+fn without_line(site: &Site) -> Finding {
+    match site.srun_loads_plugin {
+        Some(true) => Finding::ok(CHECK, "srun loads the plugin"),
+        _ if site.has_no_files => Finding::fault(
+            CHECK,
+            "srun does not load the plugin",
+            format!("install it on this machine, and list it in plugstack.conf: {EXAMPLE}"),
+        ),
+        _ => {
+            let path = site.slurm.plugstack_path();
+            let message = match File::open(&path) {
+                Ok(_) => format!("the plugin is missing from {}", path.display()),
+                Err(error) => format!("the plugin is missing: {}: {error}", path.display()),
+            };
+            Finding::fault(CHECK, message, format!("add a line such as: {EXAMPLE}"))
+        }
+    }
+}
+
+fn why_skipped(site: &Site, line: &PluginLine, place: &str) -> Option<Finding> {
+    let fault = |why: &str, fix: &str| {
+        Some(Finding::fault(
+            CHECK,
+            format!("Slurm skips the plugin on {place}: {why}"),
+            fix,
+        ))
+    };
+    if let Some(rejection) = &line.rejection {
+        return fault(rejection, "start the line with `optional`, in lower case");
+    }
+    if line.ends_with_return {
+        let message = format!(
+            "{place} ends with a carriage return, which Slurm takes as part of its last word"
+        );
+        return Some(Finding::fault(
+            CHECK,
+            message,
+            "save the file with Unix line endings",
+        ));
+    }
+    let files = candidates(site, &line.plugin);
+    if site.srun_loads_plugin != Some(true)
+        && !files.is_empty()
+        && !files.iter().any(|it| is_elf(it))
+    {
+        let why = format!(
+            "{} is absent, unreadable or no shared library",
+            line.plugin.display()
+        );
+        return fault(&why, "install it on every node, and give its full path");
+    }
+    if site.srun_loads_plugin == Some(false) {
+        return fault(
+            "srun cannot load it",
+            "`srun -vv true` says why; if it was built for another Slurm, build it again",
+        );
+    }
+    None
+}
+
+/// Empty for a bare name with no PluginDir, as that folder is compiled into Slurm.
+fn candidates(site: &Site, plugin: &Path) -> Vec<PathBuf> {
+    if plugin.is_absolute() {
+        return vec![plugin.to_owned()];
+    }
+    let folders = site
+        .slurm
+        .get("plugindir")
+        .into_iter()
+        .flat_map(|it| it.split(':'));
+    folders.map(|it| Path::new(it).join(plugin)).collect()
+}
+
+fn is_elf(path: &Path) -> bool {
+    let mut magic = [0; 4];
+    File::open(path)
+        .and_then(|mut it| it.read_exact(&mut magic))
+        .is_ok()
+        && magic == *b"\x7fELF"
+}
+
+fn validate(key: &str, value: &str) -> Result<(), String> {
+    let one_of = |choices: &[&str]| {
+        let is_known = choices.iter().any(|it| it.eq_ignore_ascii_case(value));
+        is_known
+            .then_some(())
+            .ok_or(format!("use one of {}", choices.join(", ")))
+    };
+    match key {
+        "dir" | "state" if !value.starts_with('/') => Err("give an absolute path".into()),
+        "enforce" => one_of(&["off", "warn", "kill"]),
+        "summary" => one_of(&["job", "step", "problems", "off"]),
+        "mode" => one_of(&["full", "quiet"]),
+        "interval" => parse_interval(value).map(drop),
+        "margin" => value
+            .parse::<Margin>()
+            .map(drop)
+            .map_err(|it| it.to_string()),
+        "grace" => parse_time(value).map(drop).map_err(|it| it.to_string()),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,82 @@
+//! `steptally prune`.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use serde_json::json;
+use steptally_core::name::printable;
+use steptally_core::record::FORMAT;
+use steptally_core::units::size;
+use steptally_core::view::counted;
+use steptally_probe::clock::unix_ms;
+use steptally_probe::store::{Pruned, Shelf, StoreError};
+
+use crate::arguments::PruneOptions;
+use crate::places::{Places, own_uid};
+use crate::scan::Progress;
+use crate::show::{print_json, print_lines};
+
+pub fn prune(options: &PruneOptions) -> Result<ExitCode> {
+    let shelves = shelves(&Places::find(options.source.dir.as_deref()), options)?;
+    let before_ms = unix_ms().saturating_sub(options.older_than);
+    let (mut jobs, mut bytes, mut failures) = (0, 0, 0);
+    let mut paths = Vec::new();
+    let progress = Progress::new(shelves.len());
+    let mut note = |result: Result<Pruned, StoreError>| match result {
+        Ok(pruned) => {
+            jobs += 1;
+            bytes += pruned.bytes;
+            paths.extend(
+                options
+                    .dry_run
+                    .then(|| printable(&pruned.path.to_string_lossy())),
+            );
+        }
+        Err(error) => {
+            failures += 1;
+            progress.skip(&error);
+        }
+    };
+    for shelf in &shelves {
+        if let Err(error) = shelf.prune(before_ms, options.dry_run, &mut note) {
+            note(Err(error));
+        }
+        progress.advance();
+    }
+    drop(progress);
+
+    if options.source.json {
+        let dry_run = options.dry_run;
+        print_json(&json!({
+            "format": FORMAT, "dry_run": dry_run, "jobs": jobs, "bytes": bytes, "failures": failures,
+        }))?;
+    } else {
+        let verb = if options.dry_run {
+            "Would remove"
+        } else {
+            "Removed"
+        };
+        let total = format!("{verb} {} ({}).", counted(jobs, "job", "jobs"), size(bytes));
+        print_lines(paths.into_iter().chain([total]))?;
+    }
+    Ok(ExitCode::from(u8::from(failures > 0)))
+}
+
+fn shelves(places: &Places, options: &PruneOptions) -> Result<Vec<Shelf>> {
+    let mut shelves = Vec::new();
+    for archive in places
+        .archives
+        .iter()
+        .filter(|it| !places.is_sites || it.root.exists())
+    {
+        let uids = match &options.user[..] {
+            [] if own_uid() == 0 => archive.users()?,
+            [] => vec![own_uid()],
+            named => named.to_vec(),
+        };
+        for uid in uids {
+            shelves.extend(archive.shelves_as_owner(uid)?);
+        }
+    }
+    Ok(shelves)
+}

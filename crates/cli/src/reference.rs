@@ -1,0 +1,59 @@
+//! What is generated from the program itself: JSON Schemas, man pages and completions.
+
+use std::io::Write;
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::{CommandFactory, ValueEnum};
+use clap_complete::Shell;
+use schemars::generate::SchemaSettings;
+use steptally_core::advice::Advice;
+use steptally_core::record::Record;
+use steptally_core::report::Report;
+
+use crate::arguments::Arguments;
+use crate::doctor::Diagnosis;
+use crate::list::Listing;
+use crate::show::explain::Explanation;
+use crate::show::print_json;
+
+/// A line of a record file, or what a command prints with `--json`.
+#[derive(Debug, Clone, Copy, ValueEnum)]
+pub enum Document {
+    Record,
+    Report,
+    Explain,
+    Advise,
+    List,
+    Doctor,
+}
+
+pub fn print_schema(document: Document) -> Result<ExitCode> {
+    let written = SchemaSettings::default().for_serialize().into_generator();
+    print_json(&match document {
+        // An older writer leaves out what a newer one always writes.
+        Document::Record => schemars::schema_for!(Record),
+        Document::Report => written.into_root_schema_for::<Report>(),
+        Document::Explain => written.into_root_schema_for::<Explanation>(),
+        Document::Advise => written.into_root_schema_for::<Advice>(),
+        Document::List => written.into_root_schema_for::<Listing>(),
+        Document::Doctor => written.into_root_schema_for::<Diagnosis>(),
+    })?;
+    Ok(ExitCode::SUCCESS)
+}
+
+pub fn print_completions(shell: Shell) -> Result<ExitCode> {
+    // The generator panics if it cannot write.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "steptally", &mut script);
+    std::io::stdout().write_all(&script)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+pub fn write_man_pages(folder: &Path) -> Result<ExitCode> {
+    std::fs::create_dir_all(folder)
+        .and_then(|()| clap_mangen::generate_to(Arguments::command(), folder))
+        .with_context(|| format!("cannot write to {}", folder.display()))?;
+    Ok(ExitCode::SUCCESS)
+}

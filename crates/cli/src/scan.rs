@@ -1,0 +1,107 @@
+//! Goes through many jobs' totals, in parallel and with a progress bar.
+
+use std::collections::HashSet;
+use std::time::{Duration, Instant};
+
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use rayon::prelude::*;
+use steptally_core::name::printable;
+use steptally_core::record::Record;
+use steptally_core::report::Report;
+use steptally_probe::store::{Shelf, StoreError, mark_interrupted};
+
+use crate::lookup::records_by_id;
+use crate::places::Places;
+
+/// A running job writes to dir= more often than this, and a file server's clock may be off.
+const WRITE_SLACK_MS: u64 = 3_600_000;
+const QUIET_START: Duration = Duration::from_millis(500);
+
+/// What `pick` makes of each run of these users' jobs. It may not see those over by `since_ms`.
+pub fn jobs<T: Send>(
+    places: &Places,
+    uids: &[u32],
+    since_ms: Option<u64>,
+    pick: impl Fn(Report) -> Option<T> + Sync,
+) -> Vec<T> {
+    let of_job = |records: Vec<Record>| {
+        let job = records
+            .first()
+            .map(|it| (it.job.cluster.clone(), it.job.uid, it.job.job_id));
+        let picked: Vec<T> = Report::of_runs(records)
+            .into_iter()
+            .filter_map(&pick)
+            .collect();
+        job.filter(|_| !picked.is_empty()).map(|job| (job, picked))
+    };
+    let on_node = places
+        .is_sites
+        .then(|| places.running_jobs())
+        .unwrap_or_default();
+    let running = (on_node.into_iter())
+        .filter(|(uid, _)| uids.contains(uid))
+        .filter_map(|(uid, job_id)| of_job(records_by_id(places, uid, job_id)));
+
+    let archives = places.archives.iter();
+    let shelves: Vec<Shelf> = archives
+        .flat_map(|archive| uids.iter().flat_map(|uid| archive.shelves(*uid)))
+        .collect();
+    let progress = Progress::new(shelves.len());
+    let written_since_ms = since_ms.map(|it| it.saturating_sub(WRITE_SLACK_MS));
+    let read = |shelf: &Shelf| {
+        let mut jobs = Vec::new();
+        let result = shelf.read_outlines(written_since_ms, |mut found| {
+            found.problems.iter().for_each(|it| progress.skip(it));
+            mark_interrupted(&mut found.records);
+            jobs.extend(of_job(found.records));
+        });
+        result.unwrap_or_else(|it| progress.skip(&it));
+        progress.advance();
+        jobs
+    };
+    let stored: Vec<Vec<_>> = shelves.par_iter().map(read).collect();
+
+    // The node knows more than dir=, and dir= more than the user's own folder.
+    let mut seen = HashSet::new();
+    let all = running.chain(stored.into_iter().flatten());
+    all.filter_map(|(job, picked)| seen.insert(job).then_some(picked))
+        .flatten()
+        .collect()
+}
+
+/// A bar on standard error, if that is a terminal and the work takes a while.
+pub struct Progress {
+    bar: ProgressBar,
+    started: Instant,
+}
+
+impl Progress {
+    pub fn new(steps: usize) -> Self {
+        let bar = ProgressBar::with_draw_target(Some(steps as u64), ProgressDrawTarget::hidden());
+        if let Ok(style) = ProgressStyle::with_template("Reading records {wide_bar} {percent}%") {
+            bar.set_style(style);
+        }
+        Self {
+            bar,
+            started: Instant::now(),
+        }
+    }
+
+    pub fn advance(&self) {
+        if self.bar.is_hidden() && self.started.elapsed() > QUIET_START {
+            self.bar.set_draw_target(ProgressDrawTarget::stderr());
+        }
+        self.bar.inc(1);
+    }
+
+    pub fn skip(&self, problem: &StoreError) {
+        self.bar
+            .suspend(|| log::warn!("skipping {}", printable(&problem.to_string())));
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.bar.finish_and_clear();
+    }
+}

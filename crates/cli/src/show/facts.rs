@@ -1,0 +1,260 @@
+//! The rows of a report, in the same words for the terminal and for the page.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use steptally_core::name::printable;
+use steptally_core::record::{Command, Outcome, Process};
+use steptally_core::report::Report;
+use steptally_core::units::{size, time};
+use steptally_core::view;
+
+use super::table::table;
+use crate::{moment, people};
+
+const MOST_STEPS: usize = 20;
+const MOST_NODES: usize = 8;
+const MOST_COMMANDS: usize = 10;
+/// A record keeps far fewer; more than this is not one of ours.
+const MOST_PROCESSES: usize = 200;
+
+pub struct Table<const N: usize> {
+    pub heading: [&'static str; N],
+    pub text_columns: usize,
+    pub rows: Vec<[String; N]>,
+    /// How many rows there were before the least telling were left out.
+    pub total: usize,
+}
+
+impl<const N: usize> Table<N> {
+    pub fn footnote(&self) -> Option<String> {
+        let more = self.total - self.rows.len();
+        (more > 0).then(|| format!("and {more} smaller; --json has all"))
+    }
+
+    pub fn lines(self) -> Vec<String> {
+        if self.rows.is_empty() {
+            return Vec::new();
+        }
+        let footnote = self.footnote();
+        let mut lines = table(self.heading, self.text_columns, self.rows);
+        lines.extend(footnote);
+        lines
+    }
+}
+
+pub fn title(report: &Report) -> String {
+    let job = &report.job;
+    let name = (job.name.as_ref()).map_or(String::new(), |it| format!(" ({})", printable(it)));
+    let run = if report.runs > 1 {
+        format!(", run {} of {}", report.run, report.runs)
+    } else {
+        String::new()
+    };
+    let when = if report.outcome == Outcome::Running {
+        "for"
+    } else {
+        "after"
+    };
+    format!(
+        "Job {}{name}{run}: {} {when} {}",
+        view::job_label(job),
+        view::outcome_label(report.outcome),
+        time(report.elapsed_seconds)
+    )
+}
+
+pub fn overview(report: &Report) -> Vec<(&'static str, String)> {
+    let (peak, cpu, io) = (report.memory.peak(), report.cpu, report.io);
+    let beside = report.heaviest().map(|it| {
+        let (kernel, droppable) = (
+            size(it.at_peak.kernel_bytes),
+            size(it.at_peak.droppable_bytes),
+        );
+        format!("{kernel} kernel memory, {droppable} droppable (file cache)")
+    });
+    let efficiency = report.core_seconds().map(|available| {
+        let percent = 100.0 * cpu.total_seconds() / available;
+        format!("{percent:.0}% of {} of core time", time(available))
+    });
+    let rss_sum = size(report.memory.rss_sum_peak_bytes);
+    let rows = [
+        ("Owner", Some(owner(report))),
+        ("Allocation", Some(allocation(report))),
+        ("Started", moment::local(report.started_ms)),
+        ("Exit", exit(report)),
+        ("Peak memory", Some(view::memory_line(report))),
+        (
+            "Bounds",
+            Some(format!("{} to {}", size(peak.min), size(peak.max))),
+        ),
+        ("Beside it", beside),
+        ("Sum of RSS", Some(format!("{rss_sum} (how Slurm counts)"))),
+        ("CPU time", Some(view::cpu_line(report))),
+        ("CPU use", efficiency),
+        (
+            "I/O",
+            Some(format!(
+                "{} read, {} written",
+                size(io.read_bytes),
+                size(io.write_bytes)
+            )),
+        ),
+        ("Heaviest", view::heaviest_rank(report)),
+        ("Busiest", view::busiest_rank(report)),
+    ];
+    rows.into_iter()
+        .filter_map(|(label, text)| Some((label, text?)))
+        .collect()
+}
+
+fn owner(report: &Report) -> String {
+    let job = &report.job;
+    let mut parts = vec![people::user_name(job.uid)];
+    parts.extend(
+        job.gid
+            .map(|it| format!("group {}", people::group_name(it))),
+    );
+    parts.extend(job.account.as_ref().map(|it| format!("account {it}")));
+    printable(&parts.join(", "))
+}
+
+fn allocation(report: &Report) -> String {
+    let job = &report.job;
+    let nodes = job
+        .node_count
+        .map_or(report.nodes_heard().1 as u64, u64::from);
+    let mut parts = vec![view::counted(nodes, "node", "nodes")];
+    parts.extend(job.cpus.map(|it| view::counted(it.into(), "CPU", "CPUs")));
+    parts.extend(job.partition.as_ref().map(|it| format!("partition {it}")));
+    parts.push(format!("cluster {}", job.cluster));
+    parts.extend(job.array.map(|_| format!("job id {}", job.job_id)));
+    printable(&parts.join(", "))
+}
+
+/// The script's, or else the worst of any task's.
+fn exit(report: &Report) -> Option<String> {
+    let has_script = report.steps.iter().any(|it| it.step == "batch");
+    let steps = report.steps.iter().filter(|it| !it.is_watcher());
+    let deciding = steps.filter(|it| !has_script || it.step == "batch");
+    let tasks = deciding.flat_map(|it| &it.nodes).flat_map(|it| &it.tasks);
+    match tasks.map(|it| (it.signal, it.exit_code)).max()? {
+        _ if report.outcome == Outcome::Running => None,
+        (Some(signal), _) => Some(format!("signal {signal}")),
+        (None, code) => Some(format!("code {}", code?)),
+    }
+}
+
+pub fn steps(report: &Report) -> Table<7> {
+    let mut steps: Vec<_> = report.steps.iter().enumerate().collect();
+    steps.sort_by_key(|(_, it)| Reverse((it.outcome, it.memory.peak_bytes)));
+    steps.truncate(MOST_STEPS);
+    steps.sort_by_key(|(index, _)| *index);
+    let rows = steps.iter().map(|(_, step)| {
+        [
+            printable(&step.step),
+            view::outcome_label(step.outcome).into(),
+            step.nodes.len().to_string(),
+            size(step.memory.peak_bytes),
+            step.memory.limit_bytes.map_or("none".into(), size),
+            time(step.cpu.total_seconds()),
+            time(step.elapsed_seconds),
+        ]
+    });
+    Table {
+        heading: [
+            "Step", "Outcome", "Nodes", "Peak", "Limit", "CPU", "Elapsed",
+        ],
+        text_columns: 2,
+        rows: rows.collect(),
+        total: report.steps.len(),
+    }
+}
+
+/// The heaviest first. A job on one node has no rows.
+pub fn nodes(report: &Report) -> Table<4> {
+    let mut nodes: Vec<_> = report.nodes().into_iter().collect();
+    if nodes.len() == 1 {
+        nodes.clear();
+    }
+    nodes.sort_by_key(|(_, (memory, _))| Reverse(memory.peak_bytes));
+    let rows = nodes.iter().take(MOST_NODES).map(|(node, (memory, cpu))| {
+        [
+            printable(node),
+            size(memory.peak_bytes),
+            memory.limit_bytes.map_or("none".into(), size),
+            time(cpu.total_seconds()),
+        ]
+    });
+    Table {
+        heading: ["Node", "Peak", "Limit", "CPU"],
+        text_columns: 1,
+        rows: rows.collect(),
+        total: nodes.len(),
+    }
+}
+
+pub fn commands(report: &Report) -> Table<4> {
+    let mut by_name: BTreeMap<&str, Command> = BTreeMap::new();
+    for command in report.records().flat_map(|it| &it.commands) {
+        let total = by_name.entry(&command.name).or_default();
+        total.count = total.count.saturating_add(command.count);
+        total.cpu = [total.cpu, command.cpu].into_iter().sum();
+        total.largest_bytes = total.largest_bytes.max(command.largest_bytes);
+    }
+    let weight = |it: &Command| {
+        let of_memory = it.largest_bytes as f64 / report.memory.peak_bytes.max(1) as f64;
+        of_memory + it.cpu.total_seconds() / report.cpu.total_seconds().max(0.001)
+    };
+    let mut commands: Vec<_> = by_name
+        .into_iter()
+        .filter(|(_, it)| weight(it) > 0.0)
+        .collect();
+    commands.sort_by(|a, b| weight(&b.1).total_cmp(&weight(&a.1)));
+    let rows = commands.iter().take(MOST_COMMANDS).map(|(name, it)| {
+        let if_seen = |text: String| if it.count > 0 { text } else { "-".into() };
+        [
+            printable(name),
+            if_seen(it.count.to_string()),
+            if_seen(size(it.largest_bytes)),
+            time(it.cpu.total_seconds()),
+        ]
+    });
+    Table {
+        heading: ["Command", "Count", "Largest", "CPU"],
+        text_columns: 1,
+        rows: rows.collect(),
+        total: commands.len(),
+    }
+}
+
+/// Each process under its parent. `processes` has ancestors first.
+pub fn tree(processes: &[Process]) -> Table<4> {
+    let mut ordered: Vec<(usize, &Process)> = Vec::new();
+    for process in processes.iter().take(MOST_PROCESSES) {
+        let parent = ordered
+            .iter()
+            .position(|(_, it)| it.pid == process.parent_pid);
+        let depth = parent.map_or(0, |index| ordered[index].0 + 1);
+        let after_parent = parent.map_or(0, |index| index + 1);
+        let relatives = ordered[after_parent..]
+            .iter()
+            .take_while(|(it, _)| *it >= depth)
+            .count();
+        ordered.insert(after_parent + relatives, (depth, process));
+    }
+    let rows = ordered.iter().map(|(depth, it)| {
+        [
+            format!("{}{}", "  ".repeat(*depth), printable(&it.name)),
+            it.pid.to_string(),
+            size(it.size_bytes),
+            size(it.own_bytes),
+        ]
+    });
+    Table {
+        heading: ["Process", "Pid", "Size", "Its own"],
+        text_columns: 1,
+        rows: rows.collect(),
+        total: processes.len(),
+    }
+}

@@ -1,0 +1,116 @@
+//! One screenful about a job.
+
+use std::cmp::Reverse;
+
+use steptally_core::name::printable;
+use steptally_core::record::{Now, Outcome, Record, Sighting};
+use steptally_core::report::Report;
+use steptally_core::units::{size, time};
+use steptally_core::view;
+
+use crate::show::table::table;
+use crate::show::{facts, labelled};
+use crate::terminal::{self, wrap};
+
+const WIDEST_GAUGE: usize = 50;
+
+/// At most `height` lines. Of a job on several nodes, it shows the one that holds most now.
+pub fn frame(report: &Report, height: usize) -> Vec<String> {
+    let running = report.records().filter(|it| it.outcome == Outcome::Running);
+    let mut steps: Vec<(&Record, &Now)> = running
+        .filter_map(|it| Some((it, it.now.as_ref()?)))
+        .collect();
+    let fullest = steps
+        .iter()
+        .max_by_key(|(_, now)| now.memory_bytes)
+        .map(|(it, _)| &it.node);
+    let mut lines = wrap("", "", &facts::title(report));
+    let Some(node) = fullest else {
+        let totals = [
+            ("Peak memory", view::memory_line(report)),
+            ("CPU time", view::cpu_line(report)),
+        ];
+        lines.extend(labelled(totals.into()));
+        lines.push(String::new());
+        lines.extend(facts::commands(report).lines());
+        return lines;
+    };
+    steps.retain(|(it, _)| it.node == *node);
+    let total = |part: fn(&Now) -> u64| {
+        steps
+            .iter()
+            .map(|(_, it)| part(it))
+            .fold(0, u64::saturating_add)
+    };
+    let limit_bytes = steps
+        .iter()
+        .filter_map(|(it, _)| it.job_memory.limit_bytes)
+        .max();
+    let (live, dead) = (total(|it| it.live_processes), total(|it| it.dead_processes));
+    let used_bytes = total(|it| it.memory_bytes);
+    let of_limit = limit_bytes.map_or(String::new(), |it| format!(" of {}", size(it)));
+    let mut rows = vec![(
+        "Memory now",
+        format!("{}{of_limit} on {}", size(used_bytes), printable(node)),
+    )];
+    rows.extend(limit_bytes.map(|it| ("", gauge(used_bytes as f64 / it.max(1) as f64))));
+    rows.extend([
+        ("Peak memory", view::memory_line(report)),
+        ("CPU time", view::cpu_line(report)),
+        (
+            "Processes",
+            format!("{live} live, {dead} dead (the dead hold no memory)"),
+        ),
+    ]);
+    lines.extend(labelled(rows));
+    lines.push(String::new());
+    lines.extend(processes(&steps, height.saturating_sub(lines.len() + 1)));
+    lines
+}
+
+fn gauge(share: f64) -> String {
+    let width =
+        terminal::width().map_or(WIDEST_GAUGE, |it| it.saturating_sub(22).min(WIDEST_GAUGE));
+    let filled = (share.min(1.0) * width as f64).round() as usize;
+    format!(
+        "[{}{}] {:.0}%",
+        "#".repeat(filled),
+        ".".repeat(width - filled),
+        100.0 * share
+    )
+}
+
+fn processes(steps: &[(&Record, &Now)], room: usize) -> Vec<String> {
+    let (mut live, mut dead) = (Vec::new(), Vec::new());
+    for (record, now) in steps {
+        live.extend(now.live.iter().map(|it| (*record, it, "live")));
+        dead.extend(now.dead.iter().map(|it| (*record, it, "dead")));
+    }
+    live.sort_by_key(|(_, it, _)| Reverse((it.process.own_bytes, it.process.size_bytes)));
+    dead.truncate(room.saturating_sub(live.len()).max(room / 3));
+    live.truncate(room - dead.len());
+    let row = |(record, it, state): (&Record, &Sighting, &str)| {
+        let if_live = |bytes| {
+            if state == "live" {
+                size(bytes)
+            } else {
+                "-".into()
+            }
+        };
+        [
+            printable(&it.process.name),
+            state.into(),
+            if_live(it.process.own_bytes),
+            if_live(it.process.size_bytes),
+            size(it.largest_bytes),
+            time(it.cpu_seconds),
+            it.process.pid.to_string(),
+            printable(&record.step),
+            it.process.task.to_string(),
+        ]
+    };
+    let heading = [
+        "Process", "State", "Its own", "Size", "Largest", "CPU", "Pid", "Step", "Task",
+    ];
+    table(heading, 2, live.into_iter().chain(dead).map(row).collect())
+}

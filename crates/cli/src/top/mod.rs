@@ -1,0 +1,139 @@
+//! `steptally top`.
+
+mod feed;
+mod frame;
+
+use std::io::{self, IsTerminal, Write};
+use std::process::ExitCode;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::Result;
+use crossterm::event::{self, Event, KeyCode, KeyModifiers};
+use crossterm::terminal::{self, Clear, ClearType};
+use crossterm::{cursor, execute, queue};
+use steptally_core::record::Outcome;
+use steptally_core::report::Report;
+
+use self::feed::Feed;
+use self::frame::frame;
+use crate::arguments::TopOptions;
+use crate::job_spec::JobSpec;
+use crate::lookup;
+use crate::places::Places;
+use crate::show::{print_json, print_lines};
+
+const REFRESH: Duration = Duration::from_secs(1);
+const KEY_WAIT: Duration = Duration::from_millis(100);
+
+pub fn show(options: &TopOptions) -> Result<ExitCode> {
+    let places = Places::find(options.source.dir.as_deref());
+    let running = || places.is_sites.then(feed::newest_running_id).flatten();
+    let job = match options
+        .job
+        .clone()
+        .or_else(|| running().map(JobSpec::whole))
+    {
+        Some(job) => job,
+        None => lookup::last_job(&places)?,
+    };
+    if options.serve {
+        return feed::serve(&places, job.id).map(|()| ExitCode::SUCCESS);
+    }
+    let mut feed = Feed::open(places, job, options.node.as_deref())?;
+    let mut report = feed.next()?;
+    if options.source.json {
+        return print_json(&report).map(|()| ExitCode::SUCCESS);
+    }
+    let is_interactive = io::stdout().is_terminal() && io::stdin().is_terminal();
+    if !options.once && is_interactive {
+        match watch(feed, report)? {
+            Some(ended) => report = ended,
+            None => return Ok(ExitCode::SUCCESS),
+        }
+    }
+    print_lines(frame(&report, usize::MAX)).map(|()| ExitCode::SUCCESS)
+}
+
+/// Returns the job's last report if it ends, and `None` if the user leaves first.
+fn watch(mut feed: Feed, mut report: Report) -> Result<Option<Report>> {
+    let (send, reports) = mpsc::channel();
+    let (stop, stopped) = mpsc::channel::<()>();
+    thread::scope(|scope| {
+        // On a thread, so that keys work while a node is slow to answer.
+        scope.spawn(move || {
+            while stopped.recv_timeout(REFRESH) == Err(RecvTimeoutError::Timeout) {
+                let _ = send.send(feed.next());
+            }
+        });
+        let (_stop, screen) = (stop, Screen::enter()?);
+        let mut is_stale = true;
+        while report.outcome == Outcome::Running {
+            if is_stale {
+                screen.draw(&report)?;
+            }
+            is_stale = event::poll(KEY_WAIT)?;
+            if is_stale && is_quit(&event::read()?) {
+                return Ok(None);
+            }
+            if let Ok(next) = reports.try_recv() {
+                (report, is_stale) = (next?, true);
+            }
+        }
+        Ok(Some(report))
+    })
+}
+
+fn is_quit(event: &Event) -> bool {
+    event
+        .as_key_press_event()
+        .is_some_and(|key| match key.code {
+            KeyCode::Char('q') | KeyCode::Esc => true,
+            KeyCode::Char('c' | 'd') => key.modifiers.contains(KeyModifiers::CONTROL),
+            _ => false,
+        })
+}
+
+/// The whole terminal, given back as it was however the view ends.
+struct Screen;
+
+impl Screen {
+    fn enter() -> io::Result<Self> {
+        terminal::enable_raw_mode()?;
+        let screen = Self;
+        execute!(
+            io::stdout(),
+            terminal::EnterAlternateScreen,
+            terminal::DisableLineWrap,
+            cursor::Hide
+        )?;
+        Ok(screen)
+    }
+
+    fn draw(&self, report: &Report) -> io::Result<()> {
+        let last_row = terminal::size()?.1.saturating_sub(1);
+        let mut lines = frame(report, last_row.into());
+        lines.resize(last_row.into(), String::new());
+        lines.push("q: quit".into());
+        let mut text = Vec::new();
+        for (row, line) in (0..=last_row).zip(lines) {
+            queue!(text, cursor::MoveTo(0, row), Clear(ClearType::UntilNewLine))?;
+            text.extend(line.bytes());
+        }
+        let mut out = io::stdout().lock();
+        out.write_all(&text).and_then(|()| out.flush())
+    }
+}
+
+impl Drop for Screen {
+    fn drop(&mut self) {
+        let _ = execute!(
+            io::stdout(),
+            cursor::Show,
+            terminal::EnableLineWrap,
+            terminal::LeaveAlternateScreen
+        );
+        let _ = terminal::disable_raw_mode();
+    }
+}

@@ -1,0 +1,152 @@
+//! `steptally doctor` on the configuration files of sites with known faults.
+
+mod common;
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use common::{Scratch, text};
+
+const HEALTHY: &str = "ClusterName=hive\nNodeName=n1\nSelectType=select/cons_tres\n\
+    TaskPlugin=task/affinity,task/cgroup\nJobAcctGatherType=jobacct_gather/linux\n";
+const CONSTRAINED: &str = "ConstrainRAMSpace=yes\n";
+const LINE: &str = "optional PLUGIN dir=RECORDS\n";
+
+/// `slurm` overrides the healthy settings.
+fn site(slurm: &str, cgroup: &str, plugstack: &str) -> Scratch {
+    let site = Scratch::new();
+    let (plugin, records) = (site.path("steptally.so"), site.path("records"));
+    let plugstack = plugstack.replace("PLUGIN", plugin.to_str().unwrap());
+    let plugstack = plugstack.replace("RECORDS", records.to_str().unwrap());
+    fs::create_dir(&records).unwrap();
+    fs::set_permissions(records, fs::Permissions::from_mode(0o755)).unwrap();
+    fs::write(plugin, "\x7fELF").unwrap();
+    fs::write(site.path("slurm.conf"), format!("{HEALTHY}{slurm}")).unwrap();
+    fs::write(site.path("cgroup.conf"), cgroup).unwrap();
+    fs::write(site.path("plugstack.conf"), plugstack).unwrap();
+    site
+}
+
+/// The checks that found a fault. Each has a fix, and the exit status agrees.
+fn faults(site: &Scratch) -> String {
+    let diagnosis = site.json("doctor --conf slurm.conf");
+    let findings = diagnosis["findings"].as_array().unwrap().iter();
+    let faults: Vec<_> = findings.filter(|it| it["level"] == "fault").collect();
+    assert!(faults.iter().all(|it| it["fix"].is_string()));
+    assert_eq!(
+        site.run("doctor --conf slurm.conf").status.success(),
+        faults.is_empty()
+    );
+    let checks: Vec<_> = faults
+        .iter()
+        .map(|it| it["check"].as_str().unwrap())
+        .collect();
+    checks.join(" ")
+}
+
+#[test]
+fn each_faulty_setting_is_found_and_no_other() {
+    const KILL: &str = "JobAcctGatherParams=OverMemoryKill\n";
+    for (slurm, cgroup, expected) in [
+        ("", CONSTRAINED, ""),
+        ("", "constrainramspace = True # on\r\n", ""),
+        ("", "ConstrainSwapSpace=yes", ""),
+        ("", "#ConstrainRAMSpace=yes", "enforcement"),
+        (
+            "",
+            "CgroupPlugin=disabled\nConstrainRAMSpace=yes",
+            "enforcement",
+        ),
+        ("TaskPlugin=task/affinity", CONSTRAINED, "enforcement"),
+        (
+            "SelectTypeParameters=CR_Core",
+            CONSTRAINED,
+            "consumable enforcement",
+        ),
+        ("SelectType=select/linear", "", "consumable enforcement"),
+        (KILL, "", "over_memory_kill"),
+        (
+            "jobacctgatherparams=NoShared,\\\r\novermemorykill\r\n",
+            "",
+            "over_memory_kill",
+        ),
+        ("JobAcctGatherParams=UsePss,OverMemoryKill", "", ""),
+        (
+            &format!("{KILL}JobAcctGatherFrequency=task=0"),
+            "",
+            "enforcement",
+        ),
+        (KILL, CONSTRAINED, "two_enforcers over_memory_kill"),
+        ("ProctrackType=proctrack/pgid", CONSTRAINED, "proctrack"),
+        ("Include absent.conf", CONSTRAINED, "files"),
+    ] {
+        assert_eq!(
+            faults(&site(slurm, cgroup, LINE)),
+            expected,
+            "{slurm} {cgroup}"
+        );
+    }
+}
+
+#[test]
+fn settings_that_only_look_like_enforcement_are_named() {
+    let output =
+        site("MaxMemPerNode=64000", "ConstrainCores=yes", LINE).run("doctor --conf slurm.conf");
+    let said = text(&output.stdout);
+    assert!(
+        said.contains("MaxMemPerNode") && said.contains("without ConstrainRAMSpace"),
+        "{said}"
+    );
+}
+
+#[test]
+fn only_a_line_that_slurm_accepts_enforces() {
+    for (plugstack, expected) in [
+        ("required PLUGIN dir=RECORDS enforce=kill", ""),
+        ("# optional PLUGIN enforce=kill", "enforcement plugin"),
+        (
+            "Optional PLUGIN dir=RECORDS enforce=kill",
+            "enforcement plugin",
+        ),
+        (
+            "optional PLUGIN dir=RECORDS enforce=kill\r\n",
+            "enforcement plugin",
+        ),
+        (
+            "optional PLUGIN.old dir=RECORDS enforce=kill",
+            "enforcement plugin",
+        ),
+        (
+            "optional PLUGIN dir=RECORDS enforce=kill margin=lots",
+            "enforcement plugin",
+        ),
+        (
+            "optional PLUGIN dir=PLUGIN/records enforce=kill",
+            "dir_writable",
+        ),
+    ] {
+        assert_eq!(faults(&site("", "", plugstack)), expected, "{plugstack}");
+    }
+}
+
+#[test]
+fn a_folder_open_to_all_needs_the_sticky_bit() {
+    let site = site("", CONSTRAINED, LINE);
+    for (mode, expected) in [(0o777, "dir_safe"), (0o1777, ""), (0o700, "dir_writable")] {
+        fs::set_permissions(site.path("records"), fs::Permissions::from_mode(mode)).unwrap();
+        assert_eq!(faults(&site), expected, "{mode:o}");
+    }
+}
+
+#[test]
+fn a_folder_in_memory_is_not_shared_between_nodes() {
+    let Ok(folder) = tempfile::tempdir_in("/dev/shm") else {
+        return eprintln!("skipped: needs /dev/shm");
+    };
+    let line = format!("optional PLUGIN dir={}/records", folder.path().display());
+    assert_eq!(faults(&site("", CONSTRAINED, &line)), "");
+    assert_eq!(
+        faults(&site("NodeName=n[2-9]", CONSTRAINED, &line)),
+        "dir_shared"
+    );
+}

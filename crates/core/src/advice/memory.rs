@@ -1,0 +1,163 @@
+//! The figure for `--mem`.
+
+use super::{Advice, Run, median, name_runs};
+use crate::bounds::Bounds;
+use crate::record::{Doubt, Enforcer, Outcome, Record};
+use crate::report::Report;
+use crate::units::{MIB, request, round_request, size};
+use crate::view::{outcome_label, verdicts};
+
+/// A cgroup also charges slurmstepd, kernel stacks and the file pages in active use.
+const HEADROOM_BYTES: u64 = 32 * MIB;
+/// Runs that differ by less are not worth submitting apart.
+const NOTABLE_BYTES: u64 = 256 * MIB;
+
+/// The request for a job that is known to need this much.
+pub fn with_margin(need_bytes: u64) -> u64 {
+    round_request(need_bytes.saturating_add(need_bytes / 10 + HEADROOM_BYTES))
+}
+
+/// What a cgroup's limit on the whole job had to allow while this step ran.
+pub fn need_on_node(record: &Record) -> u64 {
+    let kernel_bytes = (record.with_kernel_peak_bytes).saturating_sub(record.memory.peak_bytes);
+    let peak = record.memory.peak().higher(record.job_memory.peak());
+    // Shared memory of unknown owner is really there, and a cgroup would charge it if it is ours.
+    let held_bytes = match record.doubt {
+        Some(Doubt::SharedMemory) => peak.max,
+        _ => peak.best,
+    };
+    held_bytes.saturating_add(kernel_bytes)
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Need {
+    bytes: u64,
+    peak: Bounds,
+    /// The highest sum of RSS, where the site kills on it.
+    counted_bytes: Option<u64>,
+    /// What `explain` says to try, if memory ended the run.
+    after_kill_bytes: Option<u64>,
+}
+
+impl Need {
+    pub fn of(report: &Report) -> Self {
+        let counted = report
+            .records()
+            .filter(|it| it.enforcers.contains(&Enforcer::OverMemoryKill))
+            .map(|it| it.memory.higher(it.job_memory).rss_sum_peak_bytes);
+        let kills = verdicts(report).into_iter().filter(|it| it.is_cut_short);
+        Self {
+            bytes: report.records().map(need_on_node).max().unwrap_or(0),
+            peak: report.memory.peak(),
+            counted_bytes: counted.max(),
+            after_kill_bytes: kills.filter_map(|it| it.mem_bytes).max(),
+        }
+    }
+
+    fn request_bytes(&self) -> u64 {
+        let seen_bytes = self.bytes.max(self.counted_bytes.unwrap_or(0));
+        self.after_kill_bytes.unwrap_or(with_margin(seen_bytes))
+    }
+}
+
+pub(super) fn advise(all: &[Run], advice: &mut Advice) -> Option<()> {
+    // A later run that got further and finished settles what a killed one left open.
+    let is_settled = |run: &Run| {
+        run.outcome != Outcome::Completed
+            && (all.iter()).any(|it| run.is_redone_by(it) && it.memory.bytes >= run.memory.bytes)
+    };
+    let runs: Vec<&Run> = all.iter().filter(|it| !is_settled(it)).collect();
+    let largest = runs.iter().max_by_key(|it| it.memory.request_bytes())?;
+    let is_cut_short =
+        |run: &&&Run| run.outcome != Outcome::Completed || run.memory.after_kill_bytes.is_some();
+    advice.mem_bytes = largest.memory.request_bytes();
+    advice.need_bytes = runs.iter().map(|it| it.memory.bytes).max()?;
+    advice.is_at_least = runs.iter().any(|it| is_cut_short(&it));
+    advice.reasons.push(reason(largest));
+    if let Some(first) = runs.iter().find(is_cut_short) {
+        advice.warnings.push(format!(
+            "the need is at least {}, and may be more: {} did not run to the end ({})",
+            size(advice.need_bytes),
+            name_runs(runs.iter().filter(is_cut_short).copied()),
+            outcome_label(first.outcome)
+        ));
+    }
+    advice.warnings.extend(doubt(&runs, advice.mem_bytes));
+    advice.warnings.extend(spread(&runs));
+    note_overcounting(largest, advice);
+    Some(())
+}
+
+fn reason(run: &Run) -> String {
+    let (need, label) = (&run.memory, &run.label);
+    let peak = size(need.peak.best);
+    match (need.after_kill_bytes, need.counted_bytes) {
+        (Some(_), _) => format!(
+            "memory: job {label} was killed for memory at {peak}, so this is a figure to try"
+        ),
+        (None, Some(counted)) if counted > need.bytes => format!(
+            "memory: this site kills on the sum of RSS, which reached {} in job {label}; \
+             the rest is a margin",
+            size(counted)
+        ),
+        (None, _) => format!(
+            "memory: job {label} peaked at {peak} on one node, and a limit must allow {} more, \
+             such as page tables; the rest is a margin",
+            size(need.bytes.saturating_sub(need.peak.best))
+        ),
+    }
+}
+
+fn doubt(runs: &[&Run], mem_bytes: u64) -> Option<String> {
+    let wide = runs.iter().filter(|it| it.memory.peak.is_wide());
+    let run = wide.max_by_key(|it| it.memory.peak.max)?;
+    let peak = run.memory.peak;
+    let remedy = if peak.max <= mem_bytes {
+        "the advice covers all of that".to_owned()
+    } else {
+        format!("--mem={} is certain", request(with_margin(peak.max)))
+    };
+    Some(format!(
+        "the bounds are wide: job {} peaked between {} and {}; {remedy}",
+        run.label,
+        size(peak.min),
+        size(peak.max)
+    ))
+}
+
+fn spread(runs: &[&Run]) -> Option<String> {
+    let typical = median(runs.iter().map(|it| it.memory.bytes));
+    let threshold = typical.saturating_add(typical.max(NOTABLE_BYTES));
+    let (large, rest): (Vec<&Run>, Vec<&Run>) =
+        runs.iter().partition(|it| it.memory.bytes > threshold);
+    let most = large.iter().map(|it| it.memory.bytes).max()?;
+    let enough = rest.iter().map(|it| it.memory.request_bytes()).max()?;
+    Some(format!(
+        "memory varies too much for one figure: {} needed up to {}, while --mem={} does for the \
+         other {}. Submit them apart",
+        name_runs(large.into_iter()),
+        size(most),
+        request(enough),
+        rest.len()
+    ))
+}
+
+fn note_overcounting(run: &Run, advice: &mut Advice) {
+    let fair_bytes = with_margin(advice.need_bytes);
+    let Some(counted) = run.memory.counted_bytes.filter(|it| *it > fair_bytes) else {
+        return;
+    };
+    advice.warnings.push(format!(
+        "the true need is {}: --mem={} would do if the site counted each page once",
+        size(advice.need_bytes),
+        request(fair_bytes)
+    ));
+    advice.admin_line = Some(format!(
+        "Job {} really used {}, but JobAcctGatherParams=OverMemoryKill adds up each process's RSS \
+         and counts {}. Could you enforce memory with ConstrainRAMSpace=yes or steptally's \
+         enforce=kill instead?",
+        run.label,
+        size(run.memory.peak.best),
+        size(counted)
+    ));
+}

@@ -1,0 +1,39 @@
+//! Writes the copy of a record that a user asks for with `--tally-copy`.
+
+use std::io;
+
+use steptally_core::name::printable;
+use steptally_core::record::Record;
+use steptally_probe::sampler::DEADLINE;
+use steptally_probe::store::{Archive, Owner};
+use steptally_probe::sys::set_thread_umask;
+use steptally_probe::worker::Worker;
+
+use crate::user_options::CopyFolder;
+
+/// It has a worker of its own, so that a user's folder that hangs cannot hold up dir=.
+pub struct Copier {
+    worker: Worker<Archive>,
+    owner: Owner,
+}
+
+impl Copier {
+    pub fn start(CopyFolder(root): CopyFolder, owner: Owner) -> io::Result<Self> {
+        let worker = Worker::start_steady("tally-copy", || {
+            set_thread_umask(0o077);
+            Archive { root }
+        })?;
+        Ok(Self { worker, owner })
+    }
+
+    /// Returns what to tell the user if it fails.
+    pub fn copy(&self, record: &Record) -> Option<String> {
+        let (owner, record) = (self.owner, record.clone());
+        let written = (self.worker).call(DEADLINE, move |it| it.put_in_own(owner, &record));
+        let cause = match written {
+            Some(written) => printable(&written.err()?.to_string()),
+            None => format!("no answer within {} s", DEADLINE.as_secs()),
+        };
+        Some(format!("--tally-copy wrote no copy: {cause}"))
+    }
+}
