@@ -36,6 +36,7 @@ pub struct Memory {
     pub limit_bytes: Option<u64>,
     /// The highest plain sum of RSS, which is how Slurm counts. Null if no process was read.
     #[serde(with = "zero_as_null")]
+    #[cfg_attr(feature = "schema", schemars(with = "Option<u64>"))]
     pub rss_sum_peak_bytes: u64,
 }
 
