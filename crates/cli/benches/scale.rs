@@ -151,7 +151,12 @@ fn write(archive: &Archive, records: &[Record]) -> Result<u64> {
 }
 
 fn measure(dir: &Path, arguments: &[&str]) -> Result<()> {
-    let mut times = Vec::new();
+    let cpu_seconds = || {
+        let usage = children_rusage();
+        let seconds = |it: libc::timeval| it.tv_sec as f64 + it.tv_usec as f64 / 1e6;
+        seconds(usage.ru_utime) + seconds(usage.ru_stime)
+    };
+    let (mut times, cpu_before) = (Vec::new(), cpu_seconds());
     for _ in 0..REPEATS {
         let started = Instant::now();
         ensure!(
@@ -161,7 +166,8 @@ fn measure(dir: &Path, arguments: &[&str]) -> Result<()> {
         times.push(started.elapsed());
     }
     times.sort();
+    let cpu = (cpu_seconds() - cpu_before) / REPEATS as f64;
     let (command, median, best) = (arguments.join(" "), times[REPEATS / 2], times[0]);
-    println!("  {command:<24} median {median:>9.1?}   best {best:>9.1?}");
+    println!("  {command:<24} median {median:>9.1?}   best {best:>9.1?}   CPU {cpu:.3} s");
     Ok(())
 }

@@ -33,7 +33,7 @@ impl Layout {
         rows: impl IntoIterator<Item = impl std::borrow::Borrow<[String; N]>>,
         room: Option<usize>,
     ) -> Self {
-        const SHORTEST_TEXT: usize = 10;
+        const SHORTEST_TEXT: usize = 13;
         let mut widths = heading.map(str::len).to_vec();
         for row in rows {
             for (width, cell) in widths.iter_mut().zip(row.borrow()) {
@@ -92,7 +92,7 @@ mod tests {
         let row = ["7", "計算計算計算計算", "1 GiB"].map(String::from);
         let line = |room| Layout::fit(["Job", "Name", "Peak"], 2, [&row], room).line(&row);
         assert_eq!(line(None), "7    計算計算計算計算  1 GiB");
-        assert_eq!(line(Some(23)), "7    計算計算計+  1 GiB");
-        assert_eq!(line(Some(20)), "7    計算計算+");
+        assert_eq!(line(Some(25)), "7    計算計算計算+  1 GiB");
+        assert_eq!(line(Some(20)), "7    計算計算計算+");
     }
 }

@@ -45,11 +45,24 @@ impl Need {
         let parallel = spans.iter().filter(|it| it.busy > 1.0 + 2.0 * NOISE_CPUS);
         let main = busiest().max_by(by_cpu);
         let main_step = main.and_then(|main| report.steps.iter().find(|it| it.step == main.step));
+        let per_task = too_few as u32 + 1;
+        let mean_busy = spans.iter().map(|it| it.seconds * it.busy).sum::<f64>() / elapsed;
+        // Steps that ran side by side each had only their own CPUs; one at a time, the job's.
+        let allocated = |main: &Record| {
+            let on_node = report.records().filter(|it| it.node == main.node);
+            let ran_alone = mean_busy <= f64::from(per_task) + NOISE_CPUS;
+            if ran_alone {
+                on_node.filter_map(|it| it.cpus).max()
+            } else {
+                main.cpus
+            }
+        };
         Self {
-            per_task: too_few as u32 + 1,
-            allocated_per_task: main.and_then(|it| it.cpus?.checked_div(it.tasks.len() as u32)),
+            per_task,
+            allocated_per_task: main
+                .and_then(|it| allocated(it)?.checked_div(it.tasks.len() as u32)),
             tasks: main_step.map_or(1, |it| it.nodes.iter().map(|it| it.tasks.len()).sum()),
-            mean_busy: spans.iter().map(|it| it.seconds * it.busy).sum::<f64>() / elapsed,
+            mean_busy,
             serial_share: 1.0 - parallel.map(|it| it.seconds).sum::<f64>() / elapsed,
         }
     }

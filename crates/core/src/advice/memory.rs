@@ -76,8 +76,7 @@ pub(super) fn advise(all: &[Run], advice: &mut Advice) -> Option<()> {
     advice.reasons.push(reason(largest));
     if let Some(first) = runs.iter().find(is_cut_short) {
         advice.warnings.push(format!(
-            "the need is at least {}, and may be more: {} did not run to the end ({})",
-            size(advice.need_bytes),
+            "{} did not run to the end ({}), so it needs at least what was seen, and maybe more",
             name_runs(runs.iter().filter(is_cut_short).copied()),
             outcome_label(first.outcome)
         ));
@@ -92,6 +91,11 @@ fn reason(run: &Run) -> String {
     let (need, label) = (&run.memory, &run.label);
     let peak = size(need.peak.best);
     match (need.after_kill_bytes, need.counted_bytes) {
+        (Some(_), Some(counted)) if counted > need.bytes => format!(
+            "memory: job {label} was killed when the sum of its RSS had reached {}, so this is a \
+             figure to try",
+            size(counted)
+        ),
         (Some(_), _) => format!(
             "memory: job {label} was killed for memory at {peak}, so this is a figure to try"
         ),
@@ -148,7 +152,8 @@ fn note_overcounting(run: &Run, advice: &mut Advice) {
         return;
     };
     advice.warnings.push(format!(
-        "the true need is {}: --mem={} would do if the site counted each page once",
+        "the true need is {}{}: --mem={} would do if the site counted each page once",
+        if advice.is_at_least { "at least " } else { "" },
         size(advice.need_bytes),
         request(fair_bytes)
     ));

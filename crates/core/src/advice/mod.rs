@@ -94,14 +94,17 @@ impl Run {
     }
 }
 
-/// `7_1, 7_4 and 3 more`.
+/// `jobs 7_1, 7_4 and 3 more`.
 fn name_runs<'a>(runs: impl Iterator<Item = &'a Run>) -> String {
     let labels: Vec<&str> = runs.map(|it| it.label.as_str()).collect();
-    match labels.split_at_checked(MOST_NAMED) {
-        Some((named, rest)) if !rest.is_empty() => {
-            format!("{} and {} more", named.join(", "), rest.len())
-        }
-        _ => labels.join(", "),
+    match labels.len() {
+        1 => format!("job {}", labels[0]),
+        ..=MOST_NAMED => format!("jobs {}", labels.join(", ")),
+        count => format!(
+            "jobs {} and {} more",
+            labels[..MOST_NAMED].join(", "),
+            count - MOST_NAMED
+        ),
     }
 }
 
