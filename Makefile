@@ -11,8 +11,10 @@ INSTALL_INPUT := install -D -m 644 /dev/stdin
 
 .PHONY: all install uninstall stage demo test test-matrix accuracy bench lint header clean
 
+# Apart, or the features that the command line turns on in the core would reach the plugin.
 all:
-	$(CARGO) build --release --locked -p steptally-plugin -p steptally-cli
+	$(CARGO) build --release --locked -p steptally-plugin
+	$(CARGO) build --release --locked -p steptally-cli
 
 # Under sudo there is often no cargo, and then what `make` has built is installed as it is.
 # `install` unlinks first, so a running step keeps the file that it has loaded.

@@ -241,6 +241,35 @@ fn names_stay_text() {
 }
 
 #[test]
+fn a_browser_finds_the_charts_and_no_element_made_of_a_name() {
+    let scratch = archive([job(1, "</title></td><img src=x>", 1)]);
+    shown(&scratch, "report 1 --html page.html");
+    let browser = std::process::Command::new("chromium")
+        // Chromium's sandbox does not start as root, which the real-Slurm tests need.
+        .args([
+            "--headless",
+            "--no-sandbox",
+            "--disable-background-networking",
+            "--dump-dom",
+        ])
+        .arg(format!(
+            "--user-data-dir={}",
+            scratch.path("profile").display()
+        ))
+        .arg(scratch.path("page.html"))
+        .output();
+    let Ok(output) = browser else {
+        return eprintln!("skipped: needs chromium");
+    };
+    let page = text(&output.stdout);
+    assert_eq!(page.matches("<svg").count(), 2, "{output:?}");
+    assert!(
+        page.contains("&lt;img src=x&gt;") && !page.contains("<img"),
+        "{page}"
+    );
+}
+
+#[test]
 fn no_number_in_a_record_panics_a_view() {
     fn fill(value: &mut Value, whole: u64, real: f64) {
         match value {

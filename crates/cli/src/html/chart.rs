@@ -12,7 +12,7 @@ const MEMORY_HEIGHT: f64 = 200.0;
 const CPU_HEIGHT: f64 = 100.0;
 const COLUMNS: usize = 400;
 const TIME_TICKS: u32 = 4;
-/// A line higher than this many peaks would flatten the rest, so it runs along the top.
+/// A line higher than this many peaks would flatten the rest, so it is left off the scale.
 const TALLEST_IN_PEAKS: f64 = 4.0;
 
 pub struct Chart {
@@ -68,11 +68,13 @@ impl Scale {
         format!("{path}H{WIDTH}{end}")
     }
 
+    /// One that is off the scale is only named: along the top, a far limit would look near.
     fn line(&self, class: &'static str, label: String, value: f64) -> Shape {
+        let path = (value <= self.top).then(|| self.path([value].into_iter(), false));
         Shape {
             class,
             label,
-            path: self.path([value].into_iter(), false),
+            path: path.unwrap_or_default(),
         }
     }
 
