@@ -104,10 +104,12 @@ unsafe fn accept<T: FromStr<Err: Display>>(
     remote: c_int,
     keep: fn(T),
 ) -> c_int {
-    // SAFETY: passed on to the caller.
-    let text = (!text.is_null())
-        .then(|| unsafe { CStr::from_ptr(text) })
-        .unwrap_or_default();
+    let text = if text.is_null() {
+        c""
+    } else {
+        // SAFETY: passed on to the caller.
+        unsafe { CStr::from_ptr(text) }
+    };
     contain(option, 0, || {
         match text.to_string_lossy().parse().map(keep) {
             Ok(()) => 0,

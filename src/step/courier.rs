@@ -200,9 +200,8 @@ impl Host for Courier {
         }
         self.next_delivery_seconds =
             record.elapsed_seconds + record.elapsed_seconds.min(LONGEST_GAP_SECONDS);
-        if !(is_spooled && shared.can_leave_to_carrier())
-            && !shared.is_delivering.swap(true, Ordering::Relaxed)
-        {
+        let is_carried = is_spooled && shared.can_leave_to_carrier();
+        if !is_carried && !shared.is_delivering.swap(true, Ordering::Relaxed) {
             let record = record.clone();
             self.files.submit(move |()| {
                 // The step's end reports a failure that lasts.
