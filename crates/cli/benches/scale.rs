@@ -20,7 +20,7 @@ const SHORT_POINTS: u32 = 20;
 const LONG_POINTS: u32 = 450;
 /// One job in this many has a long timeline.
 const LONG_EVERY: u64 = 10;
-const REPEATS: usize = 5;
+const REPEATS: usize = 3;
 
 fn main() -> Result<()> {
     let scratch = tempfile::tempdir()?;
@@ -63,7 +63,7 @@ fn main() -> Result<()> {
     println!("{JOBS} jobs of two steps: {}", size(bytes));
     measure(&many.root, &["report", &(JOBS / 2).to_string()])?;
     measure(&many.root, &["report"])?;
-    for format in ["--csv", "--json", "--group-by=name", "--sort=wasted-mem"] {
+    for format in ["--sort=wasted-mem", "--json"] {
         measure(&many.root, &["list", format])?;
     }
     println!(

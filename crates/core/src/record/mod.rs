@@ -99,7 +99,12 @@ impl Record {
         struct Header {
             format: u32,
         }
-        match serde_json::from_slice::<Self>(line) {
+        // Checking the text once is faster than checking each string in it.
+        let parsed = match std::str::from_utf8(line) {
+            Ok(text) => serde_json::from_str::<Self>(text),
+            Err(_) => serde_json::from_slice(line),
+        };
+        match parsed {
             Ok(record) if record.format == FORMAT => Ok(record),
             parsed => match serde_json::from_slice::<Header>(line)?.format {
                 FORMAT => Ok(parsed?),

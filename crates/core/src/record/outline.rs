@@ -22,7 +22,19 @@ struct Outline {
     job_memory: Memory,
     ranks_memory: Option<Memory>,
     cpu: Cpu,
-    tasks: Vec<Rank>,
+    tasks: Option<Vec<Rank>>,
+}
+
+impl Outline {
+    /// We write the totals first and the tasks after them, so the rest need not be parsed.
+    /// `None` for a line that is cut short or in another order.
+    fn from_head(line: &[u8]) -> Option<Self> {
+        let is_whole = line.trim_ascii_end().ends_with(b"}}");
+        let end = memchr::memmem::find(line, br#","commands":["#).filter(|_| is_whole)?;
+        let head = String::from_utf8([&line[..end], b"}"].concat()).ok()?;
+        let outline: Self = serde_json::from_str(&head).ok()?;
+        (outline.format == FORMAT && outline.tasks.is_some()).then_some(outline)
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -34,11 +46,10 @@ struct Rank {
 impl Record {
     /// Like [`Record::from_line`], but only with what identifies it and its memory and CPU totals.
     pub fn outline_from_line(line: &[u8]) -> Result<Self, RecordError> {
-        let outline = serde_json::from_slice::<Outline>(line).ok();
-        let Some(outline) = outline.filter(|it| it.format == FORMAT) else {
+        let Some(outline) = Outline::from_head(line) else {
             return Self::from_line(line);
         };
-        let first_task = outline.tasks.first().map(|it| Task {
+        let first_task = outline.tasks.iter().flatten().next().map(|it| Task {
             task: it.task,
             ..Task::default()
         });
@@ -61,5 +72,31 @@ impl Record {
             tasks: first_task.into_iter().collect(),
             ..Self::default()
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::record::Point;
+
+    #[test]
+    fn an_outline_has_the_totals_and_skips_the_detail() {
+        let totals = Record {
+            format: FORMAT,
+            node: r#"a,"commands":["#.into(),
+            cpu: Cpu {
+                user_seconds: 2.0,
+                system_seconds: 1.0,
+            },
+            ..Record::default()
+        };
+        let line = Record {
+            timeline: vec![Point::default()],
+            ..totals.clone()
+        }
+        .to_line();
+        assert_eq!(Record::outline_from_line(line.as_bytes()).unwrap(), totals);
+        assert!(Record::outline_from_line(&line.as_bytes()[..line.len() - 9]).is_err());
     }
 }
