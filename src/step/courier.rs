@@ -14,7 +14,7 @@ use steptally_core::record::{Event, Happening, Outcome, Record};
 use steptally_core::view;
 use steptally_probe::sampler::{DEADLINE, Host};
 use steptally_probe::store::{Archive, JobFolder, Spool, StoreError, mark_interrupted};
-use steptally_probe::sys::set_thread_umask;
+use steptally_probe::sys::prepare_writing_thread;
 use steptally_probe::worker::Worker;
 
 use super::identity::Identity;
@@ -69,7 +69,7 @@ impl Courier {
                 is_delivering: AtomicBool::new(false),
                 has_seen_kill: AtomicBool::new(false),
             }),
-            files: Worker::start_steady("tally-deliver", || set_thread_umask(0o022))?,
+            files: Worker::start_steady("tally-deliver", || prepare_writing_thread(0o022))?,
             controller: Worker::start("tally-control", Controller::get)?,
             tells_user,
             next_delivery_seconds: FIRST_DELIVERY_SECONDS,

@@ -184,8 +184,10 @@ pub fn set_file_identity(uid: u32, gid: u32) -> io::Result<(u32, u32)> {
     }
 }
 
-/// Gives this thread a umask of its own, as the process's is whatever the user chose.
-pub fn set_thread_umask(mask: u32) {
+/// Readies this thread to write for a user. It gets a umask of its own, as the process's is
+/// whatever the user chose, and loses root's groups, which would outlast a change of file identity.
+pub fn prepare_writing_thread(mask: u32) {
+    let _ = rustix::thread::set_thread_groups(&[]);
     // SAFETY: CLONE_FS only parts this thread's umask and directories from the other threads'.
     unsafe {
         if libc::unshare(libc::CLONE_FS) == 0 {

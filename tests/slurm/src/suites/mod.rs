@@ -1,6 +1,7 @@
 //! The suites. `scripts/test-slurm` and `scripts/test-matrix` say which run on which cluster.
 
 mod accounting;
+mod advice;
 mod effort;
 mod innocent;
 mod jobs;
@@ -16,6 +17,7 @@ mod steps;
 mod tracking;
 mod upkeep;
 mod verdicts;
+mod views;
 mod workloads;
 
 use crate::case::Case;
@@ -54,6 +56,8 @@ pub fn all() -> Vec<(&'static str, Vec<Case>)> {
         ("jobs", with_plugin(jobs::cases())),
         ("upkeep", with_plugin(upkeep::cases())),
         ("removal", with_plugin(upkeep::removal())),
+        ("views", with_plugin(views::cases())),
+        ("advice", with_plugin(advice::cases())),
         ("random", random::cases()),
         ("run_workloads", workloads::under_run()),
         ("run_masked", workloads::under_masked_run()),
