@@ -20,10 +20,9 @@ static PLUGIN: LazyLock<PathBuf> = LazyLock::new(|| {
     succeed(Command::new(env!("CARGO")).args([
         "build",
         "--release",
+        "--locked",
         "-p",
         "steptally-plugin",
-        "-p",
-        "steptally-cli",
     ]));
     for program in ["step", "prec"] {
         let include = std::env::var("SLURM_INCLUDE_DIR")
