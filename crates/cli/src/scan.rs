@@ -34,10 +34,11 @@ pub fn jobs<T: Send>(
             .collect();
         job.filter(|_| !picked.is_empty()).map(|job| (job, picked))
     };
-    let on_node = places
-        .is_sites
-        .then(|| places.running_jobs())
-        .unwrap_or_default();
+    let on_node = if places.is_sites {
+        places.running_jobs()
+    } else {
+        Default::default()
+    };
     let running = (on_node.into_iter())
         .filter(|(uid, _)| uids.contains(uid))
         .filter_map(|(uid, job_id)| of_job(records_by_id(places, uid, job_id)));

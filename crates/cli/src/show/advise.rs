@@ -36,7 +36,7 @@ pub fn print(options: &AdviseOptions) -> Result<ExitCode> {
     if options.source.json {
         print_json(&advice)?;
     } else {
-        print_lines(&lines(&advice))?;
+        print_lines(lines(&advice))?;
     }
     Ok(ExitCode::SUCCESS)
 }
