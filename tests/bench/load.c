@@ -33,8 +33,9 @@ static void figure(const char *name, double value)
     fflush(stdout);
 }
 
-static char *touched(size_t bytes)
+static void *touched(size_t bytes)
 {
+    /* cppcheck-suppress invalidFunctionArg ; -1 is right for anonymous memory. */
     char *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     CHECK(memory != MAP_FAILED);
     for (size_t at = 0; at < bytes; at += 4096)
@@ -96,7 +97,7 @@ static void spin(long count)
         CPU_ZERO(&own);
         CPU_SET(cpu, &own);
         CHECK(sched_setaffinity(0, sizeof own, &own) == 0);
-        double *took = (double *)touched(count * sizeof *took), start = now(), cpu_start = seconds_on(CLOCK_THREAD_CPUTIME_ID);
+        double *took = touched(count * sizeof *took), start = now(), cpu_start = seconds_on(CLOCK_THREAD_CPUTIME_ID);
         for (long piece = 0; piece < count; piece++) {
             double before = now();
             for (volatile int step = 0; step < 50000; step++)
@@ -175,10 +176,11 @@ int main(int argc, char **argv)
     long count = argc == 3 ? atol(argv[2]) : 0;
     const char *kind = count > 0 ? argv[1] : "";
     if (!strcmp(kind, "idle") || !strcmp(kind, "busy") || !strcmp(kind, "pool")) {
-        if (!strcmp(kind, "pool"))
-            touched(1000 * MIB);
+        size_t bytes = strcmp(kind, "pool") ? 4096 : 1000 * MIB;
+        void *memory = touched(bytes);
         populate(count, !strcmp(kind, "busy"), NULL);
         stay();
+        munmap(memory, bytes);
     } else if (!strcmp(kind, "churn")) {
         fork_many(count / 10);
         puts("ready");

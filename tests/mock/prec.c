@@ -8,7 +8,6 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/wait.h>
 #include <time.h>
 
@@ -24,11 +23,13 @@ static struct steptally_prec precs[4];
 static int be_task(void)
 {
 	struct timespec used;
-	REQUIRE(mmap(NULL, HELD, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0) != MAP_FAILED);
+	static volatile char held[HELD];
+	for (size_t at = 0; at < HELD; at += 4096)
+		held[at] = 1;
 	do
 		clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);
 	while (used.tv_sec == 0 && used.tv_nsec < BURNT_NS);
-	return raise(SIGSTOP);
+	return raise(SIGSTOP) + held[1];
 }
 
 /* Returns how many precs the table holds. */

@@ -2,11 +2,12 @@
 
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
+use std::process::Command;
 
 use steptally_core::limit::{Enforce, Limits, Policy};
 use steptally_core::name::escape;
 use steptally_core::record::{Enforcer, FORMAT, Job, Origin, Record};
-use steptally_core::units::MIB;
+use steptally_core::units::{MIB, parse_size};
 use steptally_probe::clock::unix_ms;
 use steptally_probe::procfs::node::host_name;
 use steptally_probe::sampler::{Config, DEFAULT_INTERVAL, Role};
@@ -153,12 +154,28 @@ fn alone(options: &RunOptions, owner: Owner, archive: Option<&Archive>) -> Recor
 }
 
 fn allocated_bytes() -> Option<u64> {
-    let by_cpu = || {
-        Own.number::<u64>("SLURM_MEM_PER_CPU")?
-            .checked_mul(Own.number("SLURM_CPUS_ON_NODE")?)
+    let mib = |name| Own.number::<u64>(name)?.checked_mul(MIB);
+    let (per_node, per_cpu) = match (mib("SLURM_MEM_PER_NODE"), mib("SLURM_MEM_PER_CPU")) {
+        (None, None) => requested_bytes()?,
+        found => found,
     };
-    Own.number("SLURM_MEM_PER_NODE")
-        .or_else(by_cpu)?
-        .checked_mul(MIB)
-        .filter(|it| *it > 0)
+    let by_cpu = || per_cpu?.checked_mul(Own.number("SLURM_CPUS_ON_NODE")?);
+    per_node.or_else(by_cpu).filter(|it| *it > 0)
+}
+
+/// Per node and per CPU. An srun that is its own job may not export them, so one rank asks.
+fn requested_bytes() -> Option<(Option<u64>, Option<u64>)> {
+    let job_id = Own
+        .label("SLURM_JOB_ID")
+        .filter(|_| Own.number("SLURM_PROCID") == Some(0))?;
+    let output = Command::new("scontrol")
+        .args(["show", "job", &job_id])
+        .output()
+        .ok()?;
+    let text = String::from_utf8_lossy(&output.stdout);
+    let size = |key| {
+        text.split_whitespace()
+            .find_map(|it| parse_size(it.strip_prefix(key)?).ok())
+    };
+    Some((size("MinMemoryNode="), size("MinMemoryCPU=")))
 }

@@ -88,6 +88,8 @@ fn ranks_are_merged() -> Result<()> {
         rig::fresh_path("lock")
     );
     let job = job::srun(&format!("{ROOMY} -N1 -n3"), &command)?.completed()?;
+    let memory = &job.report.memory;
+    ensure!(memory.limit_bytes == Some(4 << 30), "{memory:?}");
     job.truth()?.expect_report(&job.report)
 }
 
