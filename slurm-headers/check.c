@@ -50,3 +50,7 @@ CHECK(offsetof(job_info_t, job_id) == 412 && offsetof(job_info_t, job_state) == 
 #else
 CHECK(offsetof(job_info_t, job_id) == 388 && offsetof(job_info_t, job_state) == 400);
 #endif
+
+CHECK(offsetof(job_info_t, account) == 0);
+CHECK(offsetof(job_info_t, partition) ==
+      (SINCE(26, 5) ? 592 : SINCE(25, 5) ? 576 : SINCE(24, 11) ? 568 : SINCE(23, 2) ? 560 : 528));

@@ -1,11 +1,19 @@
 //! Keeps panics on our side of the C boundary.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
+use std::sync::Once;
 
+use crate::slurm::logging;
 use crate::step;
 
 /// Runs an entry point. After a panic it marks the record incomplete and returns `fallback`.
 pub fn contain<T>(entry: &str, fallback: T, body: impl FnOnce() -> T) -> T {
+    let body = || {
+        start_logging();
+        panic_if_asked(entry);
+        body()
+    };
     catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|_| {
         let _ = catch_unwind(|| {
             step::current()
@@ -16,7 +24,18 @@ pub fn contain<T>(entry: &str, fallback: T, body: impl FnOnce() -> T) -> T {
     })
 }
 
-/// The default hook writes to stderr, which in slurmstepd is the job's.
-pub fn log_panics() {
-    std::panic::set_hook(Box::new(|panic| log::error!("{panic}")));
+/// For the tests' own build, in which a file names each place that is to panic.
+pub fn panic_if_asked(place: &str) {
+    if cfg!(feature = "test-panics") && Path::new("/run/steptally-panics").join(place).exists() {
+        panic!("a test asked for a panic in {place}");
+    }
+}
+
+/// Panics go to the log too: the default hook writes to stderr, which in slurmstepd is the job's.
+fn start_logging() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        logging::start();
+        std::panic::set_hook(Box::new(|panic| log::error!("{panic}")));
+    });
 }

@@ -7,10 +7,10 @@ use steptally_core::report::Report;
 use steptally_core::view;
 use steptally_probe::sampler::DEADLINE;
 use steptally_probe::slurm::conf::SlurmConf;
+use steptally_probe::slurm::options::{Options, Summary};
 use steptally_probe::store::{Archive, Found, mark_interrupted};
 use steptally_probe::worker::Worker;
 
-use crate::options::{Options, Summary};
 use crate::slurm::{Context, logging};
 use crate::user_options;
 

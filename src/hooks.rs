@@ -2,8 +2,9 @@
 
 use std::ffi::{CStr, c_char, c_int};
 
-use crate::boundary::{contain, log_panics};
-use crate::options::Options;
+use steptally_probe::slurm::options::Options;
+
+use crate::boundary::contain;
 use crate::slurm::bindings::spank_t;
 use crate::slurm::release::{Release, Support};
 use crate::slurm::{Context, Spank, logging};
@@ -31,8 +32,6 @@ hook!(
     /// Runs in every program that loads the plugin.
     slurm_spank_init,
     |spank, options| {
-        logging::start();
-        log_panics();
         let release = Release::running();
         if release.support() == Support::None {
             // We cannot even ask which program this is. Only the daemons run as root.

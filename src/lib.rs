@@ -8,7 +8,6 @@ mod boundary;
 mod client;
 mod gather_role;
 mod hooks;
-mod options;
 mod slurm;
 mod step;
 mod task_role;

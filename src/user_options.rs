@@ -7,9 +7,9 @@ use std::str::FromStr;
 
 use parking_lot::Mutex;
 use steptally_probe::signal::WarningSignal;
+use steptally_probe::slurm::options::Summary;
 
 use crate::boundary::contain;
-use crate::options::Summary;
 use crate::slurm::{Spank, logging};
 
 #[derive(Debug, Clone, Copy)]

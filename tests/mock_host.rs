@@ -1,8 +1,9 @@
 //! The built plugin inside a mock slurmstepd (`tests/mock`), with real forked tasks.
 
 use std::path::{Path, PathBuf};
-use std::process::{Command, Output};
+use std::process::{Command, Output, Stdio};
 use std::sync::LazyLock;
+use std::time::Instant;
 
 use steptally_core::record::{Outcome, Record};
 use steptally_probe::store::{Archive, Found};
@@ -266,6 +267,111 @@ fn a_killed_host_leaves_an_interrupted_record() {
 }
 
 #[test]
+fn no_moment_of_death_tears_a_record() {
+    const JOBS: u64 = 120;
+    let node = Node::new();
+    let started = Instant::now();
+    node.step(&[], &[], Some("true"));
+    let life = started.elapsed();
+    for job_id in 100..100 + JOBS {
+        let mut host = node.host("step");
+        host.env("MOCK_JOB", job_id.to_string())
+            .args(["--", "true"])
+            .stderr(Stdio::null());
+        let mut host = host.spawn().unwrap();
+        std::thread::sleep(life.mul_f64((job_id - 100) as f64 / JOBS as f64));
+        host.kill().unwrap();
+        host.wait().unwrap();
+        let spooled = std::fs::read_dir(node.path(&format!("state/mock/n1/{job_id}")));
+        for path in spooled.into_iter().flatten().map(|it| it.unwrap().path()) {
+            let name = path.file_name().unwrap().to_string_lossy();
+            if name.ends_with(".jsonl") && !name.starts_with('.') {
+                Record::from_line(&std::fs::read(&path).unwrap()).unwrap();
+            }
+        }
+    }
+    // A task that was still held keeps its host's descriptors until it notices.
+    while std::fs::read_dir(node.path("state/mock/n1"))
+        .unwrap()
+        .count()
+        > 0
+    {
+        assert!(
+            started.elapsed().as_secs() < 120,
+            "dead steps' state is never cleared"
+        );
+        node.step(&[], &[], Some("true"));
+    }
+    for outcomes in (100..100 + JOBS).map(|it| node.outcomes(it)) {
+        assert!(
+            matches!(
+                outcomes[..],
+                [] | [Outcome::Completed | Outcome::Interrupted]
+            ),
+            "{outcomes:?}"
+        );
+    }
+}
+
+#[test]
+fn valgrind_finds_no_fault_in_a_step_a_kill_or_the_c_api() {
+    if Command::new("valgrind").arg("--version").output().is_err() {
+        return eprintln!("skipped: valgrind is not installed");
+    }
+    let node = Node::new();
+    let under_valgrind = |program: &str, settings: &[(&str, &str)], arguments: &[&str]| {
+        let host = node.host(program);
+        let output = Command::new("valgrind")
+            .args([
+                "--quiet",
+                "--error-exitcode=98",
+                "--leak-check=full",
+                "--fair-sched=yes",
+            ])
+            .args([
+                "--show-leak-kinds=definite",
+                "--errors-for-leak-kinds=definite",
+            ])
+            .arg(host.get_program())
+            .args(host.get_args())
+            .args(arguments)
+            .envs(
+                host.get_envs()
+                    .filter_map(|(name, value)| Some((name, value?))),
+            )
+            .envs(settings.iter().copied())
+            .output()
+            .unwrap();
+        (
+            output.status.code(),
+            String::from_utf8(output.stderr).unwrap(),
+        )
+    };
+    let kill = ["enforce=kill", "--", "sh", "-c", HOG];
+    for (expected, (code, stderr)) in [
+        (0, under_valgrind("prec", &[], &[])),
+        (0, under_valgrind("step", &[("MOCK_STEP", EXTERN)], &[])),
+        (
+            3,
+            under_valgrind(
+                "step",
+                &[("MOCK_STEP", BATCH)],
+                &["--", "sh", "-c", "exit 3"],
+            ),
+        ),
+        (
+            137,
+            under_valgrind("step", &[("MOCK_MEM", "30"), ("MOCK_TASKS", "2")], &kill),
+        ),
+    ] {
+        assert!(
+            code == Some(expected) && !stderr.contains("    at 0x"),
+            "{code:?}: {stderr}"
+        );
+    }
+}
+
+#[test]
 fn a_step_over_its_limit_is_killed_once_and_told_why() {
     let node = Node::new();
     let ran = node.step(
@@ -291,20 +397,10 @@ fn only_the_fixed_symbols_are_exported() {
     let listing = succeed(
         Command::new("nm")
             .args(["-D", "--defined-only", "--format=just-symbols"])
+            .env("LC_ALL", "C")
             .arg(&*PLUGIN),
     );
-    let families = [
-        "slurm_spank_",
-        "task_p_",
-        "jobacct_gather_p_",
-        "steptally_",
-        "plugin_",
-    ];
-    let strays: Vec<_> = listing
-        .lines()
-        .filter(|name| !families.iter().any(|it| name.starts_with(it)))
-        .collect();
-    assert_eq!(strays, ["fini"]);
+    assert_eq!(listing, include_str!("mock/exports.txt"));
 }
 
 #[test]

@@ -12,12 +12,19 @@ prepare_legs() {
   build_workloads
   cargo build --quiet --package steptally-slurm-tests
   tests=${CARGO_TARGET_DIR:-target}/debug/steptally-slurm-tests
-  contents=(--prefix "$prefix" --add "$tests" --add build/workload --add build/mask-cgroup-files.so)
+  contents=(--prefix "$prefix" --add "$tests" --add build/workload --add build/mask-cgroup-files.so --add build/share)
   for program in tests/workloads/programs/pool.py build/mpi-ring; do
     [[ ! -e $program ]] || contents+=(--add "$program")
   done
   results=$(mktemp)
   trap 'jobs -pr | xargs -r kill; wait; rm -f "$results"' EXIT
+}
+
+# The same plugin, but that it panics where a test asks it to.
+add_panicky_build() {
+  cargo build --quiet --locked --package steptally-plugin --features test-panics
+  strip -o build/steptally-panics.so "${CARGO_TARGET_DIR:-target}/debug/libsteptally.so"
+  contents+=(--add build/steptally-panics.so)
 }
 
 # leg NAME SUITES [CLUSTER-OPTION...]

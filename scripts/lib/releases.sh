@@ -49,8 +49,8 @@ release_legs() {
     record_leg "$release-headers" "$status" "$started"
   fi
   # Side by side, as both mostly wait for Slurm.
-  scale=4 leg_in_background "$release-spank" 'processes limits upkeep' "${options[@]}"
-  scale=4 threads=5 leg "$release-roles" 'slow accounting limits jobs removal' "${options[@]}" --slurmdbd \
+  scale=4 leg_in_background "$release-spank" 'processes limits rollout upkeep' "${options[@]}"
+  scale=4 threads=5 leg "$release-roles" 'slow accounting limits jobs storage removal' "${options[@]}" --slurmdbd \
     --task-plugin steptally --gather steptally --gather-params OverMemoryKill --conf PrologFlags=Contain
   wait $!
 }

@@ -2,10 +2,12 @@
 //!
 //! `slurm-headers/check.c` asserts each signature and offset here against the real headers.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr::null_mut;
 
+use steptally_core::name::escape;
 use steptally_core::record::Outcome;
+use steptally_core::rollout::Membership;
 
 use super::bindings::{
     JOB_CANCELLED, JOB_DEADLINE, JOB_PENDING, JOB_PREEMPTED, JOB_STATE_BASE, JOB_TIMEOUT, NO_VAL,
@@ -47,6 +49,24 @@ struct JobInfoMessage {
     job_array: *const u8,
 }
 
+#[derive(Debug)]
+pub struct JobInfo {
+    state: u32,
+    pub membership: Membership,
+}
+
+impl JobInfo {
+    /// Whether the job was cancelled or ran out of time.
+    pub fn ending(&self) -> Option<Outcome> {
+        match self.state & JOB_STATE_BASE {
+            // A job that is pending while its step ends has been requeued.
+            JOB_CANCELLED | JOB_PREEMPTED | JOB_PENDING => Some(Outcome::Cancelled),
+            JOB_TIMEOUT | JOB_DEADLINE => Some(Outcome::Timeout),
+            _ => None,
+        }
+    }
+}
+
 #[derive(Debug, Clone, Copy)]
 pub struct Controller {
     release: Release,
@@ -59,20 +79,22 @@ impl Controller {
         (release.support() == Support::Full).then_some(Self { release })
     }
 
-    /// Whether the job was cancelled or ran out of time.
-    pub fn ending(self, job_id: u32) -> Option<Outcome> {
+    pub fn load_job(self, job_id: u32) -> Option<JobInfo> {
         type ByNumber = unsafe extern "C" fn(*mut *mut JobInfoMessage, u32, u16) -> c_int;
         type ByStepId = unsafe extern "C" fn(*mut *mut JobInfoMessage, StepId, u16) -> c_int;
-        let (id_offset, state_offset) = match self.release {
-            release if release >= Release::new(26, 5) => (784, 440),
-            release if release >= Release::new(25, 11) => (768, 432),
-            release if release >= Release::new(23, 2) => (412, 432),
-            _ => (388, 400),
+        const ACCOUNT_OFFSET: usize = 0;
+        let (id_offset, state_offset, partition_offset) = match self.release {
+            release if release >= Release::new(26, 5) => (784, 440, 592),
+            release if release >= Release::new(25, 11) => (768, 432, 576),
+            release if release >= Release::new(25, 5) => (412, 432, 576),
+            release if release >= Release::new(24, 11) => (412, 432, 568),
+            release if release >= Release::new(23, 2) => (412, 432, 560),
+            _ => (388, 400, 528),
         };
         let mut message = null_mut();
         // SAFETY: the types and offsets are this release's, a message that was returned holds
         // `record_count` jobs, and it is freed once, after its last use.
-        let state = unsafe {
+        unsafe {
             let free =
                 host_symbol::<unsafe extern "C" fn(*mut c_void)>(c"slurm_free_job_info_msg")?;
             let result = if self.release >= Release::new(26, 5) {
@@ -86,17 +108,20 @@ impl Controller {
             };
             let jobs = message.as_ref().filter(|_| result == 0)?;
             let field = |offset: usize| jobs.job_array.add(offset).cast::<u32>().read();
+            let text = |offset: usize| {
+                let text = jobs.job_array.add(offset).cast::<*const c_char>().read();
+                (!text.is_null()).then(|| escape(CStr::from_ptr(text).to_bytes()))
+            };
             // An array's own id brings all its tasks, and the one that has that id comes first.
-            let state =
-                (jobs.record_count > 0 && field(id_offset) == job_id).then(|| field(state_offset));
+            let job = (jobs.record_count > 0 && field(id_offset) == job_id).then(|| JobInfo {
+                state: field(state_offset),
+                membership: Membership {
+                    partition: text(partition_offset),
+                    account: text(ACCOUNT_OFFSET),
+                },
+            });
             free(message.cast());
-            state?
-        };
-        match state & JOB_STATE_BASE {
-            // A job that is pending while its step ends has been requeued.
-            JOB_CANCELLED | JOB_PREEMPTED | JOB_PENDING => Some(Outcome::Cancelled),
-            JOB_TIMEOUT | JOB_DEADLINE => Some(Outcome::Timeout),
-            _ => None,
+            job
         }
     }
 

@@ -1,33 +1,24 @@
-//! Carries the step's news to the outside: records to the spool and dir=, kills to slurmctld.
-//!
-//! dir= is a shared file system whose operations are scarce and may hang, so a worker delivers,
-//! rarely, and short steps leave their records for the job's batch or extern step to carry.
+//! Carries the step's records to the node's spool, and from there to dir=, which may hang.
 
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
 use once_cell::sync::OnceCell;
-use steptally_core::record::{Event, Happening, Outcome, Record};
-use steptally_core::view;
-use steptally_probe::sampler::{DEADLINE, Host};
+use steptally_core::record::Record;
+use steptally_probe::sampler::DEADLINE;
+use steptally_probe::slurm::options::Options;
 use steptally_probe::store::{Archive, JobFolder, Spool, StoreError, mark_interrupted};
-use steptally_probe::sys::prepare_writing_thread;
-use steptally_probe::worker::Worker;
+use steptally_probe::sys::{prepare_writing_thread, with_steady_identity};
+use steptally_probe::worker::{Worker, call_in_process};
 
 use super::identity::Identity;
-use crate::options::Options;
-use crate::slurm::controller::Controller;
-use crate::slurm::logging::tell_user;
+use super::timetable::{Plan, Situation, Timetable, went_well};
 
-/// A running step delivers after this long, then at doubling gaps up to the longest.
-const FIRST_DELIVERY_SECONDS: f64 = 15.0;
-const LONGEST_GAP_SECONDS: f64 = 600.0;
-/// A job's first steps deliver at their ends however short they are.
-const PROMPT_STEPS: u32 = 4;
-const CONTROLLER_DEADLINE: Duration = Duration::from_secs(1);
+/// One step in this many checks the spool's size, which means listing it.
+const TRIMMING_STEPS: u32 = 64;
+const UMASK: u32 = 0o022;
 
 #[derive(Debug)]
 struct Shared {
@@ -36,28 +27,25 @@ struct Shared {
     spool: Spool,
     folder: OnceCell<JobFolder>,
     is_delivering: AtomicBool,
-    has_seen_kill: AtomicBool,
 }
 
 #[derive(Debug, Clone)]
 pub struct Courier {
     shared: Arc<Shared>,
-    files: Worker<()>,
-    controller: Worker<Option<Controller>>,
-    tells_user: bool,
-    next_delivery_seconds: f64,
+    worker: Worker<()>,
+    timetable: Timetable,
 }
 
-/// The job's records as far as they could be read, and why delivery failed, if it did.
-pub type Receipt = (Vec<Record>, Option<String>);
+#[derive(Debug, Default)]
+pub struct Receipt {
+    /// The job's records, as far as they were wanted and could be read.
+    pub records: Vec<Record>,
+    /// What to tell the user if delivery failed.
+    pub problem: Option<String>,
+}
 
 impl Courier {
-    pub fn start(
-        options: &Options,
-        identity: Identity,
-        record: &Record,
-        tells_user: bool,
-    ) -> io::Result<Self> {
+    pub fn start(options: &Options, identity: Identity, record: &Record) -> io::Result<Self> {
         Ok(Self {
             shared: Arc::new(Shared {
                 identity,
@@ -67,12 +55,9 @@ impl Courier {
                 spool: Spool::new(&options.state, &record.job.cluster, &record.node),
                 folder: OnceCell::new(),
                 is_delivering: AtomicBool::new(false),
-                has_seen_kill: AtomicBool::new(false),
             }),
-            files: Worker::start_steady("tally-deliver", || prepare_writing_thread(0o022))?,
-            controller: Worker::start("tally-control", Controller::get)?,
-            tells_user,
-            next_delivery_seconds: FIRST_DELIVERY_SECONDS,
+            worker: Worker::start_steady("tally-deliver", || prepare_writing_thread(UMASK))?,
+            timetable: Timetable::new(options.record_after.as_secs_f64()),
         })
     }
 
@@ -80,88 +65,132 @@ impl Courier {
         self.shared.archive.path_of(record)
     }
 
-    pub fn has_seen_kill(&self) -> bool {
-        self.shared.has_seen_kill.load(Ordering::Relaxed)
+    /// Enters the job's folder on the node, and sees to what other jobs have left in the spool.
+    pub fn enter(&self) -> Result<PathBuf, StoreError> {
+        let shared = self.shared.clone();
+        let identity = shared.identity;
+        shared
+            .folder
+            .get_or_try_init(|| shared.spool.enter(identity.job_id.into()))?;
+        let path = shared.spool.job_path(identity.job_id.into());
+        if !identity.is_extern()
+            && (identity.is_carrier() || identity.step_id.is_multiple_of(TRIMMING_STEPS))
+        {
+            self.worker.submit(move |()| {
+                shared.spool.trim();
+                shared.spool.drain(&shared.archive);
+            });
+        }
+        Ok(path)
     }
 
-    /// `None` if slurmctld cannot be asked, or does not answer in time.
-    pub fn ask<T: Send + 'static>(
-        &self,
-        question: impl FnOnce(Controller) -> Option<T> + Send + 'static,
-    ) -> Option<T> {
-        self.controller
-            .call(CONTROLLER_DEADLINE, |controller| {
-                controller.and_then(question)
-            })
-            .flatten()
-    }
-
-    /// Gives a request to kill the step's other nodes time to leave before slurmstepd exits.
-    pub fn finish_killing(&self) {
-        if self.has_seen_kill() {
-            self.ask(|_| Some(()));
+    /// Stores a running step's record. It does not wait for dir=.
+    pub fn checkpoint(&mut self, record: &Record) {
+        let shared = self.shared.clone();
+        let folder = shared.spool(record);
+        if !self.timetable.is_due(record.elapsed_seconds) || shared.identity.is_extern() {
+            return;
+        }
+        let is_carried = !shared.identity.is_carrier()
+            && folder
+                .and_then(JobFolder::carrier)
+                .is_some_and(|it| !it.is_extern);
+        if !is_carried && !shared.is_delivering.swap(true, Ordering::Relaxed) {
+            let (record, is_spooled) = (record.clone(), folder.is_some());
+            self.worker.submit(move |()| {
+                // The step's end reports a failure that lasts.
+                let _ = shared.deliver(&record, is_spooled);
+                shared.is_delivering.store(false, Ordering::Relaxed);
+            });
         }
     }
 
     /// Stores a final record. With `read_back`, the receipt holds the whole job's records.
     pub fn hand_in(&self, record: &Record, read_back: bool) -> Receipt {
-        let shared = self.shared.clone();
-        let is_spooled = shared
-            .folder
-            .get()
-            .is_some_and(|it| it.checkpoint(record).is_ok());
-        let is_minor = shared.identity.step_id >= PROMPT_STEPS
-            && record.elapsed_seconds < FIRST_DELIVERY_SECONDS
-            && record.outcome == Outcome::Completed;
-        if is_spooled && is_minor && !read_back && shared.can_leave_to_carrier() {
-            return (Vec::new(), None);
-        }
-        let own = record.clone();
-        let delivered = self.files.call(DEADLINE, move |()| {
-            shared.deliver(&own, is_spooled)?;
-            let everyones = read_back
-                .then(|| shared.archive.read_as(shared.identity.owner, &own.job))
-                .transpose()?;
-            Ok::<_, StoreError>(everyones.map(|it| it.records).unwrap_or_default())
+        let folder = self.shared.spool(record);
+        let on_node = || folder.map(JobFolder::records).unwrap_or_default();
+        let plan = folder.map_or(Plan::Deliver, |folder| {
+            let situation = Situation {
+                carrier: folder.carrier(),
+                seconds_since_delivery: folder.seconds_since_delivery(),
+                needs_other_nodes: read_back && record.node_count > 1,
+            };
+            self.timetable.at_end(record, situation)
         });
-        let (mut records, cause) = match delivered {
-            Some(Ok(records)) => (records, None),
-            Some(Err(error)) => (Vec::new(), Some(error.to_string())),
-            None => (
-                Vec::new(),
-                Some(format!("no answer within {} s", DEADLINE.as_secs())),
-            ),
-        };
-        if read_back {
-            records.extend(
-                self.shared
-                    .folder
-                    .get()
-                    .map(JobFolder::records)
-                    .unwrap_or_default(),
-            );
-            records.push(record.clone());
-            mark_interrupted(&mut records);
+        let mut receipt = Receipt::default();
+        match plan {
+            Plan::Leave => {}
+            Plan::Discard if on_node().iter().all(went_well) => {
+                receipt.records = on_node();
+                folder.inspect(|it| it.forget(&receipt.records));
+            }
+            Plan::Discard | Plan::Deliver => {
+                match self.deliver(record, folder.is_some(), read_back) {
+                    Ok(records) => receipt.records = records,
+                    Err(cause) => {
+                        receipt.problem = Some(self.shared.undelivered(&cause, folder.is_some()))
+                    }
+                }
+            }
         }
-        (
-            records,
-            cause.map(|cause| self.shared.undelivered(&cause, is_spooled)),
-        )
+        if read_back {
+            receipt
+                .records
+                .extend(on_node().into_iter().chain([record.clone()]));
+            mark_interrupted(&mut receipt.records);
+        }
+        receipt
     }
 
     pub fn leave(&self) {
         self.shared.folder.get().inspect(|folder| folder.leave());
     }
+
+    fn deliver(
+        &self,
+        record: &Record,
+        is_spooled: bool,
+        read_back: bool,
+    ) -> Result<Vec<Record>, String> {
+        let (shared, record) = (self.shared.clone(), record.clone());
+        let deliver = move || {
+            shared.deliver(&record, is_spooled)?;
+            let everyones =
+                read_back.then(|| shared.archive.read_as(shared.identity.owner, &record.job));
+            Ok::<_, StoreError>(everyones.transpose()?.unwrap_or_default().records)
+        };
+        let no_answer = format!("no answer within {} s", DEADLINE.as_secs());
+        if !self.shared.identity.is_extern() {
+            let delivered = self.worker.call(DEADLINE, move |()| deliver());
+            return delivered.ok_or(no_answer)?.map_err(|it| it.to_string());
+        }
+        // As the extern step ends, Slurm 24.11 changes its user, which waits for every thread.
+        // One that hung on dir= would keep the job from ever ending.
+        let failure = call_in_process(DEADLINE, || {
+            prepare_writing_thread(UMASK);
+            with_steady_identity(deliver)
+                .err()
+                .map(|it| it.to_string())
+                .unwrap_or_default()
+        });
+        match failure {
+            Ok(cause) if cause.is_empty() => Ok(Vec::new()),
+            Ok(cause) => Err(cause),
+            Err(error) if error.kind() == io::ErrorKind::TimedOut => Err(no_answer),
+            Err(error) => Err(error.to_string()),
+        }
+    }
 }
 
 impl Shared {
-    fn can_leave_to_carrier(&self) -> bool {
-        !self.identity.is_carrier() && self.folder.get().is_some_and(JobFolder::has_carrier)
+    /// The folder that now holds the record, if one does.
+    fn spool(&self, record: &Record) -> Option<&JobFolder> {
+        self.folder.get().filter(|it| it.checkpoint(record).is_ok())
     }
 
     fn deliver(&self, record: &Record, is_spooled: bool) -> Result<(), StoreError> {
         match self.folder.get().filter(|_| is_spooled) {
-            Some(folder) => folder.deliver(&self.archive, Some(self.identity.owner.gid)),
+            Some(folder) => folder.deliver(&self.archive),
             None => self
                 .archive
                 .merge(self.identity.owner, std::slice::from_ref(record)),
@@ -175,78 +204,9 @@ impl Shared {
             "is lost"
         };
         format!(
-            "cannot write to dir={} ({cause}), so this job's record {fate}. An admin should make that a \
-             folder that root can write to, or give it mode 1777 if root is squashed",
+            "cannot write to dir={} ({cause}), so this job's record {fate}. An admin should check \
+             that it is mounted and has room, and that root can write to it or its mode is 1777",
             self.archive.root.display()
         )
-    }
-}
-
-impl Host for Courier {
-    fn meeting_place(&mut self) -> Result<Option<PathBuf>, String> {
-        let shared = self.shared.clone();
-        let job_id = shared.identity.job_id.into();
-        let folder = shared.folder.get_or_try_init(|| shared.spool.enter(job_id));
-        folder.map_err(|error| format!("cannot use the state= folder {error}"))?;
-        let path = shared.spool.job_path(job_id);
-        if shared.identity.is_carrier() || shared.identity.step_id == 0 {
-            self.files
-                .submit(move |()| shared.spool.drain(&shared.archive));
-        }
-        Ok(Some(path))
-    }
-
-    fn checkpoint(&mut self, record: &Record) {
-        let shared = self.shared.clone();
-        let is_spooled = shared
-            .folder
-            .get()
-            .is_some_and(|it| it.checkpoint(record).is_ok());
-        if record.elapsed_seconds < self.next_delivery_seconds {
-            return;
-        }
-        self.next_delivery_seconds =
-            record.elapsed_seconds + record.elapsed_seconds.min(LONGEST_GAP_SECONDS);
-        let is_carried = is_spooled && shared.can_leave_to_carrier();
-        if !is_carried && !shared.is_delivering.swap(true, Ordering::Relaxed) {
-            let record = record.clone();
-            self.files.submit(move |()| {
-                // The step's end reports a failure that lasts.
-                let _ = shared.deliver(&record, is_spooled);
-                shared.is_delivering.store(false, Ordering::Relaxed);
-            });
-        }
-    }
-
-    fn announce(&mut self, record: &Record, event: &Event) {
-        if matches!(event.what, Happening::OverLimit { killed: true, .. }) {
-            self.shared.has_seen_kill.store(true, Ordering::Relaxed);
-        }
-        for line in view::verdict(record, event)
-            .iter()
-            .flat_map(|it| it.lines())
-        {
-            if self.tells_user {
-                tell_user(line)
-            } else {
-                log::info!("{line}")
-            }
-        }
-        let Identity {
-            job_id,
-            step_id,
-            node_count,
-            ..
-        } = self.shared.identity;
-        if self.has_seen_kill() && node_count > 1 && !self.shared.identity.is_carrier() {
-            self.controller.submit(move |controller| {
-                if controller
-                    .and_then(|it| it.kill_step(job_id, step_id))
-                    .is_none()
-                {
-                    log::warn!("could not have step {job_id}.{step_id} killed on its other nodes");
-                }
-            });
-        }
     }
 }

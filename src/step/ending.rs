@@ -5,9 +5,10 @@ use std::time::Duration;
 use steptally_core::record::{Outcome, Record};
 use steptally_core::report::Report;
 use steptally_core::view;
+use steptally_probe::slurm::options::Summary;
 
 use super::Step;
-use crate::options::Summary;
+use super::courier::Receipt;
 use crate::slurm::logging::tell_user;
 use crate::slurm::release::Release;
 use crate::{gather_role, task_role};
@@ -28,10 +29,7 @@ impl Step {
         gather_role::correct_sum(self);
         // One node asks, so that a large job that fails does not flood slurmctld.
         if record.outcome == Outcome::Failed && identity.is_first_node {
-            record.outcome = self
-                .courier
-                .ask(move |it| it.ending(identity.job_id))
-                .unwrap_or(record.outcome);
+            record.outcome = self.liaison.ending().unwrap_or(record.outcome);
         }
         let speaks_for_job = identity.leads && identity.is_first_node;
         let summarises = match self.summary {
@@ -39,7 +37,7 @@ impl Step {
             Summary::Step => identity.is_first_node,
             Summary::Problems | Summary::Off => false,
         };
-        let (records, undelivered) = self.courier.hand_in(&record, summarises);
+        let Receipt { records, problem } = self.courier.hand_in(&record, summarises);
 
         let mut lines: Vec<String> = view::slurm_kill(&record)
             .iter()
@@ -52,12 +50,7 @@ impl Step {
             lines.extend(view::fault_note(&record));
         }
         let uncopied = self.copier.as_ref().and_then(|it| it.copy(&record));
-        let problems = self
-            .problems
-            .iter()
-            .cloned()
-            .chain(undelivered)
-            .chain(uncopied);
+        let problems = self.problems.iter().cloned().chain(problem).chain(uncopied);
         if speaks_for_job && self.summary != Summary::Off {
             lines.extend(problems);
         } else {
@@ -67,10 +60,10 @@ impl Step {
 
         if record.outcome == Outcome::OverLimit && identity.is_whole_job && !task_role::is_loaded()
         {
-            self.courier
-                .ask(move |it| it.end_job_out_of_memory(identity.job_id));
+            self.liaison.end_job_out_of_memory();
+        } else if self.was_killed() {
+            self.liaison.flush();
         }
-        self.courier.finish_killing();
         *self.ended.lock() = Some(record);
     }
 
@@ -84,14 +77,15 @@ impl Step {
             gather_role::correct_sum(self);
             let outcome = match ended {
                 Some(ended) => ended.outcome,
+                None if !record.complete && !self.identity.is_extern() => Outcome::Interrupted,
                 // With no task exit, the launch failed.
                 None if record.outcome == Outcome::Completed && !self.identity.is_extern() => {
                     Outcome::Failed
                 }
                 None => record.outcome,
             };
-            let (_, undelivered) = self.courier.hand_in(&Record { outcome, ..record }, false);
-            undelivered.inspect(|it| log::warn!("{it}"));
+            let receipt = self.courier.hand_in(&Record { outcome, ..record }, false);
+            receipt.problem.inspect(|it| log::warn!("{it}"));
         }
     }
 

@@ -85,6 +85,10 @@ impl Identity {
         Some((identity, record))
     }
 
+    pub fn is_batch(&self) -> bool {
+        self.step_id == SLURM_BATCH_SCRIPT
+    }
+
     pub fn is_extern(&self) -> bool {
         self.step_id == SLURM_EXTERN_CONT
     }

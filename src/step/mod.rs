@@ -2,27 +2,37 @@
 
 #![forbid(unsafe_code)]
 
+mod admission;
 mod copier;
 mod courier;
 mod ending;
 mod identity;
+mod liaison;
+mod outlet;
+mod timetable;
 
 use std::ffi::CString;
 use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use once_cell::sync::OnceCell;
 use parking_lot::Mutex;
+use steptally_core::limit::Policy;
 use steptally_core::record::Record;
+use steptally_core::rollout::Membership;
 use steptally_probe::mark::Mark;
 use steptally_probe::sampler::{Config, Role, Sampler};
+use steptally_probe::slurm::options::{Options, Summary};
 use steptally_probe::sys::with_steady_identity;
 
 use self::copier::Copier;
 use self::courier::Courier;
 use self::identity::Identity;
+use self::liaison::Liaison;
+use self::outlet::Outlet;
 use crate::client::LEAD;
-use crate::options::{Options, Summary};
 use crate::slurm::Spank;
 use crate::user_options;
 
@@ -34,8 +44,9 @@ pub fn current() -> Option<&'static Step> {
 }
 
 pub fn begin(spank: &Spank<'_>, options: Options) {
-    if let Err(error) = STEP.get_or_try_init(|| Step::new(spank, options)) {
-        log::error!("this step is not measured: {error}");
+    match STEP.get_or_try_init(|| Step::new(spank, options)) {
+        Ok(_) | Err(StartError::NotChosen) => {}
+        Err(error) => log::error!("this step is not measured: {error}"),
     }
 }
 
@@ -43,6 +54,10 @@ pub fn begin(spank: &Spank<'_>, options: Options) {
 enum StartError {
     #[error("Slurm did not say which step it is")]
     Unidentified,
+    #[error("{} exists", .0.display())]
+    SwitchedOff(PathBuf),
+    #[error("it is outside the chosen partitions and accounts")]
+    NotChosen,
     #[error("cannot start a thread: {0}")]
     Thread(#[from] std::io::Error),
 }
@@ -51,6 +66,7 @@ pub struct Step {
     pub sampler: Sampler,
     identity: Identity,
     courier: Courier,
+    liaison: Liaison,
     copier: Option<Copier>,
     summary: Summary,
     /// What is wrong with the plugstack line.
@@ -58,6 +74,9 @@ pub struct Step {
     mark: Option<Mark>,
     record_path: CString,
     has_started: AtomicBool,
+    has_killed: Arc<AtomicBool>,
+    /// A fault from before the sampler could be told.
+    early_fault: OnceCell<String>,
     running_tasks: AtomicU32,
     /// The record as it stood when the last task ended.
     ended: Mutex<Option<Record>>,
@@ -67,9 +86,27 @@ impl Step {
     /// Starts all our threads: with `contain_spank`, later hooks run in a short-lived process.
     fn new(spank: &Spank<'_>, options: Options) -> Result<Self, StartError> {
         let (identity, record) = Identity::of(spank).ok_or(StartError::Unidentified)?;
+        let off_switch = options.off_switch();
+        if off_switch.exists() {
+            return Err(StartError::SwitchedOff(off_switch));
+        }
+        let liaison = Liaison::start(identity)?;
+        // slurmstepd itself sets the batch script's partition and account.
+        let (claim, is_proven) = (Membership::claimed_by(&record.job), identity.is_batch());
+        let admission = admission::admit(&options, claim, is_proven, || liaison.membership())
+            .ok_or(StartError::NotChosen)?;
         let chosen = user_options::chosen();
         let summary = chosen.summary.unwrap_or(options.summary);
-        let courier = Courier::start(&options, identity, &record, summary != Summary::Off)?;
+        let courier = Courier::start(&options, identity, &record)?;
+        let outlet = Outlet {
+            identity,
+            courier: courier.clone(),
+            liaison: liaison.clone(),
+            tells_user: summary != Summary::Off,
+            off_switch,
+            unproven_exemption: admission.unproven_exemption,
+            has_killed: Arc::default(),
+        };
         let copier = user_options::copy_folder()
             .and_then(|folder| Copier::start(folder, identity.owner).ok());
         let record_path = CString::new(courier.record_path(&record).into_os_string().into_vec());
@@ -88,13 +125,19 @@ impl Step {
             interval: options.interval,
             is_quiet: options.is_quiet,
             limits: spank.limits(),
-            policy: options.policy,
+            policy: Policy {
+                enforce: admission.enforce,
+                ..options.policy
+            },
             warning: chosen.warning,
         };
         Ok(Self {
-            sampler: Sampler::spawn(config, courier.clone())?,
+            has_killed: outlet.has_killed.clone(),
+            sampler: Sampler::spawn(config, outlet)?,
             identity,
             courier,
+            liaison,
+            early_fault: OnceCell::new(),
             copier,
             summary,
             problems: options.problems,
@@ -126,6 +169,10 @@ impl Step {
     }
 
     pub fn end_task(&self, spank: &Spank<'_>) {
+        self.has_started.store(true, Ordering::Relaxed);
+        if let Some(fault) = self.early_fault.get() {
+            self.note_fault(fault.clone());
+        }
         if let Some((rank, exit)) = spank.task_rank().zip(spank.task_exit()) {
             self.sampler.end_task(rank, exit);
         }
@@ -150,12 +197,14 @@ impl Step {
     }
 
     pub fn was_killed(&self) -> bool {
-        self.courier.has_seen_kill()
+        self.has_killed.load(Ordering::Relaxed)
     }
 
     pub fn note_fault(&self, message: String) {
         if self.has_started.load(Ordering::Relaxed) {
             self.sampler.note_fault(message);
+        } else {
+            let _ = self.early_fault.set(message);
         }
     }
 }

@@ -7,7 +7,7 @@ SOURCES := $(wildcard *.c)
 OBJECTS := $(SOURCES:%.c=$(OUT)/workload-objects/%.o)
 
 .PHONY: all
-all: $(OUT)/workload $(OUT)/mask-cgroup-files.so $(if $(shell command -v mpicc),$(OUT)/mpi-ring)
+all: $(OUT)/workload $(OUT)/mask-cgroup-files.so $(OUT)/share $(if $(shell command -v mpicc),$(OUT)/mpi-ring)
 
 $(OUT)/workload: $(OBJECTS)
 	$(CC) $(FLAGS) -o $@ $^ -pthread -ldl
@@ -19,6 +19,11 @@ $(OUT)/workload-objects/%.o: %.c $(wildcard *.h)
 $(OUT)/mask-cgroup-files.so: spank/mask_cgroup_files.c
 	@mkdir -p $(@D)
 	$(CC) $(FLAGS) -shared -fPIC -o $@ $<
+
+# With its own libfuse, as the other releases' trees have none.
+$(OUT)/share: share/share.c
+	@mkdir -p $(@D)
+	$(CC) $(FLAGS) -Wno-unused-parameter -o $@ $< -l:libfuse3.a -pthread -ldl
 
 $(OUT)/mpi-ring: programs/mpi_ring.c
 	@mkdir -p $(@D)

@@ -18,6 +18,7 @@ pub mod overlap;
 pub mod pace;
 pub mod record;
 pub mod report;
+pub mod rollout;
 pub mod table;
 pub mod timeline;
 pub mod totals;

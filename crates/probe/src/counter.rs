@@ -16,8 +16,6 @@ use crate::sys;
 
 /// Faults by one thread that raise the alarm: 256 KiB of small pages, or 128 MiB of huge ones.
 const ALARM_PERIOD: u64 = 64;
-/// Each takes a descriptor from the host.
-const MAX_COUNTERS: usize = 1024;
 
 #[derive(Debug, Default)]
 pub struct Counters {
@@ -32,7 +30,7 @@ impl Counters {
     /// Call it on the thread that waits for the alarm, while the task is still held.
     pub fn attach(&mut self, task: TaskId, pid: u32) -> bool {
         let open = |user_mode_only| sys::open_fault_counter(pid, ALARM_PERIOD, user_mode_only);
-        let has_room = self.perf.len() < MAX_COUNTERS;
+        let has_room = self.perf.len() < sys::descriptor_allowance();
         let Some(counter) = has_room
             .then(|| open(false).or_else(|_| open(true)).ok())
             .flatten()

@@ -3,9 +3,11 @@
 use std::io;
 use std::mem::{MaybeUninit, size_of};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::{null, null_mut};
 
 use libc::{c_int, c_long};
+use rustix::process::Pid;
 use steptally_core::units::SECOND_NS;
 
 /// Ignored by default, so a stray one cannot hurt the host, and never queued twice.
@@ -57,6 +59,13 @@ pub fn lock_limit(pid: u32) -> io::Result<u64> {
     // SAFETY: with no new limit, prlimit only writes to `limit`.
     let result = unsafe { libc::prlimit(pid as i32, libc::RLIMIT_LOCKS, null(), &mut limit) };
     checked(result.into()).map(|_| limit.rlim_cur)
+}
+
+/// How many of the host's descriptors we take for tasks' counters, and again for busy processes.
+pub fn descriptor_allowance() -> usize {
+    const MOST: u64 = 2048;
+    let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
+    limit.map_or(MOST, |it| MOST.min(it / 4)) as usize
 }
 
 /// The totals of all children that this process has waited for.
@@ -167,6 +176,20 @@ pub fn with_signals_blocked<T>(action: impl FnOnce() -> T) -> T {
     // SAFETY: as above.
     unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &before, null_mut()) };
     result
+}
+
+/// Runs `action` in a child, with every signal blocked. It must take no lock of another thread's.
+pub(crate) fn fork(action: impl FnOnce()) -> io::Result<Pid> {
+    with_signals_blocked(|| {
+        // SAFETY: the child runs `action` on its own copy of memory and never returns. glibc's
+        // allocator works after a fork, and a lock that stays taken can only make the child hang.
+        let pid = checked(unsafe { libc::fork() }.into())?;
+        Pid::from_raw(pid as i32).ok_or_else(|| {
+            let has_panicked = catch_unwind(AssertUnwindSafe(action)).is_err();
+            // SAFETY: it runs none of the host's exit handlers.
+            unsafe { libc::_exit(has_panicked.into()) }
+        })
+    })
 }
 
 /// Makes this thread, and no other, use files as `uid` and `gid`. Returns the previous pair.

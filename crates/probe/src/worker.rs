@@ -1,9 +1,14 @@
 //! Threads for work that can block. One that misses its deadline is abandoned, never waited for.
 
-use std::io;
+use std::io::{self, Write};
+use std::os::unix::net::UnixStream;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Sender};
 use std::time::Duration;
+
+use rustix::process::{Signal, WaitOptions, kill_process, waitpid};
 
 use crate::sys;
 
@@ -23,12 +28,15 @@ type Job<S> = Box<dyn FnOnce(&mut S) + Send>;
 #[derive(Debug)]
 pub struct Worker<S> {
     jobs: Sender<Job<S>>,
+    /// Set while a job that missed its deadline has not ended.
+    is_overdue: Arc<AtomicBool>,
 }
 
 impl<S> Clone for Worker<S> {
     fn clone(&self) -> Self {
         Self {
             jobs: self.jobs.clone(),
+            is_overdue: self.is_overdue.clone(),
         }
     }
 }
@@ -59,22 +67,57 @@ impl<S: 'static> Worker<S> {
                 let _ = catch_unwind(AssertUnwindSafe(|| run(Box::new(|| job(&mut state)))));
             }
         })?;
-        Ok(Self { jobs })
+        Ok(Self {
+            jobs,
+            is_overdue: Arc::default(),
+        })
     }
 
     pub fn submit(&self, job: impl FnOnce(&mut S) + Send + 'static) {
         let _ = self.jobs.send(Box::new(job));
     }
 
-    /// `None` if the job is not done in time.
+    /// `None` if the job is not done in time. Nobody waits twice for a worker that is stuck.
     pub fn call<T: Send + 'static>(
         &self,
         deadline: Duration,
         job: impl FnOnce(&mut S) -> T + Send + 'static,
     ) -> Option<T> {
         let (answer, answered) = mpsc::channel();
+        let is_overdue = self.is_overdue.clone();
+        let was_overdue = is_overdue.load(Ordering::Relaxed);
         self.submit(move |state| drop(answer.send(job(state))));
-        answered.recv_timeout(deadline).ok()
+        let result = answered.recv_timeout(if was_overdue {
+            Duration::ZERO
+        } else {
+            deadline
+        });
+        if result.is_err() && !is_overdue.swap(true, Ordering::Relaxed) {
+            self.submit(move |_| is_overdue.store(false, Ordering::Relaxed));
+        }
+        result.ok()
+    }
+}
+
+/// Runs a job in a process of its own, which is killed if it misses the deadline. Unlike a stuck
+/// thread, a stuck process cannot hold up the host's next change of user.
+pub fn call_in_process(deadline: Duration, job: impl FnOnce() -> String) -> io::Result<String> {
+    let (answered, mut answer) = UnixStream::pair()?;
+    answered.set_read_timeout(Some(deadline))?;
+    let child = sys::fork(move || drop(answer.write_all(job().as_bytes())))?;
+    let text = io::read_to_string(answered);
+    let patience = match text {
+        Ok(_) => WaitOptions::empty(),
+        Err(_) => {
+            let _ = kill_process(child, Signal::KILL);
+            WaitOptions::NOHANG
+        }
+    };
+    let status = waitpid(Some(child), patience).ok().flatten();
+    match text {
+        Err(_) => Err(io::ErrorKind::TimedOut.into()),
+        Ok(text) if status.is_none_or(|(_, it)| it.exit_status() == Some(0)) => Ok(text),
+        Ok(_) => Err(io::Error::other("its process died")),
     }
 }
 
@@ -87,11 +130,24 @@ mod tests {
         let worker = Worker::start("test", || 7).unwrap();
         let (release, held) = mpsc::channel::<()>();
         assert_eq!(worker.call(Duration::ZERO, move |_| held.recv()), None);
+        assert_eq!(worker.call(Duration::MAX, |state| *state), None);
         drop(release);
         worker.submit(|_| panic!("on purpose"));
-        assert_eq!(
-            worker.call(Duration::from_secs(60), |state| *state),
-            Some(7)
-        );
+        let (done, is_done) = mpsc::channel();
+        worker.submit(move |_| done.send(()).unwrap());
+        is_done.recv().unwrap();
+        assert_eq!(worker.call(Duration::MAX, |state| *state), Some(7));
+    }
+
+    #[test]
+    fn a_process_answers_or_is_given_up() {
+        let answer = call_in_process(Duration::from_secs(60), || "done".into());
+        assert_eq!(answer.unwrap(), "done");
+        let stuck = call_in_process(Duration::from_millis(1), || {
+            loop {
+                std::thread::sleep(Duration::MAX);
+            }
+        });
+        assert_eq!(stuck.unwrap_err().kind(), io::ErrorKind::TimedOut);
     }
 }

@@ -6,9 +6,11 @@
 
 mod case;
 mod job;
+mod node;
 mod process;
 mod report;
 mod rig;
+mod share;
 mod slurm;
 mod suites;
 mod truth;

@@ -30,6 +30,7 @@ pub struct Step {
 #[derive(Debug, Deserialize)]
 pub struct Node {
     pub node: String,
+    pub elapsed_seconds: f64,
     pub memory: Memory,
     pub cpu: Cpu,
     #[serde(default)]
@@ -52,6 +53,7 @@ pub struct Effort {
     pub samples: u64,
     pub reads: u64,
     pub deep_reads: u64,
+    pub cpu_seconds: f64,
 }
 
 #[derive(Debug, Deserialize)]

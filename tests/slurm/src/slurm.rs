@@ -51,13 +51,18 @@ pub fn release() -> (u32, u32) {
 
 /// Runs a shell command as root.
 pub fn as_admin(command: &str) -> Result<()> {
+    as_admin_reading(command).map(drop)
+}
+
+/// The same, for its trimmed output.
+pub fn as_admin_reading(command: &str) -> Result<String> {
     let output = Command::new("sh").args(["-ec", command]).output()?;
     ensure!(
         output.status.success(),
         "{command}: {}",
         String::from_utf8_lossy(&output.stderr)
     );
-    Ok(())
+    Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
 }
 
 /// Replaces lines of slurm.conf by their keys. `Key=` removes one.

@@ -91,6 +91,14 @@ impl Truth {
         }
     }
 
+    /// For a job whose children did not enter their own CPU time.
+    pub fn with_exits(self) -> Self {
+        Self {
+            cpu_seconds: self.cpu_with_exits_seconds,
+            ..self
+        }
+    }
+
     /// An absent upper bound claims nothing, so it holds.
     pub fn expect_within_bounds(&self, memory: &Memory) -> Result<()> {
         let best = memory.peak_bytes.context("the peak is absent")?;

@@ -4,9 +4,8 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use steptally_core::limit::Margin;
-use steptally_core::units::parse_time;
-use steptally_probe::sampler::parse_interval;
+use steptally_core::limit::Enforce;
+use steptally_probe::slurm::options::Options;
 use steptally_probe::slurm::plugstack::PluginLine;
 
 use super::Finding;
@@ -25,22 +24,21 @@ pub fn check(site: &Site) -> (Vec<Finding>, bool) {
         return (vec![fault], false);
     }
     let mut findings = vec![Finding::ok(CHECK, format!("the plugin is on {place}"))];
-    let mut kills = line
-        .option("enforce")
-        .is_some_and(|it| it.eq_ignore_ascii_case("kill"));
-    for (key, value) in line.options.iter().filter_map(|it| it.split_once('=')) {
-        let key = key.to_ascii_lowercase();
-        if let Err(fix) = validate(&key, value) {
-            // The plugin does not kill without the leniency that the admin meant.
-            kills &= !matches!(key.as_str(), "margin" | "grace");
-            findings.push(Finding::fault(
-                CHECK,
-                format!("{key}={value} on {place} is ignored"),
-                fix,
-            ));
-        }
+    let options = Options::parse(&line.options);
+    for problem in &options.problems {
+        findings.push(Finding::fault(CHECK, problem, format!("correct {place}")));
     }
-    (findings, kills)
+    let switch = options.off_switch();
+    let is_off = switch.exists();
+    if is_off {
+        let fix = format!("remove {}", switch.display());
+        findings.push(Finding::fault(
+            CHECK,
+            "the plugin is switched off on this node",
+            fix,
+        ));
+    }
+    (findings, options.policy.enforce == Enforce::Kill && !is_off)
 }
 
 fn without_line(site: &Site) -> Finding {
@@ -122,26 +120,4 @@ fn is_elf(path: &Path) -> bool {
         .and_then(|mut it| it.read_exact(&mut magic))
         .is_ok()
         && magic == *b"\x7fELF"
-}
-
-fn validate(key: &str, value: &str) -> Result<(), String> {
-    let one_of = |choices: &[&str]| {
-        let is_known = choices.iter().any(|it| it.eq_ignore_ascii_case(value));
-        is_known
-            .then_some(())
-            .ok_or(format!("use one of {}", choices.join(", ")))
-    };
-    match key {
-        "dir" | "state" if !value.starts_with('/') => Err("give an absolute path".into()),
-        "enforce" => one_of(&["off", "warn", "kill"]),
-        "summary" => one_of(&["job", "step", "problems", "off"]),
-        "mode" => one_of(&["full", "quiet"]),
-        "interval" => parse_interval(value).map(drop),
-        "margin" => value
-            .parse::<Margin>()
-            .map(drop)
-            .map_err(|it| it.to_string()),
-        "grace" => parse_time(value).map(drop).map_err(|it| it.to_string()),
-        _ => Ok(()),
-    }
 }

@@ -10,6 +10,8 @@ use crate::observation::{CgroupMemory, NodeCounters};
 
 /// Faster than the kernel hands out pages on one core.
 const FILL_BYTES_PER_NS: u64 = 4;
+/// And faster than it takes them back.
+const FREE_BYTES_PER_NS: u64 = 32;
 
 /// The motion of all processes over one interval, in bytes.
 #[derive(Debug, Default)]
@@ -18,6 +20,8 @@ pub struct Movement {
     pub ran: bool,
     /// No process was looked at.
     pub is_blind: bool,
+    /// The cgroup's file cache changed in this interval or the one before.
+    pub cache_is_moving: bool,
     pub rise: u64,
     pub fall: u64,
     pub remapped: u64,
@@ -86,7 +90,7 @@ impl Movement {
         (before, now): (&Level, &Level),
         cgroups: Option<(CgroupMemory, CgroupMemory)>,
         by: FaultYield,
-        sweep_ns: u64,
+        (earlier_sweep_ns, sweep_ns): (u64, u64),
     ) -> Interval {
         let shared_fall = (before.breakdown.shared_bytes + before.breakdown.hugetlb_bytes)
             .saturating_sub(now.breakdown.shared_bytes + now.breakdown.hugetlb_bytes);
@@ -126,7 +130,12 @@ impl Movement {
             0
         };
         let growth = self.rise + self.unsampled + unseen + shared_rise;
-        let mut max = (now.max + drawdown).min(before.max + growth);
+        // A cgroup is read after its processes, so its earlier level may already lack what they
+        // are only now seen to have freed.
+        let freed_early = cgroups.map_or(0, |_| {
+            drawdown.min(earlier_sweep_ns.saturating_mul(FREE_BYTES_PER_NS))
+        });
+        let mut max = (now.max + drawdown).min(before.max + freed_early + growth);
         if let Some((old, new)) = cgroups
             && let Some(peak) = new.peak_bytes
         {
@@ -141,8 +150,8 @@ impl Movement {
             let attested = peak.saturating_sub(beside(old).max(beside(new)));
             let explained = match self.is_blind {
                 // With no faults to go by, a rise is put down to the cache if that has moved.
-                true if old.cache_bytes.abs_diff(new.cache_bytes) > tolerance(attested) => 0,
-                _ => held.best + self.rise + self.excursion + unseen,
+                true if self.cache_is_moving => 0,
+                _ => before.best + self.rise + self.excursion + unseen,
             };
             if Some(peak) > old.peak_bytes && explained + tolerance(explained) >= attested {
                 best = best.max(attested);

@@ -15,7 +15,7 @@ use self::motion::FaultYield;
 pub use self::peak::Interval;
 use self::peak::Peak;
 use self::shared::Shared;
-use crate::bounds::Bounds;
+use crate::bounds::{Bounds, tolerance};
 use crate::cpu::Unseen;
 use crate::observation::{CgroupMemory, Footprint, Image, NodeCounters, PageSizes, Space, Sweep};
 use crate::record::{Breakdown, Doubt};
@@ -31,6 +31,8 @@ pub struct Memory {
     node: Option<NodeCounters>,
     last_huge_bytes: u64,
     last_stray_bytes: u64,
+    last_sweep_ns: u64,
+    cache_has_moved: bool,
     cgroup: Option<CgroupMemory>,
     movement: Movement,
     unseen: UnseenSpike,
@@ -78,6 +80,8 @@ impl Memory {
             node: None,
             last_huge_bytes: 0,
             last_stray_bytes: 0,
+            last_sweep_ns: 0,
+            cache_has_moved: false,
             cgroup: None,
             movement: Movement::default(),
             unseen: UnseenSpike::default(),
@@ -204,7 +208,16 @@ impl Memory {
         }
         self.level = self.level_now();
         let cgroups = previous_cgroup.zip(self.cgroup);
-        let interval = movement.interval((&previous, &self.level), cgroups, by, sweep.duration_ns);
+        let cache_moves = cgroups.is_some_and(|(old, new)| {
+            old.cache_bytes.abs_diff(new.cache_bytes) > tolerance(self.level.total.best)
+        });
+        movement.cache_is_moving =
+            std::mem::replace(&mut self.cache_has_moved, cache_moves) || cache_moves;
+        let sweeps_ns = (
+            std::mem::replace(&mut self.last_sweep_ns, sweep.duration_ns),
+            sweep.duration_ns,
+        );
+        let interval = movement.interval((&previous, &self.level), cgroups, by, sweeps_ns);
         self.unseen
             .note_interval(&interval, by.at_most(movement.unseen_faults));
 

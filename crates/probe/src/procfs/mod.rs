@@ -12,11 +12,14 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
+use rustix::io::Errno;
+
 /// A buffer that is reused for every read.
 #[derive(Debug, Default)]
 pub struct Reader {
     buffer: Vec<u8>,
     pub reads: u64,
+    shortage: Option<Errno>,
 }
 
 impl Reader {
@@ -33,7 +36,24 @@ impl Reader {
     }
 
     pub fn read(&mut self, path: impl AsRef<Path>) -> io::Result<&[u8]> {
-        self.reread(&File::open(path)?)
+        let file = self.open(path)?;
+        self.reread(&file)
+    }
+
+    pub fn open(&mut self, path: impl AsRef<Path>) -> io::Result<File> {
+        File::open(path).inspect_err(|error| {
+            let is_shortage =
+                |it: &Errno| matches!(*it, Errno::MFILE | Errno::NFILE | Errno::NOMEM);
+            self.shortage = Errno::from_io_error(error)
+                .filter(is_shortage)
+                .or(self.shortage);
+        })
+    }
+
+    /// Whether an open has failed since the last call for want of descriptors or memory. To most
+    /// callers that looks like a process that has gone.
+    pub fn take_shortage(&mut self) -> Option<io::Error> {
+        self.shortage.take().map(io::Error::from)
     }
 
     /// For files that the kernel writes line by line, where only an empty read is the end.

@@ -56,7 +56,11 @@ impl Stat {
         })
     }
 
+    /// `None` if the process is gone or [in exec](is_in_exec).
     pub fn of(pid: u32, reader: &mut Reader) -> Option<Self> {
+        if is_in_exec(reader.read(format!("/proc/{pid}/statm")).ok()?) {
+            return None;
+        }
         Self::parse(reader.read(format!("/proc/{pid}/stat")).ok()?)
     }
 
@@ -76,6 +80,17 @@ impl Stat {
             ..Usage::default()
         }
     }
+}
+
+/// From `statm`: whether the process has left its old program and has no new one yet.
+///
+/// Reads of its `stat` and `io` then wait for it, and it may be closing a file on a dead server.
+pub fn is_in_exec(statm: &[u8]) -> bool {
+    /// Its arguments are all that it holds.
+    const MOST_PAGES: u64 = 4096;
+    let mut pages = words(statm).map(number);
+    let [size, resident, _, text] = [(); 4].map(|()| pages.next().flatten());
+    size > Some(0) && resident <= Some(MOST_PAGES) && text == Some(0)
 }
 
 pub fn ticks_to_ns(ticks: u64) -> u64 {
@@ -165,6 +180,19 @@ mod tests {
         assert!(stat.forked_without_exec);
         assert_eq!(Stat::parse(&line[..60]), None);
         assert_eq!(Stat::parse(b") ("), None);
+    }
+
+    #[test]
+    fn only_a_small_process_without_code_is_in_exec() {
+        assert!(is_in_exec(b"1 1 0 0 0 1 0\n"));
+        for other in [
+            "660 420 380 5 0 89 0",
+            "0 0 0 0 0 0 0",
+            "99999 90000 0 0 0 1 0",
+            "",
+        ] {
+            assert!(!is_in_exec(other.as_bytes()), "{other}");
+        }
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! A step's life cycle, and one sample from start to finish.
+//! The sampler's state, and its part in a step's life cycle.
 
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
@@ -6,8 +6,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use steptally_core::account::{Account, Exit};
 use steptally_core::limit::{Enforce, Guard, Limits, Policy};
-use steptally_core::observation::{PageSizes, Sweep, TaskId};
-use steptally_core::pace::{Pace, Sample};
+use steptally_core::observation::{PageSizes, TaskId};
+use steptally_core::pace::Pace;
 use steptally_core::record::{Enforcer, Happening, Record, Source};
 use steptally_core::units::MILLISECOND_NS;
 
@@ -17,8 +17,8 @@ use super::thread::{Bell, Schedule};
 use super::watch::Watch;
 use super::{Config, Host, Role};
 use crate::board::Board;
-use crate::cgroup::{Cgroups, MemoryCgroup, MemoryFiles, Version};
-use crate::clock::{monotonic_ns, thread_cpu_ns, unix_ns};
+use crate::cgroup::{Cgroups, MemoryCgroup, MemoryFiles};
+use crate::clock::monotonic_ns;
 use crate::counter::Counters;
 use crate::inspect::Setup;
 use crate::oom::OomWatch;
@@ -44,16 +44,17 @@ pub struct Engine {
     pub inspections: Inspections,
     pub memory_cgroup: Option<MemoryCgroup>,
     pub pages: PageSizes,
-    memory_files: Option<MemoryFiles>,
-    vmstat: Option<std::fs::File>,
-    oom: OomWatch,
-    reaper: Reaper,
-    first_task: Option<TaskId>,
+    pub memory_files: Option<MemoryFiles>,
+    pub vmstat: Option<std::fs::File>,
+    pub oom: OomWatch,
+    pub reaper: Reaper,
+    pub first_task: Option<TaskId>,
     /// This thread's CPU time at the end of the last sample.
-    spent_ns: u64,
+    pub spent_ns: u64,
     panics: u32,
-    has_concluded: bool,
+    pub has_concluded: bool,
     pub is_quiet: bool,
+    pub is_switched_off: bool,
 }
 
 impl Engine {
@@ -122,6 +123,7 @@ impl Engine {
             panics: 0,
             has_concluded: false,
             is_quiet: false,
+            is_switched_off: false,
             config,
         };
         match board {
@@ -179,7 +181,7 @@ impl Engine {
         self.watch.stand_down();
         self.take_sample(true);
         self.complete_kill();
-        if self.scan_last_time() {
+        if !self.is_switched_off && self.scan_last_time() {
             self.take_sample(true);
         }
         if let Some(board) = self.board.as_mut().filter(|_| !self.has_concluded) {
@@ -187,6 +189,15 @@ impl Engine {
         }
         (self.has_concluded, self.schedule) = (true, Schedule::NEVER);
         self.final_record()
+    }
+
+    /// Lets go of the job for good. Its tasks' exits still reach the record.
+    pub fn switch_off(&mut self) {
+        self.watch.stand_down();
+        (self.is_switched_off, self.schedule) = (true, Schedule::NEVER);
+        self.counters = Counters::default();
+        self.fault("an admin switched steptally off while it ran".into());
+        self.checkpoint_if_due(monotonic_ns(), true);
     }
 
     /// After a panic the figures are in doubt, and nothing is killed on a doubt.
@@ -207,7 +218,7 @@ impl Engine {
     pub fn doorbell(&self) -> Option<BorrowedFd<'_>> {
         self.board
             .as_ref()
-            .filter(|_| !self.has_concluded)
+            .filter(|_| !self.has_concluded && !self.is_switched_off)
             .map(Board::doorbell)
     }
 
@@ -277,126 +288,5 @@ impl Engine {
                 self.counters.attach_cgroup(task, file);
             }
         }
-    }
-
-    pub(super) fn take_sample(&mut self, is_last: bool) {
-        let began_ns = monotonic_ns();
-        let is_thorough = std::mem::take(&mut self.watch.wants_thorough_sweep) || is_last;
-        let sweep = self.sweep(began_ns, is_thorough);
-        let (interval, peak, oom, live) = {
-            let mut account = self.account.lock();
-            let interval = account.poll(&sweep);
-            let oom = self.oom.observe(&sweep, &account, is_last);
-            (
-                interval,
-                account.memory().peak(),
-                oom,
-                account.memory().level().rss_sum,
-            )
-        };
-        self.recording.count_sample(sweep.at_ns);
-        if let Some(board) = self.board.as_mut().filter(|_| !self.has_concluded) {
-            board.note(sweep.at_ns, &interval, live.bytes);
-        }
-        if let Some(event) = oom.and_then(|suspicion| self.oom.investigate(suspicion)) {
-            self.announce(event);
-        }
-        if is_last || self.has_concluded {
-            return;
-        }
-
-        let fresh_since_ns = is_thorough.then(|| {
-            self.inspections
-                .fresh_since_ns(&self.account.lock(), began_ns)
-        });
-        let vigil = self.keep_watch(sweep.at_ns, &interval, fresh_since_ns);
-        self.order_inspection(sweep.at_ns, &vigil);
-        let job_ran = !sweep.readings.is_empty() || !sweep.gone.is_empty() || self.is_quiet;
-        self.checkpoint_if_due(sweep.at_ns, job_ran);
-
-        let spent_ns = thread_cpu_ns();
-        let wait = self.pace.after(Sample {
-            at_ns: sweep.at_ns,
-            cost_ns: spent_ns - std::mem::replace(&mut self.spent_ns, spent_ns),
-            interval,
-            peak,
-            job_ran,
-            // An extern step that has adopted nothing holds only Slurm's own `sleep`.
-            has_alarm: self.counters.alarm().is_some()
-                || self.sweeper.window.adopts && live.processes <= 1,
-            headroom_bytes: vigil.headroom_bytes,
-        });
-        let now_ns = monotonic_ns();
-        self.schedule = Schedule {
-            earliest_ns: now_ns + wait.at_least_ns,
-            latest_ns: now_ns + wait.at_most_ns,
-        };
-        if self.is_quiet {
-            // Noise that hits all of an MPI job's nodes at once costs it only once.
-            let interval_ns = self.config.interval.as_nanos() as u64;
-            let tick_ns = now_ns + interval_ns - unix_ns() % interval_ns;
-            self.schedule = Schedule {
-                earliest_ns: tick_ns,
-                latest_ns: tick_ns,
-            };
-        }
-        for due_ns in [vigil.due_ns, self.oom.due_ns()].into_iter().flatten() {
-            self.schedule.insist(due_ns);
-        }
-    }
-
-    fn sweep(&mut self, began_ns: u64, is_thorough: bool) -> Sweep {
-        let mut sweep = Sweep {
-            inspection: self.collect_inspection(began_ns),
-            ..Sweep::default()
-        };
-        // As a subreaper we wait for orphans too, and like any ancestor are read before them.
-        if let (Role::Command, Some(task)) = (self.config.role, self.first_task)
-            && let Some((usage, largest_bytes)) = self.reaper.take(&mut self.sweeper.reader)
-        {
-            self.account.lock().collect(task, usage, largest_bytes);
-        }
-        sweep.counted = self.counters.read(&mut self.sweeper.reader);
-        let reading_from_ns = monotonic_ns();
-        sweep.is_cgroup_only = self.is_quiet;
-        if self.is_quiet {
-            sweep.gone = self
-                .account
-                .lock()
-                .table()
-                .iter()
-                .filter(|it| !it.is_live())
-                .map(|it| it.id)
-                .collect();
-        } else if let Err(error) = self.sweeper.sweep(&mut sweep, began_ns, is_thorough) {
-            self.watch.stand_down();
-            self.fault(format!(
-                "cannot read /proc ({error}), so limits are no longer enforced"
-            ));
-        }
-        sweep.duration_ns = monotonic_ns() - reading_from_ns;
-
-        let reader = &mut self.sweeper.reader;
-        sweep.cgroup = self.memory_files.as_ref().and_then(|it| it.read(reader));
-        sweep.node = self
-            .vmstat
-            .as_ref()
-            .and_then(|it| node::counters(reader.reread_lines(it).ok()?, self.pages));
-        sweep.at_ns = monotonic_ns();
-
-        if let Some((memory, cgroup)) = sweep.cgroup.zip(self.memory_cgroup.as_ref()) {
-            self.recording.add_source(if cgroup.version == Version::V1 {
-                Source::CgroupV1
-            } else {
-                Source::CgroupV2
-            });
-            memory
-                .peak_bytes
-                .inspect(|_| self.recording.add_source(Source::CgroupPeak));
-        }
-        sweep
-            .node
-            .inspect(|_| self.recording.add_source(Source::Vmstat));
-        sweep
     }
 }

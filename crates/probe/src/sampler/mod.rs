@@ -3,6 +3,7 @@
 mod engine;
 mod inspection;
 mod recording;
+mod sample;
 mod thread;
 mod watch;
 
@@ -68,6 +69,14 @@ pub trait Host: Send + 'static {
     fn checkpoint(&mut self, record: &Record);
     /// Tells the user of an event, once.
     fn announce(&mut self, record: &Record, event: &Event);
+    /// Asked before each sample. Once it is true, nothing more is measured.
+    fn is_switched_off(&mut self) -> bool {
+        false
+    }
+    /// Asked of a step that is over its limit, and that its policy would only warn.
+    fn insists_on_kill(&mut self) -> bool {
+        false
+    }
 }
 
 #[derive(Debug)]

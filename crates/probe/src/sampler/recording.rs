@@ -4,11 +4,11 @@ use steptally_core::account::Exit;
 use steptally_core::record::{
     Assumption, Effort, Event, Happening, Memory, Outcome, Record, Source, Writer,
 };
-use steptally_core::units::{MILLISECOND_NS, SECOND_NS, seconds};
+use steptally_core::units::{MILLISECOND_NS, SECOND_NS, seconds, time};
 
 use super::engine::Engine;
 use super::{Host, Role};
-use crate::clock::{thread_cpu_ns, unix_ms};
+use crate::clock::{monotonic_ns, thread_cpu_ns, unix_ms, unix_ns};
 use crate::constraints;
 use crate::procfs::process::Stat;
 use crate::procfs::{Reader, node};
@@ -17,11 +17,15 @@ use crate::procfs::{Reader, node};
 const CHECKPOINT_LIFE_MS: u64 = 30 * 60 * 1000;
 const SHORTEST_GAP_NS: u64 = 100 * MILLISECOND_NS;
 const IDLE_GAP_NS: u64 = 60 * SECOND_NS;
+/// Far more than passes between our reads of two clocks.
+const CLOCK_JUMP_SECONDS: f64 = 30.0;
 const MOST_EVENTS: usize = 32;
 
 pub struct Recording {
     pub record: Record,
-    host: Box<dyn Host>,
+    pub host: Box<dyn Host>,
+    /// How far the wall clock is ahead of the monotonic one.
+    clock_offset_seconds: f64,
     sampled_ns: Option<u64>,
     checkpoint_ns: Option<u64>,
     is_outdated: bool,
@@ -41,10 +45,10 @@ impl Recording {
             record: Record {
                 writer: Some(writer),
                 complete: true,
-
                 ..record
             },
             host,
+            clock_offset_seconds: clock_offset_seconds(),
             sampled_ns: None,
             checkpoint_ns: None,
             is_outdated: false,
@@ -101,6 +105,23 @@ impl Engine {
         if std::mem::replace(&mut self.recording.record.complete, false) {
             log::warn!("{message}");
             self.note(Happening::Fault { message });
+        }
+    }
+
+    /// All times are monotonic, but for files' ages, which tell whose shared memory is.
+    pub(super) fn check_clock(&mut self) {
+        let offset = clock_offset_seconds();
+        let jump = offset - std::mem::replace(&mut self.recording.clock_offset_seconds, offset);
+        if jump < -CLOCK_JUMP_SECONDS {
+            self.fault(format!(
+                "the node's clock was set back by {}, so shared memory made since may be missing",
+                time(-jump)
+            ));
+        } else if jump > CLOCK_JUMP_SECONDS {
+            log::info!(
+                "the node's clock jumped ahead by {}, which changes no figure",
+                time(jump)
+            );
         }
     }
 
@@ -244,4 +265,8 @@ impl Engine {
             writer.expires_ms = unix_ms() + CHECKPOINT_LIFE_MS;
         }
     }
+}
+
+fn clock_offset_seconds() -> f64 {
+    seconds(unix_ns()) - seconds(monotonic_ns())
 }

@@ -8,7 +8,7 @@ use steptally_core::limit::{Breach, Enforce, Evidence, Guard, Ruling, Scope, Sib
 use steptally_core::memory::Interval;
 use steptally_core::observation::ProcessId;
 use steptally_core::record::{Event, Happening};
-use steptally_core::units::MILLISECOND_NS;
+use steptally_core::units::{MILLISECOND_NS, SECOND_NS};
 
 use super::engine::Engine;
 use crate::board::Board;
@@ -26,7 +26,8 @@ pub struct Watch {
     pub wants_thorough_sweep: bool,
     pub has_killed: bool,
     warning: Option<WarningSignal>,
-    is_killing: bool,
+    /// While a kill has survivors: how long to wait before looking for them again.
+    rekill_ns: Option<u64>,
     /// How often we have asked for confirmation without getting it.
     attempts: u32,
 }
@@ -38,7 +39,7 @@ impl Watch {
             wants_thorough_sweep: false,
             has_killed: false,
             warning,
-            is_killing: false,
+            rekill_ns: None,
             attempts: 0,
         }
     }
@@ -113,11 +114,12 @@ impl Engine {
                 }
             }
         }
-        if self.watch.is_killing {
-            // Whatever was forked while we killed is found by the next sweep.
-            self.watch.is_killing = self.kill_all();
+        if let Some(gap_ns) = self.watch.rekill_ns {
+            // The next sweep finds what was forked while we killed. A stuck process may never die.
+            let longer_ns = (gap_ns + gap_ns / 4).min(SECOND_NS);
+            self.watch.rekill_ns = self.kill_all().then_some(longer_ns);
             self.watch.wants_thorough_sweep = true;
-            vigil.due_ns = Some(at_ns + 4 * RECHECK_NS);
+            vigil.due_ns = Some(at_ns + gap_ns);
         }
 
         vigil.allowance_bytes = self.watch.guard.allowance_bytes(&siblings);
@@ -187,14 +189,12 @@ impl Engine {
             used_bytes,
         }: Breach,
     ) {
-        let killed = self.watch.guard.enforce() == Enforce::Kill;
+        let killed =
+            self.watch.guard.enforce() == Enforce::Kill || self.recording.host.insists_on_kill();
         self.watch.stand_down();
         if killed {
-            (
-                self.watch.has_killed,
-                self.watch.is_killing,
-                self.watch.attempts,
-            ) = (true, true, 0);
+            (self.watch.has_killed, self.watch.attempts) = (true, 0);
+            self.watch.rekill_ns = Some(4 * RECHECK_NS);
             self.kill_all();
         }
         let (seconds, scene) = {

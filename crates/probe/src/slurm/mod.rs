@@ -2,4 +2,5 @@
 
 pub mod conf;
 pub mod environment;
+pub mod options;
 pub mod plugstack;

@@ -18,6 +18,7 @@ use crate::sys;
 const SPREAD_FROM_NODES: u32 = 256;
 const SUBFOLDERS: u32 = 64;
 const MOST_READERS: usize = 8;
+const NO_GROUP: u32 = 65534;
 /// In an array's first job: an empty file `TASK.JOB` for each task.
 const ARRAY_INDEX: &str = "tasks";
 
@@ -28,6 +29,17 @@ pub struct Owner {
 }
 
 impl Owner {
+    pub fn of(job: &Job) -> Self {
+        Self {
+            gid: job.gid.unwrap_or(NO_GROUP),
+            ..Self::without_group(job.uid)
+        }
+    }
+
+    pub(super) fn without_group(uid: u32) -> Self {
+        Self { uid, gid: NO_GROUP }
+    }
+
     pub(super) fn act<T>(
         self,
         top: &Folder,

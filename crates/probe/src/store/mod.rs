@@ -15,13 +15,15 @@ use steptally_core::record::{Outcome, Record, Writer};
 pub use self::archive::{Archive, Owner};
 pub use self::folder::own_folder;
 pub use self::shelf::{Pruned, Shelf};
-pub use self::spool::{JobFolder, Spool};
+pub use self::spool::{Carrier, JobFolder, Spool};
 use crate::clock::unix_ms;
 use crate::procfs::process::Stat;
 use crate::procfs::{Reader, node};
 
 pub const DEFAULT_DIR: &str = "/var/lib/steptally";
 pub const DEFAULT_STATE: &str = "/run/steptally";
+/// While a file of this name is in `state=`, the plugin does nothing.
+pub const OFF_SWITCH: &str = "off";
 
 #[derive(Debug, thiserror::Error)]
 #[error("{}: {source}", path.display())]

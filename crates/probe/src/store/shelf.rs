@@ -10,7 +10,6 @@ use super::{Found, StoreError};
 
 /// A job's folder holds files, and subfolders of files.
 const DEEPEST: u32 = 2;
-const NO_GROUP: u32 = 65534;
 
 /// One folder `UID/CLUSTER/THOUSAND`. It holds no descriptor, as there may be very many.
 #[derive(Debug)]
@@ -50,7 +49,7 @@ impl Archive {
 
     /// The shelves as their owner sees them, which works where root is squashed.
     pub fn shelves_as_owner(&self, uid: u32) -> Result<Vec<Shelf>, StoreError> {
-        owner(uid).act(&Folder::open(&self.root)?, || Ok(self.shelves(uid)))
+        Owner::without_group(uid).act(&Folder::open(&self.root)?, || Ok(self.shelves(uid)))
     }
 }
 
@@ -89,7 +88,7 @@ impl Shelf {
         is_dry_run: bool,
         mut each: impl FnMut(Result<Pruned, StoreError>),
     ) -> Result<(), StoreError> {
-        owner(self.uid).act(&Folder::open(&self.root)?, || {
+        Owner::without_group(self.uid).act(&Folder::open(&self.root)?, || {
             let cluster = self.open_cluster()?;
             let shelf = cluster.child(&self.thousand)?;
             let is_idle = changed_ms(&shelf.stat()?) < before_ms;
@@ -121,10 +120,6 @@ impl Shelf {
         let home = Folder::open(&self.root)?.child(&self.uid.to_string())?;
         home.require_owner(self.uid)?.child(&self.cluster)
     }
-}
-
-fn owner(uid: u32) -> Owner {
-    Owner { uid, gid: NO_GROUP }
 }
 
 fn numbered(folder: &Folder) -> Result<Vec<(u64, String)>, StoreError> {

@@ -3,6 +3,7 @@
 //! Each step holds a shared lock on its job's folder. A folder that can be locked exclusively
 //! has no live step, so whoever finds it may deliver what is in it and remove it.
 
+use std::cmp::Reverse;
 use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
@@ -14,10 +15,12 @@ use steptally_core::record::{Outcome, Record};
 use super::archive::{Archive, Owner};
 use super::folder::Folder;
 use super::{Found, StoreError, file_name, mark_interrupted};
-use crate::board::live_members;
+use crate::board::{live_members, private_file};
+use crate::clock::unix_ms;
 
-/// /run is memory. Beyond this, the oldest jobs that cannot be delivered are dropped.
+/// /run is memory.
 const CAP_BYTES: u64 = 64 << 20;
+const DELIVERY_LOCK: &str = "delivery.lock";
 
 #[derive(Debug, Clone)]
 pub struct Spool {
@@ -91,36 +94,54 @@ impl Spool {
 
     /// Delivers and removes what jobs with no live step have left behind.
     pub fn drain(&self, archive: &Archive) {
-        let mut stuck = Vec::new();
-        for path in children(&self.path) {
-            let Some(job) = JobFolder::if_abandoned(&path) else {
-                continue;
-            };
-            let (changed, bytes) = (
-                job.lock.metadata().map_or(0, |it| it.mtime()),
-                size_of_files(&path),
-            );
+        for job in children(&self.path)
+            .iter()
+            .filter_map(|it| JobFolder::if_abandoned(it))
+        {
             // The lock goes back to shared first, so that no new step waits for dir=.
-            if job.lock.lock_shared().is_ok() && job.deliver(archive, None).is_err() {
-                stuck.push((changed, bytes, path));
+            if job.lock.lock_shared().is_ok() {
+                let _ = job.deliver(archive);
             }
             job.leave();
         }
-        stuck.sort();
-        let mut total: u64 = stuck.iter().map(|(_, bytes, _)| bytes).sum();
-        for (_, bytes, path) in stuck {
-            if total > CAP_BYTES
-                && let Some(_locked) = JobFolder::if_abandoned(&path)
-            {
-                log::warn!(
-                    "dropping the undeliverable records in {}: the spool is full",
-                    path.display()
-                );
-                let _ = fs::remove_dir_all(path);
-                total -= bytes;
-            }
+    }
+
+    /// Drops the oldest records beyond the cap. A running step writes its own again.
+    pub fn trim(&self) {
+        self.trim_to(CAP_BYTES);
+    }
+
+    fn trim_to(&self, cap_bytes: u64) {
+        let paths = children(&self.path)
+            .into_iter()
+            .flat_map(|job| children(&job));
+        let mut records: Vec<_> = paths
+            .filter(|it| it.extension().is_some_and(|it| it == "jsonl"))
+            .filter_map(|path| {
+                let file = path.symlink_metadata().ok()?;
+                Some((Reverse(file.modified().ok()?), file.blocks() * 512, path))
+            })
+            .collect();
+        records.sort();
+        let (mut total_bytes, mut dropped) = (0, 0);
+        for (_, bytes, path) in records {
+            total_bytes += bytes;
+            dropped += u32::from(total_bytes > cap_bytes && fs::remove_file(path).is_ok());
+        }
+        if dropped > 0 {
+            let path = self.path.display();
+            log::warn!(
+                "{path} is full of records that wait for dir=; the oldest {dropped} are lost"
+            );
         }
     }
+}
+
+/// A live step that lasts as long as the job, and so can deliver for the others.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Carrier {
+    pub is_extern: bool,
+    pub age_seconds: f64,
 }
 
 #[derive(Debug)]
@@ -146,13 +167,39 @@ impl JobFolder {
             })
     }
 
-    /// Whether a step that lasts as long as the job is alive here, to deliver for the others.
-    pub fn has_carrier(&self) -> bool {
-        live_members(&self.folder.path).any(|it| {
-            ["batch.", "extern.", "interactive."]
-                .iter()
-                .any(|step| it.starts_with(step))
-        })
+    /// The batch or interactive step if it is alive here, or else the extern step.
+    pub fn carrier(&self) -> Option<Carrier> {
+        let carriers = live_members(&self.folder.path).filter_map(|member| {
+            let mut parts = member.split('.');
+            let step = parts
+                .next()
+                .filter(|it| ["batch", "extern", "interactive"].contains(it))?;
+            Some(Carrier {
+                is_extern: step == "extern",
+                age_seconds: unix_ms().saturating_sub(parts.next()?.parse().ok()?) as f64 / 1000.0,
+            })
+        });
+        carriers.min_by_key(|it| it.is_extern)
+    }
+
+    /// `None` if no delivery has been tried.
+    pub fn seconds_since_delivery(&self) -> Option<f64> {
+        let tried = self
+            .folder
+            .path
+            .join(DELIVERY_LOCK)
+            .metadata()
+            .ok()?
+            .modified()
+            .ok()?;
+        Some(tried.elapsed().unwrap_or_default().as_secs_f64())
+    }
+
+    /// Removes those of these records whose steps are over.
+    pub fn forget(&self, records: &[Record]) {
+        for record in records.iter().filter(|it| it.outcome != Outcome::Running) {
+            self.folder.remove(&record_name(record));
+        }
     }
 
     pub fn records(&self) -> Vec<Record> {
@@ -165,34 +212,19 @@ impl JobFolder {
     }
 
     /// Sends all of the job's records to the archive, and forgets those of steps that are over.
-    pub fn deliver(&self, archive: &Archive, gid: Option<u32>) -> Result<(), StoreError> {
-        let path = self.folder.path.join("delivery.lock");
-        let turn = File::options()
-            .write(true)
-            .create(true)
-            .truncate(false)
+    pub fn deliver(&self, archive: &Archive) -> Result<(), StoreError> {
+        let path = self.folder.path.join(DELIVERY_LOCK);
+        // Anyone who could open it could hold it. Truncating it notes the time.
+        let turn = private_file()
             .open(&path)
-            .and_then(|turn| {
-                // Anyone who could open it could hold it.
-                turn.set_permissions(Permissions::from_mode(0o600))?;
-                turn.lock().map(|()| turn)
-            });
+            .and_then(|turn| turn.lock().map(|()| turn));
         let _turn = turn.map_err(|source| StoreError { path, source })?;
         let mut records = self.records();
         // Job ids wrap round, so a folder that waited for long may hold two users' jobs.
         records.sort_by_key(|it| it.job.uid);
         for same_user in records.chunk_by(|a, b| a.job.uid == b.job.uid) {
-            const NO_GROUP: u32 = 65534;
-            archive.merge(
-                Owner {
-                    uid: same_user[0].job.uid,
-                    gid: gid.unwrap_or(NO_GROUP),
-                },
-                same_user,
-            )?;
-            for record in same_user.iter().filter(|it| it.outcome != Outcome::Running) {
-                self.folder.remove(&record_name(record));
-            }
+            archive.merge(Owner::of(&same_user[0].job), same_user)?;
+            self.forget(same_user);
         }
         Ok(())
     }
@@ -233,14 +265,6 @@ fn children(folder: &Path) -> Vec<PathBuf> {
         .collect()
 }
 
-fn size_of_files(folder: &Path) -> u64 {
-    children(folder)
-        .iter()
-        .filter_map(|it| it.symlink_metadata().ok())
-        .map(|it| it.blocks() * 512)
-        .sum()
-}
-
 /// Whatever the umask, which in slurmstepd is the user's.
 fn make_readable_folders(path: &Path) -> io::Result<()> {
     match fs::create_dir(path) {
@@ -277,4 +301,35 @@ fn let_read(file: &File, uid: u32) {
         );
     }
     let _ = fsetxattr(file, "system.posix_acl_access", &list, XattrFlags::empty());
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::{Duration, UNIX_EPOCH};
+
+    use super::*;
+
+    #[test]
+    fn the_oldest_records_go_when_the_spool_is_full_even_a_live_jobs() {
+        let state = tempfile::tempdir().unwrap();
+        let spool = Spool::new(state.path(), "cluster", "node");
+        let job = spool.enter(7).unwrap();
+        let mut each_bytes = 0;
+        for started_ms in [3, 1, 2] {
+            let record = Record {
+                format: 1,
+                started_ms,
+                ..Record::default()
+            };
+            job.checkpoint(&record).unwrap();
+            let file = File::open(spool.job_path(7).join(record_name(&record))).unwrap();
+            file.set_modified(UNIX_EPOCH + Duration::from_secs(started_ms))
+                .unwrap();
+            each_bytes = file.metadata().unwrap().blocks() * 512;
+        }
+        spool.trim_to(2 * each_bytes);
+        let mut kept: Vec<_> = job.records().iter().map(|it| it.started_ms).collect();
+        kept.sort();
+        assert_eq!(kept, [2, 3]);
+    }
 }

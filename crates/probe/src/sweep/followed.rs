@@ -42,7 +42,7 @@ impl Context<'_> {
         match kept {
             Some(file) => self.reader.reread(file),
             None if may_keep && *self.spare_descriptors > 0 => {
-                let file = kept.insert(File::open(path())?);
+                let file = kept.insert(self.reader.open(path())?);
                 *self.spare_descriptors -= 1;
                 self.reader.reread(file)
             }
@@ -54,6 +54,7 @@ impl Context<'_> {
 pub enum Look {
     Unchanged,
     Gone,
+    InExec,
     Read(Stat),
 }
 
@@ -68,6 +69,7 @@ pub struct Followed {
     /// The process whose address space it runs in.
     pub host: Option<ProcessId>,
     pub ran_ns: u64,
+    statm_file: Option<File>,
     stat_file: Option<File>,
     status_file: Option<File>,
     clock_ns: u64,
@@ -87,6 +89,7 @@ impl Followed {
             live_thread: id.pid,
             host: None,
             ran_ns: 0,
+            statm_file: None,
             stat_file: None,
             status_file: None,
             io_read: (0, 0),
@@ -103,8 +106,14 @@ impl Followed {
         }
     }
 
-    pub fn kept_descriptors(&self) -> usize {
-        self.stat_file.iter().chain(&self.status_file).count()
+    /// Returns how many there were.
+    pub fn close_files(&mut self) -> usize {
+        let files = [
+            &mut self.statm_file,
+            &mut self.stat_file,
+            &mut self.status_file,
+        ];
+        files.into_iter().filter_map(Option::take).count()
     }
 
     /// Fails only if we are short of something, such as descriptors.
@@ -120,19 +129,24 @@ impl Followed {
         if !(has_run || may_be_running || is_stale || context.is_thorough) {
             return Ok(Look::Unchanged);
         }
-        match self.read_stat(context) {
-            Ok(Some(stat)) if stat.start_ticks == self.id.start_ticks => {
-                if has_run {
-                    (self.clock_ns, self.ran_ns) = (clock_ns, context.now_ns);
-                }
-                Ok(Look::Read(stat))
-            }
-            Ok(_) => Ok(Look::Gone),
+        let look = match self.read_stat(context) {
             Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ESRCH)) => {
-                Ok(Look::Gone)
+                Look::Gone
             }
-            Err(error) => Err(error),
+            other => other?,
+        };
+        if has_run && matches!(look, Look::Read(_)) {
+            (self.clock_ns, self.ran_ns) = (clock_ns, context.now_ns);
         }
+        Ok(look)
+    }
+
+    /// Its old program's memory is gone. Returns the new reading, if that is news.
+    pub fn enter_exec(&mut self) -> Option<Reading> {
+        let state = State::Guest { rss_bytes: 0 };
+        let reading = self.reading.as_mut().filter(|it| it.state != state)?;
+        (reading.state, self.host) = (state, None);
+        Some(*reading)
     }
 
     /// `stat` with the memory fields of a thread that has not exited. `None` if there is none.
@@ -220,14 +234,16 @@ impl Followed {
         reading
     }
 
-    fn read_stat(&mut self, context: &mut Context<'_>) -> io::Result<Option<Stat>> {
+    fn read_stat(&mut self, context: &mut Context<'_>) -> io::Result<Look> {
         // Only a process that has been seen to run again is worth a descriptor.
         let may_keep = self.reading.is_some() && context.now_ns > self.ran_ns + CLOCK_LAG_NS;
-        context
-            .read(&mut self.stat_file, may_keep, || {
-                format!("/proc/{}/stat", self.id.pid)
-            })
-            .map(Stat::parse)
+        let path = |file| format!("/proc/{}/{file}", self.id.pid);
+        if process::is_in_exec(context.read(&mut self.statm_file, may_keep, || path("statm"))?) {
+            return Ok(Look::InExec);
+        }
+        let stat = Stat::parse(context.read(&mut self.stat_file, may_keep, || path("stat"))?);
+        let is_the_same = |it: &Stat| it.start_ticks == self.id.start_ticks;
+        Ok(stat.filter(is_the_same).map_or(Look::Gone, Look::Read))
     }
 
     /// `io` includes the children that it has waited for, and its main thread's does not.

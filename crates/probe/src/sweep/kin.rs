@@ -7,7 +7,7 @@ use steptally_core::observation::{ProcessId, TaskId};
 
 use super::window::Candidates;
 use crate::mark::{Bearer, Mark};
-use crate::procfs::process::{Stat, exists};
+use crate::procfs::process::Stat;
 use crate::procfs::{Reader, values};
 
 /// How processes whose parents have died are recognised.
@@ -32,25 +32,29 @@ pub struct Search<'a> {
 }
 
 impl Search<'_> {
-    /// The candidates that are the step's, ancestors first.
-    pub fn newcomers(&mut self, candidates: &Candidates) -> Vec<(ProcessId, TaskId)> {
+    /// The candidates that are the step's, ancestors first, and those that could not be read.
+    pub fn newcomers(&mut self, candidates: &Candidates) -> (Vec<(ProcessId, TaskId)>, Vec<u32>) {
         let own_pid = std::process::id();
         let in_cgroup: HashSet<u32> = (candidates.in_cgroup.iter().copied())
             .filter(|pid| !self.members.contains_key(pid))
             .collect();
         let mut unjudged = HashMap::new();
-        let mut order = Vec::new();
+        let (mut order, mut unreadable) = (Vec::new(), Vec::new());
         for &pid in candidates.pids.iter().chain(&in_cgroup) {
             let is_known = pid == own_pid || self.members.contains_key(&pid);
             let is_unlikely = || {
                 !candidates.is_listing && !in_cgroup.contains(&pid) && self.is_another_steps(pid)
             };
-            if !is_known
-                && !is_unlikely()
-                && let Some(stat) = Stat::of(pid, self.reader)
-            {
-                unjudged.insert(pid, stat);
-                order.push(pid);
+            if is_known || is_unlikely() {
+                continue;
+            }
+            match Stat::of(pid, self.reader) {
+                Some(stat) => {
+                    unjudged.insert(pid, stat);
+                    order.push(pid);
+                }
+                None if is_busy_starting(pid, self.reader) => unreadable.push(pid),
+                None => {}
             }
         }
 
@@ -75,7 +79,7 @@ impl Search<'_> {
                 found.extend(task.map(|task| (stat.id(pid), task)));
             }
         }
-        found
+        (found, unreadable)
     }
 
     /// Spares 127 of a node's 128 steps from reading a new process's files.
@@ -92,7 +96,10 @@ impl Search<'_> {
     /// The member may have died since the last sweep, and a stranger may have its pid.
     fn task_of_member(&mut self, pid: u32) -> Option<TaskId> {
         let (id, task) = *self.members.get(&pid)?;
-        exists(id, self.reader).then_some(task)
+        let stat = Stat::of(pid, self.reader);
+        let is_there =
+            stat.map_or_else(|| is_busy_starting(pid, self.reader), |it| it.id(pid) == id);
+        is_there.then_some(task)
     }
 
     fn task_of_orphan(&mut self, pid: u32, is_our_child: bool) -> Option<TaskId> {
@@ -111,4 +118,9 @@ impl Search<'_> {
             Orphans::Unmarked => None,
         }
     }
+}
+
+/// For a process whose `stat` was not read: if its `statm` can be, it was in exec.
+fn is_busy_starting(pid: u32, reader: &mut Reader) -> bool {
+    reader.read(format!("/proc/{pid}/statm")).is_ok()
 }

@@ -10,6 +10,7 @@ use std::io;
 use steptally_core::observation::{
     Footprint, Image, ProcessId, Reading, Space, State, Sweep, TaskId,
 };
+use steptally_core::units::SECOND_NS;
 
 pub use self::followed::Followed;
 use self::followed::{Context, Look};
@@ -20,8 +21,8 @@ use crate::procfs::Reader;
 use crate::procfs::process::Stat;
 use crate::sys;
 
-/// Descriptors kept open for busy processes, if the host has four times as many to spare.
-const KEPT_DESCRIPTORS: u64 = 1024;
+/// No exec takes this long unless it waits for a file system.
+const STUCK_NS: u64 = 5 * SECOND_NS;
 /// How many relatives an orphan is compared with, to see whether it runs in one's memory.
 const RELATIVES_TRIED: usize = 8;
 
@@ -37,13 +38,14 @@ pub struct Sweeper {
     first_task: Option<TaskId>,
     host_stack: u64,
     spare_descriptors: usize,
+    /// A process that is in exec, and since when.
+    in_exec: Option<(ProcessId, u64)>,
 }
 
 impl Sweeper {
     pub fn new(window: Window, orphans: Orphans) -> Self {
         let mut reader = Reader::default();
         let own_pid = std::process::id();
-        let allowed = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
         Self {
             host_stack: Stat::of(own_pid, &mut reader).map_or(0, |it| it.start_stack),
             has_kcmp: sys::share_address_space(own_pid, own_pid).is_ok(),
@@ -53,7 +55,8 @@ impl Sweeper {
             followed: Vec::new(),
             members: HashMap::new(),
             first_task: None,
-            spare_descriptors: (allowed.unwrap_or(u64::MAX) / 4).min(KEPT_DESCRIPTORS) as usize,
+            in_exec: None,
+            spare_descriptors: sys::descriptor_allowance(),
         }
     }
 
@@ -87,28 +90,66 @@ impl Sweeper {
             adopts: self.window.adopts,
             reader: &mut self.reader,
         };
-        for (id, task) in search.newcomers(&candidates) {
+        let (newcomers, unreadable) = search.newcomers(&candidates);
+        for (id, task) in newcomers {
             self.members.insert(id.pid, (id, task));
             self.followed.push(Followed::new(id, task));
         }
+        unreadable
+            .into_iter()
+            .for_each(|pid| self.window.retry(pid));
 
         // A guest changes its host's memory without the host running.
         let entangled: HashSet<ProcessId> = (self.followed.iter())
             .filter_map(|it| Some([it.host?, it.id]))
             .flatten()
             .collect();
-        let mut result = Ok(());
+        let (mut result, mut in_exec) = (Ok(()), Vec::new());
         for index in 0..self.followed.len() {
             let id = self.followed[index].id;
             match self.visit(index, now_ns, is_thorough || entangled.contains(&id)) {
                 Ok(Look::Unchanged) => {}
                 Ok(Look::Read(_)) => sweep.readings.extend(self.followed[index].reading),
+                Ok(Look::InExec) => {
+                    sweep.readings.extend(self.followed[index].enter_exec());
+                    in_exec.push(id);
+                }
                 Ok(Look::Gone) => sweep.gone.push(id),
                 Err(error) => result = Err(error),
             }
         }
         self.forget(&sweep.gone);
-        result
+        self.tell_if_stuck(&in_exec, now_ns);
+        match self.reader.take_shortage() {
+            Some(shortage) => {
+                self.give_way();
+                Err(shortage)
+            }
+            None => result,
+        }
+    }
+
+    /// The host needs descriptors more than we do. What was missed is found by a full listing.
+    fn give_way(&mut self) {
+        for followed in &mut self.followed {
+            followed.close_files();
+        }
+        self.spare_descriptors = 0;
+        self.window.lose_track();
+    }
+
+    fn tell_if_stuck(&mut self, in_exec: &[ProcessId], now_ns: u64) {
+        let still = self.in_exec.filter(|(id, _)| in_exec.contains(id));
+        self.in_exec = still.or(in_exec.first().map(|id| (*id, now_ns)));
+        if let Some((id, since_ns)) = &mut self.in_exec
+            && now_ns.saturating_sub(*since_ns) > STUCK_NS
+        {
+            log::warn!(
+                "process {} is stuck in exec, and is not read until it gets further",
+                id.pid
+            );
+            *since_ns = u64::MAX;
+        }
     }
 
     fn forget(&mut self, gone: &[ProcessId]) {
@@ -120,13 +161,9 @@ impl Sweeper {
             // Its pid may already be another process's, which the search passed over.
             self.window.retry(id.pid);
         }
-        self.followed.retain(|followed| {
+        self.followed.retain_mut(|followed| {
             let stays = self.members.contains_key(&followed.id.pid);
-            self.spare_descriptors += if stays {
-                0
-            } else {
-                followed.kept_descriptors()
-            };
+            self.spare_descriptors += if stays { 0 } else { followed.close_files() };
             stays
         });
     }

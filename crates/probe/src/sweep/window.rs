@@ -77,6 +77,8 @@ impl Window {
 
         let mut candidates = Candidates::default();
         let is_process = |pid: &u32| sys::process_cpu_ns(*pid).is_some();
+        self.unborn.sort_unstable();
+        self.unborn.dedup();
         candidates
             .pids
             .extend(self.unborn.drain(..).filter(is_process));
@@ -109,8 +111,16 @@ impl Window {
                     candidates.is_listing = true;
                 }
             }
+            if candidates.pids.is_empty() && candidates.in_cgroup.is_empty() && is_lost {
+                self.lose_track();
+            }
         }
         candidates
+    }
+
+    /// Has the next look list all processes.
+    pub fn lose_track(&mut self) {
+        self.last_pid = None;
     }
 
     /// Has a pid looked at again in the next window.

@@ -173,10 +173,12 @@ fn reportseff_shows_a_pools_efficiency() -> Result<()> {
     let job = job::sbatch(&mem(2000), &format!("exec {} pool", workload()))?.completed()?;
     sacct(&format!("{}.batch", job.id), ["MaxRSS"])?;
     sacct(&job.id, ["State"])?;
-    let table = stdout_of(&format!(
+    // The job's request can reach slurmdbd after its end, and reportseff fails without it.
+    let command = format!(
         "reportseff --no-color --parsable --format JobID,MemEff {}",
         job.id
-    ))?;
+    );
+    let table = rig::eventually(rig::RECORD_PATIENCE, || stdout_of(&command))?;
     let percent = table.rsplit('|').find(|it| !it.trim().is_empty());
     let percent: f64 = percent
         .and_then(|it| it.trim().trim_end_matches('%').parse().ok())

@@ -4,21 +4,18 @@ use anyhow::{Result, ensure};
 use serde::Deserialize;
 
 use super::workloads::{MEMORY, PROCESSES};
-use crate::case::{Case, Need, case};
+use crate::case::{Case, case};
 use crate::job::{self, Batch, ROOMY};
 use crate::process::stdout_of;
 use crate::rig::{self, workload};
+use crate::slurm::OVER_MEMORY_KILL;
 use crate::truth::MIB;
-
-const OVER_MEMORY_KILL: Need = Need {
-    what: "OverMemoryKill",
-    is_met: || rig::read(rig::path("slurm.conf")).contains("OverMemoryKill"),
-};
 
 #[derive(Debug, Deserialize)]
 struct Advice {
     mem_bytes: u64,
     need_bytes: u64,
+    cpus_per_task: u32,
     admin_line: Option<String>,
 }
 
@@ -51,6 +48,9 @@ pub fn cases() -> Vec<Case> {
     cases.extend([
         case!(turn).needs(rig::KERNEL_LIMIT),
         case!(a_killed_job_gets_the_figure_of_explain).needs(rig::KERNEL_LIMIT),
+        case!(cpus_follow_the_busiest_phase)
+            .needs(rig::KERNEL_LIMIT)
+            .alone(),
         case!(pool_survives_over_memory_kill).needs(OVER_MEMORY_KILL),
     ]);
     cases
@@ -93,6 +93,22 @@ fn a_killed_job_gets_the_figure_of_explain() -> Result<()> {
     job::srun(&option, "workload grow 130")?
         .completed()
         .map(drop)
+}
+
+/// The machine may not give a pair two cores, so the job says how many the pair really had.
+fn cpus_follow_the_busiest_phase() -> Result<()> {
+    let pair = "s=$(date +%s%N); workload burn 2 & workload burn 2; wait; echo took $(($(date +%s%N) - s))";
+    for script in [pair, &format!("workload burn 3; {pair}")] {
+        let mut job = job::Attached::start(&format!("srun {ROOMY} -c8"), script)?;
+        let cores = 4e9 / job.process.expect("took ")?.parse::<f64>()?;
+        let advised = Advice::on(&job.finish()?.completed()?.id)?.cpus_per_task;
+        println!("a pair that had {cores:.2} cores is advised {advised} of its 8 CPUs");
+        ensure!(
+            advised <= 2 && f64::from(advised) >= cores - 0.4,
+            "{advised} CPUs for {cores} in use"
+        );
+    }
+    Ok(())
 }
 
 fn pool_survives_over_memory_kill() -> Result<()> {

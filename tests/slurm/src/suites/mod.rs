@@ -3,18 +3,23 @@
 mod accounting;
 mod advice;
 mod effort;
+mod extremes;
+mod faults;
 mod innocent;
 mod jobs;
+mod large_site;
 mod limits;
 mod options;
 mod over_memory_kill;
 mod programs;
 mod random;
 mod record;
+mod rollout;
 mod run;
 mod slow;
 mod steps;
 mod tracking;
+mod trust;
 mod upkeep;
 mod verdicts;
 mod views;
@@ -58,6 +63,13 @@ pub fn all() -> Vec<(&'static str, Vec<Case>)> {
         ("removal", with_plugin(upkeep::removal())),
         ("views", with_plugin(views::cases())),
         ("advice", with_plugin(advice::cases())),
+        ("faults", with_plugin(faults::cases())),
+        ("storage", with_plugin(faults::storage_cases())),
+        ("clock", with_plugin(faults::clock_cases())),
+        ("extremes", with_plugin(extremes::cases())),
+        ("large_site", with_plugin(large_site::cases())),
+        ("rollout", with_plugin(rollout::cases())),
+        ("trust", with_plugin(trust::cases())),
         ("random", random::cases()),
         ("run_workloads", workloads::under_run()),
         ("run_masked", workloads::under_masked_run()),

@@ -77,7 +77,7 @@ fn an_adopted_process_counts_in_the_extern_step() -> Result<()> {
     shell.expect("ready")?;
     // Like an ssh login, it descends from nothing of Slurm's and starts its work once adopted.
     let mut login = Process::start(&format!(
-        "sh -c 'echo waiting; read go; exec {} thread-child'",
+        "sh -c 'echo waiting; read go; {} thread-child; read go; true'",
         workload()
     ))?;
     login.expect("waiting")?;
@@ -87,7 +87,12 @@ fn an_adopted_process_counts_in_the_extern_step() -> Result<()> {
         .args(["node1", &id, &login.pid().to_string()])
         .status()?;
     ensure!(adopted.success(), "Slurm did not adopt the process");
-    let truth = Truth::in_turn(&login.finish()?.succeeded()?.stdout)?.with_helpers(1);
+    login.send_line("")?;
+    let mut truth = Truth::in_turn(&format!("truth {}", login.expect("truth")?))?.with_helpers(1);
+    // No counter follows an adopted process, and a parent's totals come in two ticks of 10 ms.
+    truth.cpu_seconds -= 0.02;
+    job::report_when(&id, |it| truth.expect_cpu(&it.step("extern")?.cpu))?;
+    login.finish()?.succeeded()?;
 
     let job = Attached { id, process: shell }.finish()?;
     let step = job.report.step("extern")?;

@@ -56,6 +56,8 @@ impl Means {
     fn suffice_for_memory(self, name: &str) -> bool {
         match name {
             "tmpfs" => self.memory_cgroup,
+            // Emulated, the sampler cannot keep up with the child, and only a cgroup's peak is left.
+            "spike-fork" | "spike-exec" if (rig::GUEST.is_met)() => self.memory_cgroup,
             "names" => self.root,
             "vfork" => self.kcmp || self.memory_cgroup,
             _ => true,

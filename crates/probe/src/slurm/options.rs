@@ -1,15 +1,25 @@
 //! The site's options, from the plugin's line in plugstack.conf.
 
-#![forbid(unsafe_code)]
-
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
 use steptally_core::limit::{Enforce, Policy};
+use steptally_core::rollout::Selection;
 use steptally_core::units::parse_time;
-use steptally_probe::sampler::{DEFAULT_INTERVAL, parse_interval};
-use steptally_probe::store::{DEFAULT_DIR, DEFAULT_STATE};
+
+use crate::sampler::{DEFAULT_INTERVAL, parse_interval};
+use crate::store::{DEFAULT_DIR, DEFAULT_STATE, OFF_SWITCH};
+
+/// The options that have no say in who is killed.
+const HARMLESS: [&str; 6] = [
+    "dir",
+    "state",
+    "summary",
+    "interval",
+    "mode",
+    "record_after",
+];
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Summary {
@@ -42,6 +52,11 @@ pub struct Options {
     pub summary: Summary,
     pub interval: Duration,
     pub is_quiet: bool,
+    /// A job that goes well and is shorter than this leaves no record.
+    pub record_after: Duration,
+    /// The jobs to measure, and those among them that `enforce=kill` applies to.
+    pub measured: Selection,
+    pub killable: Selection,
     /// One message for each option that was not understood, and is ignored.
     pub problems: Vec<String>,
 }
@@ -55,6 +70,9 @@ impl Options {
             summary: Summary::default(),
             interval: DEFAULT_INTERVAL,
             is_quiet: false,
+            record_after: Duration::ZERO,
+            measured: Selection::default(),
+            killable: Selection::default(),
             problems: Vec::new(),
         };
         let mut leniency_is_lost = false;
@@ -65,7 +83,8 @@ impl Options {
                 options
                     .problems
                     .push(format!("ignoring \"{argument}\" in plugstack.conf: {fix}"));
-                leniency_is_lost |= matches!(key.as_str(), "margin" | "grace");
+                // An unknown option may be a misspelt margin, or a misspelt list of partitions.
+                leniency_is_lost |= !HARMLESS.contains(&key.as_str());
             }
         }
         // Killing without the leniency that the admin meant would kill jobs meant to live.
@@ -78,6 +97,10 @@ impl Options {
         options
     }
 
+    pub fn off_switch(&self) -> PathBuf {
+        self.state.join(OFF_SWITCH)
+    }
+
     fn set(&mut self, key: &str, value: &str) -> Result<(), String> {
         let folder = || match PathBuf::from(value) {
             path if path.is_absolute() => Ok(path),
@@ -85,7 +108,18 @@ impl Options {
                 "give an absolute path, as in {key}=/path/to/folder"
             )),
         };
+        let names = || match value.split(',').map(String::from).collect::<Vec<_>>() {
+            names if names.iter().all(|it| !it.is_empty()) => Ok(names),
+            _ => Err(format!(
+                "give names with commas between, as in {key}=one,two"
+            )),
+        };
         match key {
+            "partitions" => self.measured.partitions = names()?,
+            "accounts" => self.measured.accounts = names()?,
+            "kill_partitions" => self.killable.partitions = names()?,
+            "kill_accounts" => self.killable.accounts = names()?,
+            "record_after" => self.record_after = parse_time(value).map_err(|it| it.to_string())?,
             "dir" => self.dir = folder()?,
             "state" => self.state = folder()?,
             "summary" => self.summary = value.parse()?,
@@ -114,10 +148,11 @@ impl Options {
                     _ => return Err("use off, warn or kill".into()),
                 }
             }
-            _ => return Err(
-                "the options are dir=, enforce=, summary=, interval=, margin=, grace=, mode= and state="
-                    .into(),
-            ),
+            _ => {
+                return Err("the options are dir=, enforce=, summary=, interval=, margin=, grace=, mode=, \
+                     state=, record_after=, partitions=, accounts=, kill_partitions= and kill_accounts="
+                    .into());
+            }
         }
         Ok(())
     }
@@ -141,12 +176,17 @@ mod tests {
     #[test]
     fn every_option_is_read() {
         let options = parse(
-            "dir=/r state=/s Enforce=KILL summary=step interval=250ms margin=5% grace=2 mode=quiet",
+            "dir=/r state=/s Enforce=KILL summary=step interval=250ms margin=5% grace=2 mode=quiet \
+             record_after=1m partitions=a,b accounts=c kill_partitions=a kill_accounts=d",
         );
         let policy = Policy {
             enforce: Enforce::Kill,
             margin: Margin::Share(0.05),
             grace_ns: 2_000_000_000,
+        };
+        let selection = |partitions: &[&str], account: &str| Selection {
+            partitions: partitions.iter().map(|it| it.to_string()).collect(),
+            accounts: vec![account.into()],
         };
         let (dir, state, interval) = ("/r".into(), "/s".into(), Duration::from_millis(250));
         assert_eq!(
@@ -158,6 +198,9 @@ mod tests {
                 summary: Summary::Step,
                 interval,
                 is_quiet: true,
+                record_after: Duration::from_secs(60),
+                measured: selection(&["a", "b"], "c"),
+                killable: selection(&["a"], "d"),
                 problems: Vec::new()
             }
         );
@@ -173,6 +216,8 @@ mod tests {
             "interval=fast",
             "dir=here",
             "summary=",
+            "partitions=a,,b",
+            "record_after=soon",
         ] {
             let mut options = parse(bad);
             let problems = std::mem::take(&mut options.problems);
@@ -185,9 +230,15 @@ mod tests {
     }
 
     #[test]
-    fn a_margin_that_cannot_be_read_stops_kills() {
-        let options = parse("margin=lots enforce=kill");
-        assert_eq!(options.policy.enforce, Enforce::Warn);
-        assert!(options.problems[0].ends_with("only warns"));
+    fn leniency_that_cannot_be_read_stops_kills() {
+        for bad in ["margin=lots", "kill_partitions=", "kill_partition=test"] {
+            let options = parse(&format!("{bad} enforce=kill"));
+            assert_eq!(options.policy.enforce, Enforce::Warn);
+            assert!(options.problems[0].ends_with("only warns"));
+        }
+        assert_eq!(
+            parse("summary=x enforce=kill").policy.enforce,
+            Enforce::Kill
+        );
     }
 }

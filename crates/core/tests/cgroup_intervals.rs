@@ -1,0 +1,117 @@
+//! What a memory cgroup's figures say of the time between two samples.
+
+use steptally_core::account::Account;
+use steptally_core::bounds::Bounds;
+use steptally_core::name::Name;
+use steptally_core::observation::{
+    CgroupMemory, Counted, Footprint, Image, NodeCounters, PageSizes, ProcessId, Reading, Space,
+    State, Sweep,
+};
+use steptally_core::units::{MIB, MILLISECOND_NS};
+use steptally_core::usage::Usage;
+
+const PAGES_PER_MIB: u64 = 256;
+const CHILD: ProcessId = ProcessId {
+    pid: 2,
+    start_ticks: 1,
+};
+
+/// The cgroup's anonymous memory, cache and peak, in MiB.
+fn sweep([anon, cache, peak]: [u64; 3]) -> Sweep {
+    Sweep {
+        duration_ns: 3 * MILLISECOND_NS,
+        node: Some(NodeCounters::default()),
+        cgroup: Some(CgroupMemory {
+            anon_bytes: anon * MIB,
+            unreclaimable_bytes: anon * MIB,
+            cache_bytes: cache * MIB,
+            peak_bytes: Some(peak * MIB).filter(|it| *it > 0),
+            ..CgroupMemory::default()
+        }),
+        ..Sweep::default()
+    }
+}
+
+fn peak_of(sweeps: impl IntoIterator<Item = Sweep>) -> Bounds {
+    let mut account = Account::new(
+        PageSizes {
+            base_bytes: 4096,
+            huge_bytes: 2 * MIB,
+        },
+        0,
+    );
+    for (sweep, index) in sweeps.into_iter().zip(1..) {
+        account.poll(&Sweep {
+            at_ns: index * 10 * MILLISECOND_NS,
+            ..sweep
+        });
+    }
+    account.memory().peak()
+}
+
+/// Over a base of 50 MiB, a child is seen at 20, grows to 50 and is gone.
+fn with_a_child(while_seen: [u64; 3], afterwards: [u64; 3]) -> Bounds {
+    let counted = |mib: u64| {
+        vec![(
+            0,
+            Counted {
+                cpu_ns: 0,
+                faults: mib * PAGES_PER_MIB,
+            },
+        )]
+    };
+    let footprint = Footprint {
+        anon_bytes: 20 * MIB,
+        high_water_bytes: 20 * MIB,
+        ..Footprint::default()
+    };
+    let child = Reading {
+        id: CHILD,
+        parent_pid: 1,
+        task: 0,
+        name: Name::new(b"child"),
+        state: State::Owner(Space {
+            image: Image(2),
+            forked: false,
+            footprint,
+        }),
+        own: Usage {
+            faults: 20 * PAGES_PER_MIB,
+            ..Usage::default()
+        },
+        reaped: Usage::default(),
+    };
+    peak_of([
+        sweep([50, 0, while_seen[2].min(50)]),
+        Sweep {
+            readings: vec![child],
+            counted: counted(20),
+            ..sweep(while_seen)
+        },
+        Sweep {
+            gone: vec![CHILD],
+            counted: counted(50),
+            ..sweep(afterwards)
+        },
+    ])
+}
+
+#[test]
+fn a_spike_that_was_seen_halfway_counts_in_full() {
+    assert_eq!(with_a_child([70, 0, 70], [50, 0, 100]).best, 100 * MIB);
+}
+
+#[test]
+fn a_child_that_ends_between_its_own_reading_and_the_cgroups_is_within_the_bounds() {
+    assert!(with_a_child([50, 0, 0], [50, 0, 0]).max >= 100 * MIB);
+}
+
+#[test]
+fn cache_that_rises_and_falls_around_two_quiet_samples_is_no_spike() {
+    let figures = [[100, 0, 100], [100, 900, 1000], [100, 900, 1100]];
+    let quiet = figures.map(|it| Sweep {
+        is_cgroup_only: true,
+        ..sweep(it)
+    });
+    assert_eq!(peak_of(quiet).best, 100 * MIB);
+}

@@ -1,0 +1,147 @@
+//! One sample from start to finish, and when the next is due.
+
+use steptally_core::observation::Sweep;
+use steptally_core::pace::{Sample, Wait};
+use steptally_core::record::Source;
+
+use super::Role;
+use super::engine::Engine;
+use super::thread::Schedule;
+use crate::cgroup::Version;
+use crate::clock::{monotonic_ns, thread_cpu_ns, unix_ns};
+use crate::procfs::node;
+
+impl Engine {
+    pub(super) fn take_sample(&mut self, is_last: bool) {
+        if !self.is_switched_off && self.recording.host.is_switched_off() {
+            self.switch_off();
+        }
+        if self.is_switched_off {
+            self.schedule = Schedule::NEVER;
+            return;
+        }
+        self.check_clock();
+        let began_ns = monotonic_ns();
+        let is_thorough = std::mem::take(&mut self.watch.wants_thorough_sweep) || is_last;
+        let (sweep, is_whole) = self.sweep(began_ns, is_thorough);
+        let (interval, peak, oom, live) = {
+            let mut account = self.account.lock();
+            let interval = account.poll(&sweep);
+            let oom = self.oom.observe(&sweep, &account, is_last);
+            (
+                interval,
+                account.memory().peak(),
+                oom,
+                account.memory().level().rss_sum,
+            )
+        };
+        self.recording.count_sample(sweep.at_ns);
+        if let Some(board) = self.board.as_mut().filter(|_| !self.has_concluded) {
+            board.note(sweep.at_ns, &interval, live.bytes);
+        }
+        if let Some(event) = oom.and_then(|suspicion| self.oom.investigate(suspicion)) {
+            self.announce(event);
+        }
+        if is_last || self.has_concluded {
+            return;
+        }
+
+        // A process that could not be read may hold less by now.
+        let fresh_since_ns = (is_thorough && is_whole).then(|| {
+            self.inspections
+                .fresh_since_ns(&self.account.lock(), began_ns)
+        });
+        let vigil = self.keep_watch(sweep.at_ns, &interval, fresh_since_ns);
+        self.order_inspection(sweep.at_ns, &vigil);
+        let job_ran = !sweep.readings.is_empty() || !sweep.gone.is_empty() || self.is_quiet;
+        self.checkpoint_if_due(sweep.at_ns, job_ran);
+
+        let spent_ns = thread_cpu_ns();
+        let wait = self.pace.after(Sample {
+            at_ns: sweep.at_ns,
+            cost_ns: spent_ns - std::mem::replace(&mut self.spent_ns, spent_ns),
+            interval,
+            peak,
+            job_ran,
+            // An extern step that has adopted nothing holds only Slurm's own `sleep`.
+            has_alarm: self.counters.alarm().is_some()
+                || self.sweeper.window.adopts && live.processes <= 1,
+            headroom_bytes: vigil.headroom_bytes,
+        });
+        self.schedule = self.schedule_after(wait);
+        for due_ns in [vigil.due_ns, self.oom.due_ns()].into_iter().flatten() {
+            self.schedule.insist(due_ns);
+        }
+    }
+
+    fn schedule_after(&self, wait: Wait) -> Schedule {
+        let (at_least_ns, at_most_ns) = if self.is_quiet {
+            // Noise that hits all of an MPI job's nodes at once costs it only once.
+            let interval_ns = self.config.interval.as_nanos() as u64;
+            let to_tick_ns = interval_ns - unix_ns() % interval_ns;
+            (to_tick_ns, to_tick_ns)
+        } else {
+            (wait.at_least_ns, wait.at_most_ns)
+        };
+        let now_ns = monotonic_ns();
+        Schedule {
+            earliest_ns: now_ns + at_least_ns,
+            latest_ns: now_ns + at_most_ns,
+        }
+    }
+
+    /// With whether every process could be read.
+    fn sweep(&mut self, began_ns: u64, is_thorough: bool) -> (Sweep, bool) {
+        let mut is_whole = true;
+        let mut sweep = Sweep {
+            inspection: self.collect_inspection(began_ns),
+            ..Sweep::default()
+        };
+        // As a subreaper we wait for orphans too, and like any ancestor are read before them.
+        if let (Role::Command, Some(task)) = (self.config.role, self.first_task)
+            && let Some((usage, largest_bytes)) = self.reaper.take(&mut self.sweeper.reader)
+        {
+            self.account.lock().collect(task, usage, largest_bytes);
+        }
+        sweep.counted = self.counters.read(&mut self.sweeper.reader);
+        let reading_from_ns = monotonic_ns();
+        sweep.is_cgroup_only = self.is_quiet;
+        if self.is_quiet {
+            sweep.gone = self
+                .account
+                .lock()
+                .table()
+                .iter()
+                .filter(|it| !it.is_live())
+                .map(|it| it.id)
+                .collect();
+        } else if let Err(error) = self.sweeper.sweep(&mut sweep, began_ns, is_thorough) {
+            is_whole = false;
+            self.fault(format!("some samples could not read /proc: {error}"));
+        }
+
+        let reader = &mut self.sweeper.reader;
+        sweep.cgroup = self.memory_files.as_ref().and_then(|it| it.read(reader));
+        sweep.duration_ns = monotonic_ns() - reading_from_ns;
+        sweep.node = self
+            .vmstat
+            .as_ref()
+            .and_then(|it| node::counters(reader.reread_lines(it).ok()?, self.pages));
+        sweep.at_ns = monotonic_ns();
+
+        if let Some((memory, cgroup)) = sweep.cgroup.zip(self.memory_cgroup.as_ref()) {
+            self.recording.add_source(if cgroup.version == Version::V1 {
+                Source::CgroupV1
+            } else {
+                Source::CgroupV2
+            });
+            memory
+                .peak_bytes
+                .inspect(|_| self.recording.add_source(Source::CgroupPeak));
+        }
+        sweep
+            .node
+            .inspect(|_| self.recording.add_source(Source::Vmstat));
+        (sweep, is_whole)
+    }
+}

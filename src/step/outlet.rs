@@ -1,0 +1,68 @@
+//! What the sampler's thread needs from slurmstepd.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use steptally_core::record::{Event, Happening, Record};
+use steptally_core::rollout::Selection;
+use steptally_core::view;
+use steptally_probe::sampler::Host;
+
+use super::courier::Courier;
+use super::identity::Identity;
+use super::liaison::Liaison;
+use crate::boundary::panic_if_asked;
+use crate::slurm::logging::tell_user;
+
+pub struct Outlet {
+    pub identity: Identity,
+    pub courier: Courier,
+    pub liaison: Liaison,
+    pub tells_user: bool,
+    pub off_switch: PathBuf,
+    /// Who may be killed, if only the step's own word says that it is not among them.
+    pub unproven_exemption: Option<Selection>,
+    pub has_killed: Arc<AtomicBool>,
+}
+
+impl Host for Outlet {
+    fn meeting_place(&mut self) -> Result<Option<PathBuf>, String> {
+        let folder = self.courier.enter();
+        folder
+            .map(Some)
+            .map_err(|error| format!("cannot use the state= folder {error}"))
+    }
+
+    fn checkpoint(&mut self, record: &Record) {
+        panic_if_asked("sampler");
+        self.courier.checkpoint(record);
+    }
+
+    fn announce(&mut self, record: &Record, event: &Event) {
+        let is_kill = matches!(event.what, Happening::OverLimit { killed: true, .. });
+        self.has_killed.fetch_or(is_kill, Ordering::Relaxed);
+        for line in view::verdict(record, event)
+            .iter()
+            .flat_map(|it| it.lines())
+        {
+            if self.tells_user {
+                tell_user(line)
+            } else {
+                log::info!("{line}")
+            }
+        }
+        if is_kill && self.identity.node_count > 1 && !self.identity.is_carrier() {
+            self.liaison.kill_on_other_nodes();
+        }
+    }
+
+    fn is_switched_off(&mut self) -> bool {
+        self.off_switch.exists()
+    }
+
+    fn insists_on_kill(&mut self) -> bool {
+        let killable = self.unproven_exemption.as_ref();
+        killable.is_some_and(|it| self.liaison.membership().is_some_and(|job| it.has(&job)))
+    }
+}

@@ -1,0 +1,183 @@
+/* Jobs of a size that nobody planned for, and jobs with a process that a dead file server holds. */
+#include "workload.h"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+/* What the kernel says is a process's share of anonymous memory, once all sharers are at rest. */
+static size_t proportional_bytes(pid_t pid)
+{
+    char text[128];
+    size_t kib = 0;
+    snprintf(text, sizeof text, "/proc/%d/smaps_rollup", pid);
+    FILE *rollup = fopen(text, "r");
+    CHECK(rollup != NULL);
+    while (fgets(text, sizeof text, rollup) && sscanf(text, "Pss_Anon: %zu", &kib) != 1) {
+    }
+    fclose(rollup);
+    return kib * 1024;
+}
+
+/* Here and in many_names the children are too many for the ledger; cpu_with_exits_seconds has them. */
+static struct truth crowd(char **arguments)
+{
+    unsigned count = (unsigned)number(*arguments);
+    struct crew crew = new_crew();
+    pid_t *pids = (pid_t *)map(count * sizeof *pids, MAP_PRIVATE, -1);
+    CHECK(madvise(pids, count * sizeof *pids, MADV_DONTFORK) == 0);
+    for (unsigned i = 0; i < count; i++) {
+        pid_t pid = fork();
+        CHECK(pid >= 0);
+        if (pid == 0) {
+            post(crew.ready, 1);
+            await(crew.dismissed, 1);
+            _exit(0);
+        }
+        pids[i] = pid;
+        await(crew.ready, 1);
+    }
+    size_t bytes = proportional_bytes(getpid());
+    for (unsigned i = 0; i < count; i++)
+        bytes += proportional_bytes(pids[i]);
+    checkpoint("crowded");
+    post(crew.dismissed, count);
+    for (unsigned i = 0; i < count; i++)
+        reap();
+    /* Each child touches a page or two more as it exits. */
+    return (struct truth){.peak_bytes = bytes, .processes = 1 + count / 32};
+}
+
+static void *stay_as_thread(void *crew)
+{
+    post(((struct crew *)crew)->ready, 1);
+    await(((struct crew *)crew)->dismissed, 1);
+    return NULL;
+}
+
+static struct truth threads(char **arguments)
+{
+    unsigned count = (unsigned)number(*arguments);
+    struct crew crew = new_crew();
+    pthread_t *all = (pthread_t *)hold(count * sizeof *all);
+    pthread_attr_t small;
+    CHECK(pthread_attr_init(&small) == 0 && pthread_attr_setstacksize(&small, 64 * 1024) == 0);
+    for (unsigned i = 0; i < count; i++)
+        CHECK(pthread_create(&all[i], &small, stay_as_thread, &crew) == 0);
+    await(crew.ready, count);
+    size_t bytes = proportional_bytes(getpid());
+    plateau();
+    post(crew.dismissed, count);
+    for (unsigned i = 0; i < count; i++)
+        CHECK(pthread_join(all[i], NULL) == 0);
+    return (struct truth){.peak_bytes = bytes, .processes = 1};
+}
+
+/* Children stay a while, so that samples see their names. */
+static struct truth many_names(char **arguments)
+{
+    enum { AT_ONCE = 500 };
+    unsigned count = (unsigned)number(*arguments);
+    struct gate dismissed = new_gate();
+    for (unsigned i = 0; i < count + AT_ONCE; i++) {
+        char name[16];
+        snprintf(name, sizeof name, "n%u", i);
+        CHECK(prctl(PR_SET_NAME, name) == 0);
+        if (i < count && forked()) {
+            await(dismissed, 1);
+            _exit(0);
+        }
+        if (i >= AT_ONCE) {
+            post(dismissed, 1);
+            reap();
+        }
+    }
+    hold(mib(100));
+    plateau();
+    return (struct truth){.peak_bytes = mib(100), .processes = 1};
+}
+
+/* True in a child that the step's end does not wait for. */
+static bool strayed(void)
+{
+    pid_t pid = fork();
+    CHECK(pid >= 0);
+    if (pid > 0) {
+        CHECK(dprintf(STDOUT_FILENO, "stray %d\n", pid) > 0);
+        return false;
+    }
+    CHECK(setsid() > 0);
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        close(fd);
+    close_ledger();
+    return true;
+}
+
+static _Noreturn void grow_when_told(void)
+{
+    checkpoint("stuck");
+    hold(mib(6000));
+    exit(0);
+}
+
+/* exec closes the file while it holds the lock that reads of /proc/PID/stat need. */
+static struct truth stuck_in_exec(char **arguments)
+{
+    struct crew crew = new_crew();
+    if (strayed()) {
+        CHECK(open(*arguments, O_RDWR | O_CREAT | O_CLOEXEC, 0600) >= 0);
+        hold(mib(100));
+        post(crew.ready, 1);
+        await(crew.dismissed, 1);
+        execlp("true", "true", NULL);
+    }
+    await(crew.ready, 1);
+    checkpoint("opened");
+    post(crew.dismissed, 1);
+    grow_when_told();
+}
+
+static void *read_through_proc(void *address)
+{
+    char byte;
+    CHECK(pread(open("/proc/self/mem", O_RDONLY), &byte, 1, (off_t)address) == 1);
+    _exit(0);
+}
+
+/* One thread waits for a page with the mmap lock held, and another queues to write: no reader passes. */
+static struct truth stuck_on_mmap_lock(char **arguments)
+{
+    struct crew crew = new_crew();
+    char *shared_with_child = hold(mib(100));
+    if (strayed()) {
+        pthread_t reader;
+        int fd = open(*arguments, O_RDWR);
+        CHECK(fd >= 0);
+        char *unread = map(PAGE, MAP_PRIVATE, fd);
+        post(crew.ready, 1);
+        await(crew.dismissed, 1);
+        CHECK(pthread_create(&reader, NULL, read_through_proc, unread) == 0);
+        for (;; rest(0.001))
+            release(map(PAGE, MAP_PRIVATE, -1), PAGE);
+    }
+    await(crew.ready, 1);
+    checkpoint("opened");
+    post(crew.dismissed, 1);
+    checkpoint("copying");
+    /* Only page tables can tell what this adds. */
+    touch(shared_with_child, mib(100));
+    grow_when_told();
+}
+
+const struct workload extreme_workloads[] = {
+    {"crowd", crowd, "COUNT idle children at once; pauses"},
+    {"threads", threads, "COUNT idle threads at once"},
+    {"many-names", many_names, "COUNT children, each with a name of its own, 500 at a time; then holds 100"},
+    {"stuck-in-exec", stuck_in_exec, "FILE a child that has FILE open calls exec; pauses before and after, then grows"},
+    {"stuck-on-mmap-lock", stuck_on_mmap_lock, "FILE the same, with a child that faults on FILE"},
+    {0},
+};
