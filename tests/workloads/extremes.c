@@ -4,7 +4,7 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdio.h>
-#include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <unistd.h>
@@ -101,83 +101,63 @@ static struct truth many_names(char **arguments)
     return (struct truth){.peak_bytes = mib(100), .processes = 1};
 }
 
-/* True in a child that the step's end does not wait for. */
-static bool strayed(void)
+/*
+ * A child that the step's end does not wait for dirties a page of `path`. After a pause it unmaps
+ * the page by `unmap`, which waits for the file's server with one of the process's locks held.
+ */
+static void stray(const char *path, void (*unmap)(char *page))
 {
+    struct crew crew = new_crew();
     pid_t pid = fork();
     CHECK(pid >= 0);
-    if (pid > 0) {
-        CHECK(dprintf(STDOUT_FILENO, "stray %d\n", pid) > 0);
-        return false;
+    if (pid == 0) {
+        int fd = open(path, O_RDWR);
+        CHECK(fd >= 0 && setsid() > 0);
+        char *page = map(PAGE, MAP_SHARED, fd);
+        for (fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+            close(fd);
+        close_ledger();
+        touch(page, PAGE);
+        post(crew.ready, 1);
+        await(crew.dismissed, 1);
+        unmap(page);
+        _exit(0);
     }
-    CHECK(setsid() > 0);
-    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
-        close(fd);
-    close_ledger();
-    return true;
-}
-
-static _Noreturn void grow_when_told(void)
-{
+    await(crew.ready, 1);
+    CHECK(dprintf(STDOUT_FILENO, "stray %d\n", pid) > 0);
+    checkpoint("opened");
+    post(crew.dismissed, 1);
     checkpoint("stuck");
-    hold(mib(6000));
-    exit(0);
 }
 
-/* exec closes the file while it holds the lock that reads of /proc/PID/stat need. */
-static struct truth stuck_in_exec(char **arguments)
+static void by_exec(char *page)
 {
-    struct crew crew = new_crew();
-    if (strayed()) {
-        CHECK(open(*arguments, O_RDWR | O_CREAT | O_CLOEXEC, 0600) >= 0);
-        hold(mib(100));
-        post(crew.ready, 1);
-        await(crew.dismissed, 1);
-        execlp("true", "true", NULL);
-    }
-    await(crew.ready, 1);
-    checkpoint("opened");
-    post(crew.dismissed, 1);
-    grow_when_told();
+    (void)page;
+    execlp("true", "true", NULL);
 }
 
-static void *read_through_proc(void *address)
+static void by_mapping_over(char *page)
 {
-    char byte;
-    CHECK(pread(open("/proc/self/mem", O_RDONLY), &byte, 1, (off_t)address) == 1);
-    _exit(0);
+    /* cppcheck-suppress invalidFunctionArg ; -1 is right for anonymous memory. */
+    CHECK(mmap(page, PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == page);
 }
 
-/* One thread waits for a page with the mmap lock held, and another queues to write: no reader passes. */
-static struct truth stuck_on_mmap_lock(char **arguments)
+static struct truth stuck(char **arguments)
 {
-    struct crew crew = new_crew();
+    CHECK(arguments[0] && arguments[1]);
     char *shared_with_child = hold(mib(100));
-    if (strayed()) {
-        pthread_t reader;
-        int fd = open(*arguments, O_RDWR);
-        CHECK(fd >= 0);
-        char *unread = map(PAGE, MAP_PRIVATE, fd);
-        post(crew.ready, 1);
-        await(crew.dismissed, 1);
-        CHECK(pthread_create(&reader, NULL, read_through_proc, unread) == 0);
-        for (;; rest(0.001))
-            release(map(PAGE, MAP_PRIVATE, -1), PAGE);
-    }
-    await(crew.ready, 1);
-    checkpoint("opened");
-    post(crew.dismissed, 1);
-    checkpoint("copying");
+    stray(arguments[1], strcmp(arguments[0], "exec") == 0 ? by_exec : by_mapping_over);
     /* Only page tables can tell what this adds. */
     touch(shared_with_child, mib(100));
-    grow_when_told();
+    checkpoint("copied");
+    hold(mib(6000));
+    return (struct truth){0};
 }
 
 const struct workload extreme_workloads[] = {
     {"crowd", crowd, "COUNT idle children at once; pauses"},
     {"threads", threads, "COUNT idle threads at once"},
     {"many-names", many_names, "COUNT children, each with a name of its own, 500 at a time; then holds 100"},
-    {"stuck-in-exec", stuck_in_exec, "FILE a child that has FILE open calls exec; pauses before and after, then grows"},
-    {"stuck-on-mmap-lock", stuck_on_mmap_lock, "FILE the same, with a child that faults on FILE"},
+    {"stuck", stuck, "exec|mmap FILE a child waits there for FILE's server; pauses three times, then grows"},
     {0},
 };

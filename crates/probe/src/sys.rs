@@ -180,16 +180,19 @@ pub fn with_signals_blocked<T>(action: impl FnOnce() -> T) -> T {
 
 /// Runs `action` in a child, with every signal blocked. It must take no lock of another thread's.
 pub(crate) fn fork(action: impl FnOnce()) -> io::Result<Pid> {
-    with_signals_blocked(|| {
-        // SAFETY: the child runs `action` on its own copy of memory and never returns. glibc's
-        // allocator works after a fork, and a lock that stays taken can only make the child hang.
-        let pid = checked(unsafe { libc::fork() }.into())?;
-        Pid::from_raw(pid as i32).ok_or_else(|| {
+    // Not through glibc, which would let in the signal that `with_steady_identity` holds off.
+    let before = change_raw_mask(libc::SIG_BLOCK, u64::MAX);
+    // SAFETY: the child runs `action` on its own copy of memory and never returns. glibc's
+    // allocator works after a fork, and a lock that stays taken can only make the child hang.
+    let forked = checked(unsafe { libc::fork() }.into()).map(|pid| {
+        Pid::from_raw(pid as i32).unwrap_or_else(|| {
             let has_panicked = catch_unwind(AssertUnwindSafe(action)).is_err();
             // SAFETY: it runs none of the host's exit handlers.
             unsafe { libc::_exit(has_panicked.into()) }
         })
-    })
+    });
+    change_raw_mask(libc::SIG_SETMASK, before);
+    forked
 }
 
 /// Makes this thread, and no other, use files as `uid` and `gid`. Returns the previous pair.
@@ -264,6 +267,7 @@ fn change_raw_mask(how: c_int, mask: u64) -> u64 {
 #[cfg(test)]
 mod tests {
     use std::sync::mpsc;
+    use std::time::Duration;
 
     use super::*;
 
@@ -289,6 +293,7 @@ mod tests {
             while !pending() {
                 std::thread::yield_now();
             }
+            crate::worker::call_in_process(Duration::from_secs(60), String::new).unwrap();
             assert_eq!(set_file_identity(0, 0).unwrap(), (4321, 4321));
         });
         assert_eq!(changer.join().unwrap(), Ok(0));

@@ -219,7 +219,7 @@ impl Memory {
         );
         let interval = movement.interval((&previous, &self.level), cgroups, by, sweeps_ns);
         self.unseen
-            .note_interval(&interval, by.at_most(movement.unseen_faults));
+            .note_interval(&interval, movement.unseen_faults, by);
 
         let between_samples = interval.reached.max - interval.level.max;
         let doubt = if between_samples > self.level.total.width() {

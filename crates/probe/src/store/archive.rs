@@ -278,11 +278,14 @@ impl Archive {
                 .recursive(true)
                 .mode(0o755)
                 .create(&self.root);
-            made.map_err(|source| StoreError {
-                path: self.root.clone(),
-                source,
-            })?;
-            Folder::open(&self.root)
+            match made {
+                // A link that leads nowhere exists, and opening it says more.
+                Err(source) if source.kind() != ErrorKind::AlreadyExists => Err(StoreError {
+                    path: self.root.clone(),
+                    source,
+                }),
+                _ => Folder::open(&self.root),
+            }
         })?;
         let mode = if top.stat()?.st_mode & libc::S_ISGID == 0 {
             0o700

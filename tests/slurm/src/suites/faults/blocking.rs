@@ -4,7 +4,7 @@
 
 use std::process::{Command, Stdio};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use crate::case::{Case, case};
 use crate::job::Attached;
@@ -25,55 +25,60 @@ pub fn cases() -> Vec<Case> {
 }
 
 fn a_process_is_stuck_in_exec() -> Result<()> {
-    is_enforced_despite("stuck-in-exec", "stat", "is stuck in exec", |_| Ok(()))
+    // Later kernels than the guest's let go of the lock before they wait.
+    let blocked_file = (rig::GUEST.is_met)().then_some("stat");
+    is_enforced_despite("exec", blocked_file, "is stuck in exec")
 }
 
 fn a_process_is_stuck_with_its_mmap_lock() -> Result<()> {
     is_enforced_despite(
-        "stuck-on-mmap-lock",
-        "smaps_rollup",
+        "mmap",
+        Some("smaps_rollup"),
         "blocks, so it is no longer read",
-        |job| job.process.send_line(""),
     )
 }
 
-fn is_enforced_despite(
-    name: &str,
-    blocked_file: &str,
-    message: &str,
-    once_stuck: fn(&mut Attached) -> Result<()>,
-) -> Result<()> {
+fn is_enforced_despite(call: &str, blocked_file: Option<&str>, message: &str) -> Result<()> {
     let (share, log) = (Share::mount()?, Log::from_now());
     let file = format!("{}/file", share.path);
     stdout_of(&format!("cp /bin/true {file}"))?;
-    let mut job = Attached::srun(&mem(600), &format!("{} {name} {file}", workload()))?;
+    let mut job = Attached::srun(&mem(600), &format!("{} stuck {call} {file}", workload()))?;
     let stray = job.process.expect("stray ")?;
     job.process.expect("at opened")?;
     share.freeze()?;
     job.process.send_line("")?;
-    expect_to_block(&format!("/proc/{stray}/{blocked_file}"))?;
-    once_stuck(&mut job)?;
+    expect_asleep_for_good(&stray)?;
+    if let Some(file) = blocked_file {
+        expect_to_block(&format!("/proc/{stray}/{file}"))?;
+    }
+    job.process.send_line("")?;
     log.expect(message)?;
     job.finish()?.report.expect_outcome("over_limit")?;
     node::expect_no_step()?;
     slurm::expect_all_nodes_in_service()
 }
 
-/// Shows that the fault is real: a loop that reads the file goes to sleep, and uses no more CPU.
-fn expect_to_block(path: &str) -> Result<()> {
-    let mut reader = Command::new("sh")
-        .args(["-c", "while read -r line <$0; do :; done", path])
-        .stderr(Stdio::null())
-        .spawn()?;
+fn expect_asleep_for_good(pid: &str) -> Result<()> {
     let mut before = String::new();
-    let result = eventually(rig::RECORD_PATIENCE, || {
-        let now = rig::read(format!("/proc/{}/status", reader.id()));
-        let is_asleep =
-            std::mem::replace(&mut before, now) == before && before.contains("State:\tD");
-        ensure!(is_asleep, "{path} can still be read");
+    eventually(rig::RECORD_PATIENCE, || {
+        let now = rig::read(format!("/proc/{pid}/status"));
+        let is_unchanged = std::mem::replace(&mut before, now) == before;
+        ensure!(
+            is_unchanged && before.contains("State:\tD"),
+            "process {pid} is not stuck"
+        );
         Ok(())
-    });
+    })
+}
+
+/// Shows that the fault is real.
+fn expect_to_block(path: &str) -> Result<()> {
+    let mut reader = Command::new("cat")
+        .arg(path)
+        .stdout(Stdio::null())
+        .spawn()?;
+    let result = expect_asleep_for_good(&reader.id().to_string());
     reader.kill()?;
     reader.wait()?;
-    result
+    result.context(format!("{path} can still be read"))
 }
