@@ -114,8 +114,10 @@ def cost_of(section: str, case: str, load: str) -> None:
         if METER == "prmon":
             command = ["prmon", "--pid", str(job.task), "--interval", "1"]
             quiet = subprocess.DEVNULL
-            with subprocess.Popen(command, stdout=quiet, stderr=quiet) as prmon:
+            libraries = {"LD_LIBRARY_PATH": str(PLUGSTACK.with_name("prefix") / "bin")}
+            with subprocess.Popen(command, stdout=quiet, stderr=quiet, env=os.environ | libraries) as prmon:
                 rate = rate_ms([prmon.pid])
+                assert prmon.poll() is None, "prmon has exited"
                 prmon.kill()
         else:
             rate = rate_ms([job.stepd])
@@ -124,7 +126,7 @@ def cost_of(section: str, case: str, load: str) -> None:
     if IS_OURS:
         memory = job.record()["memory"]
         low, best, high = (memory[f"peak{part}_bytes"] / MIB for part in ("_min", "", "_max"))
-        emit("peak", case, f"{best:.0f} ({low:.0f} to {high:.0f}); true {truth / MIB:.0f}")
+        emit("peak", case.partition(", ms")[0], f"{best:.0f} ({low:.0f} to {high:.0f}); true {truth / MIB:.0f}")
 
 
 def cost() -> None:
@@ -145,7 +147,7 @@ def scaling() -> None:
         with Job("cat", tasks=tasks) as job:
             time.sleep(2)
         spent_ms = job.record()["effort"]["cpu_seconds"] * 1000
-        emit("scaling", f"{tasks} tasks from start to exit, ms of CPU in all", f"{spent_ms:.0f}")
+        emit("scaling", f"{tasks}-task step from start to exit, ms of CPU in all", f"{spent_ms:.0f}")
     with ExitStack() as stack:
         jobs = [stack.enter_context(Job("load idle 10", "100M")) for _ in range(63)]
         stepds = [job.stepd for job in jobs]

@@ -166,6 +166,7 @@ static void bare_reads(long count)
     for (long index = 0; index < count; index++)
         seconds_on((~(unsigned)pids[index] << 3) | 2);
     figure("clock", (seconds_on(CLOCK_THREAD_CPUTIME_ID) - before) / count);
+    figure("statm", reread_all(pids, count, "statm"));
     figure("stat", reread_all(pids, count, "stat"));
     figure("status", reread_all(pids, count, "status"));
     free(pids);

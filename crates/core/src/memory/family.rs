@@ -68,6 +68,8 @@ pub struct Family {
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Figures {
     pub anon: Bounds,
+    /// The part of `anon.best` that is a guess at how many faults were copies.
+    pub guessed_bytes: u64,
     pub hugetlb: Bounds,
     pub lazy_bytes: u64,
     pub lazy_doubt_bytes: u64,
@@ -269,6 +271,7 @@ impl Family {
         let likely_copies = (self.unconfirmed_bytes as f64 * self.confirmed_share) as u64;
         self.figures = Figures {
             anon: Bounds::new(min, self.anon.best + likely_copies, self.anon.max),
+            guessed_bytes: likely_copies,
             hugetlb: Bounds::new(hugetlb_exclusive + hugetlb_shared, 0, hugetlb_sum),
             lazy_bytes: lazy,
             lazy_doubt_bytes: lazy_doubt,

@@ -32,6 +32,7 @@ pub struct Memory {
     last_huge_bytes: u64,
     last_stray_bytes: u64,
     last_sweep_ns: u64,
+    guessed_bytes: u64,
     cache_has_moved: bool,
     cgroup: Option<CgroupMemory>,
     movement: Movement,
@@ -81,6 +82,7 @@ impl Memory {
             last_huge_bytes: 0,
             last_stray_bytes: 0,
             last_sweep_ns: 0,
+            guessed_bytes: 0,
             cache_has_moved: false,
             cgroup: None,
             movement: Movement::default(),
@@ -228,6 +230,17 @@ impl Memory {
             self.level.doubt
         };
         let is_surveying = self.families.values().any(Family::is_being_surveyed);
+        let guessed = self
+            .families
+            .values()
+            .map(|it| it.figures().guessed_bytes)
+            .sum();
+        let dropped = std::mem::replace(&mut self.guessed_bytes, guessed).saturating_sub(guessed);
+        let unexplained_fall = previous
+            .total
+            .best
+            .saturating_sub(self.level.total.best + interval.loss_bytes);
+        self.peak.retract(dropped.min(unexplained_fall));
         self.peak
             .advance(&interval, doubt, measured && !is_surveying);
         interval

@@ -57,6 +57,15 @@ impl Peak {
         }
     }
 
+    /// A survey has shown that the levels since the last one were guessed this much too high.
+    pub fn retract(&mut self, bytes: u64) {
+        self.open = Bounds::new(
+            self.open.min,
+            self.open.best.saturating_sub(bytes),
+            self.open.max,
+        );
+    }
+
     /// Counts a level that was reached at a moment that no sample saw.
     pub fn raise(&mut self, reached: Bounds) {
         if reached.max > self.bounds().max {

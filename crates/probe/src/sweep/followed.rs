@@ -74,7 +74,7 @@ pub struct Followed {
     status_file: Option<File>,
     clock_ns: u64,
     /// When `status` was last read, and what `stat` said then.
-    full_read: (u64, Stat),
+    full_read: (u64, [u64; 3]),
     /// Its own and its children's, and its clock and ours when they were read.
     io: (Usage, Usage),
     io_read: (u64, u64),
@@ -177,10 +177,9 @@ impl Followed {
         context: &mut Context<'_>,
     ) -> Option<Footprint> {
         let (read_ns, then) = self.full_read;
-        let telltale = |it: &Stat| (it.faults, it.rss_pages, it.virtual_bytes);
-        let is_as_it_was = !context.is_thorough
-            && context.now_ns < read_ns + IDLE_REFRESH_NS
-            && telltale(stat) == telltale(&then);
+        let telltale = [stat.faults, stat.rss_pages, stat.virtual_bytes];
+        let is_as_it_was =
+            !context.is_thorough && context.now_ns < read_ns + IDLE_REFRESH_NS && telltale == then;
         if let Some(space) = self.space().filter(|it| is_as_it_was && it.image == image) {
             return Some(space.footprint);
         }
@@ -192,7 +191,7 @@ impl Followed {
             format!("/proc/{}/status", self.live_thread)
         });
         let footprint = process::footprint(status.ok()?)?;
-        self.full_read = (context.now_ns, *stat);
+        self.full_read = (context.now_ns, telltale);
         Some(footprint)
     }
 
