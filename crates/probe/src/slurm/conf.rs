@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 
 /// Deeper than this, the files include each other.
 const DEEPEST_INCLUDE: usize = 16;
+/// Files that include each other twice multiply with each level, so depth alone is no bound.
+pub(super) const MOST_INCLUDES: usize = 1000;
 const USUAL_PLACES: [&str; 5] = [
     "/etc/slurm/slurm.conf",
     "/etc/slurm-llnl/slurm.conf",
@@ -40,7 +42,7 @@ impl SlurmConf {
             path: path.to_owned(),
             ..Self::default()
         };
-        conf.include(path, 0)?;
+        conf.include(path, 0, &mut 0)?;
         Ok(conf)
     }
 
@@ -113,17 +115,21 @@ impl SlurmConf {
         self.path.parent().unwrap_or(Path::new("")).join(path)
     }
 
-    fn include(&mut self, path: &Path, depth: usize) -> io::Result<()> {
+    fn include(&mut self, path: &Path, depth: usize, count: &mut usize) -> io::Result<()> {
         for line in logical_lines(&String::from_utf8_lossy(&std::fs::read(path)?)) {
             match line.split_once(char::is_whitespace) {
                 Some((word, file)) if word.eq_ignore_ascii_case("include") => {
-                    let file = file
-                        .trim()
-                        .replace("%c", &self.cluster().unwrap_or_default());
-                    if depth < DEEPEST_INCLUDE {
+                    *count += 1;
+                    if *count == MOST_INCLUDES + 1 {
+                        self.unread.push(format!(
+                            "the files after the first {MOST_INCLUDES} that are included"
+                        ));
+                    }
+                    if depth < DEEPEST_INCLUDE && *count <= MOST_INCLUDES {
+                        let cluster = self.cluster().unwrap_or_default();
+                        let file = self.beside(&file.trim().replace("%c", &cluster));
                         // One that we may not read must not hide the rest.
-                        let file = self.beside(&file);
-                        if let Err(error) = self.include(&file, depth + 1) {
+                        if let Err(error) = self.include(&file, depth + 1, count) {
                             self.unread.push(format!("{}: {error}", file.display()));
                         }
                     }
@@ -211,5 +217,17 @@ mod tests {
             ..SlurmConf::default()
         };
         assert!(!conf.has_over_memory_kill());
+    }
+
+    #[test]
+    fn a_file_that_includes_itself_many_times_is_read_to_its_end() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("a");
+        std::fs::write(&path, "Include a\n".repeat(9) + "ClusterName=hive").unwrap();
+        let conf = SlurmConf::read(&path).unwrap();
+        assert_eq!(
+            (conf.get("clustername"), conf.unread.len()),
+            (Some("hive"), 1)
+        );
     }
 }

@@ -5,6 +5,8 @@
 
 use std::path::{Path, PathBuf};
 
+use super::conf::MOST_INCLUDES;
+
 /// Deeper than this, the files include each other.
 const DEEPEST_INCLUDE: usize = 16;
 
@@ -25,7 +27,7 @@ impl PluginLine {
     /// `expand` gives the files that a pattern matches.
     pub fn find(path: &Path, expand: fn(&Path) -> Vec<PathBuf>) -> Option<Self> {
         let mut lines = Vec::new();
-        collect(path, expand, &mut Vec::new(), &mut lines);
+        collect(path, expand, &mut Vec::new(), &mut 0, &mut lines);
         lines.into_iter().min_by_key(|it| it.rejection.is_some())
     }
 
@@ -41,11 +43,14 @@ fn collect(
     path: &Path,
     expand: fn(&Path) -> Vec<PathBuf>,
     parents: &mut Vec<PathBuf>,
+    count: &mut usize,
     lines: &mut Vec<PluginLine>,
 ) {
-    if parents.len() >= DEEPEST_INCLUDE || parents.iter().any(|it| it == path) {
+    let is_too_much = parents.len() >= DEEPEST_INCLUDE || *count > MOST_INCLUDES;
+    if is_too_much || parents.iter().any(|it| it == path) {
         return;
     }
+    *count += 1;
     let bytes = std::fs::read(path).unwrap_or_default();
     parents.push(path.to_owned());
     for (index, line) in String::from_utf8_lossy(&bytes).split('\n').enumerate() {
@@ -57,7 +62,7 @@ fn collect(
         let plugin = Path::new(target.trim_end());
         if keyword == "include" {
             for file in expand(&path.with_file_name("").join(target)) {
-                collect(&file, expand, parents, lines);
+                collect(&file, expand, parents, count, lines);
             }
         } else if (plugin.file_name()).is_some_and(|it| it.to_string_lossy().contains("steptally"))
         {
@@ -75,4 +80,21 @@ fn collect(
         }
     }
     parents.pop();
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn files_that_all_include_each_other_are_read_to_their_ends() {
+        let folder = tempfile::tempdir().unwrap();
+        let includes: String = (0..15).map(|it| format!("include {it}\n")).collect();
+        for name in 0..15 {
+            let text = includes.clone() + "optional steptally.so";
+            std::fs::write(folder.path().join(name.to_string()), text).unwrap();
+        }
+        let line = PluginLine::find(&folder.path().join("0"), |it| vec![it.to_owned()]);
+        assert_eq!(line.map(|it| it.number), Some(16));
+    }
 }
