@@ -109,9 +109,9 @@ pub fn size(bytes: u64) -> String {
     format!("{value:.decimals$} {name}")
 }
 
-/// Up to a figure that a person would ask for.
+/// Up to a figure that a person would ask for. Never 0, which Slurm takes as the whole node.
 pub fn round_request(bytes: u64) -> u64 {
-    let mib = match bytes.div_ceil(MIB) {
+    let mib = match bytes.div_ceil(MIB).max(1) {
         mib if mib > 10 * 1024 || mib % 1024 == 0 => mib.next_multiple_of(1024),
         mib if mib > 1000 => mib.next_multiple_of(100).min(10 * 1024),
         mib => mib.next_multiple_of(10),
@@ -193,5 +193,10 @@ mod tests {
         assert_eq!(request(11 * GIB + 1), "12G");
         assert_eq!(time(725.0), "12 min 5 s");
         assert_eq!(time(97200.0), "1-03:00:00");
+    }
+
+    #[test]
+    fn a_request_is_never_for_the_whole_node() {
+        assert_eq!((round_request(0), request(0)), (10 * MIB, "10M".into()));
     }
 }
