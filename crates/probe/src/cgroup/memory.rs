@@ -48,7 +48,7 @@ impl MemoryCgroup {
             Version::V1 => subtree(&self.step)
                 .iter()
                 .filter_map(|it| count(it))
-                .reduce(|a, b| a + b),
+                .reduce(u64::saturating_add),
             Version::V2 => count(&self.step),
         }
     }
@@ -259,5 +259,26 @@ mod tests {
             Some((70, 30))
         );
         assert_eq!(parse_v1(b"", None), None);
+    }
+
+    #[test]
+    fn kills_below_a_v1_cgroup_add_up_without_overflow() {
+        let step = tempfile::tempdir().unwrap();
+        for (folder, kills) in [
+            (step.path().into(), u64::MAX),
+            (step.path().join("task_0"), 1),
+        ] {
+            std::fs::create_dir_all(&folder).unwrap();
+            std::fs::write(
+                folder.join("memory.oom_control"),
+                format!("oom_kill {kills}"),
+            )
+            .unwrap();
+        }
+        let cgroup = MemoryCgroup {
+            version: Version::V1,
+            step: step.path().into(),
+        };
+        assert_eq!(cgroup.oom_kills(), Some(u64::MAX));
     }
 }

@@ -75,7 +75,9 @@ pub fn page_detail(rollup: &[u8], node_has_swap: bool) -> Option<PageDetail> {
     let (low, high) = match pss_anon {
         Some(_) => (kib(pss_anon), kib(pss_anon)),
         None => (
-            kib(pss).saturating_sub(kib(rss).saturating_sub(anon)),
+            kib(pss)
+                .saturating_sub(kib(rss).saturating_sub(anon))
+                .min(anon),
             kib(pss).min(anon),
         ),
     };
@@ -123,5 +125,11 @@ mod tests {
         assert_eq!(detail.proportional_bytes, Some((460 << 10, 561 << 10)));
         assert_eq!(detail.shared_bytes, 990 << 10);
         assert_eq!(page_detail(b"", false), None);
+    }
+
+    #[test]
+    fn figures_that_disagree_still_give_an_ordered_range() {
+        let detail = page_detail(b"Rss: 1 kB\nPss: 5 kB\nAnonymous: 1 kB\n", false).unwrap();
+        assert_eq!(detail.proportional_bytes, Some((1024, 2048)));
     }
 }

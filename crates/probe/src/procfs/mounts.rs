@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
-use super::{in_radix, lines, number, words};
+use super::{in_radix, lines, number};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Mount {
@@ -26,7 +26,8 @@ pub fn parse(mountinfo: &[u8]) -> Vec<Mount> {
 }
 
 fn parse_line(line: &[u8]) -> Option<Mount> {
-    let mut fields = words(line).skip(2);
+    // Not `words`: the kernel leaves a carriage return or a form feed in a path as it is.
+    let mut fields = line.split(|byte| *byte == b' ').skip(2);
     let mut device = fields.next()?.split(|byte| *byte == b':').map(number);
     let device = rustix::fs::makedev(device.next()?? as u32, device.next()?? as u32);
     let (root, point) = (unescape(fields.next()?), unescape(fields.next()?));
@@ -72,5 +73,12 @@ mod tests {
             (mounts[0].kind.as_str(), mounts[0].options.as_str()),
             ("cgroup", "rw,memory")
         );
+    }
+
+    #[test]
+    fn only_a_space_ends_a_path() {
+        let mounts = parse(b"36 35 0:31 / /a\r-\x0ctmpfs rw - fuse none rw\n");
+        assert_eq!(mounts[0].point, PathBuf::from("/a\r-\x0ctmpfs"));
+        assert_eq!(mounts[0].kind, "fuse");
     }
 }

@@ -74,7 +74,9 @@ impl Stat {
     /// What its waited-for children used, but for their I/O.
     pub fn reaped(&self) -> Usage {
         Usage {
-            cpu_ns: ticks_to_ns(self.children_user_ticks + self.children_system_ticks),
+            cpu_ns: ticks_to_ns(
+                (self.children_user_ticks).saturating_add(self.children_system_ticks),
+            ),
             system_ns: ticks_to_ns(self.children_system_ticks),
             faults: self.children_faults,
             ..Usage::default()
@@ -221,5 +223,15 @@ mod tests {
         assert_eq!(soft_limit(limits, "Max file size"), None);
         let status = b"SigBlk:\t0000000000000000\nSigCgt:\t0000000000000200\n";
         assert!(handles_signal(status, 10) && !handles_signal(status, 12));
+    }
+
+    #[test]
+    fn childrens_ticks_add_up_without_overflow() {
+        let stat = Stat {
+            children_user_ticks: u64::MAX,
+            children_system_ticks: 1,
+            ..Stat::default()
+        };
+        assert_eq!(stat.reaped().cpu_ns, u64::MAX);
     }
 }
