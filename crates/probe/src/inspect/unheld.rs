@@ -7,7 +7,7 @@ use rustix::fs::AtFlags;
 
 use super::holdings::{Facts, Key};
 use crate::procfs::mounts::{Mount, mounts};
-use crate::procfs::{lines, number, words};
+use crate::procfs::node::{SysVRow, sysv_rows};
 
 /// A search of the memory file systems stops after this many entries.
 const MOST_ENTRIES: usize = 4096;
@@ -97,50 +97,18 @@ pub struct Segment {
 }
 
 pub fn sysv_segments() -> Vec<Segment> {
-    parse_segments(&std::fs::read("/proc/sysvipc/shm").unwrap_or_default())
-}
-
-fn parse_segments(table: &[u8]) -> Vec<Segment> {
-    let segment = |line| {
-        let fields: Vec<&[u8]> = words(line).collect();
-        let field = |index: usize| fields.get(index).copied().and_then(number);
-        Some(Segment {
-            facts: Facts {
-                key: Key::SysV { id: field(1)? },
-                bytes: field(14)?.saturating_add(field(15)?),
-                uid: field(9)? as u32,
-                // Kept in whole seconds.
-                born_ms: field(13)?.saturating_mul(1000).saturating_add(999),
-                is_file: false,
-                is_folder: false,
-            },
-            creator_pid: field(4)? as u32,
-            // The mode is printed in octal, and SHM_DEST is 01000.
-            is_doomed: field(2)? / 1000 % 2 == 1,
-        })
+    let table = std::fs::read("/proc/sysvipc/shm").unwrap_or_default();
+    let segment = |row: SysVRow| Segment {
+        facts: Facts {
+            key: Key::SysV { id: row.id },
+            bytes: row.bytes,
+            uid: row.creator_uid,
+            born_ms: row.changed_ms,
+            is_file: false,
+            is_folder: false,
+        },
+        creator_pid: row.creator_pid,
+        is_doomed: row.is_doomed,
     };
-    lines(table).filter_map(segment).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_segment_counts_what_is_resident_or_swapped_and_not_its_size() {
-        let table =
-            b"key shmid perms size cpid lpid nattch uid gid cuid cgid atime dtime ctime rss swap\n\
-                      -5 32769 1600 999999 41 42 1 7 7 8 8 0 0 1700 4096 8192\n";
-        let segments = parse_segments(table);
-        assert_eq!(segments.len(), 1);
-        let Segment {
-            facts,
-            creator_pid,
-            is_doomed,
-        } = segments[0];
-        assert_eq!(
-            (facts.bytes, facts.uid, creator_pid, is_doomed),
-            (12288, 8, 41, true)
-        );
-    }
+    sysv_rows(&table).map(segment).collect()
 }

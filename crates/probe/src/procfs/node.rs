@@ -5,7 +5,7 @@ use std::fs::File;
 use steptally_core::observation::{NodeCounters, PageSizes};
 use steptally_core::units::MIB;
 
-use super::{Reader, number, number_in, values, words};
+use super::{Reader, lines, number, number_in, values, words};
 
 pub fn page_sizes() -> PageSizes {
     PageSizes {
@@ -47,6 +47,36 @@ pub fn last_pid(loadavg: &[u8]) -> Option<u32> {
         .ok()
 }
 
+/// A shared memory segment.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct SysVRow {
+    pub id: u64,
+    /// Resident or swapped.
+    pub bytes: u64,
+    pub creator_uid: u32,
+    pub creator_pid: u32,
+    pub changed_ms: u64,
+    pub is_doomed: bool,
+}
+
+/// From `/proc/sysvipc/shm`.
+pub fn sysv_rows(table: &[u8]) -> impl Iterator<Item = SysVRow> {
+    lines(table).filter_map(|line| {
+        let fields: Vec<&[u8]> = words(line).collect();
+        let field = |index: usize| fields.get(index).copied().and_then(number);
+        Some(SysVRow {
+            id: field(1)?,
+            bytes: field(14)?.saturating_add(field(15)?),
+            creator_uid: field(9)? as u32,
+            creator_pid: field(4)? as u32,
+            // Kept in whole seconds.
+            changed_ms: field(13)?.saturating_mul(1000).saturating_add(999),
+            // The mode is printed in octal, and SHM_DEST is 01000.
+            is_doomed: field(2)? / 1000 % 2 == 1,
+        })
+    })
+}
+
 /// How many processes and threads have been started since boot.
 pub fn forks() -> Option<u64> {
     let stat = File::open("/proc/stat").ok()?;
@@ -75,4 +105,20 @@ pub fn host_name() -> String {
         .to_string_lossy()
         .into_owned();
     name.split('.').next().unwrap_or_default().to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_segment_counts_what_is_resident_or_swapped_and_not_its_size() {
+        let table =
+            b"key shmid perms size cpid lpid nattch uid gid cuid cgid atime dtime ctime rss swap\n\
+                      -5 32769 1600 999999 41 42 1 7 7 8 8 0 0 1700 4096 8192\n";
+        let rows: Vec<_> = sysv_rows(table)
+            .map(|it| (it.bytes, it.creator_uid, it.creator_pid, it.is_doomed))
+            .collect();
+        assert_eq!(rows, [(12288, 8, 41, true)]);
+    }
 }
