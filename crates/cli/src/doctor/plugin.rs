@@ -7,12 +7,13 @@ use std::path::{Path, PathBuf};
 use steptally_core::limit::Enforce;
 use steptally_probe::slurm::options::Options;
 use steptally_probe::slurm::plugstack::PluginLine;
+use steptally_probe::store::DEFAULT_DIR;
 
 use super::Finding;
 use super::site::Site;
 
 const CHECK: &str = "plugin";
-const EXAMPLE: &str = "optional /usr/local/lib/slurm/steptally.so dir=/var/lib/steptally";
+const PACKAGED_SNIPPET: &str = "/etc/slurm/plugstack.conf.d/steptally.conf";
 
 /// The findings, and whether the plugin kills jobs that pass their limit.
 pub fn check(site: &Site) -> (Vec<Finding>, bool) {
@@ -47,7 +48,10 @@ fn without_line(site: &Site) -> Finding {
         _ if site.has_no_files => Finding::fault(
             CHECK,
             "srun does not load the plugin",
-            format!("install it on this machine, and list it in plugstack.conf: {EXAMPLE}"),
+            format!(
+                "install it on this machine, and list it in plugstack.conf: {}",
+                example()
+            ),
         ),
         _ => {
             let path = site.slurm.plugstack_path();
@@ -55,9 +59,23 @@ fn without_line(site: &Site) -> Finding {
                 Ok(_) => format!("the plugin is missing from {}", path.display()),
                 Err(error) => format!("the plugin is missing: {}: {error}", path.display()),
             };
-            Finding::fault(CHECK, message, format!("add a line such as: {EXAMPLE}"))
+            let fix = if Path::new(PACKAGED_SNIPPET).exists() {
+                format!("uncomment the line in {PACKAGED_SNIPPET}, and include that file")
+            } else {
+                format!("add a line such as: {}", example())
+            };
+            Finding::fault(CHECK, message, fix)
         }
     }
+}
+
+/// With the plugin that was installed together with this command, if there is one.
+fn example() -> String {
+    let beside = |it: PathBuf| Some(it.parent()?.with_file_name("lib/slurm/steptally.so"));
+    let installed = std::env::current_exe().ok().and_then(beside);
+    let plugin = (installed.filter(|it| it.exists()))
+        .unwrap_or_else(|| "/usr/local/lib/slurm/steptally.so".into());
+    format!("optional {} dir={DEFAULT_DIR}", plugin.display())
 }
 
 fn why_skipped(site: &Site, line: &PluginLine, place: &str) -> Option<Finding> {
