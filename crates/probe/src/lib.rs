@@ -23,3 +23,9 @@ mod sweep;
 #[allow(unsafe_code)]
 pub mod sys;
 pub mod worker;
+
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing {
+    pub use crate::cgroup::{Cgroups, CpuFile, MemoryCgroup, Version, processes_under};
+    pub use crate::oom::parse_kill;
+}

@@ -22,11 +22,11 @@ const SETTLING_NS: u64 = 50 * MILLISECOND_NS;
 const DEPARTURES_KEPT: usize = 1024;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-struct LoggedKill {
-    sequence: u64,
-    at_ns: u64,
-    by_cgroup: bool,
-    victim: Process,
+pub struct LoggedKill {
+    pub sequence: u64,
+    pub at_ns: u64,
+    pub by_cgroup: bool,
+    pub victim: Process,
 }
 
 /// The kernel may have killed in this step.
@@ -198,7 +198,7 @@ fn read_log() -> Vec<LoggedKill> {
     }
 }
 
-fn parse_kill(line: &[u8]) -> Option<LoggedKill> {
+pub fn parse_kill(line: &[u8]) -> Option<LoggedKill> {
     let (header, message) = std::str::from_utf8(line).ok()?.split_once(';')?;
     let mut header = header.split(',').map(|it| number(it.as_bytes()));
     // Lines that programs write to the log have a facility other than the kernel's.

@@ -51,7 +51,7 @@ impl Cgroups {
         CpuFile::open(*version, folder)
     }
 
-    fn from_listing(listing: &str, mounts: &[Mount], job_id: u64, step: &str) -> Self {
+    pub fn from_listing(listing: &str, mounts: &[Mount], job_id: u64, step: &str) -> Self {
         let locate = |controller| {
             let place = place(listing, mounts, controller)?;
             Some((
