@@ -3,13 +3,14 @@ DESTDIR ?=
 CARGO ?= cargo
 # Set SLURM_INCLUDE_DIR to the folder that holds slurm/spank.h if the compiler does not find it.
 
-BUILT := $(or $(CARGO_TARGET_DIR),target)/release
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+BUILT := $(TARGET)/release
 STAGE := $(CURDIR)/build/stage
 ROOT := $(DESTDIR)$(PREFIX)
 ROLES := jobacct_gather_steptally.so task_steptally.so
 INSTALL_INPUT := install -D -m 644 /dev/stdin
 
-.PHONY: all install uninstall stage demo test test-matrix accuracy bench lint header clean
+.PHONY: all install uninstall deb rpm static stage demo test test-matrix test-packages fuzz accuracy bench lint header clean
 
 # Apart, or the features that the command line turns on in the core would reach the plugin.
 all:
@@ -32,6 +33,15 @@ uninstall:
 	cd "$(ROOT)" && rm -f bin/steptally include/steptally.h $(addprefix lib/slurm/,steptally.so $(ROLES))
 	cd "$(ROOT)" && rm -f share/man/man1/steptally*.1 share/bash-completion/completions/steptally \
 		share/zsh/site-functions/_steptally share/fish/vendor_completions.d/steptally.fish
+
+# These three leave their files in build/dist.
+deb rpm:
+	scripts/setup $@
+	$(MAKE) all
+	packaging/build $@
+
+static:
+	packaging/build static
 
 # The installation that the tests and the demo run.
 stage:
@@ -56,6 +66,16 @@ test-matrix:
 	$(MAKE) stage
 	scripts/test-matrix
 
+test-packages:
+	scripts/setup packages
+	$(MAKE) all
+	scripts/test-packages
+
+fuzz:
+	scripts/setup build fuzz
+	$(MAKE) stage
+	scripts/fuzz
+
 accuracy:
 	scripts/setup build test accuracy
 	$(MAKE) stage
@@ -65,6 +85,8 @@ lint:
 	scripts/setup build lint
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
+	$(CARGO) fmt --check --manifest-path fuzz/Cargo.toml
+	$(CARGO) clippy --locked --manifest-path fuzz/Cargo.toml --target-dir $(TARGET) --no-default-features -- -D warnings
 	scripts/lint
 
 header:
@@ -72,4 +94,4 @@ header:
 
 clean:
 	$(CARGO) clean
-	rm -rf build
+	rm -rf build fuzz/target
