@@ -37,6 +37,7 @@ fn of_a_process(text: &[u8]) {
     }
     process::handles_signal(text, text.len() as i32 % 70 - 2);
     process::io(text);
+    process::is_in_exec(text);
     process::soft_limit(text, "Max file locks");
     for mapping in lines(text).filter_map(Mapping::parse) {
         assert!(mapping.start <= mapping.end);
