@@ -12,8 +12,8 @@ prepare_legs() {
   build_workloads
   cargo build --quiet --package steptally-slurm-tests
   tests=${CARGO_TARGET_DIR:-target}/debug/steptally-slurm-tests
-  contents=(--prefix "$prefix" --add "$tests" --add build/workload --add build/mask-cgroup-files.so --add build/share)
-  for program in tests/workloads/programs/pool.py build/mpi-ring; do
+  contents=(--prefix "$prefix" --add "$tests" --add build/workload --add build/mask-cgroup-files.so)
+  for program in tests/workloads/programs/pool.py build/mpi-ring build/share; do
     [[ ! -e $program ]] || contents+=(--add "$program")
   done
   results=$(mktemp)

@@ -87,7 +87,9 @@ int main(int argc, char **argv)
 
 	kill(host.pids[1], SIGCONT);
 	REQUIRE(reap_task() == 1);
-	REQUIRE(look() == 0 && totals.memory_bytes == 0 && NEAR(totals.peak_bytes, 2 * HELD));
+	REQUIRE(look() == 0 && totals.memory_bytes == 0 && NEAR(totals.peak_min_bytes, 2 * HELD));
+	/* Until its exec, a task is a copy of valgrind, which is larger than what it goes on to hold. */
+	REQUIRE(getenv("MOCK_VALGRIND") || NEAR(totals.peak_bytes, 2 * HELD));
 	REQUIRE(cpu_ns() >= cpu_while_alive && cpu_ns() < cpu_while_alive + BURNT_NS / 2);
 	unload_plugin();
 	return 0;

@@ -7,7 +7,8 @@ SOURCES := $(wildcard *.c)
 OBJECTS := $(SOURCES:%.c=$(OUT)/workload-objects/%.o)
 
 .PHONY: all
-all: $(OUT)/workload $(OUT)/mask-cgroup-files.so $(OUT)/share $(if $(shell command -v mpicc),$(OUT)/mpi-ring)
+all: $(OUT)/workload $(OUT)/mask-cgroup-files.so $(if $(shell command -v mpicc),$(OUT)/mpi-ring)
+all: $(if $(wildcard /usr/include/fuse3),$(OUT)/share)
 
 $(OUT)/workload: $(OBJECTS)
 	$(CC) $(FLAGS) -o $@ $^ -pthread -ldl

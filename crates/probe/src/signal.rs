@@ -109,7 +109,11 @@ mod tests {
     fn a_process_that_only_has_the_same_pid_is_spared() {
         let mut child = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
         let mut reader = Reader::default();
-        let id = Stat::of(child.id(), &mut reader).unwrap().id(child.id());
+        // It is in exec at first.
+        let stat = std::iter::repeat_with(|| Stat::of(child.id(), &mut reader))
+            .flatten()
+            .next();
+        let id = stat.unwrap().id(child.id());
         let namesake = ProcessId {
             start_ticks: id.start_ticks - 1,
             ..id
