@@ -25,6 +25,9 @@ pub struct Movement {
     pub rise: u64,
     pub fall: u64,
     pub remapped: u64,
+    /// Shared memory that processes ceased to map, and at most what they made.
+    pub unmapped: u64,
+    pub shared_rise: u64,
     pub unseen_faults: u64,
     pub node_huge: u64,
     pub node_lazily_freed: u64,
@@ -73,6 +76,7 @@ impl Movement {
         }
         self.rise += motion.rise;
         self.fall += motion.fall;
+        self.shared_rise += motion.shared_rise;
         self.unsampled += motion.unsampled;
         self.excursion += motion.excursion;
         if motion.spike > 0 {
@@ -94,6 +98,11 @@ impl Movement {
     ) -> Interval {
         let shared_fall = (before.breakdown.shared_bytes + before.breakdown.hugetlb_bytes)
             .saturating_sub(now.breakdown.shared_bytes + now.breakdown.hugetlb_bytes);
+        // The node's counter is a balance, so one object's growth can hide behind another's end.
+        let hidden_rise = self.shared_rise.min(self.unmapped);
+        let unscanned_fall = before
+            .unscanned_bytes
+            .min(self.node_shmem_fall.max(self.unmapped));
         let (before, now) = (before.total, now.total);
         let unseen = by.at_most(self.unseen_faults);
         let fall = self.fall + shared_fall;
@@ -123,9 +132,10 @@ impl Movement {
             .copies
             .iter()
             .filter(|(pid, _)| self.may_have_forked(*pid));
-        let drawdown = fall + self.excursion + unseen + kept.map(|(_, bytes)| bytes).sum::<u64>();
+        let kept: u64 = kept.map(|(_, bytes)| bytes).sum();
+        let drawdown = fall + unscanned_fall + hidden_rise + self.excursion + unseen + kept;
         let shared_rise = if self.remapped > 0 {
-            self.node_shmem_rise
+            self.node_shmem_rise.max(self.shared_rise)
         } else {
             0
         };
@@ -163,7 +173,7 @@ impl Movement {
             held,
             reached: Bounds::new(now.min.saturating_sub(skew), best, max.max(now.max)),
             drawdown_bytes: drawdown.min(max.saturating_sub(now.min)),
-            loss_bytes: fall,
+            loss_bytes: fall + unscanned_fall,
             gain_bytes: self.rise.saturating_sub(skew),
         }
     }
@@ -224,12 +234,40 @@ mod tests {
     use crate::observation::PageSizes;
     use crate::units::MIB;
 
+    const PAGES: PageSizes = PageSizes {
+        base_bytes: 4096,
+        huge_bytes: 2 * MIB,
+    };
+
+    #[test]
+    fn shared_memory_that_grows_as_other_shared_memory_goes_is_within_the_bounds() {
+        let level = |mib| Level {
+            total: Bounds::exact(mib * MIB),
+            ..Level::default()
+        };
+        let mut movement = Movement {
+            remapped: 8 * MIB,
+            unmapped: 4 * MIB,
+            ..Movement::default()
+        };
+        movement.add(
+            1,
+            0,
+            Motion {
+                shared_rise: 4 * MIB,
+                ..Motion::default()
+            },
+        );
+        let by = FaultYield {
+            pages: PAGES,
+            node_huge_bytes: 0,
+        };
+        let interval = movement.interval((&level(60), &level(60)), None, by, (0, 0));
+        assert_eq!(interval.reached, Bounds::new(60 * MIB, 60 * MIB, 64 * MIB));
+    }
+
     #[test]
     fn a_neighbours_huge_pages_do_not_enlarge_an_unseen_fork() {
-        let pages = PageSizes {
-            base_bytes: 4096,
-            huge_bytes: 2 * MIB,
-        };
         let interval = Interval {
             held: Bounds::exact(50 * MIB),
             reached: Bounds::new(50 * MIB, 50 * MIB, 150 * MIB),
@@ -241,7 +279,7 @@ mod tests {
             &interval,
             50 * 256,
             FaultYield {
-                pages,
+                pages: PAGES,
                 node_huge_bytes: 50 * MIB,
             },
         );

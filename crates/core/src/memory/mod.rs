@@ -66,6 +66,8 @@ pub struct Level {
     pub total: Bounds,
     pub breakdown: Breakdown,
     pub rss_sum: RssSum,
+    /// Shared memory that is in the upper bound alone.
+    pub unscanned_bytes: u64,
     /// The kind of memory that adds most to the width of `total`.
     pub doubt: Doubt,
 }
@@ -115,6 +117,7 @@ impl Memory {
             })
         };
         self.movement.remapped += shmem(old).abs_diff(shmem(prec.space()));
+        self.movement.unmapped += shmem(old).saturating_sub(shmem(prec.space()));
         self.movement.ran = true;
 
         if before.is_none() && !prec.space().is_some_and(|it| it.forked) {
@@ -190,8 +193,12 @@ impl Memory {
         } else {
             0
         };
-        self.shared
-            .drift(shmem_rise, movement.node_shmem_fall, movement.remapped);
+        self.shared.drift(
+            shmem_rise,
+            movement.node_shmem_fall,
+            movement.shared_rise,
+            movement.remapped,
+        );
         for family in self
             .families
             .values_mut()
@@ -364,6 +371,7 @@ impl Memory {
                 ..breakdown
             },
             rss_sum: sums.rss,
+            unscanned_bytes: shared.max - shared.best,
             doubt: widest.map(|(_, doubt)| doubt).unwrap_or_default(),
         }
     }

@@ -21,7 +21,7 @@ impl FaultYield {
     }
 }
 
-/// All in bytes of anonymous memory.
+/// In bytes of anonymous memory, but for the last.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Motion {
     pub rise: u64,
@@ -34,6 +34,8 @@ pub struct Motion {
     pub unsampled: u64,
     /// The part of the excursion that a new high-water mark attests.
     pub spike: u64,
+    /// At most this much new shared memory was touched.
+    pub shared_rise: u64,
 }
 
 impl Motion {
@@ -76,6 +78,7 @@ impl Motion {
             excursion,
             unsampled: spare.min(copied + excursion),
             spike,
+            shared_rise: shmem_rise.min(spare),
         }
     }
 }

@@ -12,6 +12,8 @@ const NOISE_BYTES: u64 = MIB;
 struct Drift {
     rise: u64,
     fall: u64,
+    /// At most the step's own rise. A neighbour that frees memory can hide that from the node's.
+    possible_rise: u64,
 }
 
 #[derive(Debug, Default)]
@@ -28,10 +30,11 @@ pub struct Shared {
 
 impl Shared {
     /// Notes the node's movement over an interval in which the step ran.
-    pub fn drift(&mut self, rise: u64, fall: u64, remapped_bytes: u64) {
+    pub fn drift(&mut self, rise: u64, fall: u64, touched_bytes: u64, remapped_bytes: u64) {
         for drift in [&mut self.drift, &mut self.drift_of_next] {
             drift.rise += rise;
             drift.fall += fall;
+            drift.possible_rise += rise.max(touched_bytes);
         }
         self.remapped_bytes += remapped_bytes;
         self.node_gain_bytes = (self.node_gain_bytes + rise).saturating_sub(fall);
@@ -70,7 +73,7 @@ impl Shared {
         Bounds::new(
             bytes.min.saturating_sub(self.drift.fall).max(mapped),
             bytes.best.saturating_sub(self.drift.fall),
-            (bytes.max + self.drift.rise).max(largest_mapped_bytes),
+            (bytes.max + self.drift.possible_rise).max(largest_mapped_bytes),
         )
     }
 }
