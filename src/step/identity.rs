@@ -1,6 +1,6 @@
 //! Which step this is. Ids and limits come from Slurm, and only labels from the user.
 
-use steptally_core::record::{Enforcer, FORMAT, Job, Origin, Record};
+use steptally_core::record::{FORMAT, Job, Origin, Record};
 use steptally_probe::clock::unix_ms;
 use steptally_probe::procfs::node::host_name;
 use steptally_probe::slurm::conf::SlurmConf;
@@ -75,11 +75,7 @@ impl Identity {
             },
             cpus: cpus.filter(|it| *it > 0),
             started_ms: unix_ms(),
-            enforcers: conf
-                .has_over_memory_kill()
-                .then_some(Enforcer::OverMemoryKill)
-                .into_iter()
-                .collect(),
+            enforcers: conf.enforcers(),
             ..Record::default()
         };
         Some((identity, record))

@@ -139,7 +139,8 @@ static void by_exec(char *page)
 static void by_mapping_over(char *page)
 {
     /* cppcheck-suppress invalidFunctionArg ; -1 is right for anonymous memory. */
-    CHECK(mmap(page, PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == page);
+    char *replaced = mmap(page, PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+    release(replaced, PAGE);
 }
 
 static struct truth stuck(char **arguments)

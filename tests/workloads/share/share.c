@@ -90,6 +90,7 @@ static int on_readdir(const char *path, void *buffer, fuse_fill_dir_t add, off_t
     DIR *folder = opendir(inside(path));
     if (!folder)
         return -errno;
+    /* cppcheck-suppress readdirCalled ; there is one thread. */
     for (const struct dirent *entry; (entry = readdir(folder));)
         add(buffer, entry->d_name, NULL, 0, 0);
     return result(closedir(folder));

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use steptally_core::limit::{Enforce, Limits, Policy};
 use steptally_core::name::escape;
-use steptally_core::record::{Enforcer, FORMAT, Job, Origin, Record};
+use steptally_core::record::{FORMAT, Job, Origin, Record};
 use steptally_core::units::{MIB, parse_size};
 use steptally_probe::clock::unix_ms;
 use steptally_probe::procfs::node::host_name;
@@ -116,11 +116,7 @@ fn in_job(job_id: u64, owner: Owner) -> Record {
             .and_then(|_| Own.number("SLURM_STEP_NUM_NODES"))
             .unwrap_or(1),
         cpus: Own.number("SLURM_CPUS_ON_NODE"),
-        enforcers: conf
-            .has_over_memory_kill()
-            .then_some(Enforcer::OverMemoryKill)
-            .into_iter()
-            .collect(),
+        enforcers: conf.enforcers(),
         ..Record::default()
     }
 }

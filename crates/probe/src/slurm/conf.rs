@@ -3,6 +3,8 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use steptally_core::record::Enforcer;
+
 /// Deeper than this, the files include each other.
 const DEEPEST_INCLUDE: usize = 16;
 /// Files that include each other twice multiply with each level, so depth alone is no bound.
@@ -98,6 +100,14 @@ impl SlurmConf {
     /// Slurm puts the name in lower case.
     pub fn cluster(&self) -> Option<String> {
         self.get("clustername").map(str::to_ascii_lowercase)
+    }
+
+    /// Those that the configuration alone shows.
+    pub fn enforcers(&self) -> Vec<Enforcer> {
+        Vec::from_iter(
+            self.has_over_memory_kill()
+                .then_some(Enforcer::OverMemoryKill),
+        )
     }
 
     /// Whether Slurm kills on the sum of RSS. Only the linux gatherer has one, unless it uses PSS.

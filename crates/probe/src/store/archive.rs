@@ -8,9 +8,10 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use std::thread;
 
-use steptally_core::record::{self, ArrayTask, Job, Record, RecordError};
+use steptally_core::record::{self, ArrayTask, Job, Record};
 
 use super::folder::Folder;
+use super::reader::JobReader;
 use super::{Found, StoreError, file_name};
 use crate::sys;
 
@@ -20,7 +21,7 @@ const SUBFOLDERS: u32 = 64;
 const MOST_READERS: usize = 8;
 const NO_GROUP: u32 = 65534;
 /// In an array's first job: an empty file `TASK.JOB` for each task.
-const ARRAY_INDEX: &str = "tasks";
+pub(super) const ARRAY_INDEX: &str = "tasks";
 
 #[derive(Debug, Clone, Copy)]
 pub struct Owner {
@@ -332,61 +333,4 @@ fn folders_of(record: &Record) -> Vec<String> {
         folders.push((hash % SUBFOLDERS).to_string());
     }
     folders
-}
-
-/// Reads the files of a job's folder.
-pub(super) struct JobReader {
-    pub uid: u32,
-    pub job_id: u64,
-    pub parse: fn(&[u8]) -> Result<Record, RecordError>,
-    /// How many threads may share the subfolders of a large job.
-    pub threads: usize,
-}
-
-impl JobReader {
-    pub fn read(&self, folder: &Folder, found: &mut Found) {
-        let subfolders = self.read_files(folder, found);
-        let read_some = |names: &[String]| {
-            let mut found = Found::default();
-            for subfolder in names.iter().filter_map(|it| folder.child(it).ok()) {
-                self.read_files(&subfolder, &mut found);
-            }
-            found
-        };
-        let mut shares = subfolders.chunks(subfolders.len().div_ceil(self.threads).max(1));
-        let Some(own) = shares.next() else { return };
-        thread::scope(|scope| {
-            let start =
-                |names| thread::Builder::new().spawn_scoped(scope, move || read_some(names));
-            let helpers: Vec<_> = shares.map(|names| (names, start(names))).collect();
-            let helped = helpers.into_iter().map(|(names, helper)| {
-                let part = helper.ok().and_then(|it| it.join().ok());
-                part.unwrap_or_else(|| read_some(names))
-            });
-            for part in [read_some(own)].into_iter().chain(helped) {
-                found.records.extend(part.records);
-                found.problems.extend(part.problems);
-            }
-        });
-    }
-
-    /// Returns the names that may be subfolders of records.
-    fn read_files(&self, folder: &Folder, found: &mut Found) -> Vec<String> {
-        let names = folder.names().map_err(|it| found.problems.push(it));
-        let (files, mut others): (Vec<_>, Vec<_>) =
-            (names.unwrap_or_default().into_iter()).partition(|it| it.ends_with(".jsonl"));
-        for name in files {
-            folder.read_with(&name, found, |line| match (self.parse)(line) {
-                Ok(it) if (it.job.uid, it.job.job_id) == (self.uid, self.job_id) => Ok(it),
-                // A user can write anything in their own folder, but cannot speak for another there.
-                Ok(Record { job, .. }) => Err(format!(
-                    "it is about job {} of uid {}, which does not belong here",
-                    job.job_id, job.uid
-                )),
-                Err(error) => Err(error.to_string()),
-            });
-        }
-        others.retain(|it| it != ARRAY_INDEX);
-        others
-    }
 }

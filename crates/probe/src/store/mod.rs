@@ -2,6 +2,7 @@
 
 mod archive;
 mod folder;
+mod reader;
 mod shelf;
 mod spool;
 

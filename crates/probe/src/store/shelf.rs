@@ -4,8 +4,9 @@ use std::path::PathBuf;
 
 use steptally_core::record::Record;
 
-use super::archive::{Archive, JobReader, Owner};
+use super::archive::{Archive, Owner};
 use super::folder::Folder;
+use super::reader::JobReader;
 use super::{Found, StoreError};
 
 /// A job's folder holds files, and subfolders of files.
