@@ -76,6 +76,23 @@ impl Spank<'_> {
         task_status: c_int = S_TASK_EXIT_STATUS;
     }
 
+    pub fn groups(&self) -> Vec<u32> {
+        let (mut groups, mut count) = (std::ptr::null::<u32>(), 0 as c_int);
+        // SAFETY: the handle is live, and the item gives an array of Slurm's and its length.
+        unsafe {
+            let result = spank_get_item(
+                self.raw,
+                S_JOB_SUPPLEMENTARY_GIDS,
+                &raw mut groups,
+                &raw mut count,
+            );
+            if result != 0 || groups.is_null() {
+                return Vec::new();
+            }
+            std::slice::from_raw_parts(groups, count.max(0) as usize).to_vec()
+        }
+    }
+
     pub fn limits(&self) -> Limits {
         limits_from_mib(self.step_mib().unwrap_or(0), self.job_mib().unwrap_or(0))
     }

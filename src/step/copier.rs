@@ -6,7 +6,7 @@ use steptally_core::name::printable;
 use steptally_core::record::Record;
 use steptally_probe::sampler::DEADLINE;
 use steptally_probe::store::{Archive, Owner};
-use steptally_probe::sys::prepare_writing_thread;
+use steptally_probe::sys::{set_own_umask, shed_privileges};
 use steptally_probe::worker::Worker;
 
 use crate::user_options::CopyFolder;
@@ -15,21 +15,29 @@ use crate::user_options::CopyFolder;
 pub struct Copier {
     worker: Worker<Archive>,
     owner: Owner,
+    groups: Vec<u32>,
 }
 
 impl Copier {
-    pub fn start(CopyFolder(root): CopyFolder, owner: Owner) -> io::Result<Self> {
+    pub fn start(CopyFolder(root): CopyFolder, owner: Owner, groups: Vec<u32>) -> io::Result<Self> {
         let worker = Worker::start_steady("tally-copy", || {
-            prepare_writing_thread(0o077);
+            set_own_umask(0o077);
             Archive { root }
         })?;
-        Ok(Self { worker, owner })
+        Ok(Self {
+            worker,
+            owner,
+            groups,
+        })
     }
 
     /// Returns what to tell the user if it fails.
     pub fn copy(&self, record: &Record) -> Option<String> {
-        let (owner, record) = (self.owner, record.clone());
-        let written = (self.worker).call(DEADLINE, move |it| it.put_in_own(owner, &record));
+        let (owner, groups, record) = (self.owner, self.groups.clone(), record.clone());
+        let written = (self.worker).call(DEADLINE, move |it| {
+            shed_privileges(&groups);
+            it.put_in_own(owner, &record)
+        });
         let cause = match written {
             Some(written) => printable(&written.err()?.to_string()),
             None => format!("no answer within {} s", DEADLINE.as_secs()),

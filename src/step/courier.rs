@@ -10,7 +10,7 @@ use steptally_core::record::Record;
 use steptally_probe::sampler::DEADLINE;
 use steptally_probe::slurm::options::Options;
 use steptally_probe::store::{Archive, JobFolder, Spool, StoreError, mark_interrupted};
-use steptally_probe::sys::{prepare_writing_thread, with_steady_identity};
+use steptally_probe::sys::{set_own_umask, shed_privileges, with_steady_identity};
 use steptally_probe::worker::{Worker, call_in_process};
 
 use super::identity::Identity;
@@ -56,7 +56,7 @@ impl Courier {
                 folder: OnceCell::new(),
                 is_delivering: AtomicBool::new(false),
             }),
-            worker: Worker::start_steady("tally-deliver", || prepare_writing_thread(UMASK))?,
+            worker: Worker::start_steady("tally-deliver", || set_own_umask(UMASK))?,
             timetable: Timetable::new(options.record_after.as_secs_f64()),
         })
     }
@@ -77,6 +77,7 @@ impl Courier {
             && (identity.is_carrier() || identity.step_id.is_multiple_of(TRIMMING_STEPS))
         {
             self.worker.submit(move |()| {
+                shed_privileges(&[]);
                 shared.spool.trim();
                 shared.spool.drain(&shared.archive);
             });
@@ -112,6 +113,8 @@ impl Courier {
         let plan = folder.map_or(Plan::Deliver, |folder| {
             let situation = Situation {
                 carrier: folder.carrier(),
+                spans_the_job: self.shared.identity.is_carrier()
+                    || self.shared.identity.is_whole_job,
                 seconds_since_delivery: folder.seconds_since_delivery(),
                 needs_other_nodes: read_back && record.node_count > 1,
             };
@@ -167,7 +170,7 @@ impl Courier {
         // As the extern step ends, Slurm 24.11 changes its user, which waits for every thread.
         // One that hung on dir= would keep the job from ever ending.
         let failure = call_in_process(DEADLINE, || {
-            prepare_writing_thread(UMASK);
+            set_own_umask(UMASK);
             with_steady_identity(deliver)
                 .err()
                 .map(|it| it.to_string())
@@ -189,6 +192,7 @@ impl Shared {
     }
 
     fn deliver(&self, record: &Record, is_spooled: bool) -> Result<(), StoreError> {
+        shed_privileges(&[]);
         match self.folder.get().filter(|_| is_spooled) {
             Some(folder) => folder.deliver(&self.archive),
             None => self

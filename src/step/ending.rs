@@ -1,5 +1,6 @@
 //! The end of a step: its outcome, its record, and what the user is told.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use steptally_core::record::{Outcome, Record};
@@ -75,13 +76,13 @@ impl Step {
             .is_none_or(|it| it.now.as_ref().is_some_and(|now| now.live_processes > 0));
         if had_leftovers && let Some(record) = self.sampler.conclude() {
             gather_role::correct_sum(self);
+            let lacks_exits =
+                !self.identity.is_extern() && self.running_tasks.load(Ordering::Relaxed) > 0;
             let outcome = match ended {
                 Some(ended) => ended.outcome,
-                None if !record.complete && !self.identity.is_extern() => Outcome::Interrupted,
-                // With no task exit, the launch failed.
-                None if record.outcome == Outcome::Completed && !self.identity.is_extern() => {
-                    Outcome::Failed
-                }
+                None if lacks_exits && !record.complete => Outcome::Interrupted,
+                // The launch failed.
+                None if lacks_exits && record.outcome == Outcome::Completed => Outcome::Failed,
                 None => record.outcome,
             };
             let receipt = self.courier.hand_in(&Record { outcome, ..record }, false);

@@ -59,12 +59,16 @@ impl Identity {
                 .cpus_per_task()
                 .map(|it| it.saturating_mul(identity.task_count)),
         };
+        let job = spank.describe(cluster, job_id.into(), identity.owner.uid);
         let record = Record {
             format: FORMAT,
             origin: Origin::Plugin,
             job: Job {
                 gid: Some(identity.owner.gid),
-                ..spank.describe(cluster, job_id.into(), identity.owner.uid)
+                node_count: job
+                    .node_count
+                    .or(identity.is_extern().then_some(identity.node_count)),
+                ..job
             },
             step: identity.step_name(),
             node: std::env::var("SLURMD_NODENAME").unwrap_or_else(|_| host_name()),

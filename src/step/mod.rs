@@ -108,7 +108,7 @@ impl Step {
             has_killed: Arc::default(),
         };
         let copier = user_options::copy_folder()
-            .and_then(|folder| Copier::start(folder, identity.owner).ok());
+            .and_then(|folder| Copier::start(folder, identity.owner, spank.groups()).ok());
         let record_path = CString::new(courier.record_path(&record).into_os_string().into_vec());
         if identity.leads
             && let Ok(job_id) = CString::new(identity.job_id.to_string())

@@ -22,6 +22,8 @@ pub enum Plan {
 #[derive(Debug, Clone, Copy)]
 pub struct Situation {
     pub carrier: Option<Carrier>,
+    /// Whether the job began and ends with this step. If not, only a carrier knows its age.
+    pub spans_the_job: bool,
     pub seconds_since_delivery: Option<f64>,
     /// It prints a summary, and other nodes have a part in that.
     pub needs_other_nodes: bool,
@@ -53,6 +55,7 @@ impl Timetable {
     pub fn at_end(&self, record: &Record, situation: Situation) -> Plan {
         let Situation {
             carrier,
+            spans_the_job,
             seconds_since_delivery,
             needs_other_nodes,
         } = situation;
@@ -60,6 +63,7 @@ impl Timetable {
             .elapsed_seconds
             .max(carrier.map_or(0.0, |it| it.age_seconds));
         if job_seconds < self.record_after_seconds
+            && (spans_the_job || carrier.is_some())
             && seconds_since_delivery.is_none()
             && went_well(record)
         {
@@ -103,6 +107,7 @@ mod tests {
                 age_seconds: 30.0,
             }),
             seconds_since_delivery: (record_after == 0.0).then_some(5.0),
+            spans_the_job: step == "batch",
             needs_other_nodes: false,
         };
         Timetable::new(record_after).at_end(&record, situation)
@@ -124,6 +129,7 @@ mod tests {
         use Outcome::{Completed, Failed};
         assert_eq!(plan(60.0, "batch", Completed, None), Plan::Discard);
         assert_eq!(plan(60.0, "batch", Completed, Some(true)), Plan::Leave);
+        assert_eq!(plan(60.0, "7", Completed, None), Plan::Deliver);
         assert_eq!(plan(60.0, "batch", Failed, None), Plan::Deliver);
         assert_eq!(plan(20.0, "0", Completed, Some(true)), Plan::Deliver);
     }

@@ -1,7 +1,9 @@
 /* Jobs that are run against a limit, or watched while they run. */
 #include "workload.h"
 
+#include <fcntl.h>
 #include <signal.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -147,7 +149,39 @@ static struct truth greedy_worker(char **arguments)
     return (struct truth){.processes = 5};
 }
 
+static struct truth reader(char **arguments)
+{
+    checkpoint("waiting");
+    int fd = open(*arguments, O_RDONLY);
+    CHECK(fd >= 0);
+    size_t bytes = (size_t)lseek(fd, 0, SEEK_END);
+    char *memory = mmap(NULL, bytes, PROT_READ, MAP_SHARED, fd, 0);
+    CHECK(memory != MAP_FAILED);
+    read_pages(memory, bytes);
+    plateau();
+    release(memory, bytes);
+    return (struct truth){.processes = 1};
+}
+
+/* Not scaled: it must be too large for its page tables to be read as a matter of routine. */
+static struct truth recycler(char **arguments)
+{
+    char *scratch = hold(400 * MIB);
+    (void)arguments;
+    for (size_t held = 0; ; held += 400 * MIB) {
+        CHECK(madvise(scratch, 400 * MIB, MADV_FREE) == 0);
+        if (held == 0)
+            plateau();
+        if (held < 3000 * MIB)
+            hold(400 * MIB);
+        touch(scratch, 400 * MIB);
+    }
+    return (struct truth){0};
+}
+
 const struct workload limit_workloads[] = {
+    {"reader", reader, "FILE pauses, then maps FILE for reading and reads it"},
+    {"recycler", recycler, "grows to 3200, and for ever gives 400 back and uses it again"},
     {"hold", steady, "SIZE [COMMAND...] holds SIZE, and meanwhile runs COMMAND"},
     {"pause", paused, "SIZE holds SIZE and pauses"},
     {"burn", burner, "SECONDS burns that much CPU"},

@@ -75,7 +75,14 @@ fn shelves(places: &Places, options: &PruneOptions) -> Result<Vec<Shelf>> {
             named => named.to_vec(),
         };
         for uid in uids {
-            shelves.extend(archive.shelves_as_owner(uid)?);
+            match archive.shelves_as_owner(uid) {
+                Ok(found) => shelves.extend(found),
+                // Any user can make a folder that is named like an impossible uid.
+                Err(error) if options.user.is_empty() && own_uid() == 0 => {
+                    log::warn!("skipping uid {uid}: {error}")
+                }
+                Err(error) => return Err(error.into()),
+            }
         }
     }
     Ok(shelves)

@@ -262,12 +262,14 @@ pub struct Claims {
 impl Claims {
     pub fn claim(&self, object: &str) -> bool {
         let path = self.path(object);
-        let take = || std::os::unix::fs::symlink(format!("{}.wake", self.member), &path);
+        let own = format!("{}.wake", self.member);
+        let take = || std::os::unix::fs::symlink(&own, &path);
         match take() {
             // The link leads to the claimant's FIFO.
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-                is_listening(&path).is_none()
-                    && fs::remove_file(&path).and_then(|()| take()).is_ok()
+                fs::read_link(&path).is_ok_and(|it| it == Path::new(&own))
+                    || is_listening(&path).is_none()
+                        && fs::remove_file(&path).and_then(|()| take()).is_ok()
             }
             _ => true,
         }
@@ -321,6 +323,7 @@ mod tests {
             (300, false)
         );
         assert!(first.claims().claim("segment") && !second.claims().claim("segment"));
+        assert!(first.claims().claim("segment"), "a claimant keeps its own");
         assert!(first.try_verdict(true) && !second.try_verdict(false));
 
         drop(first);

@@ -7,7 +7,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::{null, null_mut};
 
 use libc::{c_int, c_long};
-use rustix::process::Pid;
+use rustix::process::{Gid, Pid};
+use rustix::thread::{CapabilitySet, capabilities, set_capabilities, set_thread_groups};
 use steptally_core::units::SECOND_NS;
 
 /// Ignored by default, so a stray one cannot hurt the host, and never queued twice.
@@ -210,10 +211,19 @@ pub fn set_file_identity(uid: u32, gid: u32) -> io::Result<(u32, u32)> {
     }
 }
 
-/// Readies this thread to write for a user. It gets a umask of its own, as the process's is
-/// whatever the user chose, and loses root's groups, which would outlast a change of file identity.
-pub fn prepare_writing_thread(mask: u32) {
-    let _ = rustix::thread::set_thread_groups(&[]);
+/// Leaves this thread only these groups, and no right to look through other processes' roots:
+/// both would outlast a change of file identity. Slurm's changes of user undo it.
+pub fn shed_privileges(groups: &[u32]) {
+    let groups: Vec<_> = groups.iter().map(|it| Gid::from_raw(*it)).collect();
+    let _ = set_thread_groups(&groups);
+    if let Ok(mut sets) = capabilities(None) {
+        sets.effective.remove(CapabilitySet::SYS_PTRACE);
+        let _ = set_capabilities(None, sets);
+    }
+}
+
+/// Gives this thread a umask of its own, as the process's is whatever the user chose.
+pub fn set_own_umask(mask: u32) {
     // SAFETY: CLONE_FS only parts this thread's umask and directories from the other threads'.
     unsafe {
         if libc::unshare(libc::CLONE_FS) == 0 {

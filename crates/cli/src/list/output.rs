@@ -3,15 +3,16 @@
 use std::io::{self, BufWriter, Write};
 
 use anyhow::Result;
+use rayon::prelude::*;
 use steptally_core::name::printable;
 use steptally_core::record::Outcome;
 use steptally_core::units::{size, time};
 use steptally_core::view::outcome_label;
 
 use super::row::{Group, Job, Usage};
+use crate::moment;
 use crate::show::print_lines;
-use crate::show::table::{Layout, table};
-use crate::{moment, terminal};
+use crate::show::table::table;
 
 const USAGE_FIELDS: [&str; 6] = [
     "memory_efficiency",
@@ -56,10 +57,7 @@ pub fn job_table(jobs: &[Job]) -> Result<()> {
             moment::local(job.started_ms).unwrap_or_default(),
         ]
     };
-    // Each row is made twice, so that a long list's text is never all in memory.
-    let layout = Layout::fit(heading, 4, jobs.iter().map(cells), terminal::width());
-    let rows = jobs.iter().map(|it| layout.line(&cells(it)));
-    print_lines([layout.line(&heading)].into_iter().chain(rows))
+    print_lines(table(heading, 4, jobs.par_iter().map(cells).collect()))
 }
 
 pub fn group_table(title: &str, groups: &[Group]) -> Result<()> {

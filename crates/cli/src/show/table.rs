@@ -17,26 +17,26 @@ pub fn table<const N: usize>(
     let heading = layout.line(&heading);
     [heading]
         .into_iter()
-        .chain(rows.iter().map(|it| layout.line(it)))
+        .chain(rows.into_iter().map(|it| layout.line(&it)))
         .collect()
 }
 
-pub struct Layout {
+struct Layout {
     widths: Vec<usize>,
     text_columns: usize,
 }
 
 impl Layout {
-    pub fn fit<const N: usize>(
+    fn fit<const N: usize>(
         heading: [&str; N],
         text_columns: usize,
-        rows: impl IntoIterator<Item = impl std::borrow::Borrow<[String; N]>>,
+        rows: &[[String; N]],
         room: Option<usize>,
     ) -> Self {
         const SHORTEST_TEXT: usize = 13;
         let mut widths = heading.map(str::len).to_vec();
         for row in rows {
-            for (width, cell) in widths.iter_mut().zip(row.borrow()) {
+            for (width, cell) in widths.iter_mut().zip(row) {
                 *width = cell.width().max(*width);
             }
         }
@@ -57,7 +57,7 @@ impl Layout {
         }
     }
 
-    pub fn line(&self, row: &[impl AsRef<str>]) -> String {
+    fn line(&self, row: &[impl AsRef<str>]) -> String {
         let mut line = String::new();
         for (column, (cell, width)) in row.iter().zip(&self.widths).enumerate() {
             let cell = shorten(cell.as_ref(), *width);
@@ -90,7 +90,9 @@ mod tests {
     #[test]
     fn a_narrow_terminal_shortens_text_and_then_drops_columns() {
         let row = ["7", "計算計算計算計算", "1 GiB"].map(String::from);
-        let line = |room| Layout::fit(["Job", "Name", "Peak"], 2, [&row], room).line(&row);
+        let line = |room| {
+            Layout::fit(["Job", "Name", "Peak"], 2, std::slice::from_ref(&row), room).line(&row)
+        };
         assert_eq!(line(None), "7    計算計算計算計算  1 GiB");
         assert_eq!(line(Some(25)), "7    計算計算計算+  1 GiB");
         assert_eq!(line(Some(20)), "7    計算計算計算+");

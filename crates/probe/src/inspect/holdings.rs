@@ -75,6 +75,7 @@ pub struct Holding {
     /// Its own name, if it is a file that may outlast its holders.
     pub name: Option<PathBuf>,
     pub is_hugetlb: bool,
+    pub is_writable: bool,
     /// For a mapping. It stands in for the link where the kernel denies us that.
     pub mapped: Option<Mapped>,
 }
@@ -108,6 +109,7 @@ pub fn open_files(thread: u32, mounts: &[Mount]) -> Vec<Holding> {
         (is_memfd || is_shm || is_mounted).then(|| Holding {
             key,
             is_hugetlb: is_hugetlb(&link),
+            is_writable,
             link,
             name: Some(target).filter(|_| !is_memfd),
             mapped: None,
@@ -180,6 +182,7 @@ fn shared_object(thread: u32, mapping: &Mapping<'_>, mounts: &[Mount]) -> Option
         },
         name: (!is_nameless).then(|| std::ffi::OsStr::from_bytes(mapping.path).into()),
         is_hugetlb: is_hugetlb(&link),
+        is_writable: mapping.is_writable,
         link,
         mapped: Some(Mapped {
             extent_bytes: mapping.offset.saturating_add(mapping.end - mapping.start),

@@ -73,6 +73,7 @@ pub struct Inspector {
     reading: Arc<AtomicU32>,
     progress: (u32, u64),
     blockers: HashSet<u32>,
+    abandoned: usize,
 }
 
 impl Inspector {
@@ -85,6 +86,7 @@ impl Inspector {
             reading: Arc::default(),
             progress: (0, 0),
             blockers: HashSet::new(),
+            abandoned: 0,
         }
     }
 
@@ -139,8 +141,9 @@ impl Inspector {
             return None;
         }
         self.blockers.insert(pid);
+        self.abandoned += 1;
         self.reading = Arc::default();
-        self.worker = (self.blockers.len() < MOST_ABANDONED)
+        self.worker = (self.abandoned < MOST_ABANDONED)
             .then(|| start_worker(self.setup.clone()))
             .flatten();
         Some(Finding {

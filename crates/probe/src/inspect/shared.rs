@@ -17,12 +17,18 @@ use crate::board::Claims;
 
 /// File times come from a clock that lags by a tick.
 const CLOCK_SLACK_MS: u64 = 12;
+/// Each claim takes an inode under /run.
+const MOST_CLAIMS: usize = 1024;
 
 #[derive(Debug, Default)]
 struct Object {
     name: Option<PathBuf>,
     is_hugetlb: bool,
-    /// Its size when first seen, if it is older than the step or counted by another.
+    /// One that the step only reads may be the same user's other job's.
+    was_writable: bool,
+    /// Another step may be counting it too.
+    is_unclaimed: bool,
+    /// Its size when first seen, if it is older than the step, another user's or another step's.
     foreign_bytes: Option<u64>,
     /// The most that page tables have shown, where the object itself cannot be measured.
     mapped_bytes: u64,
@@ -146,7 +152,13 @@ impl Scanner {
             } else if object.is_hugetlb {
                 total.hugetlb_bytes += bytes.best;
             } else {
-                total.bytes = total.bytes + bytes;
+                let min = if object.was_writable && !object.is_unclaimed {
+                    bytes.min
+                } else {
+                    0
+                };
+                total.foreign_bytes += bytes.min - min;
+                total.bytes = total.bytes + Bounds { min, ..bytes };
                 total.named_bytes += if lasts { bytes.best } else { 0 };
             }
         }
@@ -195,19 +207,22 @@ impl Scanner {
         let mapped = || holders.iter().filter_map(|it| it.mapped);
         let largest_mapped = mapped().map(|it| it.resident_bytes).max();
         let first_size = facts.map(|it| it.bytes).or(largest_mapped)?;
+        let may_claim = self.objects.len() < MOST_CLAIMS;
         let object = self.objects.entry(key).or_insert_with(|| {
-            let is_older = facts.is_some_and(|it| it.born_ms < self.started_ms);
-            let is_taken = || {
-                self.claims
-                    .as_ref()
-                    .is_some_and(|it| !it.claim(&key.to_string()))
-            };
+            let is_others =
+                facts.is_some_and(|it| it.born_ms < self.started_ms || it.uid != self.uid);
+            let claims = self.claims.as_ref().filter(|_| may_claim);
+            let is_taken = || claims.is_some_and(|it| !it.claim(&key.to_string()));
             Object {
+                is_unclaimed: !may_claim && name.is_some(),
                 name,
-                foreign_bytes: (is_older || is_taken()).then_some(first_size),
+                foreign_bytes: (is_others || is_taken()).then_some(first_size),
                 ..Object::default()
             }
         });
+        // Of a segment that nobody maps, the step is known to be the maker.
+        object.was_writable |=
+            held_by.is_some_and(<[_]>::is_empty) || holders.iter().any(|it| it.is_writable);
         object.is_hugetlb |= holders.iter().any(|it| it.is_hugetlb);
         if let Some(facts) = facts {
             let min = if held_by.is_some() { facts.bytes } else { 0 };

@@ -3,20 +3,23 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use steptally_core::account::Account;
 use steptally_core::bounds::tolerance;
+use steptally_core::memory::Level;
 use steptally_core::observation::{Inspection, Request};
-use steptally_core::record::Source;
+use steptally_core::record::{Doubt, Source};
 use steptally_core::units::SECOND_NS;
 
 use super::engine::Engine;
 use super::thread::Bell;
 use super::watch::Vigil;
+use crate::board::Board;
 use crate::clock::monotonic_ns;
 use crate::inspect::{Activity, Inspector, Order, Setup, Target};
 
 /// How long the end of a step waits for a last scan of shared memory.
 const LAST_SCAN_DEADLINE: Duration = Duration::from_millis(300);
+/// Over a hundred times as long as page tables take to read.
+const AUDIT_REST_NS_PER_BYTE: u64 = 1;
 
 #[derive(Debug)]
 pub struct Inspections {
@@ -26,6 +29,7 @@ pub struct Inspections {
     scan_ordered_ns: u64,
     scanned_ns: u64,
     rested_ns: u64,
+    next_audit_ns: u64,
     pub deep_reads: u64,
     pub cpu_ns: u64,
 }
@@ -38,22 +42,35 @@ impl Inspections {
             scan_ordered_ns: 0,
             scanned_ns: 0,
             rested_ns: 0,
+            next_audit_ns: 0,
             deep_reads: 0,
             cpu_ns: 0,
-        }
-    }
-
-    /// When the oldest part of a thorough sweep's level was measured.
-    pub fn fresh_since_ns(&self, account: &Account, sweep_began_ns: u64) -> u64 {
-        if account.memory().rests_on_scan() {
-            self.scanned_ns
-        } else {
-            sweep_began_ns
         }
     }
 }
 
 impl Engine {
+    /// When the oldest part of a thorough sweep's level was measured, of those that a kill needs.
+    pub(super) fn fresh_since_ns(&self, sweep_began_ns: u64) -> u64 {
+        let siblings = self.board.as_ref().map(Board::siblings).unwrap_or_default();
+        let allowance = self
+            .watch
+            .guard
+            .allowance_bytes(&siblings)
+            .unwrap_or(u64::MAX);
+        let account = self.account.lock();
+        let Level {
+            total, breakdown, ..
+        } = account.memory().level();
+        let scanned_bytes = breakdown.shared_bytes + breakdown.hugetlb_bytes;
+        if account.memory().rests_on_scan() && total.min.saturating_sub(scanned_bytes) <= allowance
+        {
+            self.inspections.scanned_ns
+        } else {
+            sweep_began_ns
+        }
+    }
+
     pub(super) fn collect_inspection(&mut self, now_ns: u64) -> Option<Inspection> {
         let inspections = &mut self.inspections;
         let finding = inspections.inspector.collect(now_ns)?;
@@ -93,9 +110,19 @@ impl Engine {
             let (peak, level) = (memory.peak(), memory.level().total);
             let allowance = vigil.allowance_bytes.unwrap_or(u64::MAX);
             let matters_above = (peak.min + tolerance(peak.min)).min(allowance);
-            let is_pressing = vigil.headroom_bytes.is_some()
-                && level.max > allowance
-                && level.best > allowance / 10 * 9;
+            // Only page tables can prove some breaches. They get a look now and then, whatever the
+            // budget, under `warn` too, and when pages that were given back may be in use again.
+            let may_be_over = level.best > allowance
+                || level.max > allowance && memory.level().doubt == Doubt::LazilyFreed;
+            let is_audit = may_be_over && now_ns >= self.inspections.next_audit_ns;
+            if is_audit {
+                self.inspections.next_audit_ns =
+                    now_ns + SECOND_NS + level.max * AUDIT_REST_NS_PER_BYTE;
+            }
+            let is_pressing = is_audit
+                || vigil.headroom_bytes.is_some()
+                    && level.max > allowance
+                    && level.best > allowance / 10 * 9;
             let budget = if is_pressing {
                 u64::MAX
             } else {
@@ -103,8 +130,8 @@ impl Engine {
             };
             if vigil.is_confirming && memory.rests_on_scan() {
                 Some(memory.request_shared_memory())
-            } else if budget > 0 && now_ns >= self.inspections.rested_ns {
-                let urgent = is_pressing && level.best > allowance;
+            } else if is_audit || budget > 0 && now_ns >= self.inspections.rested_ns {
+                let urgent = is_audit || is_pressing && level.best > allowance;
                 let request = memory.request(
                     matters_above,
                     budget,

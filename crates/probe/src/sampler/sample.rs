@@ -47,10 +47,7 @@ impl Engine {
         }
 
         // A process that could not be read may hold less by now.
-        let fresh_since_ns = (is_thorough && is_whole).then(|| {
-            self.inspections
-                .fresh_since_ns(&self.account.lock(), began_ns)
-        });
+        let fresh_since_ns = (is_thorough && is_whole).then(|| self.fresh_since_ns(began_ns));
         let vigil = self.keep_watch(sweep.at_ns, &interval, fresh_since_ns);
         self.order_inspection(sweep.at_ns, &vigil);
         let job_ran = !sweep.readings.is_empty() || !sweep.gone.is_empty() || self.is_quiet;

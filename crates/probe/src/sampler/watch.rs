@@ -245,10 +245,11 @@ impl Engine {
     /// Oldest first.
     fn live_processes(&self, is_wanted: fn(&[u8]) -> bool) -> Vec<ProcessId> {
         let account = self.account.lock();
-        let live = account
-            .table()
-            .iter()
-            .filter(|it| it.is_live() && is_wanted(it.name.as_bytes()));
+        // The extern step ends, and may take the job with it, when slurmstepd's own `sleep` does.
+        let spared_parent = self.sweeper.window.adopts.then(std::process::id);
+        let live = (account.table().iter()).filter(|it| {
+            it.is_live() && Some(it.parent_pid) != spared_parent && is_wanted(it.name.as_bytes())
+        });
         live.map(|it| it.id).collect()
     }
 }

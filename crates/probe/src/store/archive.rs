@@ -3,6 +3,7 @@
 //! Everything under `UID` is written as that user. That works where root is squashed, and no
 //! link that the user plants can lend them root's rights.
 
+use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
@@ -10,12 +11,12 @@ use std::thread;
 
 use steptally_core::record::{self, ArrayTask, Job, Record};
 
-use super::folder::Folder;
+use super::folder::{Folder, HEAVIEST_BYTES};
 use super::reader::JobReader;
 use super::{Found, StoreError, file_name};
 use crate::sys;
 
-/// From this many nodes on, a step's files are spread over subfolders.
+/// From this many nodes on, a job's files are spread over subfolders.
 const SPREAD_FROM_NODES: u32 = 256;
 const SUBFOLDERS: u32 = 64;
 const MOST_READERS: usize = 8;
@@ -75,7 +76,21 @@ impl Archive {
 
     /// Merges one node's records of one job into their file. Callers on a node must take turns.
     pub fn merge(&self, owner: Owner, records: &[Record]) -> Result<(), StoreError> {
-        let Some(first) = records.first() else {
+        let mut by_folder = BTreeMap::<_, Vec<_>>::new();
+        for record in records {
+            by_folder
+                .entry(folders_of(record))
+                .or_default()
+                .push(record.clone());
+        }
+        by_folder
+            .into_values()
+            .try_for_each(|records| self.merge_file(owner, &records))
+    }
+
+    fn merge_file(&self, owner: Owner, records: &[Record]) -> Result<(), StoreError> {
+        // The extern step does not know that it is an array's.
+        let Some(first) = records.iter().max_by_key(|it| it.job.array.is_some()) else {
             return Ok(());
         };
         Self::write(
@@ -159,6 +174,7 @@ impl Archive {
                 job_id: job.job_id,
                 parse: Record::from_line,
                 threads: 1,
+                most_bytes: HEAVIEST_BYTES / 4,
             };
             let cluster = home.child(&file_name(&job.cluster))?;
             reader.read(&job_folder(&cluster, job.job_id)?, &mut found);
@@ -183,6 +199,7 @@ impl Archive {
             job_id,
             parse: Record::from_line,
             threads: thread::available_parallelism().map_or(1, |it| it.get().min(MOST_READERS)),
+            most_bytes: u64::MAX,
         };
         for cluster in self.clusters(uid) {
             match job_folder(&cluster, job_id) {
@@ -326,7 +343,7 @@ fn folders_of(record: &Record) -> Vec<String> {
         thousand(job.job_id),
         job.job_id.to_string(),
     ];
-    if record.node_count >= SPREAD_FROM_NODES {
+    if record.node_count.max(job.node_count.unwrap_or(0)) >= SPREAD_FROM_NODES {
         let hash = record.node.bytes().fold(0_u32, |hash, byte| {
             hash.wrapping_mul(31).wrapping_add(byte.into())
         });

@@ -14,6 +14,8 @@ use super::{Found, StoreError};
 /// No record comes near this, even with thousands of tasks.
 const LONGEST_LINE: u64 = 16 << 20;
 const LARGEST_FILE: u64 = 256 << 20;
+/// The most memory that one file may take once parsed. Its owner can write anything in it.
+pub const HEAVIEST_BYTES: u64 = 512 << 20;
 
 #[derive(Debug)]
 pub struct Folder {
@@ -162,8 +164,8 @@ impl Folder {
             ));
         }
         let mut reader = BufReader::with_capacity(64 << 10, file.take(LARGEST_FILE));
-        let mut lines = Vec::new();
-        loop {
+        let (mut lines, mut total_bytes) = (Vec::new(), 0);
+        while total_bytes <= HEAVIEST_BYTES {
             let mut line = Vec::new();
             match reader
                 .by_ref()
@@ -172,10 +174,17 @@ impl Folder {
             {
                 Ok(0) => return Ok(lines),
                 Ok(_) if line.trim_ascii().is_empty() => {}
-                Ok(_) => lines.push(line),
+                Ok(_) => {
+                    total_bytes += weight_bytes(&line);
+                    lines.push(line);
+                }
                 Err(error) => return Err(self.error(name, error)),
             }
         }
+        Err(self.error(
+            name,
+            io::Error::other("it holds more than any job's records"),
+        ))
     }
 
     pub fn read_records(&self, name: &str, found: &mut Found) {
@@ -195,6 +204,7 @@ impl Folder {
             Ok(lines) => lines,
             Err(error) => return found.problems.push(error),
         };
+        found.weight_bytes += lines.iter().map(|it| weight_bytes(it)).sum::<u64>();
         let mut problem = lines.is_empty().then(|| "it is empty".to_owned());
         for (index, line) in lines.iter().enumerate() {
             match parse(line) {
@@ -245,10 +255,32 @@ impl Folder {
     }
 }
 
+/// About what a line takes once it is parsed. `{}` is two bytes that become a whole structure.
+fn weight_bytes(line: &[u8]) -> u64 {
+    let structures = memchr::memchr2_iter(b'{', b'[', line).count();
+    (size_of::<Record>() + line.len() + 128 * structures) as u64
+}
+
 /// A folder that only we can enter, in a place such as /tmp where anyone could have made it.
 pub fn own_folder(parent: &Path, name: &str) -> Result<PathBuf, StoreError> {
     let folder = Folder::open(parent)?.ensure(name, 0o700)?;
     Ok(folder
         .require_owner(rustix::process::geteuid().as_raw())?
         .path)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_small_file_cannot_take_gigabytes_to_read() {
+        let scratch = tempfile::tempdir().unwrap();
+        let folder = Folder::open(scratch.path()).unwrap();
+        for text in ["x\n".repeat(1 << 20), "{},".repeat(5 << 20)] {
+            std::fs::write(scratch.path().join("file"), text).unwrap();
+            let error = folder.lines("file").unwrap_err().to_string();
+            assert!(error.ends_with("more than any job's records"), "{error}");
+        }
+    }
 }

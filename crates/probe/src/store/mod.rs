@@ -38,6 +38,8 @@ pub struct StoreError {
 pub struct Found {
     pub records: Vec<Record>,
     pub problems: Vec<StoreError>,
+    /// About how much memory the records take.
+    weight_bytes: u64,
 }
 
 /// A name that is safe as one component of a path.

@@ -14,6 +14,8 @@ pub(super) struct JobReader {
     pub parse: fn(&[u8]) -> Result<Record, RecordError>,
     /// How many threads may share the subfolders of a large job.
     pub threads: usize,
+    /// It opens no further file once the records take this much memory.
+    pub most_bytes: u64,
 }
 
 impl JobReader {
@@ -49,6 +51,9 @@ impl JobReader {
         let (files, mut others): (Vec<_>, Vec<_>) =
             (names.unwrap_or_default().into_iter()).partition(|it| it.ends_with(".jsonl"));
         for name in files {
+            if found.weight_bytes > self.most_bytes {
+                break;
+            }
             folder.read_with(&name, found, |line| match (self.parse)(line) {
                 Ok(it) if (it.job.uid, it.job.job_id) == (self.uid, self.job_id) => Ok(it),
                 // A user can write anything in their own folder, but cannot speak for another there.

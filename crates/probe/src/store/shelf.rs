@@ -72,6 +72,7 @@ impl Shelf {
                         job_id,
                         parse: Record::outline_from_line,
                         threads: 1,
+                        most_bytes: u64::MAX,
                     };
                     reader.read(&job, &mut found);
                 }

@@ -1,7 +1,7 @@
 //! The node's own folder, `STATE/CLUSTER/NODE/JOB`: live state, and records not yet delivered.
 //!
-//! Each step holds a shared lock on its job's folder. A folder that can be locked exclusively
-//! has no live step, so whoever finds it may deliver what is in it and remove it.
+//! Each step holds a shared lock on `JOB.lock`, which no user can open. A job that can be locked
+//! exclusively has no live step, so whoever finds it may deliver what is in its folder and remove it.
 
 use std::cmp::Reverse;
 use std::fs::{self, File, Permissions};
@@ -69,27 +69,18 @@ impl Spool {
     pub fn enter(&self, job_id: u64) -> Result<JobFolder, StoreError> {
         let path = self.job_path(job_id);
         let enter = || loop {
-            make_readable_folders(&path)?;
-            match File::open(&path) {
-                Ok(lock) => {
-                    lock.lock_shared()?;
-                    // The job's previous step may have removed it while we waited.
-                    if lock.metadata()?.nlink() > 0 {
-                        return Ok(lock);
-                    }
-                }
-                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-                Err(error) => return Err(error),
+            make_readable_folders(&self.path)?;
+            let lock = private_file().open(lock_path(&path))?;
+            lock.lock_shared()?;
+            // The job's previous step may have removed it while we waited.
+            if lock.metadata()?.nlink() > 0 {
+                return Ok(lock);
             }
         };
-        let lock = enter().map_err(|source| StoreError {
-            path: path.clone(),
-            source,
-        })?;
-        Ok(JobFolder {
-            folder: Folder::open(&path)?,
-            lock,
-        })
+        match enter() {
+            Ok(lock) => JobFolder::open(path, lock),
+            Err(source) => Err(StoreError { path, source }),
+        }
     }
 
     /// Delivers and removes what jobs with no live step have left behind.
@@ -151,12 +142,19 @@ pub struct JobFolder {
 }
 
 impl JobFolder {
+    fn open(path: PathBuf, lock: File) -> Result<Self, StoreError> {
+        match make_readable_folders(&path) {
+            Ok(()) => Folder::open(&path).map(|folder| Self { folder, lock }),
+            Err(source) => Err(StoreError { path, source }),
+        }
+    }
+
+    /// `path` is any entry of the spool.
     fn if_abandoned(path: &Path) -> Option<Self> {
-        let lock = File::open(path).ok().filter(|it| it.try_lock().is_ok())?;
-        Some(Self {
-            folder: Folder::open(path).ok()?,
-            lock,
-        })
+        let job = Some(path.with_extension("")).filter(|job| lock_path(job) == path)?;
+        let is_ours =
+            |it: &File| it.try_lock().is_ok() && it.metadata().is_ok_and(|it| it.nlink() > 0);
+        Self::open(job, File::open(path).ok().filter(is_ours)?).ok()
     }
 
     pub fn checkpoint(&self, record: &Record) -> Result<(), StoreError> {
@@ -236,11 +234,16 @@ impl JobFolder {
             if record_names(&self.folder).is_empty()
                 && self.lock.metadata().is_ok_and(|it| it.nlink() > 0)
             {
-                let _ = fs::remove_dir_all(&self.folder.path);
+                let path = &self.folder.path;
+                let _ = fs::remove_dir_all(path).and_then(|()| fs::remove_file(lock_path(path)));
             }
             let _ = self.lock.unlock();
         }
     }
+}
+
+fn lock_path(job: &Path) -> PathBuf {
+    job.with_extension("lock")
 }
 
 fn record_name(record: &Record) -> String {

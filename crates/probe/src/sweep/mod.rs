@@ -100,14 +100,21 @@ impl Sweeper {
             .for_each(|pid| self.window.retry(pid));
 
         // A guest changes its host's memory without the host running.
-        let entangled: HashSet<ProcessId> = (self.followed.iter())
-            .filter_map(|it| Some([it.host?, it.id]))
-            .flatten()
-            .collect();
+        let entangled = self
+            .followed
+            .iter()
+            .filter_map(|it| Some([it.host?, it.id]));
+        // Page tables must not be newer than counters, and a running process's clock lags.
+        let surveyed = sweep
+            .inspection
+            .iter()
+            .flat_map(|it| &it.pages)
+            .map(|(id, _)| *id);
+        let must_read: HashSet<ProcessId> = entangled.flatten().chain(surveyed).collect();
         let (mut result, mut in_exec) = (Ok(()), Vec::new());
         for index in 0..self.followed.len() {
             let id = self.followed[index].id;
-            match self.visit(index, now_ns, is_thorough || entangled.contains(&id)) {
+            match self.visit(index, now_ns, is_thorough || must_read.contains(&id)) {
                 Ok(Look::Unchanged) => {}
                 Ok(Look::Read(_)) => sweep.readings.extend(self.followed[index].reading),
                 Ok(Look::InExec) => {

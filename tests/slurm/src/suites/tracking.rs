@@ -10,12 +10,18 @@ use crate::case::{Case, case};
 use crate::job::{self, Attached, ROOMY};
 use crate::process::{self, Process};
 use crate::rig::{self, workload};
+use crate::slurm::as_admin_reading;
 use crate::truth::Truth;
 
 pub fn cases() -> Vec<Case> {
     vec![
         case!(strangers_of_the_same_user_are_not_counted),
         case!(the_record_names_its_sources),
+        case!(killing_a_login_leaves_the_extern_step)
+            .needs(rig::EXTERN_STEP)
+            .needs(rig::CGROUP_TRACKING)
+            .needs(rig::NO_KERNEL_LIMIT)
+            .alone(),
         case!(an_adopted_process_counts_in_the_extern_step)
             .needs(rig::EXTERN_STEP)
             .needs(rig::CGROUP_TRACKING),
@@ -65,36 +71,58 @@ fn the_record_names_its_sources() -> Result<()> {
     Ok(())
 }
 
-fn an_adopted_process_counts_in_the_extern_step() -> Result<()> {
-    let allocation = Attached::start(
-        &format!("salloc {ROOMY} -w node1"),
+/// An allocation, and a process that is adopted into it and then runs `script`. Like an ssh login,
+/// it descends from nothing of Slurm's.
+fn with_login(memory: &str, script: &str) -> Result<(Attached, Process)> {
+    let mut job = Attached::start(
+        &format!("salloc {memory} -w node1"),
         "srun true; echo ready; cat",
     )?;
-    let Attached {
-        id,
-        process: mut shell,
-    } = allocation;
-    shell.expect("ready")?;
-    // Like an ssh login, it descends from nothing of Slurm's and starts its work once adopted.
-    let mut login = Process::start(&format!(
-        "sh -c 'echo waiting; read go; {} thread-child; read go; true'",
-        workload()
-    ))?;
+    job.process.expect("ready")?;
+    let mut login = Process::start(&format!("sh -c 'echo waiting; read go; {script}'"))?;
     login.expect("waiting")?;
     let adopted = Command::new("workload")
         .arg("adopt")
         .arg(rig::path("spool/node1"))
-        .args(["node1", &id, &login.pid().to_string()])
+        .args(["node1", &job.id, &login.pid().to_string()])
         .status()?;
     ensure!(adopted.success(), "Slurm did not adopt the process");
     login.send_line("")?;
+    Ok((job, login))
+}
+
+fn killing_a_login_leaves_the_extern_step() -> Result<()> {
+    rig::with_plugin_options("enforce=kill", || {
+        let (job, login) = with_login(
+            &rig::mem(200),
+            &format!("exec {} hold 400 sleep 100", workload()),
+        )?;
+        let output = login.finish()?;
+        ensure!(
+            output.status.code().is_none(),
+            "it was not killed: {output}"
+        );
+        let sleepers = as_admin_reading("grep -slx sleep /proc/[0-9]*/comm || true")?;
+        ensure!(
+            !sleepers.is_empty(),
+            "slurmstepd's own sleep was killed too"
+        );
+        job.finish().map(drop)
+    })
+}
+
+fn an_adopted_process_counts_in_the_extern_step() -> Result<()> {
+    let (job, mut login) = with_login(
+        ROOMY,
+        &format!("{} thread-child; read go; true", workload()),
+    )?;
     let mut truth = Truth::in_turn(&format!("truth {}", login.expect("truth")?))?.with_helpers(1);
     // No counter follows an adopted process, and a parent's totals come in two ticks of 10 ms.
     truth.cpu_seconds -= 0.02;
-    job::report_when(&id, |it| truth.expect_cpu(&it.step("extern")?.cpu))?;
+    job::report_when(&job.id, |it| truth.expect_cpu(&it.step("extern")?.cpu))?;
     login.finish()?.succeeded()?;
 
-    let job = Attached { id, process: shell }.finish()?;
+    let job = job.finish()?;
     let step = job.report.step("extern")?;
     truth.expect(&step.memory, &step.cpu)?;
     truth.expect_memory(&job.report.memory)

@@ -5,7 +5,7 @@ use anyhow::{Result, ensure};
 use crate::case::{Case, case};
 use crate::job::{self, Batch, ROOMY};
 use crate::node;
-use crate::process::{self, quoted, stdout_of};
+use crate::process::{self, Output, quoted, stdout_of};
 use crate::rig::{self, with_plugin_options};
 use crate::slurm::{as_admin, as_admin_reading};
 
@@ -17,6 +17,9 @@ pub fn cases() -> Vec<Case> {
         case!(planted_links_lead_nowhere),
         case!(names_and_environment_choose_no_path),
         case!(nothing_leaks_into_a_task),
+        case!(no_user_can_lock_a_job_out),
+        case!(reading_anothers_shared_memory_gets_nobody_killed).needs(rig::ENFORCEMENT),
+        case!(giving_pages_back_is_no_cover_for_growth).needs(rig::ENFORCEMENT),
     ];
     cases.map(Case::alone).into()
 }
@@ -137,4 +140,38 @@ fn nothing_leaks_into_a_task() -> Result<()> {
         "with: {with}\nwithout: {without}"
     );
     Ok(())
+}
+
+fn no_user_can_lock_a_job_out() -> Result<()> {
+    let grab = "for path in /run/steptally/rig/node1/$SLURM_JOB_ID*; do flock -s $path echo locked $path; done; true";
+    let job = job::Attached::start(&format!("srun {ROOMY}"), grab)?
+        .finish()?
+        .completed()?;
+    let Output { stdout, stderr, .. } = &job.output;
+    ensure!(
+        !stdout.contains(".lock") && stderr.contains(".lock: Permission denied"),
+        "{}",
+        job.output
+    );
+    Ok(())
+}
+
+/// The file is newer than the step, and is first root's and then the user's own.
+fn reading_anothers_shared_memory_gets_nobody_killed() -> Result<()> {
+    for maker in ["", "as-user"] {
+        let mut job =
+            job::Attached::srun("--mem=50M", "workload --plateau 0.5 reader /dev/shm/table")?;
+        job.process.expect("at waiting")?;
+        as_admin(&format!("{maker} fallocate -l 200M /dev/shm/table"))?;
+        let job = job.finish();
+        as_admin("rm /dev/shm/table")?;
+        job?.completed()?;
+    }
+    Ok(())
+}
+
+fn giving_pages_back_is_no_cover_for_growth() -> Result<()> {
+    job::srun("--mem=2400M", "workload recycler")?
+        .report
+        .expect_outcome("over_limit")
 }
