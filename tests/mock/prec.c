@@ -71,6 +71,8 @@ int main(int argc, char **argv)
 	REQUIRE(NEAR(precs[0].memory_bytes, HELD) && NEAR(totals.memory_bytes, 2 * HELD));
 	REQUIRE(precs[0].cpu_ns >= BURNT_NS && cpu_ns() >= 2 * BURNT_NS);
 	uint64_t cpu_while_alive = cpu_ns();
+	/* What one slow sweep finds counts in full only once the next has confirmed it. */
+	REQUIRE(poll_and_look() == 2);
 
 	/* Task 0 dies. Until it is waited for, it stays in the table, marked. */
 	kill(host.pids[0], SIGCONT);

@@ -165,7 +165,12 @@ impl Movement {
             };
             if Some(peak) > old.peak_bytes && explained + tolerance(explained) >= attested {
                 best = best.max(attested);
-                max = max.max(attested);
+                // Kernel memory goes with its processes, so there may have been less at the peak.
+                let kernel_swing = old
+                    .kernel_bytes
+                    .zip(new.kernel_bytes)
+                    .map_or(0, |(a, b)| a.abs_diff(b));
+                max = max.max(attested + kernel_swing);
             }
         }
         Interval {

@@ -200,8 +200,11 @@ impl Memory {
             sweep.duration_ns,
         );
         let interval = movement.interval((&previous, &self.level), cgroups, by, sweeps_ns);
-        self.unseen
-            .note_interval(&interval, movement.unseen_faults, by);
+        // A child's mark adds to the others' memory only if it can be told from theirs.
+        if !movement.is_blind {
+            self.unseen
+                .note_interval(&interval, movement.unseen_faults, by);
+        }
 
         let between_samples = interval.reached.max - interval.level.max;
         let doubt = if between_samples > self.level.total.width() {

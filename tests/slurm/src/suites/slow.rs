@@ -1,12 +1,11 @@
 //! Cases that spend most of their time waiting for slurmctld's timers.
 
-use std::process::Command;
-
 use anyhow::{Result, ensure};
 
 use crate::case::{Case, case};
 use crate::job::{self, Batch, ROOMY};
 use crate::rig::{self, eventually, scaled, workload};
+use crate::slurm::as_admin;
 use crate::truth::{Truth, expect_bytes};
 
 pub fn cases() -> Vec<Case> {
@@ -23,14 +22,9 @@ fn time_limit_keeps_all_the_cpu() -> Result<()> {
     )?;
     let truth = eventually(rig::PATIENCE, || Truth::in_turn(&job.stdout()))?;
     // slurmctld looks at time limits every 30 s, so this makes the next look the last.
-    let shortened = Command::new("scontrol")
-        .args(["update", &format!("JobId={}", job.id), "EndTime=now"])
-        .status()?;
-    ensure!(
-        shortened.success(),
-        "scontrol could not end job {} early",
-        job.id
-    );
+    // It refuses a "now" that has just become the past.
+    let shorten = format!("scontrol update JobId={} EndTime=now", job.id);
+    eventually(rig::RECORD_PATIENCE, || as_admin(&shorten))?;
     let job = job.finish()?;
     job.report.expect_outcome("timeout")?;
     truth.expect_report(&job.report)
