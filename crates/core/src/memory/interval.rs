@@ -161,15 +161,20 @@ impl Movement {
             let explained = match self.is_blind {
                 // With no faults to go by, a rise is put down to the cache if that has moved.
                 true if self.cache_is_moving => 0,
-                _ => before.best + self.rise + self.excursion + unseen,
+                _ => before.best + growth,
             };
-            if Some(peak) > old.peak_bytes && explained + tolerance(explained) >= attested {
+            let has_risen = Some(peak) > old.peak_bytes;
+            if has_risen && attested <= explained + tolerance(explained) {
                 best = best.max(attested);
+            }
+            // The peak is read after the processes, which may have gone on to raise it.
+            let meanwhile = sweep_ns.saturating_mul(FILL_BYTES_PER_NS);
+            if has_risen
+                && attested <= before.max + freed_early + growth + meanwhile + tolerance(attested)
+            {
                 // Kernel memory goes with its processes, so there may have been less at the peak.
-                let kernel_swing = old
-                    .kernel_bytes
-                    .zip(new.kernel_bytes)
-                    .map_or(0, |(a, b)| a.abs_diff(b));
+                let kernel_swing =
+                    (old.kernel_bytes.zip(new.kernel_bytes)).map_or(0, |(a, b)| a.abs_diff(b));
                 max = max.max(attested + kernel_swing);
             }
         }

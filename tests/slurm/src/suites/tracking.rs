@@ -119,6 +119,8 @@ fn an_adopted_process_counts_in_the_extern_step() -> Result<()> {
     let mut truth = Truth::in_turn(&format!("truth {}", login.expect("truth")?))?.with_helpers(1);
     // No counter follows an adopted process, and a parent's totals come in two ticks of 10 ms.
     truth.cpu_seconds -= 0.02;
+    // Emulated, Slurm's own `sleep` and the login's shell take a good part of a second to start.
+    truth.cpu_with_exits_seconds += if (rig::GUEST.is_met)() { 1.0 } else { 0.0 };
     job::report_when(&job.id, |it| truth.expect_cpu(&it.step("extern")?.cpu))?;
     login.finish()?.succeeded()?;
 
