@@ -59,9 +59,9 @@ record_leg() {
   printf '%-8s %-14s %4d s\n' "$verdict" "$1" $((SECONDS - $3)) >>"$results"
 }
 
-# For a leg that mostly waits. Its output comes in one piece when it ends.
-leg_in_background() {
-  (output=$(leg "$@" 2>&1); [[ -z $output ]] || echo "$output") &
+# The command's output comes in one piece when it ends.
+in_background() {
+  (output=$("$@" 2>&1); [[ -z $output ]] || echo "$output") &
 }
 
 finish_legs() {

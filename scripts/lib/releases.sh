@@ -48,9 +48,8 @@ release_legs() {
     check_headers "$root/usr/include" || status=1
     record_leg "$release-headers" "$status" "$started"
   fi
-  # Side by side, as both mostly wait for Slurm.
-  scale=4 leg_in_background "$release-spank" 'processes limits rollout upkeep' "${options[@]}"
-  scale=4 threads=5 leg "$release-roles" 'slow accounting limits jobs storage removal' "${options[@]}" --slurmdbd \
-    --task-plugin steptally --gather steptally --gather-params OverMemoryKill --conf PrologFlags=Contain
-  wait $!
+  # It mostly waits for Slurm's timers.
+  scale=4 threads=5 in_background leg "$release-roles" 'slow accounting limits jobs storage removal' "${options[@]}" \
+    --slurmdbd --task-plugin steptally --gather steptally --gather-params OverMemoryKill --conf PrologFlags=Contain
+  scale=4 leg "$release-spank" 'processes limits rollout upkeep' "${options[@]}"
 }

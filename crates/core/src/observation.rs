@@ -107,6 +107,23 @@ pub struct CgroupMemory {
     pub kernel_bytes: Option<u64>,
     /// The highest charge so far, cache and kernel memory included, swap not.
     pub peak_bytes: Option<u64>,
+    /// The same charge now. It is exact, where the breakdown above can lag by seconds.
+    pub usage_bytes: Option<u64>,
+}
+
+impl CgroupMemory {
+    /// What is charged and has yet to show in the breakdown.
+    pub fn unlisted_bytes(&self) -> u64 {
+        let parts = [
+            self.anon_bytes,
+            self.shmem_bytes,
+            self.cache_bytes,
+            self.kernel_bytes.unwrap_or(0),
+        ];
+        parts
+            .into_iter()
+            .fold(self.usage_bytes.unwrap_or(0), u64::saturating_sub)
+    }
 }
 
 /// The kernel's own count over a task and all its descendants, dead or detached.

@@ -115,3 +115,23 @@ fn cache_that_rises_and_falls_around_two_quiet_samples_is_no_spike() {
     });
     assert_eq!(peak_of(quiet).best, 100 * MIB);
 }
+
+#[test]
+fn growth_counts_while_the_breakdown_stands_still() {
+    let lagging = |mib: u64| {
+        let mut sweep = sweep([50, 0, mib]);
+        sweep.cgroup.as_mut().unwrap().usage_bytes = Some(mib * MIB);
+        sweep.counted = vec![(
+            0,
+            Counted {
+                cpu_ns: 0,
+                faults: (mib - 50) * PAGES_PER_MIB,
+            },
+        )];
+        Sweep {
+            duration_ns: 0,
+            ..sweep
+        }
+    };
+    assert_eq!(peak_of([50, 60, 70, 80].map(lagging)).best, 80 * MIB);
+}

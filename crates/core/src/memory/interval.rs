@@ -89,6 +89,15 @@ impl Movement {
         self.has_unknown_forker || self.forkers.contains(&pid)
     }
 
+    /// The most that the step can have gained.
+    pub fn growth(&self, by: FaultYield) -> u64 {
+        let shared_rise = match self.remapped {
+            0 => 0,
+            _ => self.node_shmem_rise.max(self.shared_rise),
+        };
+        self.rise + self.unsampled + by.at_most(self.unseen_faults) + shared_rise
+    }
+
     pub fn interval(
         &self,
         (before, now): (&Level, &Level),
@@ -103,7 +112,7 @@ impl Movement {
         let unscanned_fall = before
             .unscanned_bytes
             .min(self.node_shmem_fall.max(self.unmapped));
-        let (before, now) = (before.total, now.total);
+        let (lagging, before, now) = (before.lagging_bytes, before.total, now.total);
         let unseen = by.at_most(self.unseen_faults);
         let fall = self.fall + shared_fall;
 
@@ -134,12 +143,7 @@ impl Movement {
             .filter(|(pid, _)| self.may_have_forked(*pid));
         let kept: u64 = kept.map(|(_, bytes)| bytes).sum();
         let drawdown = fall + unscanned_fall + hidden_rise + self.excursion + unseen + kept;
-        let shared_rise = if self.remapped > 0 {
-            self.node_shmem_rise.max(self.shared_rise)
-        } else {
-            0
-        };
-        let growth = self.rise + self.unsampled + unseen + shared_rise;
+        let growth = self.growth(by);
         // A cgroup is read after its processes, so its earlier level may already lack what they
         // are only now seen to have freed.
         let freed_early = cgroups.map_or(0, |_| {
@@ -152,7 +156,9 @@ impl Movement {
             let beside = |it: CgroupMemory| it.cache_bytes + it.kernel_bytes.unwrap_or(0);
             // Swap and huge pages are no part of the cgroup's peak.
             let outside = |level: Bounds, it: CgroupMemory| {
-                level.max.saturating_sub(it.anon_bytes + it.shmem_bytes)
+                level
+                    .max
+                    .saturating_sub(it.anon_bytes + it.shmem_bytes + it.unlisted_bytes())
             };
             if outside(before, old).max(outside(now, new)) == 0 {
                 max = max.min(peak);
@@ -161,7 +167,7 @@ impl Movement {
             let explained = match self.is_blind {
                 // With no faults to go by, a rise is put down to the cache if that has moved.
                 true if self.cache_is_moving => 0,
-                _ => before.best + growth,
+                _ => before.best + lagging + growth,
             };
             let has_risen = Some(peak) > old.peak_bytes;
             if has_risen && attested <= explained + tolerance(explained) {

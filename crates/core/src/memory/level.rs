@@ -33,6 +33,8 @@ pub struct Level {
     pub rss_sum: RssSum,
     /// Shared memory that is in the upper bound alone.
     pub unscanned_bytes: u64,
+    /// Growth that the cgroup's breakdown may not show yet, which is there too.
+    pub lagging_bytes: u64,
     /// The kind of memory that adds most to the width of `total`.
     pub doubt: Doubt,
 }
@@ -59,7 +61,12 @@ impl Memory {
             let charged = cgroup.anon_bytes + cgroup.shmem_bytes + swap_bytes;
             // The processes' own counters do not lag, and show pages that were used again.
             let proven = anon.min.saturating_sub(lazy + lazy_doubt) + cgroup.shmem_bytes;
-            let min = listed.max(proven);
+            // But the shared memory that they are added to may be gone by now.
+            let beside = cgroup.cache_bytes + cgroup.kernel_bytes.unwrap_or(0);
+            let most = cgroup
+                .usage_bytes
+                .map_or(u64::MAX, |it| (it + swap_bytes).saturating_sub(beside));
+            let min = listed.max(proven.min(most));
             ordinary = Bounds::new(min, min, charged.max(anon.min + cgroup.shmem_bytes));
             shared = Bounds::default();
             sharing_doubt = 0;
@@ -83,7 +90,14 @@ impl Memory {
                 ..Breakdown::default()
             };
         }
-        let total = ordinary + shared + hugetlb;
+        let lagging = self
+            .cgroup
+            .map_or(0, |it| it.anon_bytes + it.shmem_bytes + self.lagging_bytes);
+        let total = Bounds {
+            max: ordinary.max.max(lagging),
+            ..ordinary
+        } + shared
+            + hugetlb;
         let widths = [
             (sharing_doubt + hugetlb.width(), Doubt::SharedPages),
             (
@@ -103,6 +117,7 @@ impl Memory {
             },
             rss_sum: sums.rss,
             unscanned_bytes: shared.max - shared.best,
+            lagging_bytes: self.lagging_bytes,
             doubt: widest.map(|(_, doubt)| doubt).unwrap_or_default(),
         }
     }

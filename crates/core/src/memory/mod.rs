@@ -36,6 +36,7 @@ pub struct Memory {
     last_stray_bytes: u64,
     last_sweep_ns: u64,
     guessed_bytes: u64,
+    lagging_bytes: u64,
     cache_has_moved: bool,
     cgroup: Option<CgroupMemory>,
     movement: Movement,
@@ -58,6 +59,7 @@ impl Memory {
             last_stray_bytes: 0,
             last_sweep_ns: 0,
             guessed_bytes: 0,
+            lagging_bytes: 0,
             cache_has_moved: false,
             cgroup: None,
             movement: Movement::default(),
@@ -185,6 +187,8 @@ impl Memory {
 
         let (previous, previous_cgroup) = (self.level, self.cgroup);
         self.cgroup = sweep.cgroup;
+        let unlisted = self.cgroup.map_or(0, |it| it.unlisted_bytes());
+        self.lagging_bytes = unlisted.min(self.lagging_bytes + movement.growth(by));
         if movement.ran {
             self.sums = Sums::over(table);
         }

@@ -30,6 +30,7 @@ impl MemoryCgroup {
             version: self.version,
             stat: open("memory.stat", "memory.stat")?,
             peak: open("memory.max_usage_in_bytes", "memory.peak"),
+            usage: open("memory.usage_in_bytes", "memory.current"),
             extra: open("memory.kmem.usage_in_bytes", "memory.swap.current"),
         };
         files.read(reader).map(|_| files)
@@ -135,6 +136,7 @@ pub struct MemoryFiles {
     version: Version,
     stat: File,
     peak: Option<File>,
+    usage: Option<File>,
     /// Kernel memory in v1, swap in v2.
     extra: Option<File>,
 }
@@ -147,7 +149,8 @@ impl MemoryFiles {
                 .next()
                 .and_then(number)
         };
-        let (peak_bytes, extra) = (single(&self.peak), single(&self.extra));
+        let [peak_bytes, usage_bytes, extra] =
+            [&self.peak, &self.usage, &self.extra].map(&mut single);
         let stat = reader.reread(&self.stat).ok()?;
         let memory = match self.version {
             Version::V1 => parse_v1(stat, extra)?,
@@ -155,6 +158,7 @@ impl MemoryFiles {
         };
         Some(CgroupMemory {
             peak_bytes,
+            usage_bytes,
             ..memory
         })
     }
@@ -186,6 +190,7 @@ pub fn parse_v1(stat: &[u8], kernel_bytes: Option<u64>) -> Option<CgroupMemory> 
         cache_bytes: cache?.saturating_sub(shmem?),
         kernel_bytes,
         peak_bytes: None,
+        usage_bytes: None,
     })
 }
 
@@ -227,6 +232,7 @@ pub fn parse_v2(stat: &[u8], swap_bytes: Option<u64>) -> Option<CgroupMemory> {
         cache_bytes: file?.saturating_sub(shmem?),
         kernel_bytes: kernel.or(Some(sum(&[stacks, tables, slab]))),
         peak_bytes: None,
+        usage_bytes: None,
     })
 }
 
