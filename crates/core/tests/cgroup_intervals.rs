@@ -33,6 +33,10 @@ fn sweep([anon, cache, peak]: [u64; 3]) -> Sweep {
 }
 
 fn peak_of(sweeps: impl IntoIterator<Item = Sweep>) -> Bounds {
+    account_of(sweeps).memory().peak()
+}
+
+fn account_of(sweeps: impl IntoIterator<Item = Sweep>) -> Account {
     let mut account = Account::new(
         PageSizes {
             base_bytes: 4096,
@@ -46,11 +50,15 @@ fn peak_of(sweeps: impl IntoIterator<Item = Sweep>) -> Bounds {
             ..sweep
         });
     }
-    account.memory().peak()
+    account
+}
+
+fn with_a_child(while_seen: [u64; 3], afterwards: [u64; 3]) -> Bounds {
+    peak_of(child_sweeps(while_seen, afterwards))
 }
 
 /// Over a base of 50 MiB, a child is seen at 20, grows to 50 and is gone.
-fn with_a_child(while_seen: [u64; 3], afterwards: [u64; 3]) -> Bounds {
+fn child_sweeps(while_seen: [u64; 3], afterwards: [u64; 3]) -> [Sweep; 3] {
     let counted = |mib: u64| {
         vec![(
             0,
@@ -81,7 +89,7 @@ fn with_a_child(while_seen: [u64; 3], afterwards: [u64; 3]) -> Bounds {
         },
         reaped: Usage::default(),
     };
-    peak_of([
+    [
         sweep([50, 0, while_seen[2].min(50)]),
         Sweep {
             readings: vec![child],
@@ -93,7 +101,7 @@ fn with_a_child(while_seen: [u64; 3], afterwards: [u64; 3]) -> Bounds {
             counted: counted(50),
             ..sweep(afterwards)
         },
-    ])
+    ]
 }
 
 #[test]
@@ -134,4 +142,14 @@ fn growth_counts_while_the_breakdown_stands_still() {
         }
     };
     assert_eq!(peak_of([50, 60, 70, 80].map(lagging)).best, 80 * MIB);
+}
+
+#[test]
+fn a_child_whose_memory_outlasts_it_by_a_moment_is_in_the_scene() {
+    let [_, seen, gone] = child_sweeps([20, 0, 20], [50, 0, 50]);
+    let scene = account_of([seen, gone]).scene_at_top();
+    assert_eq!(
+        (scene.memory_bytes, scene.largest[0].pid),
+        (50 * MIB, CHILD.pid)
+    );
 }

@@ -141,10 +141,10 @@ impl OomWatch {
         let mut victims: Vec<Process> = logged.iter().map(|it| it.victim.clone()).collect();
         if victims.is_empty() {
             // With no log: the kernel picks the largest, and the victim is dead by now.
-            let dead = scene
-                .largest
-                .iter()
-                .filter(|it| members.get(&it.pid) == Some(&false));
+            // The largest holds at least the average, unless no sample saw it.
+            let least_bytes = scene.breakdown.anonymous_bytes / (scene.process_count + 1) / 2;
+            let dead = (scene.largest.iter())
+                .filter(|it| it.size_bytes >= least_bytes && members.get(&it.pid) == Some(&false));
             victims.extend(dead.take(new_kills? as usize).cloned());
         }
         if victims.is_empty() && !self.is_own_cgroup {

@@ -278,7 +278,12 @@ impl Account {
         let is_fuller = with_kernel > noted.bytes + noted.breakdown.kernel_bytes + noise;
         let is_peak = reached > noted.bytes + noise || reached + noise >= noted.bytes && is_fuller;
         if rose || is_peak {
-            self.at_top = self.snapshot(reached);
+            let mut top = self.snapshot(reached);
+            // Most of it was a process's that has just died, and only the earlier look shows whose.
+            if interval.loss_bytes > reached / 4 && reached > 2 * top.owned_bytes() {
+                top.take_processes_of(&mut self.at_top);
+            }
+            self.at_top = top;
         }
         if is_peak {
             self.at_peak = self.at_top.clone();

@@ -26,6 +26,19 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
+    pub fn owned_bytes(&self) -> u64 {
+        self.task_weights.values().sum()
+    }
+
+    /// If they account for more than its own do.
+    pub fn take_processes_of(&mut self, earlier: &mut Self) {
+        if earlier.owned_bytes() > self.owned_bytes() {
+            self.process_count = earlier.process_count;
+            self.tree = std::mem::take(&mut earlier.tree);
+            self.task_weights = std::mem::take(&mut earlier.task_weights);
+        }
+    }
+
     pub fn scene(&self) -> Scene {
         let mut largest = self.tree.clone();
         largest.sort_by_key(|it| std::cmp::Reverse((it.size_bytes, it.own_bytes)));

@@ -1,6 +1,7 @@
 //! How far one process's memory can have moved between two readings.
 
 use crate::observation::{Footprint, PageSizes};
+use crate::units::MIB;
 
 /// Turns page faults into the most memory that they can have brought in.
 #[derive(Debug, Clone, Copy)]
@@ -52,7 +53,14 @@ impl Motion {
                     + mapped(before.shmem_bytes, after.shmem_bytes),
             )
         };
-        let excursion = above_samples(u64::min).min(spare.saturating_sub(shmem_rise));
+        // A mark that has fallen was reset, as by an exec between two of our reads, and bounds nothing.
+        let is_reset = after.high_water_bytes + MIB < before.high_water_bytes;
+        let under_mark = if is_reset {
+            u64::MAX
+        } else {
+            above_samples(u64::min)
+        };
+        let excursion = under_mark.min(spare.saturating_sub(shmem_rise));
 
         // Reading a mapped file brings in many pages a fault, so a mark that the faults
         // cannot account for was set by droppable memory.
@@ -86,7 +94,6 @@ impl Motion {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::units::MIB;
 
     const NO_HUGE_PAGES: FaultYield = FaultYield {
         pages: PageSizes {
@@ -116,6 +123,12 @@ mod tests {
         };
         let motion = Motion::between(&before, &after, 200, with_huge_pages);
         assert_eq!(motion.spike, 400 * MIB);
+    }
+
+    #[test]
+    fn a_mark_that_was_reset_bounds_nothing() {
+        let motion = Motion::between(&holding(40, 40), &holding(0, 1), 47 * 256, NO_HUGE_PAGES);
+        assert_eq!((motion.excursion, motion.spike), (47 * MIB, 0));
     }
 
     #[test]

@@ -45,8 +45,9 @@ fn processes_20_000() -> Result<()> {
     )?;
     let status = format!("/proc/{}/status", job.process.expect("stepd ")?);
     job.process.expect("at crowded")?;
-    job::report_when(&job.id, |report| {
-        let count = report.node()?.command("workload")?.count;
+    // Once the burst is spent, a sample of this many takes the budget of half a minute.
+    rig::eventually(rig::PATIENCE, || {
+        let count = job::report(&job.id)?.node()?.command("workload")?.count;
         ensure!(count == COUNT + 1, "{count} processes were found");
         Ok(())
     })?;

@@ -130,7 +130,9 @@ fn agrees(name: &str, command: &str) -> Result<()> {
     Truth {
         peak_bytes,
         overhead_bytes: 4 * MIB,
-        cpu_seconds,
+        // The cgroup also counts the exits of helpers that nobody waits for.
+        cpu_seconds: cpu_seconds - 0.05,
+        cpu_with_exits_seconds: cpu_seconds,
         ..Truth::default()
     }
     .expect_report(&report)
