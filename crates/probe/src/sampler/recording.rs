@@ -4,7 +4,7 @@ use steptally_core::account::Exit;
 use steptally_core::record::{
     Assumption, Effort, Event, Happening, Memory, Outcome, Record, Source, Writer,
 };
-use steptally_core::units::{MILLISECOND_NS, SECOND_NS, seconds, time};
+use steptally_core::units::{MIB, MILLISECOND_NS, SECOND_NS, seconds, time};
 
 use super::engine::Engine;
 use super::{Host, Role};
@@ -134,14 +134,18 @@ impl Engine {
         self.find_constraints();
         let recording = &mut self.recording;
         recording.is_outdated |= job_ran;
-        let (peak, rss_sum, elapsed) = {
+        let (level, peak, rss_sum, elapsed) = {
             let account = self.account.lock();
             (
+                account.memory().level().total.best,
                 account.memory().peak().best,
                 account.rss_sum_peak_bytes(),
                 account.elapsed_seconds(),
             )
         };
+        // A cgroup's figures can go on moving after the job has come to rest.
+        let shown = recording.record.now.as_ref();
+        recording.is_outdated |= shown.is_some_and(|it| it.memory_bytes.abs_diff(level) > MIB);
         // What would explain a kill must be on record before the kill.
         let stored = recording.record.memory;
         let has_risen = |now: u64, then: u64| {

@@ -201,12 +201,21 @@ impl JobFolder {
     }
 
     pub fn records(&self) -> Vec<Record> {
-        let mut found = Found::default();
+        let read = |name: &str| {
+            let mut found = Found::default();
+            self.folder.read_records(name, &mut found);
+            mark_interrupted(&mut found.records);
+            found.records
+        };
+        let settled = |name: String| match read(&name) {
+            // Its writer may have stored the final record, and exited, since we read this one.
+            records if records.iter().any(|it| it.outcome == Outcome::Interrupted) => read(&name),
+            records => records,
+        };
         record_names(&self.folder)
-            .iter()
-            .for_each(|name| self.folder.read_records(name, &mut found));
-        mark_interrupted(&mut found.records);
-        found.records
+            .into_iter()
+            .flat_map(settled)
+            .collect()
     }
 
     /// Sends all of the job's records to the archive, and forgets those of steps that are over.

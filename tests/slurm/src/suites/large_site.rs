@@ -129,6 +129,9 @@ fn soak() -> Result<()> {
         "find {dir} -type f -exec cat {{}} + | jq -c 'select({sound})' | wc -l"
     ))?;
     let drafts = as_admin_reading(&format!("find {dir} -name '.*'"))?;
+    let unsound = as_admin_reading(&format!(
+        "find {dir} -type f -exec cat {{}} + | jq -c 'select(.complete | not) | [.step, .outcome, .events]'"
+    ))?;
     println!(
         "{records} valid records of {} steps, in {jobs} jobs of which the last is {}",
         2 * each,
@@ -136,7 +139,7 @@ fn soak() -> Result<()> {
     );
     ensure!(
         records == (2 * each).to_string() && jobs == each + 1 && drafts.is_empty(),
-        "drafts: {drafts}"
+        "drafts: {drafts}; incomplete: {unsound:.1000}"
     );
     slurm::expect_all_nodes_in_service()
 }

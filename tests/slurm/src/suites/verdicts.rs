@@ -39,7 +39,8 @@ fn children_killed_one_by_one() -> Result<()> {
         job.process.expect("at ")?;
         job::report_when(&job.id, |report| {
             let now = memory_now(report)?;
-            let expected = (alive * 10 * MIB).saturating_sub(MIB)..(alive * 10 + 4) * MIB;
+            // Up to a MiB of each child's may be taken for its parent's.
+            let expected = alive * 9 * MIB..(alive * 10 + 4) * MIB;
             ensure!(
                 expected.contains(&now),
                 "{alive} children of 10 MiB are alive, but memory is {}",
