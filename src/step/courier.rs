@@ -121,25 +121,22 @@ impl Courier {
             self.timetable.at_end(record, situation)
         });
         let mut receipt = Receipt::default();
-        match plan {
-            Plan::Leave => {}
-            Plan::Discard if on_node().iter().all(went_well) => {
-                receipt.records = on_node();
-                folder.inspect(|it| it.forget(&receipt.records));
-            }
-            Plan::Discard | Plan::Deliver => {
-                match self.deliver(record, folder.is_some(), read_back) {
-                    Ok(records) => receipt.records = records,
-                    Err(cause) => {
-                        receipt.problem = Some(self.shared.undelivered(&cause, folder.is_some()))
-                    }
+        let discarded = (plan == Plan::Discard)
+            .then(on_node)
+            .filter(|records| records.iter().all(went_well));
+        if let Some((folder, records)) = folder.zip(discarded.as_ref()) {
+            folder.forget(records);
+        } else if plan != Plan::Leave {
+            match self.deliver(record, folder.is_some(), read_back) {
+                Ok(records) => receipt.records = records,
+                Err(cause) => {
+                    receipt.problem = Some(self.shared.undelivered(&cause, folder.is_some()))
                 }
             }
         }
         if read_back {
-            receipt
-                .records
-                .extend(on_node().into_iter().chain([record.clone()]));
+            receipt.records.extend(discarded.unwrap_or_else(on_node));
+            receipt.records.push(record.clone());
             mark_interrupted(&mut receipt.records);
         }
         receipt

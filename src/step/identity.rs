@@ -51,13 +51,10 @@ impl Identity {
         // slurmstepd's own environment is the admin's, unlike the job's.
         let conf = SlurmConf::find().unwrap_or_default();
         let cluster = conf.cluster().unwrap_or_else(|| "cluster".into());
-        let cpus = match step_id {
-            SLURM_BATCH_SCRIPT | SLURM_EXTERN_CONT | SLURM_INTERACTIVE_STEP => {
-                spank.cpus().map(u32::from)
-            }
-            _ => spank
-                .cpus_per_task()
-                .map(|it| it.saturating_mul(identity.task_count)),
+        let cpus = if identity.is_carrier() {
+            spank.cpus().map(u32::from)
+        } else {
+            (spank.cpus_per_task()).map(|it| it.saturating_mul(identity.task_count))
         };
         let job = spank.describe(cluster, job_id.into(), identity.owner.uid);
         let record = Record {

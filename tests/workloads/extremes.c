@@ -2,6 +2,7 @@
 #include "workload.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
@@ -50,6 +51,28 @@ static struct truth crowd(char **arguments)
         reap();
     /* Each child touches a page or two more as it exits. */
     return (struct truth){.peak_bytes = bytes, .processes = 1 + count / 32};
+}
+
+/* Children that wake three times a second to touch a little memory. After a pause it holds 200. */
+static struct truth restless(char **arguments)
+{
+    unsigned count = (unsigned)number(*arguments);
+    struct crew crew = new_crew();
+    for (unsigned i = 0; i < count; i++) {
+        if (!forked())
+            continue;
+        struct pollfd dismissal = {.fd = crew.dismissed.read_fd, .events = POLLIN};
+        while (poll(&dismissal, 1, 300 + (int)i % 64) == 0)
+            release(hold(16 * PAGE), 16 * PAGE);
+        leave();
+    }
+    checkpoint("restless");
+    hold(mib(200));
+    checkpoint("grown");
+    post(crew.dismissed, 1);
+    for (unsigned i = 0; i < count; i++)
+        reap();
+    return (struct truth){.peak_bytes = mib(200), .processes = 1 + count};
 }
 
 static void *stay_as_thread(void *crew)
@@ -157,6 +180,7 @@ static struct truth stuck(char **arguments)
 
 const struct workload extreme_workloads[] = {
     {"crowd", crowd, "COUNT idle children at once; pauses"},
+    {"restless", restless, "COUNT children keep waking; pauses, holds 200, pauses"},
     {"threads", threads, "COUNT idle threads at once"},
     {"many-names", many_names, "COUNT children, each with a name of its own, 500 at a time; then holds 100"},
     {"stuck", stuck, "exec|mmap FILE a child waits there for FILE's server; pauses three times, then grows"},

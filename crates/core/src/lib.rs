@@ -19,6 +19,7 @@ pub mod pace;
 pub mod record;
 pub mod report;
 pub mod rollout;
+pub mod steady;
 pub mod table;
 pub mod timeline;
 pub mod totals;

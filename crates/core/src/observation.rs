@@ -153,6 +153,29 @@ pub struct Sweep {
     pub inspection: Option<Inspection>,
 }
 
+/// A look at the step's totals, at a fraction of a sweep's cost.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Glance {
+    /// How far each process's resident size is from its last reading, summed.
+    pub resident_change_bytes: u64,
+    /// A total that also moves with memory that no process maps: the cgroup's, or else the
+    /// node's shared memory.
+    pub outside_bytes: u64,
+    pub faults: u64,
+}
+
+impl Glance {
+    pub fn totals_of(sweep: &Sweep) -> Self {
+        let charged = |it: CgroupMemory| it.anon_bytes + it.shmem_bytes + it.unlisted_bytes();
+        let of_node = sweep.node.map_or(0, |it| it.shmem_bytes);
+        Self {
+            resident_change_bytes: 0,
+            outside_bytes: sweep.cgroup.map_or(of_node, charged),
+            faults: sweep.counted.iter().map(|(_, it)| it.faults).sum(),
+        }
+    }
+}
+
 /// A walk over one process's page tables.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct PageDetail {

@@ -34,6 +34,12 @@ impl Segment {
         }
     }
 
+    /// Whether both are flat, at the same level.
+    fn is_continued_by(&self, next: &Self) -> bool {
+        let figures = |it: &Self| (it.held, it.reached, it.rss_sum_bytes);
+        figures(self) == figures(next) && self.held == self.reached
+    }
+
     fn spread(&self) -> u64 {
         self.reached.best.saturating_sub(self.held.best)
     }
@@ -45,13 +51,17 @@ pub struct History(Vec<Segment>);
 
 impl History {
     pub fn push(&mut self, (from_ns, to_ns): (u64, u64), interval: &Interval, rss_sum_bytes: u64) {
-        self.0.push(Segment {
+        let segment = Segment {
             from_ns,
             to_ns,
             held: interval.held,
             reached: interval.reached,
             rss_sum_bytes,
-        });
+        };
+        match self.0.last_mut() {
+            Some(last) if last.is_continued_by(&segment) => last.to_ns = to_ns,
+            _ => self.0.push(segment),
+        }
         if self.0.len() > MAX_SEGMENTS {
             let loss = |index: &usize| self.0[*index].joined(&self.0[index + 1]).spread();
             if let Some(index) = (0..self.0.len() - 1).min_by_key(loss) {
@@ -154,6 +164,12 @@ mod tests {
         let second = history(&[(4, 0), (5, 300), (12, 300)]);
         let joint = joint_peak([&first, &second].into_iter());
         assert_eq!(joint.peak, Bounds::new(300, 300, 600));
+    }
+
+    #[test]
+    fn an_idle_step_has_a_short_history() {
+        let idle = history(&[(0, 0), (1, 300), (2, 300), (3, 300), (4, 300)]);
+        assert_eq!(idle, history(&[(0, 0), (1, 300), (4, 300)]));
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! When to look next: as often as the job's movement needs, within a CPU budget.
 
 use crate::bounds::{Bounds, tolerance};
-use crate::memory::Interval;
+use crate::memory::{FILL_BYTES_PER_NS, Interval};
 use crate::units::{MIB, MILLISECOND_NS, SECOND_NS};
 
 /// All our work together: this share of one core on average, plus the burst.
@@ -20,8 +20,6 @@ const WATCHFUL_GAP_NS: u64 = 100 * MILLISECOND_NS;
 const BLIND_GAP_NS: u64 = 20 * MILLISECOND_NS;
 /// After that, sampling takes at most a sixth of a core, even with budget in hand.
 const REST_PER_WORK: u64 = 5;
-/// How fast one core can fill memory, with huge pages.
-const FILL_BYTES_PER_NS: u64 = 4;
 /// How far past an enforced limit a job may get before we look.
 const OVERSHOOT_BYTES: u64 = 16 * MIB;
 /// Page tables are walked at about 7 ms per GiB.
@@ -84,6 +82,7 @@ pub struct Pace {
     routine: Bucket,
     spent_ns: u64,
     last: Option<Sample>,
+    refilled_ns: Option<u64>,
     gap_ns: u64,
     was_alarmed: bool,
     /// The peak when it last rose by more than noise, and when that was.
@@ -101,6 +100,7 @@ impl Pace {
             routine: Bucket::full(ROUTINE_SHARE, ROUTINE_BURST_NS),
             spent_ns: 0,
             last: None,
+            refilled_ns: None,
             gap_ns: SHORTEST_GAP_NS,
             was_alarmed: false,
             noted_peak: (0, 0),
@@ -125,12 +125,7 @@ impl Pace {
         }
         let is_climbing = sample.at_ns < self.noted_peak.1 + WATCHFUL_GAP_NS;
 
-        self.total.refill(elapsed_ns);
-        self.routine.refill(elapsed_ns);
-        self.charge(sample.cost_ns);
-        if !is_climbing {
-            self.routine.balance_ns = (self.routine.balance_ns - sample.cost_ns as f64).max(0.0);
-        }
+        self.pay(sample.at_ns, sample.cost_ns, !is_climbing);
 
         let cost_ns = sample.cost_ns;
         let rested_ns = self.rest_ns(cost_ns).max(cost_ns).max(SHORTEST_GAP_NS);
@@ -175,6 +170,24 @@ impl Pace {
         Wait {
             at_least_ns,
             at_most_ns,
+        }
+    }
+
+    /// Returns the gap to the next look, which may turn out to be a whole sample.
+    pub fn after_glance(&mut self, at_ns: u64, cost_ns: u64) -> u64 {
+        self.pay(at_ns, cost_ns, true);
+        let sample_cost_ns = self.last.map_or(0, |it| it.cost_ns);
+        self.longest_gap_ns
+            .max(self.total.wait_ns(sample_cost_ns + cost_ns))
+    }
+
+    fn pay(&mut self, at_ns: u64, cost_ns: u64, is_routine: bool) {
+        let elapsed_ns = at_ns - self.refilled_ns.replace(at_ns).unwrap_or(at_ns);
+        self.total.refill(elapsed_ns);
+        self.routine.refill(elapsed_ns);
+        self.charge(cost_ns);
+        if is_routine {
+            self.routine.balance_ns = (self.routine.balance_ns - cost_ns as f64).max(0.0);
         }
     }
 

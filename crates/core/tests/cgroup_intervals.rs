@@ -153,3 +153,16 @@ fn a_child_whose_memory_outlasts_it_by_a_moment_is_in_the_scene() {
         (50 * MIB, CHILD.pid)
     );
 }
+
+#[test]
+fn a_cgroup_that_is_ahead_of_its_processes_does_not_fix_their_shares() {
+    let [_, seen, _] = child_sweeps([20, 0, 20], [0; 3]);
+    let scene = account_of([sweep([20, 0, 20]), seen]).scene_at_top();
+    assert_eq!(scene.largest[0].size_bytes, 20 * MIB);
+}
+
+#[test]
+fn a_peak_that_is_set_while_the_sampler_waits_for_a_cpu_stays_in_the_upper_bound() {
+    let figures = [[50, 0, 50], [50, 0, 60], [50, 0, 60]];
+    assert_eq!(peak_of(figures.map(sweep)).max, 60 * MIB);
+}

@@ -10,15 +10,23 @@ use steptally_core::account::Account;
 use steptally_core::observation::{Inspection, PageSizes, ProcessId};
 use steptally_core::record::Record;
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 enum Turn {
     Act(usize, Action),
-    Sample,
+    /// With how many processes it reads before the job does these things.
+    Sample(usize, Vec<(usize, Action)>),
     /// The worker reads one more process of the survey under way.
     Inspect,
 }
 
+const INSTANT_SAMPLE: Turn = Turn::Sample(0, Vec::new());
+
 fn history() -> impl Strategy<Value = Vec<Turn>> {
+    history_with(0)
+}
+
+/// The job does up to `interruptions` things in the middle of each sample.
+fn history_with(interruptions: usize) -> impl Strategy<Value = Vec<Turn>> {
     let action = prop_oneof![
         3 => (1..12_usize).prop_map(Action::Allocate),
         2 => (1..12_usize).prop_map(Action::Free),
@@ -30,9 +38,11 @@ fn history() -> impl Strategy<Value = Vec<Turn>> {
         1 => Just(Action::ExitUnwaited),
         2 => Just(Action::Wait),
     ];
+    let deed = (0..64_usize, action).boxed();
+    let meanwhile = prop::collection::vec(deed.clone(), 0..=interruptions);
     let turn = prop_oneof![
-        4 => (0..64_usize, action).prop_map(|(who, action)| Turn::Act(who, action)),
-        1 => Just(Turn::Sample),
+        4 => deed.prop_map(|(who, action)| Turn::Act(who, action)),
+        1 => (0..13_usize, meanwhile).prop_map(|(first, deeds)| Turn::Sample(first, deeds)),
         2 => Just(Turn::Inspect),
     ];
     prop::collection::vec(turn, 0..150)
@@ -53,7 +63,11 @@ fn play(
         0,
     );
     let mut survey: Option<(Vec<ProcessId>, Inspection)> = None;
-    for turn in [Turn::Sample].iter().chain(turns).chain(&[Turn::Sample]) {
+    for turn in [INSTANT_SAMPLE]
+        .iter()
+        .chain(turns)
+        .chain(&[INSTANT_SAMPLE])
+    {
         match turn {
             Turn::Act(who, action) => kernel.act(*who, *action),
             Turn::Inspect => {
@@ -63,8 +77,8 @@ fn play(
                         .extend(unread.pop().map(|id| (id, kernel.page_detail(id))));
                 }
             }
-            Turn::Sample => {
-                let mut sweep = kernel.sweep(with_counter);
+            Turn::Sample(first, meanwhile) => {
+                let mut sweep = kernel.sweep(with_counter, *first, meanwhile);
                 sweep.inspection = survey
                     .take_if(|(unread, _)| unread.is_empty())
                     .map(|it| it.1);
@@ -103,6 +117,18 @@ proptest! {
             assert!(account.memory().level().total.max >= kernel.bytes_in_use());
             assert!(account.memory().peak().max >= kernel.peak_bytes);
         });
+    }
+
+    #[test]
+    fn the_lower_bound_holds_when_samples_are_interrupted(turns in history_with(4)) {
+        let (kernel, account) = play(&turns, true, |_, _| ());
+        assert!(account.memory().peak().min <= kernel.peak_bytes);
+    }
+
+    #[test]
+    fn the_upper_bound_holds_when_samples_are_interrupted(turns in history_with(4)) {
+        let (kernel, account) = play(&turns, true, |_, _| ());
+        assert!(account.memory().peak().max >= kernel.peak_bytes);
     }
 
     #[test]

@@ -15,6 +15,7 @@ use steptally_core::bounds::Bounds;
 use steptally_core::limit::Siblings;
 use steptally_core::memory::Interval;
 use steptally_core::overlap::{History, Joint, joint_peak};
+use steptally_core::steady::LONGEST_POSTPONEMENT_NS;
 use steptally_core::units::SECOND_NS;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -24,6 +25,29 @@ struct State {
     at_ns: u64,
     level: Bounds,
     history: History,
+}
+
+/// One step on the board. Its files are named after it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Member {
+    pub step: String,
+    pub started_ms: u64,
+    pub pid: u32,
+}
+
+impl Member {
+    fn name(&self) -> String {
+        format!("{}.{}.{}", self.step, self.started_ms, self.pid)
+    }
+
+    fn from_name(name: &str) -> Option<Self> {
+        let mut parts = name.rsplitn(3, '.');
+        Some(Self {
+            pid: parts.next()?.parse().ok()?,
+            started_ms: parts.next()?.parse().ok()?,
+            step: parts.next()?.into(),
+        })
+    }
 }
 
 #[derive(Debug)]
@@ -43,13 +67,8 @@ pub struct Board {
 }
 
 impl Board {
-    pub fn join(
-        folder: &Path,
-        step: &str,
-        member: String,
-        interval_ns: u64,
-        now_ns: u64,
-    ) -> io::Result<Self> {
+    pub fn join(folder: &Path, who: &Member, interval_ns: u64, now_ns: u64) -> io::Result<Self> {
+        let member = who.name();
         let (unready, ready) = (
             folder.join(format!("{member}.new")),
             folder.join(format!("{member}.wake")),
@@ -67,11 +86,11 @@ impl Board {
             fifo,
             state: State {
                 member,
-                step: step.into(),
+                step: who.step.clone(),
                 at_ns: now_ns,
                 ..State::default()
             },
-            memory_ns: 3 * interval_ns + 2 * SECOND_NS,
+            memory_ns: (3 * interval_ns).max(LONGEST_POSTPONEMENT_NS) + 2 * SECOND_NS,
             has_company: false,
             published: (0, Bounds::default()),
             siblings: Siblings::default(),
@@ -207,10 +226,10 @@ impl Board {
     }
 }
 
-/// The members that are alive. Each name starts with the step's and a dot.
-pub fn live_members(folder: &Path) -> impl Iterator<Item = String> {
+pub fn live_members(folder: &Path) -> impl Iterator<Item = Member> {
     members(folder, "wake")
         .filter(|member| is_listening(&folder.join(format!("{member}.wake"))).is_some())
+        .filter_map(|name| Member::from_name(&name))
 }
 
 fn members(folder: &Path, kind: &str) -> impl Iterator<Item = String> {
@@ -288,8 +307,13 @@ impl Claims {
 mod tests {
     use super::*;
 
-    fn holding(folder: &Path, member: &str, bytes: u64) -> Board {
-        let mut board = Board::join(folder, member, member.into(), SECOND_NS, 0).unwrap();
+    fn holding(folder: &Path, step: &str, bytes: u64) -> Board {
+        let member = Member {
+            step: step.into(),
+            started_ms: 1,
+            pid: 1,
+        };
+        let mut board = Board::join(folder, &member, SECOND_NS, 0).unwrap();
         let level = Bounds::exact(bytes);
         board.note(
             SECOND_NS,

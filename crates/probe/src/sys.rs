@@ -207,6 +207,8 @@ pub fn set_file_identity(uid: u32, gid: u32) -> io::Result<(u32, u32)> {
     if now == uid {
         Ok(before)
     } else {
+        // SAFETY: it takes only a number.
+        unsafe { libc::setfsgid(before.1) };
         Err(io::ErrorKind::PermissionDenied.into())
     }
 }
@@ -280,6 +282,16 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
+
+    #[test]
+    fn a_refused_identity_changes_nothing() {
+        let own = (
+            rustix::process::geteuid().as_raw(),
+            rustix::process::getegid().as_raw(),
+        );
+        assert!(set_file_identity(u32::MAX, 4321).is_err());
+        assert_eq!(set_file_identity(own.0, own.1).unwrap(), own);
+    }
 
     #[test]
     fn another_threads_change_of_user_waits_until_we_are_done() {

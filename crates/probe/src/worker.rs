@@ -5,7 +5,7 @@ use std::os::unix::net::UnixStream;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{self, Sender};
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::time::Duration;
 
 use rustix::process::{Signal, WaitOptions, kill_process, waitpid};
@@ -22,21 +22,54 @@ pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> io::Result<()>
     sys::with_signals_blocked(|| builder.spawn(body)).map(drop)
 }
 
-type Job<S> = Box<dyn FnOnce(&mut S) + Send>;
+pub type Job<S> = Box<dyn FnOnce(&mut S) + Send>;
+
+/// Waits for a thread's answers, but never twice for a thread that is stuck.
+#[derive(Debug, Clone, Default)]
+pub struct Patience {
+    /// Set while a job that missed its deadline has not ended.
+    is_overdue: Arc<AtomicBool>,
+}
+
+impl Patience {
+    /// `None` if the job is not done in time. `submit` queues a job for the thread.
+    pub fn call<S, T: Send + 'static>(
+        &self,
+        deadline: Duration,
+        job: impl FnOnce(&mut S) -> T + Send + 'static,
+        submit: impl Fn(Job<S>),
+    ) -> Option<T> {
+        let (answer, answered) = mpsc::channel();
+        let is_overdue = self.is_overdue.clone();
+        let was_overdue = is_overdue.load(Ordering::Relaxed);
+        submit(Box::new(move |state| drop(answer.send(job(state)))));
+        let result = answered.recv_timeout(if was_overdue {
+            Duration::ZERO
+        } else {
+            deadline
+        });
+        let is_late = matches!(result, Err(RecvTimeoutError::Timeout));
+        if is_late && !is_overdue.swap(true, Ordering::Relaxed) {
+            submit(Box::new(move |_| {
+                is_overdue.store(false, Ordering::Relaxed)
+            }));
+        }
+        result.ok()
+    }
+}
 
 /// Runs jobs in order, on state that only its thread touches. It ends when dropped.
 #[derive(Debug)]
 pub struct Worker<S> {
     jobs: Sender<Job<S>>,
-    /// Set while a job that missed its deadline has not ended.
-    is_overdue: Arc<AtomicBool>,
+    patience: Patience,
 }
 
 impl<S> Clone for Worker<S> {
     fn clone(&self) -> Self {
         Self {
             jobs: self.jobs.clone(),
-            is_overdue: self.is_overdue.clone(),
+            patience: self.patience.clone(),
         }
     }
 }
@@ -69,7 +102,7 @@ impl<S: 'static> Worker<S> {
         })?;
         Ok(Self {
             jobs,
-            is_overdue: Arc::default(),
+            patience: Patience::default(),
         })
     }
 
@@ -77,25 +110,13 @@ impl<S: 'static> Worker<S> {
         let _ = self.jobs.send(Box::new(job));
     }
 
-    /// `None` if the job is not done in time. Nobody waits twice for a worker that is stuck.
+    /// `None` if the job is not done in time.
     pub fn call<T: Send + 'static>(
         &self,
         deadline: Duration,
         job: impl FnOnce(&mut S) -> T + Send + 'static,
     ) -> Option<T> {
-        let (answer, answered) = mpsc::channel();
-        let is_overdue = self.is_overdue.clone();
-        let was_overdue = is_overdue.load(Ordering::Relaxed);
-        self.submit(move |state| drop(answer.send(job(state))));
-        let result = answered.recv_timeout(if was_overdue {
-            Duration::ZERO
-        } else {
-            deadline
-        });
-        if result.is_err() && !is_overdue.swap(true, Ordering::Relaxed) {
-            self.submit(move |_| is_overdue.store(false, Ordering::Relaxed));
-        }
-        result.ok()
+        self.patience.call(deadline, job, |job| self.submit(job))
     }
 }
 

@@ -51,6 +51,7 @@ pub struct Node {
 #[derive(Clone, Copy, Debug, Deserialize)]
 pub struct Effort {
     pub samples: u64,
+    pub glances: u64,
     pub reads: u64,
     pub deep_reads: u64,
     pub cpu_seconds: f64,

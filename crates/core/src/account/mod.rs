@@ -273,9 +273,11 @@ impl Account {
         let rose = self.climb.advance(self.elapsed_seconds(), reached);
         let with_kernel = reached + level.breakdown.kernel_bytes;
         self.with_kernel_peak_bytes = self.with_kernel_peak_bytes.max(with_kernel);
-        // Of moments that tie for the peak, the one with the most kernel memory is the fullest.
+        // Of moments that tie for the peak, the fullest has the most kernel memory, or shows the
+        // most in its processes: a cgroup is read after them, and can be ahead.
         let (noted, noise) = (&self.at_peak, tolerance(self.at_peak.bytes) / 8);
-        let is_fuller = with_kernel > noted.bytes + noted.breakdown.kernel_bytes + noise;
+        let is_fuller = with_kernel > noted.bytes + noted.breakdown.kernel_bytes + noise
+            || level.traced_bytes > noted.traced_bytes + noise;
         let is_peak = reached > noted.bytes + noise || reached + noise >= noted.bytes && is_fuller;
         if rose || is_peak {
             let mut top = self.snapshot(reached);

@@ -17,6 +17,8 @@ pub struct Snapshot {
     pub bytes: u64,
     pub seconds: f64,
     pub breakdown: Breakdown,
+    /// How much of it the processes' own counters prove.
+    pub traced_bytes: u64,
     pub process_count: u64,
     /// The largest processes and their ancestors, oldest first.
     pub tree: Vec<Process>,
@@ -76,6 +78,7 @@ impl Account {
                 anonymous_bytes: level.breakdown.anonymous_bytes + spike_bytes,
                 ..level.breakdown
             },
+            traced_bytes: level.traced_bytes + spike_bytes,
             process_count: live.len() as u64,
             tree: largest_with_ancestors(&live),
             task_weights,

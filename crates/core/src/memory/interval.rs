@@ -2,16 +2,11 @@
 
 use std::collections::HashSet;
 
-use super::Level;
+use super::edge::{CgroupPeak, Edge};
 use super::motion::{FaultYield, Motion};
 use super::peak::Interval;
-use crate::bounds::{Bounds, tolerance};
-use crate::observation::{CgroupMemory, NodeCounters};
-
-/// Faster than the kernel hands out pages on one core.
-const FILL_BYTES_PER_NS: u64 = 4;
-/// And faster than it takes them back.
-const FREE_BYTES_PER_NS: u64 = 32;
+use crate::bounds::Bounds;
+use crate::observation::NodeCounters;
 
 /// The motion of all processes over one interval, in bytes.
 #[derive(Debug, Default)]
@@ -98,24 +93,61 @@ impl Movement {
         self.rise + self.unsampled + by.at_most(self.unseen_faults) + shared_rise
     }
 
-    pub fn interval(
-        &self,
-        (before, now): (&Level, &Level),
-        cgroups: Option<(CgroupMemory, CgroupMemory)>,
-        by: FaultYield,
-        (earlier_sweep_ns, sweep_ns): (u64, u64),
-    ) -> Interval {
-        let shared_fall = (before.breakdown.shared_bytes + before.breakdown.hugetlb_bytes)
-            .saturating_sub(now.breakdown.shared_bytes + now.breakdown.hugetlb_bytes);
-        // The node's counter is a balance, so one object's growth can hide behind another's end.
-        let hidden_rise = self.shared_rise.min(self.unmapped);
-        let unscanned_fall = before
-            .unscanned_bytes
-            .min(self.node_shmem_fall.max(self.unmapped));
-        let (lagging, before, now) = (before.lagging_bytes, before.total, now.total);
-        let unseen = by.at_most(self.unseen_faults);
-        let fall = self.fall + shared_fall;
+    /// With how far above its level the sweep that ends it may have been.
+    pub fn interval(&self, from: &Edge, to: &Edge, by: FaultYield) -> (Interval, u64) {
+        let (before, now) = (from.level.total, to.level.total);
+        let has_cgroup = from.cgroup.is_some() && to.cgroup.is_some();
+        let fall = self.fall + from.shared_bytes().saturating_sub(to.shared_bytes());
+        let unlisted_fall =
+            (from.level.unlisted_bytes).min(self.node_shmem_fall.max(self.unmapped));
+        let held = self.held(before, now, fall);
 
+        // A sweep is not an instant: one process may have grown into what another, read
+        // earlier, has since freed. The next sweep confirms what this one leaves out.
+        let skew = if has_cgroup {
+            0
+        } else {
+            self.rise.min(to.fillable_bytes())
+        };
+        let mut best = now.best.saturating_sub(skew).max(held.best + self.spike);
+
+        // A cgroup is read after its processes, so its earlier level may already lack what they
+        // are only now seen to have freed.
+        let freeable = if has_cgroup { from.freeable_bytes() } else { 0 };
+        let drawdown = fall + unlisted_fall + self.unmapped.min(freeable) + self.turnover(by);
+        let growth = self.growth(by);
+        let grown = before.max + drawdown.min(freeable) + growth;
+        let mut max = (now.max + drawdown).min(grown);
+        let excess = max.saturating_sub(now.max);
+        // While the earlier sweep ran, those read first may have begun to grow, and those read last
+        // may have had yet to shrink.
+        max = max.max(from.excess_bytes + max.min(before.max + from.fillable_bytes()));
+
+        if let Some(peak) = CgroupPeak::between(from, to) {
+            let explained = match self.is_blind {
+                // With no faults to go by, a rise is put down to the cache if that has moved.
+                true if self.cache_is_moving => 0,
+                _ => before.best + from.level.lagging_bytes + growth,
+            };
+            best = best.max(peak.likely_within(explained));
+            // The peak is read after the processes, which may have gone on to raise it.
+            let possible = peak.possible_within(grown.max(max) + to.fillable_bytes());
+            max = max.min(peak.cap_bytes).max(possible);
+        }
+        let interval = Interval {
+            level: now,
+            held,
+            reached: Bounds::new(now.min.saturating_sub(skew), best, max.max(now.max)),
+            drawdown_bytes: (drawdown + from.excess_bytes)
+                .clamp(max.saturating_sub(now.max), max.saturating_sub(now.min)),
+            loss_bytes: fall + unlisted_fall,
+            gain_bytes: self.rise.saturating_sub(skew),
+        };
+        (interval, excess)
+    }
+
+    /// What was in use from start to end.
+    fn held(&self, before: Bounds, now: Bounds, fall: u64) -> Bounds {
         let held = |before: u64, now: u64| {
             let after_falls = before.saturating_sub(fall);
             after_falls
@@ -123,124 +155,23 @@ impl Movement {
                 .min(before)
                 .min(now)
         };
-        let held = Bounds::new(
+        Bounds::new(
             held(before.min, now.min),
             held(before.best, now.best),
             now.max,
-        );
+        )
+    }
 
-        // A sweep is not an instant: one process may have grown into what another, read
-        // earlier, has since freed. The next sweep confirms what this one leaves out.
-        let skew = match cgroups {
-            Some(_) => 0,
-            None => self.rise.min(sweep_ns.saturating_mul(FILL_BYTES_PER_NS)),
-        };
-        let mut best = now.best.saturating_sub(skew).max(held.best + self.spike);
-
+    /// The most that can have both come and gone.
+    fn turnover(&self, by: FaultYield) -> u64 {
+        // The node's counter is a balance, so one object's growth can hide behind another's end.
+        let hidden_rise = self.shared_rise.min(self.unmapped);
         let kept = self
             .copies
             .iter()
             .filter(|(pid, _)| self.may_have_forked(*pid));
         let kept: u64 = kept.map(|(_, bytes)| bytes).sum();
-        let drawdown = fall + unscanned_fall + hidden_rise + self.excursion + unseen + kept;
-        let growth = self.growth(by);
-        // A cgroup is read after its processes, so its earlier level may already lack what they
-        // are only now seen to have freed.
-        let freed_early = cgroups.map_or(0, |_| {
-            drawdown.min(earlier_sweep_ns.saturating_mul(FREE_BYTES_PER_NS))
-        });
-        let mut max = (now.max + drawdown).min(before.max + freed_early + growth);
-        if let Some((old, new)) = cgroups
-            && let Some(peak) = new.peak_bytes
-        {
-            let beside = |it: CgroupMemory| it.cache_bytes + it.kernel_bytes.unwrap_or(0);
-            // Swap and huge pages are no part of the cgroup's peak.
-            let outside = |level: Bounds, it: CgroupMemory| {
-                level
-                    .max
-                    .saturating_sub(it.anon_bytes + it.shmem_bytes + it.unlisted_bytes())
-            };
-            if outside(before, old).max(outside(now, new)) == 0 {
-                max = max.min(peak);
-            }
-            let attested = peak.saturating_sub(beside(old).max(beside(new)));
-            let explained = match self.is_blind {
-                // With no faults to go by, a rise is put down to the cache if that has moved.
-                true if self.cache_is_moving => 0,
-                _ => before.best + lagging + growth,
-            };
-            let has_risen = Some(peak) > old.peak_bytes;
-            if has_risen && attested <= explained + tolerance(explained) {
-                best = best.max(attested);
-            }
-            // The peak is read after the processes, which may have gone on to raise it.
-            let meanwhile = sweep_ns.saturating_mul(FILL_BYTES_PER_NS);
-            if has_risen
-                && attested <= before.max + freed_early + growth + meanwhile + tolerance(attested)
-            {
-                // Kernel memory goes with its processes, so there may have been less at the peak.
-                let kernel_swing =
-                    (old.kernel_bytes.zip(new.kernel_bytes)).map_or(0, |(a, b)| a.abs_diff(b));
-                max = max.max(attested + kernel_swing);
-            }
-        }
-        Interval {
-            level: now,
-            held,
-            reached: Bounds::new(now.min.saturating_sub(skew), best, max.max(now.max)),
-            drawdown_bytes: drawdown.min(max.saturating_sub(now.min)),
-            loss_bytes: fall + unscanned_fall,
-            gain_bytes: self.rise.saturating_sub(skew),
-        }
-    }
-}
-
-/// Ties a waited-for child's high-water mark, which comes with no time, to an interval.
-#[derive(Debug, Default)]
-pub struct UnseenSpike {
-    largest_seen_bytes: u64,
-    /// The interval with the most memory that no sample saw, and what was held throughout it.
-    most_unseen_bytes: u64,
-    /// The same, if none of those faults brought a huge page.
-    small_unseen_bytes: u64,
-    held_bytes: u64,
-    reached_max_bytes: u64,
-}
-
-impl UnseenSpike {
-    pub fn note_seen(&mut self, high_water_bytes: u64) {
-        self.largest_seen_bytes = self.largest_seen_bytes.max(high_water_bytes);
-    }
-
-    pub fn note_interval(&mut self, interval: &Interval, unseen_faults: u64, by: FaultYield) {
-        if by.at_most(unseen_faults) > self.most_unseen_bytes {
-            self.most_unseen_bytes = by.at_most(unseen_faults);
-            self.small_unseen_bytes = by.small(unseen_faults);
-            self.held_bytes = interval.held.best;
-            self.reached_max_bytes = interval.reached.max;
-        }
-    }
-
-    /// The level that a child of this size implies, unless droppable memory explains it.
-    pub fn explain(&mut self, rss_bytes: u64) -> Option<Bounds> {
-        let beyond_seen = rss_bytes.saturating_sub(self.largest_seen_bytes);
-        // The launcher's own few MiB are in the mark too, since it survives exec.
-        if beyond_seen <= 4 * tolerance(0) || self.most_unseen_bytes < beyond_seen / 2 {
-            return None;
-        }
-        self.largest_seen_bytes = rss_bytes;
-        // The node's huge pages may be a neighbour's, so they count only if small ones cannot do.
-        let unseen_bytes = match self.small_unseen_bytes {
-            small if small >= beyond_seen / 2 => small,
-            _ => self.most_unseen_bytes,
-        };
-        let with_others = self.held_bytes + rss_bytes.min(unseen_bytes);
-        let alone = rss_bytes.min(self.reached_max_bytes);
-        Some(Bounds::new(
-            0,
-            with_others.max(alone),
-            self.reached_max_bytes,
-        ))
+        hidden_rise + self.excursion + by.at_most(self.unseen_faults) + kept
     }
 }
 
@@ -257,10 +188,8 @@ mod tests {
 
     #[test]
     fn shared_memory_that_grows_as_other_shared_memory_goes_is_within_the_bounds() {
-        let level = |mib| Level {
-            total: Bounds::exact(mib * MIB),
-            ..Level::default()
-        };
+        let mut edge = Edge::default();
+        edge.level.total = Bounds::exact(60 * MIB);
         let mut movement = Movement {
             remapped: 8 * MIB,
             unmapped: 4 * MIB,
@@ -278,27 +207,7 @@ mod tests {
             pages: PAGES,
             node_huge_bytes: 0,
         };
-        let interval = movement.interval((&level(60), &level(60)), None, by, (0, 0));
+        let (interval, _) = movement.interval(&edge, &edge, by);
         assert_eq!(interval.reached, Bounds::new(60 * MIB, 60 * MIB, 64 * MIB));
-    }
-
-    #[test]
-    fn a_neighbours_huge_pages_do_not_enlarge_an_unseen_fork() {
-        let interval = Interval {
-            held: Bounds::exact(50 * MIB),
-            reached: Bounds::new(50 * MIB, 50 * MIB, 150 * MIB),
-            ..Interval::default()
-        };
-        let mut unseen = UnseenSpike::default();
-        unseen.note_seen(50 * MIB);
-        unseen.note_interval(
-            &interval,
-            50 * 256,
-            FaultYield {
-                pages: PAGES,
-                node_huge_bytes: 50 * MIB,
-            },
-        );
-        assert_eq!(unseen.explain(100 * MIB).unwrap().best, 100 * MIB);
     }
 }

@@ -31,10 +31,12 @@ pub struct Level {
     pub total: Bounds,
     pub breakdown: Breakdown,
     pub rss_sum: RssSum,
-    /// Shared memory that is in the upper bound alone.
-    pub unscanned_bytes: u64,
-    /// Growth that the cgroup's breakdown may not show yet, which is there too.
+    /// What may be shared memory, and is in the upper bound alone.
+    pub unlisted_bytes: u64,
+    /// The part of that which a cgroup has charged, and does not show in its breakdown yet.
     pub lagging_bytes: u64,
+    /// The anonymous memory that the processes' own counters prove.
+    pub traced_bytes: u64,
     /// The kind of memory that adds most to the width of `total`.
     pub doubt: Doubt,
 }
@@ -55,7 +57,7 @@ impl Memory {
         let sums = self.sums;
 
         let (ordinary, shared, breakdown, sharing_doubt);
-        if let Some(cgroup) = self.cgroup {
+        if let Some(cgroup) = self.edge.cgroup {
             let swap_bytes = cgroup.swap_bytes.unwrap_or(sums.swap_bytes);
             let listed = cgroup.unreclaimable_bytes + cgroup.swap_bytes.unwrap_or(0);
             let charged = cgroup.anon_bytes + cgroup.shmem_bytes + swap_bytes;
@@ -90,9 +92,9 @@ impl Memory {
                 ..Breakdown::default()
             };
         }
-        let lagging = self
-            .cgroup
-            .map_or(0, |it| it.anon_bytes + it.shmem_bytes + self.lagging_bytes);
+        let lagging_bytes = self.edge.level.lagging_bytes;
+        let lagging =
+            (self.edge.cgroup).map_or(0, |it| it.anon_bytes + it.shmem_bytes + lagging_bytes);
         let total = Bounds {
             max: ordinary.max.max(lagging),
             ..ordinary
@@ -116,8 +118,9 @@ impl Memory {
                 ..breakdown
             },
             rss_sum: sums.rss,
-            unscanned_bytes: shared.max - shared.best,
-            lagging_bytes: self.lagging_bytes,
+            unlisted_bytes: shared.max - shared.best + lagging_bytes,
+            lagging_bytes,
+            traced_bytes: anon.min,
             doubt: widest.map(|(_, doubt)| doubt).unwrap_or_default(),
         }
     }

@@ -1,5 +1,6 @@
 //! Memory in use: from the table's changes to a level, with bounds, at each sample.
 
+mod edge;
 mod family;
 mod interval;
 mod level;
@@ -7,20 +8,24 @@ mod motion;
 mod peak;
 mod shared;
 mod survey;
+mod unseen;
 
 use std::collections::{HashMap, HashSet};
 
+use self::edge::Edge;
+pub(crate) use self::edge::FILL_BYTES_PER_NS;
 use self::family::Family;
-use self::interval::{Movement, UnseenSpike};
+use self::interval::Movement;
 use self::level::Sums;
 pub use self::level::{Level, RssSum};
 use self::motion::FaultYield;
 pub use self::peak::Interval;
 use self::peak::Peak;
 use self::shared::Shared;
+use self::unseen::UnseenSpike;
 use crate::bounds::{Bounds, tolerance};
 use crate::cpu::Unseen;
-use crate::observation::{CgroupMemory, Image, NodeCounters, PageSizes, Space, Sweep};
+use crate::observation::{Image, NodeCounters, PageSizes, Space, Sweep};
 use crate::record::Doubt;
 use crate::table::{Change, Prec, Table};
 
@@ -34,15 +39,13 @@ pub struct Memory {
     node: Option<NodeCounters>,
     last_huge_bytes: u64,
     last_stray_bytes: u64,
-    last_sweep_ns: u64,
     guessed_bytes: u64,
-    lagging_bytes: u64,
     cache_has_moved: bool,
-    cgroup: Option<CgroupMemory>,
     movement: Movement,
     unseen: UnseenSpike,
     sums: Sums,
-    level: Level,
+    /// The latest sweep's.
+    edge: Edge,
     peak: Peak,
 }
 
@@ -57,15 +60,12 @@ impl Memory {
             node: None,
             last_huge_bytes: 0,
             last_stray_bytes: 0,
-            last_sweep_ns: 0,
             guessed_bytes: 0,
-            lagging_bytes: 0,
             cache_has_moved: false,
-            cgroup: None,
             movement: Movement::default(),
             unseen: UnseenSpike::default(),
             sums: Sums::default(),
-            level: Level::default(),
+            edge: Edge::default(),
             peak: Peak::default(),
         }
     }
@@ -185,25 +185,24 @@ impl Memory {
             self.take_inspection(inspection);
         }
 
-        let (previous, previous_cgroup) = (self.level, self.cgroup);
-        self.cgroup = sweep.cgroup;
-        let unlisted = self.cgroup.map_or(0, |it| it.unlisted_bytes());
-        self.lagging_bytes = unlisted.min(self.lagging_bytes + movement.growth(by));
+        let previous = self.edge;
+        let unlisted = sweep.cgroup.map_or(0, |it| it.unlisted_bytes());
+        self.edge.cgroup = sweep.cgroup;
+        self.edge.sweep_ns = sweep.duration_ns;
+        self.edge.level.lagging_bytes =
+            unlisted.min(previous.level.lagging_bytes + movement.growth(by));
         if movement.ran {
             self.sums = Sums::over(table);
         }
-        self.level = self.level_now();
-        let cgroups = previous_cgroup.zip(self.cgroup);
-        let cache_moves = cgroups.is_some_and(|(old, new)| {
-            old.cache_bytes.abs_diff(new.cache_bytes) > tolerance(self.level.total.best)
+        let level = self.level_now();
+        self.edge.level = level;
+        let cache_moves = previous.cgroup.zip(sweep.cgroup).is_some_and(|(old, new)| {
+            old.cache_bytes.abs_diff(new.cache_bytes) > tolerance(level.total.best)
         });
         movement.cache_is_moving =
             std::mem::replace(&mut self.cache_has_moved, cache_moves) || cache_moves;
-        let sweeps_ns = (
-            std::mem::replace(&mut self.last_sweep_ns, sweep.duration_ns),
-            sweep.duration_ns,
-        );
-        let interval = movement.interval((&previous, &self.level), cgroups, by, sweeps_ns);
+        let interval;
+        (interval, self.edge.excess_bytes) = movement.interval(&previous, &self.edge, by);
         // A child's mark adds to the others' memory only if it can be told from theirs.
         if !movement.is_blind {
             self.unseen
@@ -211,10 +210,10 @@ impl Memory {
         }
 
         let between_samples = interval.reached.max - interval.level.max;
-        let doubt = if between_samples > self.level.total.width() {
+        let doubt = if between_samples > level.total.width() {
             Doubt::BetweenSamples
         } else {
-            self.level.doubt
+            level.doubt
         };
         let is_surveying = self.families.values().any(Family::is_being_surveyed);
         let guessed = self
@@ -224,9 +223,10 @@ impl Memory {
             .sum();
         let dropped = std::mem::replace(&mut self.guessed_bytes, guessed).saturating_sub(guessed);
         let unexplained_fall = previous
+            .level
             .total
             .best
-            .saturating_sub(self.level.total.best + interval.loss_bytes);
+            .saturating_sub(level.total.best + interval.loss_bytes);
         self.peak.retract(dropped.min(unexplained_fall));
         self.peak
             .advance(&interval, doubt, measured && !is_surveying);
@@ -253,7 +253,12 @@ impl Memory {
     }
 
     pub fn level(&self) -> Level {
-        self.level
+        self.edge.level
+    }
+
+    /// The most that processes touched in the last interval, which no sample saw them hold.
+    pub fn stray_bytes(&self) -> u64 {
+        self.last_stray_bytes
     }
 
     pub fn peak(&self) -> Bounds {
@@ -266,7 +271,7 @@ impl Memory {
 
     /// Shared memory that would stay on the node if the step ended now.
     pub fn shared_left_bytes(&self) -> u64 {
-        (self.cgroup).map_or(self.shared.scanned().named_bytes, |it| it.shmem_bytes)
+        (self.edge.cgroup).map_or(self.shared.scanned().named_bytes, |it| it.shmem_bytes)
     }
 
     /// The anonymous memory that a prec holds and no elder does, at least.

@@ -24,7 +24,7 @@ impl Memory {
         mut allowance_bytes: u64,
         may_begin: bool,
     ) -> Option<Request> {
-        let total = self.level.total;
+        let total = self.edge.level.total;
         if may_begin && total.max > matters_above {
             self.begin_surveys(tolerance(total.best));
         }
@@ -35,8 +35,9 @@ impl Memory {
                 request.pages.push(id);
             }
         }
-        let has_hugetlb = self.level.breakdown.hugetlb_bytes > 0;
-        request.shared_memory = (self.cgroup.is_none() || has_hugetlb) && self.shared.wants_scan();
+        let has_hugetlb = self.edge.level.breakdown.hugetlb_bytes > 0;
+        request.shared_memory =
+            (self.edge.cgroup.is_none() || has_hugetlb) && self.shared.wants_scan();
         if request.shared_memory {
             self.shared.begin_scan();
         }
@@ -57,12 +58,13 @@ impl Memory {
     pub fn rests_on_scan(&self) -> bool {
         let scanned = self.shared.scanned();
         scanned.hugetlb_bytes > 0
-            || (self.cgroup.is_none() && self.level.breakdown.shared_bytes > 0)
+            || (self.edge.cgroup.is_none() && self.edge.level.breakdown.shared_bytes > 0)
     }
 
     /// Whether only a scan can tell what the step leaves behind.
     pub fn may_leave_shared_memory(&self) -> bool {
-        self.cgroup.is_none() && (self.shared.wants_scan() || self.shared.scanned().bytes.max > 0)
+        self.edge.cgroup.is_none()
+            && (self.shared.wants_scan() || self.shared.scanned().bytes.max > 0)
     }
 
     /// What the node's shared memory has gained since the step began.
@@ -72,10 +74,10 @@ impl Memory {
 
     /// Surveys the most doubtful families, until the others' doubt is within `acceptable`.
     fn begin_surveys(&mut self, acceptable: u64) {
-        if self.level.total.width() <= acceptable {
+        if self.edge.level.total.width() <= acceptable {
             return;
         }
-        let has_cgroup = self.cgroup.is_some();
+        let has_cgroup = self.edge.cgroup.is_some();
         let doubt = |family: &Family| {
             let figures = family.figures();
             let sharing = if has_cgroup { 0 } else { figures.anon.width() };

@@ -14,6 +14,9 @@ pub use self::figures::{Breakdown, Command, Cpu, Io, Memory, Now, Point, Process
 
 pub const FORMAT: u32 = 1;
 
+/// The steps that last as long as their job. All others have numbers.
+pub const JOB_LONG_STEPS: [&str; 3] = ["batch", "extern", "interactive"];
+
 #[derive(Debug, thiserror::Error)]
 pub enum RecordError {
     #[error("not a steptally record: {0}")]
@@ -281,6 +284,8 @@ pub enum Assumption {
 #[serde(default)]
 pub struct Effort {
     pub samples: u64,
+    /// Those of the samples that only confirmed that the totals stood still.
+    pub glances: u64,
     /// Files of single processes that samples read.
     pub reads: u64,
     /// Walks over a process's page tables.

@@ -154,9 +154,25 @@ impl Kernel {
         self.peak_bytes = self.peak_bytes.max(self.bytes_in_use());
     }
 
-    pub fn sweep(&mut self, with_counter: bool) -> Sweep {
-        self.now_ns += 200 * MILLISECOND_NS;
-        let now: Vec<Reading> = self.processes.iter().map(reading).collect();
+    /// The sampler loses its CPU after reading `first` processes, and the job acts `meanwhile`.
+    pub fn sweep(
+        &mut self,
+        with_counter: bool,
+        first: usize,
+        meanwhile: &[(usize, Action)],
+    ) -> Sweep {
+        let counted = Counted {
+            cpu_ns: self.used.cpu_ns,
+            faults: self.used.faults,
+        };
+        let mut now: Vec<Reading> = self.processes.iter().map(reading).collect();
+        let unread = now.split_off(first % (now.len() + 1));
+        for (who, action) in meanwhile {
+            self.act(*who, *action);
+        }
+        let is_unread = |it: &&Process| unread.iter().any(|old| old.id == it.id);
+        now.extend(self.processes.iter().filter(is_unread).map(reading));
+
         let before = std::mem::replace(&mut self.seen, now.iter().map(|it| (it.id, *it)).collect());
         let mut gone: Vec<_> = before
             .keys()
@@ -164,12 +180,11 @@ impl Kernel {
             .filter(|id| !self.seen.contains_key(id))
             .collect();
         gone.sort();
-        let counted = Counted {
-            cpu_ns: self.used.cpu_ns,
-            faults: self.used.faults,
-        };
+        let duration_ns = meanwhile.len() as u64 * 100 * MILLISECOND_NS;
+        self.now_ns += 200 * MILLISECOND_NS + duration_ns;
         Sweep {
             at_ns: self.now_ns,
+            duration_ns,
             readings: now
                 .into_iter()
                 .filter(|it| before.get(&it.id) != Some(it))

@@ -13,6 +13,8 @@ pub struct Stat {
     pub name: Name,
     pub parent_pid: u32,
     pub forked_without_exec: bool,
+    /// By a signal.
+    pub is_stopped: bool,
     pub faults: u64,
     pub children_faults: u64,
     pub system_ticks: u64,
@@ -27,6 +29,14 @@ pub struct Stat {
     pub start_stack: u64,
 }
 
+/// Why a process's `stat` was not read.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Unread {
+    Gone,
+    /// See [`is_in_exec`].
+    InExec,
+}
+
 impl Stat {
     pub fn parse(text: &[u8]) -> Option<Self> {
         const PF_FORKNOEXEC: u64 = 0x40;
@@ -36,13 +46,15 @@ impl Stat {
         // Indexed by the field numbers of proc(5).
         let mut field = [0; 29];
         let mut rest = words(text.get(close + 1..)?);
-        for slot in &mut field[3..] {
+        let state = rest.next()?;
+        for slot in &mut field[4..] {
             *slot = number(rest.next()?).unwrap_or(0);
         }
         Some(Self {
             name: Name::new(text.get(open + 1..close)?),
             parent_pid: field[4] as u32,
             forked_without_exec: field[9] & PF_FORKNOEXEC != 0,
+            is_stopped: state == b"T",
             faults: field[10].saturating_add(field[12]),
             children_faults: field[11].saturating_add(field[13]),
             system_ticks: field[15],
@@ -56,12 +68,13 @@ impl Stat {
         })
     }
 
-    /// `None` if the process is gone or [in exec](is_in_exec).
-    pub fn of(pid: u32, reader: &mut Reader) -> Option<Self> {
-        if is_in_exec(reader.read(format!("/proc/{pid}/statm")).ok()?) {
-            return None;
+    pub fn of(pid: u32, reader: &mut Reader) -> Result<Self, Unread> {
+        let statm = reader.read(format!("/proc/{pid}/statm"));
+        if is_in_exec(statm.map_err(|_| Unread::Gone)?) {
+            return Err(Unread::InExec);
         }
-        Self::parse(reader.read(format!("/proc/{pid}/stat")).ok()?)
+        let stat = reader.read(format!("/proc/{pid}/stat"));
+        stat.ok().and_then(Self::parse).ok_or(Unread::Gone)
     }
 
     pub fn id(&self, pid: u32) -> ProcessId {
@@ -95,13 +108,18 @@ pub fn is_in_exec(statm: &[u8]) -> bool {
     size > Some(0) && resident <= Some(MOST_PAGES) && text == Some(0)
 }
 
+/// From `statm`.
+pub fn resident_bytes(statm: &[u8]) -> Option<u64> {
+    number(words(statm).nth(1)?)?.checked_mul(rustix::param::page_size() as u64)
+}
+
 pub fn ticks_to_ns(ticks: u64) -> u64 {
     ticks.saturating_mul(SECOND_NS / rustix::param::clock_ticks_per_second())
 }
 
 /// Whether this very process, and not another with its pid, still exists.
 pub fn exists(id: ProcessId, reader: &mut Reader) -> bool {
-    Stat::of(id.pid, reader).is_some_and(|stat| stat.start_ticks == id.start_ticks)
+    Stat::of(id.pid, reader).is_ok_and(|stat| stat.start_ticks == id.start_ticks)
 }
 
 /// From `status`. `None` for a thread that has exited.

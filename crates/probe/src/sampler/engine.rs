@@ -9,14 +9,16 @@ use steptally_core::limit::{Enforce, Guard, Limits, Policy};
 use steptally_core::observation::{PageSizes, TaskId};
 use steptally_core::pace::Pace;
 use steptally_core::record::{Enforcer, Happening, Record, Source};
+use steptally_core::steady::Baseline;
 use steptally_core::units::MILLISECOND_NS;
 
+use super::glance::Lull;
 use super::inspection::Inspections;
 use super::recording::Recording;
 use super::thread::{Bell, Schedule};
 use super::watch::Watch;
 use super::{Config, Host, Role};
-use crate::board::Board;
+use crate::board::{Board, Member};
 use crate::cgroup::{Cgroups, MemoryCgroup, MemoryFiles};
 use crate::clock::monotonic_ns;
 use crate::counter::Counters;
@@ -28,6 +30,7 @@ use crate::sweep::{Orphans, Sweeper, Window};
 
 /// We share the job's CPUs, and must get one when the job is filling memory on all of them.
 const NICENESS: i32 = -10;
+const SWITCH_CHECK_GAP_NS: u64 = 100 * MILLISECOND_NS;
 /// After this many panics the sampler only answers orders.
 const MOST_PANICS: u32 = 3;
 
@@ -36,6 +39,8 @@ pub struct Engine {
     pub account: Arc<Mutex<Account>>,
     pub schedule: Schedule,
     pub pace: Pace,
+    pub baseline: Option<Baseline>,
+    pub lull: Option<Lull>,
     pub counters: Counters,
     pub recording: Recording,
     pub watch: Watch,
@@ -55,6 +60,7 @@ pub struct Engine {
     pub has_concluded: bool,
     pub is_quiet: bool,
     pub is_switched_off: bool,
+    next_switch_check_ns: u64,
 }
 
 impl Engine {
@@ -65,19 +71,18 @@ impl Engine {
         bell: Bell,
     ) -> Self {
         let now_ns = monotonic_ns();
-        let interval_ns = config.interval.as_nanos() as u64;
+        let interval_ns = config.interval_ns();
         let record = &config.record;
         let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), NICENESS);
 
-        let member = format!(
-            "{}.{}.{}",
-            record.step,
-            record.started_ms,
-            std::process::id()
-        );
+        let member = Member {
+            step: record.step.clone(),
+            started_ms: record.started_ms,
+            pid: std::process::id(),
+        };
         let board = host.meeting_place().and_then(|place| {
             let join = |folder: std::path::PathBuf| {
-                let board = Board::join(&folder, &record.step, member, interval_ns, now_ns);
+                let board = Board::join(&folder, &member, interval_ns, now_ns);
                 board.map_err(|error| format!("cannot use {}: {error}", folder.display()))
             };
             place.map(join).transpose()
@@ -106,6 +111,8 @@ impl Engine {
                 interval_ns,
                 record.cpus.map_or(cpus, |it| cpus.min(it.into())),
             ),
+            baseline: None,
+            lull: None,
             counters: Counters::default(),
             recording: Recording::new(record.clone(), host),
             watch: Watch::new(Guard::new(config.policy, config.limits), config.warning),
@@ -124,6 +131,7 @@ impl Engine {
             has_concluded: false,
             is_quiet: false,
             is_switched_off: false,
+            next_switch_check_ns: 0,
             config,
         };
         match board {
@@ -169,6 +177,7 @@ impl Engine {
             self.note(Happening::LimitChanged {
                 limit_bytes: limits.tightest(),
             });
+            self.lull = None;
             self.schedule.hurry();
         }
     }
@@ -191,10 +200,25 @@ impl Engine {
         self.final_record()
     }
 
+    /// Whether an admin has switched us off. Before a sample that `matters`, it is never out of date.
+    pub(super) fn heeds_off_switch(&mut self, matters: bool) -> bool {
+        let now_ns = monotonic_ns();
+        if !self.is_switched_off && (matters || now_ns >= self.next_switch_check_ns) {
+            self.next_switch_check_ns = now_ns + SWITCH_CHECK_GAP_NS;
+            if self.recording.host.is_switched_off() {
+                self.switch_off();
+            }
+        }
+        if self.is_switched_off {
+            self.schedule = Schedule::NEVER;
+        }
+        self.is_switched_off
+    }
+
     /// Lets go of the job for good. Its tasks' exits still reach the record.
-    pub fn switch_off(&mut self) {
+    fn switch_off(&mut self) {
         self.watch.stand_down();
-        (self.is_switched_off, self.schedule) = (true, Schedule::NEVER);
+        self.is_switched_off = true;
         self.counters = Counters::default();
         self.fault("an admin switched steptally off while it ran".into());
         self.checkpoint_if_due(monotonic_ns(), true);
@@ -204,13 +228,10 @@ impl Engine {
     pub fn recover(&mut self) {
         self.watch.stand_down();
         self.panics += 1;
-        let retry_ns = monotonic_ns() + self.config.interval.as_nanos() as u64;
+        let retry_ns = monotonic_ns() + self.config.interval_ns();
         self.schedule = match self.panics {
             MOST_PANICS.. => Schedule::NEVER,
-            _ => Schedule {
-                earliest_ns: retry_ns,
-                latest_ns: retry_ns,
-            },
+            _ => Schedule::at(retry_ns),
         };
         self.fault("the sampler panicked, so limits are no longer enforced".into());
     }

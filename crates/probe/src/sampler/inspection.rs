@@ -1,6 +1,6 @@
 //! Orders slow reads when the budget allows, and collects them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use steptally_core::bounds::tolerance;
@@ -12,7 +12,6 @@ use steptally_core::units::SECOND_NS;
 use super::engine::Engine;
 use super::thread::Bell;
 use super::watch::Vigil;
-use crate::board::Board;
 use crate::clock::monotonic_ns;
 use crate::inspect::{Activity, Inspector, Order, Setup, Target};
 
@@ -47,17 +46,16 @@ impl Inspections {
             cpu_ns: 0,
         }
     }
+
+    pub fn is_busy(&self) -> bool {
+        self.inspector.is_busy()
+    }
 }
 
 impl Engine {
     /// When the oldest part of a thorough sweep's level was measured, of those that a kill needs.
-    pub(super) fn fresh_since_ns(&self, sweep_began_ns: u64) -> u64 {
-        let siblings = self.board.as_ref().map(Board::siblings).unwrap_or_default();
-        let allowance = self
-            .watch
-            .guard
-            .allowance_bytes(&siblings)
-            .unwrap_or(u64::MAX);
+    pub(super) fn fresh_since_ns(&self, sweep_began_ns: u64, allowance_bytes: Option<u64>) -> u64 {
+        let allowance = allowance_bytes.unwrap_or(u64::MAX);
         let account = self.account.lock();
         let Level {
             total, breakdown, ..
@@ -101,7 +99,7 @@ impl Engine {
     }
 
     pub(super) fn order_inspection(&mut self, now_ns: u64, vigil: &Vigil) {
-        if self.inspections.inspector.is_busy() {
+        if self.inspections.is_busy() {
             return;
         }
         let request = {
@@ -156,7 +154,7 @@ impl Engine {
         let request = {
             let mut account = self.account.lock();
             let memory = account.memory_mut();
-            (memory.may_leave_shared_memory() && !self.inspections.inspector.is_busy())
+            (memory.may_leave_shared_memory() && !self.inspections.is_busy())
                 .then(|| memory.request_shared_memory())
         };
         request.is_some_and(|request| {
@@ -181,13 +179,9 @@ impl Engine {
                 ran_since_scan: it.ran_ns + SECOND_NS / 10 >= self.inspections.scanned_ns,
             })
         });
-        let by_id: HashMap<_, _> = targets.clone().map(|it| (it.id, it)).collect();
+        let wanted: HashSet<_> = request.pages.iter().collect();
         let order = Order {
-            pages: request
-                .pages
-                .iter()
-                .filter_map(|id| by_id.get(id).copied())
-                .collect(),
+            pages: (targets.clone().filter(|it| wanted.contains(&it.id))).collect(),
             shared_memory: request
                 .shared_memory
                 .then(|| (targets.collect(), self.activity())),

@@ -1,6 +1,7 @@
 //! The engine: one thread that samples a step, and the handle through which its host drives it.
 
 mod engine;
+mod glance;
 mod inspection;
 mod recording;
 mod sample;
@@ -10,8 +11,7 @@ mod watch;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::mpsc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -22,11 +22,12 @@ use steptally_core::record::{Event, Record};
 use steptally_core::units::parse_time;
 
 use self::engine::Engine;
-use self::thread::{Bell, Order};
+use self::thread::Bell;
 use crate::clock::monotonic_ns;
 use crate::mark::Mark;
 use crate::procfs::node;
 use crate::signal::WarningSignal;
+use crate::worker::{Job, Patience};
 
 /// How long the host waits for the sampler, at most, before it carries on without an answer.
 pub const DEADLINE: Duration = Duration::from_secs(2);
@@ -61,6 +62,12 @@ pub struct Config {
     pub warning: Option<WarningSignal>,
 }
 
+impl Config {
+    fn interval_ns(&self) -> u64 {
+        self.interval.as_nanos() as u64
+    }
+}
+
 /// What the sampler needs from the program that it runs in. All calls come from its thread.
 pub trait Host: Send + 'static {
     /// Makes the folder where the job's steps on this node meet, if there is to be one.
@@ -69,7 +76,7 @@ pub trait Host: Send + 'static {
     fn checkpoint(&mut self, record: &Record);
     /// Tells the user of an event, once.
     fn announce(&mut self, record: &Record, event: &Event);
-    /// Asked before each sample. Once it is true, nothing more is measured.
+    /// Asked before samples. Once it is true, nothing more is measured.
     fn is_switched_off(&mut self) -> bool {
         false
     }
@@ -81,11 +88,10 @@ pub trait Host: Send + 'static {
 
 #[derive(Debug)]
 pub struct Sampler {
-    orders: mpsc::Sender<Order>,
+    orders: mpsc::Sender<Job<Engine>>,
     bell: Bell,
     account: Arc<Mutex<Account>>,
-    /// Set while an order is overdue, so that 128 tasks do not each wait out the deadline.
-    is_overdue: Arc<AtomicBool>,
+    patience: Patience,
 }
 
 impl Sampler {
@@ -105,7 +111,7 @@ impl Sampler {
             orders,
             bell,
             account,
-            is_overdue: Arc::default(),
+            patience: Patience::default(),
         })
     }
 
@@ -160,25 +166,9 @@ impl Sampler {
         &self,
         order: impl FnOnce(&mut Engine) -> T + Send + 'static,
     ) -> Option<T> {
-        let (answer, answered) = mpsc::channel();
-        let patience = if self.is_overdue.load(Ordering::Relaxed) {
-            Duration::ZERO
-        } else {
-            DEADLINE
-        };
-        self.orders
-            .send(Box::new(move |engine| drop(answer.send(order(engine)))))
-            .ok()?;
-        self.bell.ring();
-        let result = answered.recv_timeout(patience);
-        if matches!(result, Err(RecvTimeoutError::Timeout)) && !patience.is_zero() {
-            self.is_overdue.store(true, Ordering::Relaxed);
-            let is_overdue = self.is_overdue.clone();
-            let _ = self.orders.send(Box::new(move |_| {
-                is_overdue.store(false, Ordering::Relaxed)
-            }));
+        self.patience.call(DEADLINE, order, |order| {
+            let _ = self.orders.send(order);
             self.bell.ring();
-        }
-        result.ok()
+        })
     }
 }

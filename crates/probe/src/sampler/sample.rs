@@ -3,9 +3,11 @@
 use steptally_core::observation::Sweep;
 use steptally_core::pace::{Sample, Wait};
 use steptally_core::record::Source;
+use steptally_core::steady::Baseline;
 
 use super::Role;
 use super::engine::Engine;
+use super::glance::Lull;
 use super::thread::Schedule;
 use crate::cgroup::Version;
 use crate::clock::{monotonic_ns, thread_cpu_ns, unix_ns};
@@ -13,11 +15,8 @@ use crate::procfs::node;
 
 impl Engine {
     pub(super) fn take_sample(&mut self, is_last: bool) {
-        if !self.is_switched_off && self.recording.host.is_switched_off() {
-            self.switch_off();
-        }
-        if self.is_switched_off {
-            self.schedule = Schedule::NEVER;
+        self.lull = None;
+        if self.heeds_off_switch(is_last || self.watch.wants_thorough_sweep) {
             return;
         }
         self.check_clock();
@@ -28,6 +27,13 @@ impl Engine {
             let mut account = self.account.lock();
             let interval = account.poll(&sweep);
             let oom = self.oom.observe(&sweep, &account, is_last);
+            let stray_bytes = account.memory().stray_bytes();
+            self.baseline = Some(Baseline::new(
+                self.baseline,
+                &sweep,
+                interval.level.best,
+                stray_bytes,
+            ));
             (
                 interval,
                 account.memory().peak(),
@@ -47,16 +53,16 @@ impl Engine {
         }
 
         // A process that could not be read may hold less by now.
-        let fresh_since_ns = (is_thorough && is_whole).then(|| self.fresh_since_ns(began_ns));
-        let vigil = self.keep_watch(sweep.at_ns, &interval, fresh_since_ns);
+        let fresh_sweep_ns = (is_thorough && is_whole).then_some(began_ns);
+        let vigil = self.keep_watch(sweep.at_ns, &interval, fresh_sweep_ns);
         self.order_inspection(sweep.at_ns, &vigil);
         let job_ran = !sweep.readings.is_empty() || !sweep.gone.is_empty() || self.is_quiet;
         self.checkpoint_if_due(sweep.at_ns, job_ran);
 
-        let spent_ns = thread_cpu_ns();
+        let cost_ns = self.take_cost_ns();
         let wait = self.pace.after(Sample {
             at_ns: sweep.at_ns,
-            cost_ns: spent_ns - std::mem::replace(&mut self.spent_ns, spent_ns),
+            cost_ns,
             interval,
             peak,
             job_ran,
@@ -66,15 +72,29 @@ impl Engine {
             headroom_bytes: vigil.headroom_bytes,
         });
         self.schedule = self.schedule_after(wait);
-        for due_ns in [vigil.due_ns, self.oom.due_ns()].into_iter().flatten() {
-            self.schedule.insist(due_ns);
+        match vigil.due_ns.into_iter().chain(self.oom.due_ns()).min() {
+            Some(due_ns) => self.schedule.insist(due_ns),
+            None if is_whole && wait.at_least_ns >= self.config.interval_ns() => {
+                self.lull = Some(Lull {
+                    since_ns: began_ns,
+                    room_bytes: (vigil.allowance_bytes)
+                        .map(|it| it.saturating_sub(interval.level.max)),
+                });
+            }
+            None => {}
         }
+    }
+
+    /// This thread's CPU time since the last call.
+    pub(super) fn take_cost_ns(&mut self) -> u64 {
+        let spent_ns = thread_cpu_ns();
+        spent_ns - std::mem::replace(&mut self.spent_ns, spent_ns)
     }
 
     fn schedule_after(&self, wait: Wait) -> Schedule {
         let (at_least_ns, at_most_ns) = if self.is_quiet {
             // Noise that hits all of an MPI job's nodes at once costs it only once.
-            let interval_ns = self.config.interval.as_nanos() as u64;
+            let interval_ns = self.config.interval_ns();
             let to_tick_ns = interval_ns - unix_ns() % interval_ns;
             (to_tick_ns, to_tick_ns)
         } else {
@@ -100,8 +120,8 @@ impl Engine {
         {
             self.account.lock().collect(task, usage, largest_bytes);
         }
-        sweep.counted = self.counters.read(&mut self.sweeper.reader);
         let reading_from_ns = monotonic_ns();
+        sweep.counted = self.counters.read(&mut self.sweeper.reader);
         sweep.is_cgroup_only = self.is_quiet;
         if self.is_quiet {
             sweep.gone = self
@@ -117,14 +137,8 @@ impl Engine {
             self.fault(format!("some samples could not read /proc: {error}"));
         }
 
-        let reader = &mut self.sweeper.reader;
-        sweep.cgroup = self.memory_files.as_ref().and_then(|it| it.read(reader));
-        sweep.duration_ns = monotonic_ns() - reading_from_ns;
-        sweep.node = self
-            .vmstat
-            .as_ref()
-            .and_then(|it| node::counters(reader.reread_lines(it).ok()?, self.pages));
-        sweep.at_ns = monotonic_ns();
+        self.read_totals(&mut sweep);
+        sweep.duration_ns = sweep.at_ns - reading_from_ns;
 
         if let Some((memory, cgroup)) = sweep.cgroup.zip(self.memory_cgroup.as_ref()) {
             self.recording.add_source(if cgroup.version == Version::V1 {
@@ -140,5 +154,16 @@ impl Engine {
             .node
             .inspect(|_| self.recording.add_source(Source::Vmstat));
         (sweep, is_whole)
+    }
+
+    /// The cgroup's and the node's, which end a sweep.
+    pub(super) fn read_totals(&mut self, sweep: &mut Sweep) {
+        let reader = &mut self.sweeper.reader;
+        sweep.cgroup = self.memory_files.as_ref().and_then(|it| it.read(reader));
+        sweep.node = self
+            .vmstat
+            .as_ref()
+            .and_then(|it| node::counters(reader.reread_lines(it).ok()?, self.pages));
+        sweep.at_ns = monotonic_ns();
     }
 }

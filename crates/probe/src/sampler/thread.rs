@@ -12,11 +12,10 @@ use steptally_core::units::{MILLISECOND_NS, SECOND_NS};
 use super::engine::Engine;
 use crate::clock::monotonic_ns;
 use crate::sys::with_steady_identity;
+use crate::worker::Job;
 
 /// For a shorter sleep the alarm gains nothing, and costs the job interrupts.
 const SHORTEST_ARMED_NS: u64 = 3 * MILLISECOND_NS;
-
-pub type Order = Box<dyn FnOnce(&mut Engine) + Send>;
 
 /// Wakes the sampler's thread.
 #[derive(Debug, Clone)]
@@ -43,10 +42,14 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    pub const NEVER: Self = Self {
-        earliest_ns: u64::MAX,
-        latest_ns: u64::MAX,
-    };
+    pub const NEVER: Self = Self::at(u64::MAX);
+
+    pub const fn at(time_ns: u64) -> Self {
+        Self {
+            earliest_ns: time_ns,
+            latest_ns: time_ns,
+        }
+    }
 
     /// Samples as soon as the budget allows.
     pub fn hurry(&mut self) {
@@ -60,7 +63,7 @@ impl Schedule {
     }
 }
 
-pub fn run(orders: &Receiver<Order>, bell: &Bell, make_engine: impl FnOnce() -> Engine) {
+pub fn run(orders: &Receiver<Job<Engine>>, bell: &Bell, make_engine: impl FnOnce() -> Engine) {
     // While slurmstepd launches tasks, all its threads have the user's identity: stay idle.
     let Ok(first) = orders.recv() else {
         return;
@@ -72,7 +75,7 @@ pub fn run(orders: &Receiver<Order>, bell: &Bell, make_engine: impl FnOnce() -> 
             Ok(order) => with_steady_identity(|| guarded(&mut engine, order)),
             Err(TryRecvError::Disconnected) => return,
             Err(TryRecvError::Empty) if monotonic_ns() >= engine.schedule.latest_ns => {
-                guarded(&mut engine, Engine::sample)
+                guarded(&mut engine, Engine::look)
             }
             Err(TryRecvError::Empty) => guarded(&mut engine, |engine| sleep(engine, bell)),
         }

@@ -63,14 +63,17 @@ pub struct Vigil {
 }
 
 impl Engine {
+    /// `fresh_sweep_ns` is when the sweep began, if it read every process.
     pub(super) fn keep_watch(
         &mut self,
         at_ns: u64,
         interval: &Interval,
-        fresh_since_ns: Option<u64>,
+        fresh_sweep_ns: Option<u64>,
     ) -> Vigil {
         let siblings = self.hear_siblings();
         let mut vigil = Vigil::default();
+        let allowance_bytes = self.watch.guard.allowance_bytes(&siblings);
+        let fresh_since_ns = fresh_sweep_ns.map(|it| self.fresh_since_ns(it, allowance_bytes));
         let level = Bounds {
             min: interval.reached.min,
             ..interval.level
@@ -132,10 +135,7 @@ impl Engine {
     }
 
     fn hear_siblings(&mut self) -> Siblings {
-        let (interval_ns, limits) = (
-            self.config.interval.as_nanos() as u64,
-            self.watch.guard.limits,
-        );
+        let (interval_ns, limits) = (self.config.interval_ns(), self.watch.guard.limits);
         let watched_limit = limits
             .job_bytes
             .filter(|_| self.config.policy.enforce != Enforce::Off);

@@ -33,9 +33,8 @@ impl SlurmConf {
     pub fn find() -> Option<Self> {
         match std::env::var_os("SLURM_CONF") {
             Some(path) => Self::read(path.as_ref()).ok(),
-            None => USUAL_PLACES
-                .iter()
-                .find_map(|path| Self::read(path.as_ref()).ok()),
+            // As in Slurm, the first that exists counts even if it cannot be read.
+            None => Self::read(USUAL_PLACES.iter().map(Path::new).find(|it| it.exists())?).ok(),
         }
     }
 

@@ -188,7 +188,11 @@ impl Archive {
         Ok(Folder::open(&self.root)?
             .names()?
             .iter()
-            .filter_map(|it| it.parse().ok())
+            .filter_map(|name| {
+                name.parse()
+                    .ok()
+                    .filter(|uid: &u32| uid.to_string() == *name)
+            })
             .collect())
     }
 

@@ -86,9 +86,9 @@ fn is_alive(writer: &Writer, pid_space: &str) -> bool {
         return unix_ms() < writer.expires_ms;
     }
     match Stat::of(writer.pid, &mut Reader::default()) {
-        Some(stat) => stat.start_ticks == writer.start_ticks && stat.virtual_bytes > 0,
+        Ok(stat) => stat.start_ticks == writer.start_ticks && stat.virtual_bytes > 0,
         // /proc may hide other users' processes.
-        None => Pid::from_raw(writer.pid.min(i32::MAX as u32) as i32)
+        Err(_) => Pid::from_raw(writer.pid.min(i32::MAX as u32) as i32)
             .is_some_and(|pid| test_kill_process(pid) != Err(Errno::SRCH)),
     }
 }

@@ -10,7 +10,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{XattrFlags, fsetxattr};
-use steptally_core::record::{Outcome, Record};
+use steptally_core::record::{JOB_LONG_STEPS, Outcome, Record};
 
 use super::archive::{Archive, Owner};
 use super::folder::Folder;
@@ -167,16 +167,12 @@ impl JobFolder {
 
     /// The batch or interactive step if it is alive here, or else the extern step.
     pub fn carrier(&self) -> Option<Carrier> {
-        let carriers = live_members(&self.folder.path).filter_map(|member| {
-            let mut parts = member.split('.');
-            let step = parts
-                .next()
-                .filter(|it| ["batch", "extern", "interactive"].contains(it))?;
-            Some(Carrier {
-                is_extern: step == "extern",
-                age_seconds: unix_ms().saturating_sub(parts.next()?.parse().ok()?) as f64 / 1000.0,
-            })
-        });
+        let carriers = live_members(&self.folder.path)
+            .filter(|member| JOB_LONG_STEPS.contains(&member.step.as_str()))
+            .map(|member| Carrier {
+                is_extern: member.step == "extern",
+                age_seconds: unix_ms().saturating_sub(member.started_ms) as f64 / 1000.0,
+            });
         carriers.min_by_key(|it| it.is_extern)
     }
 

@@ -141,6 +141,30 @@ impl Followed {
         Ok(look)
     }
 
+    /// Since its last reading. `None` if `statm` cannot tell.
+    pub fn resident_change_bytes(
+        &mut self,
+        last_sweep_ns: u64,
+        context: &mut Context<'_>,
+    ) -> Option<u64> {
+        let state = self.reading?.state;
+        // One that was running at the last sweep has most likely run again.
+        if self.ran_ns < last_sweep_ns && sys::process_cpu_ns(self.id.pid)? == self.clock_ns {
+            return Some(0);
+        }
+        let State::Owner(space) = state else {
+            return None;
+        };
+        let path = || format!("/proc/{}/statm", self.id.pid);
+        let resident =
+            process::resident_bytes(context.read(&mut self.statm_file, true, path).ok()?);
+        Some(
+            resident
+                .filter(|it| *it > 0)?
+                .abs_diff(space.footprint.rss_bytes()),
+        )
+    }
+
     /// Its old program's memory is gone. Returns the new reading, if that is news.
     pub fn enter_exec(&mut self) -> Option<Reading> {
         let state = State::Guest { rss_bytes: 0 };

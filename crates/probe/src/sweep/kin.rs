@@ -7,7 +7,7 @@ use steptally_core::observation::{ProcessId, TaskId};
 
 use super::window::Candidates;
 use crate::mark::{Bearer, Mark};
-use crate::procfs::process::Stat;
+use crate::procfs::process::{Stat, Unread};
 use crate::procfs::{Reader, values};
 
 /// How processes whose parents have died are recognised.
@@ -49,12 +49,12 @@ impl Search<'_> {
                 continue;
             }
             match Stat::of(pid, self.reader) {
-                Some(stat) => {
+                Ok(stat) => {
                     unjudged.insert(pid, stat);
                     order.push(pid);
                 }
-                None if is_busy_starting(pid, self.reader) => unreadable.push(pid),
-                None => {}
+                Err(Unread::InExec) => unreadable.push(pid),
+                Err(Unread::Gone) => {}
             }
         }
 
@@ -96,9 +96,8 @@ impl Search<'_> {
     /// The member may have died since the last sweep, and a stranger may have its pid.
     fn task_of_member(&mut self, pid: u32) -> Option<TaskId> {
         let (id, task) = *self.members.get(&pid)?;
-        let stat = Stat::of(pid, self.reader);
-        let is_there =
-            stat.map_or_else(|| is_busy_starting(pid, self.reader), |it| it.id(pid) == id);
+        let is_there = Stat::of(pid, self.reader)
+            .map_or_else(|why| why == Unread::InExec, |it| it.id(pid) == id);
         is_there.then_some(task)
     }
 
@@ -118,9 +117,4 @@ impl Search<'_> {
             Orphans::Unmarked => None,
         }
     }
-}
-
-/// For a process whose `stat` was not read: if its `statm` can be, it was in exec.
-fn is_busy_starting(pid: u32, reader: &mut Reader) -> bool {
-    reader.read(format!("/proc/{pid}/statm")).is_ok()
 }

@@ -40,6 +40,7 @@ pub struct Sweeper {
     spare_descriptors: usize,
     /// A process that is in exec, and since when.
     in_exec: Option<(ProcessId, u64)>,
+    has_told_of_pause: bool,
 }
 
 impl Sweeper {
@@ -56,6 +57,7 @@ impl Sweeper {
             members: HashMap::new(),
             first_task: None,
             in_exec: None,
+            has_told_of_pause: false,
             spare_descriptors: sys::descriptor_allowance(),
         }
     }
@@ -66,7 +68,7 @@ impl Sweeper {
 
     /// Follows a task's first process, and reads it.
     pub fn follow_root(&mut self, pid: u32, task: TaskId, now_ns: u64) -> Option<Reading> {
-        let id = Stat::of(pid, &mut self.reader)?.id(pid);
+        let id = Stat::of(pid, &mut self.reader).ok()?.id(pid);
         self.first_task.get_or_insert(task);
         if self.members.insert(pid, (id, task)).is_none() {
             self.followed.push(Followed::new(id, task));
@@ -78,27 +80,7 @@ impl Sweeper {
 
     /// Fills in the sweep's readings and departures. After an error they are incomplete.
     pub fn sweep(&mut self, sweep: &mut Sweep, now_ns: u64, is_thorough: bool) -> io::Result<()> {
-        let candidates = self.window.advance(
-            now_ns,
-            is_thorough && self.window.cgroup.is_some(),
-            &mut self.reader,
-        );
-        let mut search = Search {
-            orphans: self.orphans,
-            members: &self.members,
-            first_task: self.first_task.unwrap_or(0),
-            adopts: self.window.adopts,
-            reader: &mut self.reader,
-        };
-        let (newcomers, unreadable) = search.newcomers(&candidates);
-        for (id, task) in newcomers {
-            self.members.insert(id.pid, (id, task));
-            self.followed.push(Followed::new(id, task));
-        }
-        unreadable
-            .into_iter()
-            .for_each(|pid| self.window.retry(pid));
-
+        self.find_newcomers(now_ns, is_thorough);
         // A guest changes its host's memory without the host running.
         let entangled = self
             .followed
@@ -134,6 +116,46 @@ impl Sweeper {
             }
             None => result,
         }
+    }
+
+    /// How far the processes' resident sizes are from their last readings, summed. `None` if one
+    /// has come or gone, or is in a state that only a sweep can make sense of.
+    pub fn glance(&mut self, now_ns: u64, last_sweep_ns: u64) -> Option<u64> {
+        self.find_newcomers(now_ns, false);
+        let context = &mut Context {
+            reader: &mut self.reader,
+            now_ns,
+            is_thorough: false,
+            spare_descriptors: &mut self.spare_descriptors,
+        };
+        // Newcomers are last, and end it at once.
+        let youngest_first = self.followed.iter_mut().rev();
+        youngest_first
+            .map(|it| it.resident_change_bytes(last_sweep_ns, context))
+            .sum()
+    }
+
+    fn find_newcomers(&mut self, now_ns: u64, is_thorough: bool) {
+        let candidates = self.window.advance(
+            now_ns,
+            is_thorough && self.window.cgroup.is_some(),
+            &mut self.reader,
+        );
+        let mut search = Search {
+            orphans: self.orphans,
+            members: &self.members,
+            first_task: self.first_task.unwrap_or(0),
+            adopts: self.window.adopts,
+            reader: &mut self.reader,
+        };
+        let (newcomers, unreadable) = search.newcomers(&candidates);
+        for (id, task) in newcomers {
+            self.members.insert(id.pid, (id, task));
+            self.followed.push(Followed::new(id, task));
+        }
+        unreadable
+            .into_iter()
+            .for_each(|pid| self.window.retry(pid));
     }
 
     /// The host needs descriptors more than we do. What was missed is found by a full listing.
@@ -188,6 +210,10 @@ impl Sweeper {
             Look::Read(stat) => stat,
             other => return Ok(other),
         };
+        let is_paused_task = stat.is_stopped && stat.parent_pid == std::process::id();
+        if is_paused_task && !std::mem::replace(&mut self.has_told_of_pause, true) {
+            log::info!("the step is suspended or stopped; its elapsed time includes such pauses");
+        }
         let before = followed.reading;
         let state = match followed.with_live_thread(stat, context.reader) {
             None if stat.threads <= 1 => Some(State::Exited),
@@ -247,8 +273,8 @@ fn live_state(
         followed.host = host.map(|it| it.id);
         // It may have left the host's memory by exec only after its counters were read.
         let mut has_moved = || {
-            Stat::of(followed.live_thread, context.reader)
-                .is_none_or(|it| it.start_stack != stat.start_stack)
+            !Stat::of(followed.live_thread, context.reader)
+                .is_ok_and(|it| it.start_stack == stat.start_stack)
         };
         if host.is_some() || has_moved() {
             return Some(State::Guest {

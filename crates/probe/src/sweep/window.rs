@@ -39,6 +39,7 @@ pub struct Window {
     forks: (u64, u64),
     listed_ns: u64,
     forked_since_listing: bool,
+    has_told_of_overflow: bool,
     pub cgroup: Option<PathBuf>,
     /// Whether processes can enter the cgroup without a fork.
     pub adopts: bool,
@@ -55,6 +56,7 @@ impl Window {
             forks: (node::forks().unwrap_or(0), now_ns),
             listed_ns: now_ns,
             forked_since_listing: false,
+            has_told_of_overflow: false,
             cgroup: None,
             adopts: false,
             cgroup_gap_ns,
@@ -74,6 +76,13 @@ impl Window {
         });
         let is_lost = width > WIDEST_WINDOW || (width > 0 && self.may_have_lapped(now_ns));
         self.forked_since_listing |= width > 0;
+        let has_overflowed = window.is_some() && width > WIDEST_WINDOW;
+        if has_overflowed && !std::mem::replace(&mut self.has_told_of_overflow, true) {
+            log::info!(
+                "the node started {width} processes between two samples; a full listing finds \
+                 the step's, and those that have ended count by their CPU time and faults"
+            );
+        }
 
         let mut candidates = Candidates::default();
         let is_process = |pid: &u32| sys::process_cpu_ns(*pid).is_some();

@@ -10,6 +10,8 @@ use crate::rig::{self, workload};
 pub fn cases() -> Vec<Case> {
     vec![
         case!(idle_processes_are_not_read),
+        // Another case's shared memory would be a reason for a whole sample.
+        case!(a_steady_crowd_is_only_glanced_at).alone(),
         // Another case's MADV_FREE would be a reason to read page tables.
         case!(programs_that_share_nothing_need_no_deep_read).alone(),
         case!(quiet_mode_reads_only_the_cgroup)
@@ -47,6 +49,28 @@ fn idle_processes_are_not_read() -> Result<()> {
     );
     job.process.send_line("")?;
     job.finish().map(drop)
+}
+
+fn a_steady_crowd_is_only_glanced_at() -> Result<()> {
+    let mut job = Attached::srun(ROOMY, &format!("{} restless 400", workload()))?;
+    job.process.expect("at restless")?;
+    rig::eventually(rig::PATIENCE, || {
+        let effort = job::report(&job.id)?.node()?.effort;
+        ensure!(effort.glances > 0, "{effort:?}");
+        Ok(())
+    })?;
+    job.process.send_line("")?;
+    job::report_when(&job.id, |report| {
+        let memory = &report.memory;
+        ensure!(
+            memory.peak_min_bytes >= Some(rig::scaled(200)),
+            "{memory:?}"
+        );
+        Ok(())
+    })?;
+    let job = job.finish()?.completed()?;
+    job.truth()?.expect_within_bounds(&job.report.memory)?;
+    job.truth()?.expect_cpu(&job.report.cpu)
 }
 
 fn programs_that_share_nothing_need_no_deep_read() -> Result<()> {

@@ -57,6 +57,7 @@ fn descriptors_run_out() -> Result<()> {
 /// Nothing queues events for us, so this is how they get lost: more pids than a window holds, and
 /// alarms that nobody hears. The orphan that is born meanwhile must still be found.
 fn the_sampler_misses_thousands_of_forks() -> Result<()> {
+    let log = Log::from_now();
     let (go, held) = (rig::fresh_path("go"), rig::fresh_path("held"));
     stdout_of(&format!("mkfifo {go}"))?;
     let script = format!(
@@ -71,6 +72,7 @@ fn the_sampler_misses_thousands_of_forks() -> Result<()> {
     let waited = eventually(rig::PATIENCE, || Ok(std::fs::metadata(&held)?));
     as_admin(&format!("kill -CONT {stepd}"))?;
     waited?;
+    log.expect("processes between two samples")?;
     expect_peak_soon(&job.id, 300)?;
     as_admin(&format!("echo >{go}"))?;
     let job = job.finish()?.completed()?;
@@ -106,6 +108,7 @@ fn slurmctld_is_down() -> Result<()> {
 }
 
 fn the_job_is_suspended_and_resumed() -> Result<()> {
+    let log = Log::from_now();
     let (job, stepd) = paused_before(&format!("{} --plateau 0.3 hold 300", workload()))?;
     for (order, state) in [("suspend", "T"), ("resume", "S")] {
         as_admin(&format!("scontrol {order} {}", job.id))?;
@@ -114,6 +117,7 @@ fn the_job_is_suspended_and_resumed() -> Result<()> {
                 "grep -q '^State:.{state}' /proc/$(tr -d ' ' </proc/{stepd}/task/{stepd}/children)/status"
             ))
         })?;
+        log.expect("the step is suspended")?;
     }
     let job = job.finish()?.completed()?;
     ensure!(job.report.notes.is_empty(), "{:?}", job.report.notes);
