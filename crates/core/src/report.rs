@@ -80,10 +80,13 @@ impl Report {
         self.steps.iter().flat_map(|step| &step.nodes)
     }
 
+    pub fn on_peak_node(&self) -> impl Iterator<Item = &Record> {
+        self.records().filter(|it| it.node == self.peak_node)
+    }
+
     /// The record that contributed most to the job's peak.
     pub fn heaviest(&self) -> Option<&Record> {
-        let on_node = self.records().filter(|it| it.node == self.peak_node);
-        on_node.max_by_key(|it| it.memory.peak_bytes)
+        self.on_peak_node().max_by_key(|it| it.memory.peak_bytes)
     }
 
     /// How many nodes have sent a record, and how many should have.
@@ -95,13 +98,7 @@ impl Report {
 
     /// Each node's peak over all the steps, and the CPU time used there.
     pub fn nodes(&self) -> BTreeMap<&str, (Memory, Cpu)> {
-        let mut nodes: BTreeMap<&str, (Memory, Cpu)> = BTreeMap::new();
-        for record in self.records() {
-            let (memory, cpu) = nodes.entry(&record.node).or_default();
-            *memory = memory.higher(record.memory).higher(record.job_memory);
-            *cpu = [*cpu, record.cpu].into_iter().sum();
-        }
-        nodes
+        totals_by_node(self.records())
     }
 
     /// CPU time that the allocation could have given.
@@ -110,13 +107,10 @@ impl Report {
     }
 
     fn of_run(records: Vec<Record>, run: usize, runs: usize) -> Self {
-        let mut by_node: BTreeMap<String, Memory> = BTreeMap::new();
-        for record in &records {
-            let memory = by_node.entry(record.node.clone()).or_default();
-            *memory = memory.higher(record.memory).higher(record.job_memory);
-        }
-        let (peak_node, memory) = (by_node.into_iter().rev())
-            .max_by_key(|(_, memory)| memory.peak_bytes)
+        // Of nodes with the same peak, the first by name.
+        let (peak_node, memory) = (totals_by_node(&records).into_iter().rev())
+            .max_by_key(|(_, (memory, _))| memory.peak_bytes)
+            .map(|(node, (memory, _))| (node.to_owned(), memory))
             .unwrap_or_default();
         let (started_ms, elapsed_seconds) = span(&records);
         // The batch step knows most about the job, and the extern step least.
@@ -175,6 +169,18 @@ impl Step {
             nodes,
         }
     }
+}
+
+fn totals_by_node<'a>(
+    records: impl IntoIterator<Item = &'a Record>,
+) -> BTreeMap<&'a str, (Memory, Cpu)> {
+    let mut nodes: BTreeMap<&str, (Memory, Cpu)> = BTreeMap::new();
+    for record in records {
+        let (memory, cpu) = nodes.entry(&record.node).or_default();
+        *memory = memory.higher(record.memory).higher(record.job_memory);
+        *cpu = [*cpu, record.cpu].into_iter().sum();
+    }
+    nodes
 }
 
 /// Each `steptally run` of a step writes its own record. The heaviest one lends its detail.

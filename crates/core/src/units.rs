@@ -140,7 +140,7 @@ pub fn time(seconds: f64) -> String {
     }
 }
 
-/// Rounded to the millisecond, which keeps records short.
+/// Rounded down to the millisecond, which keeps records short.
 pub fn seconds(ns: u64) -> f64 {
     (ns / MILLISECOND_NS) as f64 / 1000.0
 }

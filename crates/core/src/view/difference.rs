@@ -10,12 +10,14 @@ pub fn rss_difference(report: &Report) -> Option<String> {
     if rss_sum == 0 || ours.abs_diff(rss_sum) <= ours.min(rss_sum) / 4 + 32 * MIB {
         return None;
     }
-    let record = report.heaviest()?;
     let gap = ours.abs_diff(rss_sum);
     let reason = if rss_sum > ours {
-        why_higher(report, gap)
+        let fullest = report
+            .on_peak_node()
+            .max_by_key(|it| it.memory.rss_sum_peak_bytes);
+        why_higher(fullest?, gap)
     } else {
-        why_lower(record, gap)
+        why_lower(report.heaviest()?, gap)
     };
     Some(format!(
         "Slurm's way of counting (the sum of RSS) gives {}: {reason}",
@@ -23,12 +25,7 @@ pub fn rss_difference(report: &Report) -> Option<String> {
     ))
 }
 
-fn why_higher(report: &Report, gap: u64) -> String {
-    let on_node = report.records().filter(|it| it.node == report.peak_node);
-    let record = on_node.max_by_key(|it| it.memory.rss_sum_peak_bytes);
-    let Some(record) = record else {
-        return String::new();
-    };
+fn why_higher(record: &Record, gap: u64) -> String {
     if record.rss_sum_processes <= 1 || record.rss_sum_file_bytes > gap / 2 {
         "it counts mapped files and pages given back, which the kernel can drop".to_owned()
     } else {

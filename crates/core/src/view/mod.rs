@@ -2,16 +2,17 @@
 
 mod difference;
 mod notes;
+mod ranks;
+mod scene;
 mod series;
 mod summary;
 mod verdict;
 
 pub use self::difference::rss_difference;
 pub use self::notes::{fault_note, notes};
+pub use self::ranks::{busiest_rank, heaviest_rank};
 pub use self::series::{Column, node_cpus, series};
-pub use self::summary::{
-    busiest_rank, cpu_line, heaviest_rank, memory_line, step_summary, summary,
-};
+pub use self::summary::{cpu_line, memory_line, step_summary, summary};
 pub use self::verdict::{Verdict, constraint_lines, slurm_kill, verdict, verdicts};
 use crate::name::printable;
 use crate::record::{Job, Outcome, Record};

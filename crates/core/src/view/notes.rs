@@ -20,8 +20,9 @@ pub fn notes(report: &Report) -> Vec<String> {
         format!("the figures for step {name} cover {heard} of {due} nodes")
     }));
     if report.memory.peak().is_wide() {
-        let on_node = report.records().filter(|it| it.node == report.peak_node);
-        let widest = on_node.max_by_key(|it| it.memory.peak().width());
+        let widest = report
+            .on_peak_node()
+            .max_by_key(|it| it.memory.peak().width());
         notes.push(format!(
             "the peak's bounds are wide: {}",
             widest.map_or("", why_wide)

@@ -38,8 +38,10 @@ impl Column {
 
 /// `count` equal stretches of the job's time, or none if it has no timeline.
 pub fn series(report: &Report, count: usize) -> Vec<Column> {
-    let on_node = report.records().filter(|it| it.node == report.peak_node);
-    let mut edges: Vec<Edge> = on_node.flat_map(|it| edges(it, report)).collect();
+    let mut edges: Vec<Edge> = report
+        .on_peak_node()
+        .flat_map(|it| edges(it, report))
+        .collect();
     if edges.is_empty() || report.elapsed_seconds <= 0.0 {
         return Vec::new();
     }
@@ -64,8 +66,7 @@ pub fn series(report: &Report, count: usize) -> Vec<Column> {
 
 /// The CPUs that the job has on its heaviest node.
 pub fn node_cpus(report: &Report) -> Option<u32> {
-    let on_node = report.records().filter(|it| it.node == report.peak_node);
-    on_node.filter_map(|it| it.cpus).max()
+    report.on_peak_node().filter_map(|it| it.cpus).max()
 }
 
 /// Where a point of a timeline begins (`sign` 1) or ceases (-1) to count.

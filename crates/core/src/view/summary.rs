@@ -43,55 +43,6 @@ fn lines(subject: &str, report: &Report) -> Vec<String> {
     lines
 }
 
-/// `rank 5 of step 0 on node3 held 900 MiB; the median of 8 ranks is 100 MiB`.
-pub fn heaviest_rank(report: &Report) -> Option<String> {
-    let step = report.steps.iter().max_by_key(|it| it.memory.peak_bytes)?;
-    let ranks = step
-        .nodes
-        .iter()
-        .flat_map(|node| node.tasks.iter().map(move |task| (task, node)));
-    let mut ranks: Vec<_> = ranks
-        .map(|(task, node)| {
-            (
-                task.peak_share_bytes.max(task.largest_bytes),
-                task.task,
-                &node.node,
-            )
-        })
-        .collect();
-    ranks.sort_unstable();
-    let (bytes, rank, node) = ranks.last().filter(|_| ranks.len() > 1)?;
-    Some(format!(
-        "rank {rank} of step {} on {} held {}; the median of {} ranks is {}",
-        printable(&step.step),
-        printable(node),
-        size(*bytes),
-        ranks.len(),
-        size(ranks[(ranks.len() - 1) / 2].0)
-    ))
-}
-
-/// `rank 5 of step 0 on node3 used 9.0 s of CPU; the median of 8 ranks is 1.0 s`.
-pub fn busiest_rank(report: &Report) -> Option<String> {
-    let steps = report.steps.iter();
-    let step = steps.max_by(|a, b| a.cpu.total_seconds().total_cmp(&b.cpu.total_seconds()))?;
-    let mut ranks = Vec::new();
-    for record in &step.nodes {
-        let tasks = record.tasks.iter();
-        ranks.extend(tasks.map(|it| (it.cpu.total_seconds(), it.task, &record.node)));
-    }
-    ranks.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
-    let (seconds, rank, node) = ranks.last().filter(|_| ranks.len() > 1)?;
-    Some(format!(
-        "rank {rank} of step {} on {} used {} of CPU; the median of {} ranks is {}",
-        printable(&step.step),
-        printable(node),
-        time(*seconds),
-        ranks.len(),
-        time(ranks[(ranks.len() - 1) / 2].0)
-    ))
-}
-
 /// `1.02 GiB, 51% of the 2 GiB requested`.
 pub fn memory_line(report: &Report) -> String {
     let peak = report.memory.peak();

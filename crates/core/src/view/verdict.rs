@@ -2,13 +2,14 @@
 
 use serde::Serialize;
 
-use super::{counted, step_label};
+use super::scene::{is_sudden, name_victims, scene_lines};
+use super::step_label;
 use crate::advice::{need_on_node, with_margin};
 use crate::limit::Scope;
 use crate::name::printable;
-use crate::record::{Enforcer, Event, Happening, Origin, Outcome, Process, Record, Scene};
+use crate::record::{Enforcer, Event, Happening, Origin, Outcome, Record, Scene};
 use crate::report::Report;
-use crate::units::{MIB, request, round_request, size, time};
+use crate::units::{request, round_request, size, time};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
@@ -34,17 +35,12 @@ impl Verdict {
 
 /// Every time that memory ended, or would have ended, something in the job.
 pub fn verdicts(report: &Report) -> Vec<Verdict> {
-    let of_record = |record| {
-        let events = |record: &Record| {
-            record
-                .events
-                .iter()
-                .filter_map(|it| verdict(record, it))
-                .collect::<Vec<_>>()
-        };
-        events(record).into_iter().chain(slurm_kill(record))
-    };
-    report.records().flat_map(of_record).collect()
+    let mut verdicts = Vec::new();
+    for record in report.records() {
+        verdicts.extend(record.events.iter().filter_map(|it| verdict(record, it)));
+        verdicts.extend(slurm_kill(record));
+    }
+    verdicts
 }
 
 /// `None` for an event that is not about running out of memory.
@@ -120,7 +116,6 @@ pub fn verdict(record: &Record, event: &Event) -> Option<Verdict> {
             }
             Some(verdict)
         }
-
         _ => None,
     }
 }
@@ -265,63 +260,4 @@ fn node_advice(record: &Record, scene: &Scene) -> String {
             size(scene.memory_bytes)
         ),
     }
-}
-
-fn name_victims(kills: u64, victims: &[Process]) -> String {
-    let named: Vec<String> = victims.iter().take(3).map(describe).collect();
-    match (named.len() as u64, kills) {
-        (0, _) => counted(kills, "process", "processes"),
-        (count, kills) if count >= kills => named.join(", "),
-        (count, kills) => format!("{} and {} more", named.join(", "), kills - count),
-    }
-}
-
-fn describe(process: &Process) -> String {
-    format!(
-        "{} (pid {}, {})",
-        printable(&process.name),
-        process.pid,
-        size(process.size_bytes)
-    )
-}
-
-fn is_sudden(scene: &Scene) -> bool {
-    let climbed = scene.memory_bytes.saturating_sub(scene.climb_from_bytes) as f64;
-    // A fifth of the total or more, at a pace that would build all of it within half a minute.
-    climbed >= scene.memory_bytes as f64 / 5.0
-        && scene.climb_seconds * scene.memory_bytes as f64 <= 30.0 * climbed
-}
-
-fn scene_lines(scene: &Scene) -> Vec<String> {
-    let (from, to) = (size(scene.climb_from_bytes), size(scene.memory_bytes));
-    let kind = if is_sudden(scene) {
-        "a sudden spike"
-    } else {
-        "steady growth"
-    };
-    let mut lines = vec![format!(
-        "it was {kind}: from {from} to {to} in {}",
-        time(scene.climb_seconds)
-    )];
-
-    let largest: Vec<String> = scene.largest.iter().take(3).map(describe).collect();
-    if !largest.is_empty() {
-        let of = counted(scene.process_count, "process", "processes");
-        lines.push(format!("largest of {of}: {}", largest.join(", ")));
-    }
-    let kinds = &scene.breakdown;
-    let parts: Vec<String> = [
-        (kinds.shared_bytes, "in /dev/shm or other shared memory"),
-        (kinds.hugetlb_bytes, "in huge pages"),
-        (kinds.swap_bytes, "swapped out"),
-        (kinds.kernel_bytes, "of kernel memory on top"),
-    ]
-    .into_iter()
-    .filter(|(bytes, _)| *bytes >= MIB)
-    .map(|(bytes, kind)| format!("{} {kind}", size(bytes)))
-    .collect();
-    if !parts.is_empty() {
-        lines.push(format!("there was {}", parts.join(", ")));
-    }
-    lines
 }
