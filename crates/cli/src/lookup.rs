@@ -12,7 +12,7 @@ use steptally_probe::store::{Found, Spool, mark_interrupted};
 use crate::arguments::Query;
 use crate::job_spec::{JobSpec, Part};
 use crate::places::{Places, own_uid};
-use crate::show::print_lines;
+use crate::print::print_lines;
 
 /// For a view that has room for one job only.
 pub fn report(query: &Query) -> Result<Report> {

@@ -11,11 +11,14 @@ mod lookup;
 mod moment;
 mod people;
 mod places;
+mod print;
+mod progress;
 mod prune;
 mod reference;
 mod run;
 mod scan;
 mod show;
+mod table;
 mod terminal;
 mod top;
 

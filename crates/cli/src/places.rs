@@ -20,7 +20,7 @@ pub struct Places {
     pub state: PathBuf,
     pub cluster: Option<String>,
     /// False if `--dir` named the one folder to read.
-    pub is_sites: bool,
+    pub reads_site: bool,
 }
 
 impl Places {
@@ -55,7 +55,7 @@ impl Places {
             archives,
             state: option("state", DEFAULT_STATE),
             cluster: conf.and_then(|it| it.cluster()),
-            is_sites: dir.is_none(),
+            reads_site: dir.is_none(),
         }
     }
 

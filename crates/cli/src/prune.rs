@@ -13,8 +13,8 @@ use steptally_probe::store::{Pruned, Shelf, StoreError};
 
 use crate::arguments::PruneOptions;
 use crate::places::{Places, own_uid};
-use crate::scan::Progress;
-use crate::show::{print_json, print_lines};
+use crate::print::{print_json, print_lines};
+use crate::progress::Progress;
 
 pub fn prune(options: &PruneOptions) -> Result<ExitCode> {
     let shelves = shelves(&Places::find(options.source.dir.as_deref()), options)?;
@@ -67,7 +67,7 @@ fn shelves(places: &Places, options: &PruneOptions) -> Result<Vec<Shelf>> {
     for archive in places
         .archives
         .iter()
-        .filter(|it| !places.is_sites || it.root.exists())
+        .filter(|it| !places.reads_site || it.root.exists())
     {
         let uids = match &options.user[..] {
             [] if own_uid() == 0 => archive.users()?,

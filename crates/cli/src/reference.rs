@@ -15,8 +15,8 @@ use steptally_core::report::Report;
 use crate::arguments::Arguments;
 use crate::doctor::Diagnosis;
 use crate::list::Listing;
+use crate::print::print_json;
 use crate::show::explain::Explanation;
-use crate::show::print_json;
 
 /// A line of a record file, or what a command prints with `--json`.
 #[derive(Debug, Clone, Copy, ValueEnum)]

@@ -1,21 +1,18 @@
 //! Goes through many jobs' totals, in parallel and with a progress bar.
 
 use std::collections::HashSet;
-use std::time::{Duration, Instant};
 
-use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use rayon::prelude::*;
-use steptally_core::name::printable;
 use steptally_core::record::Record;
 use steptally_core::report::Report;
-use steptally_probe::store::{Shelf, StoreError, mark_interrupted};
+use steptally_probe::store::{Shelf, mark_interrupted};
 
 use crate::lookup::records_by_id;
 use crate::places::Places;
+use crate::progress::Progress;
 
 /// A running job writes to dir= more often than this, and a file server's clock may be off.
 const WRITE_SLACK_MS: u64 = 3_600_000;
-const QUIET_START: Duration = Duration::from_millis(500);
 
 /// What `pick` makes of each run of these users' jobs. It may not see those over by `since_ms`.
 pub fn jobs<T: Send>(
@@ -34,7 +31,7 @@ pub fn jobs<T: Send>(
             .collect();
         job.filter(|_| !picked.is_empty()).map(|job| (job, picked))
     };
-    let on_node = if places.is_sites {
+    let on_node = if places.reads_site {
         places.running_jobs()
     } else {
         Default::default()
@@ -68,41 +65,4 @@ pub fn jobs<T: Send>(
     all.filter_map(|(job, picked)| seen.insert(job).then_some(picked))
         .flatten()
         .collect()
-}
-
-/// A bar on standard error, if that is a terminal and the work takes a while.
-pub struct Progress {
-    bar: ProgressBar,
-    started: Instant,
-}
-
-impl Progress {
-    pub fn new(steps: usize) -> Self {
-        let bar = ProgressBar::with_draw_target(Some(steps as u64), ProgressDrawTarget::hidden());
-        if let Ok(style) = ProgressStyle::with_template("Reading records {wide_bar} {percent}%") {
-            bar.set_style(style);
-        }
-        Self {
-            bar,
-            started: Instant::now(),
-        }
-    }
-
-    pub fn advance(&self) {
-        if self.bar.is_hidden() && self.started.elapsed() > QUIET_START {
-            self.bar.set_draw_target(ProgressDrawTarget::stderr());
-        }
-        self.bar.inc(1);
-    }
-
-    pub fn skip(&self, problem: &StoreError) {
-        self.bar
-            .suspend(|| log::warn!("skipping {}", printable(&problem.to_string())));
-    }
-}
-
-impl Drop for Progress {
-    fn drop(&mut self) {
-        self.bar.finish_and_clear();
-    }
 }

@@ -17,7 +17,7 @@ use steptally_core::view::counted;
 
 use self::site::Site;
 use crate::arguments::DoctorOptions;
-use crate::show::{print_json, print_lines};
+use crate::print::{print_json, print_lines};
 use crate::terminal::{Style, paint, wrap};
 
 #[derive(Debug, Serialize, JsonSchema)]

@@ -12,8 +12,9 @@ use steptally_core::units::time;
 use steptally_core::view;
 
 use self::chart::Chart;
+use crate::print::sentence;
+use crate::show::explain;
 use crate::show::facts::{self, Table};
-use crate::show::{explain, sentence};
 
 const MOST_EVENTS: usize = 20;
 

@@ -18,7 +18,7 @@ pub use self::row::{GroupBy, SortBy, parse_outcomes};
 use crate::arguments::ListOptions;
 use crate::job_spec::{JobSpec, Part};
 use crate::places::{Places, own_uid};
-use crate::show::print_json;
+use crate::print::print_json;
 use crate::{lookup, people, scan};
 
 #[derive(Serialize, JsonSchema)]
@@ -78,7 +78,7 @@ pub fn print(options: &ListOptions) -> Result<ExitCode> {
 }
 
 fn find(places: &Places, options: &ListOptions) -> Result<Vec<Job>> {
-    if !places.is_sites {
+    if !places.reads_site {
         places
             .archives
             .iter()

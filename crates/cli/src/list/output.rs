@@ -11,8 +11,8 @@ use steptally_core::view::outcome_label;
 
 use super::row::{Group, Job, Usage};
 use crate::moment;
-use crate::show::print_lines;
-use crate::show::table::table;
+use crate::print::print_lines;
+use crate::table::table;
 
 const USAGE_FIELDS: [&str; 6] = [
     "memory_efficiency",

@@ -8,10 +8,10 @@ use steptally_core::advice::{Advice, Run};
 use steptally_core::name::{escape, printable};
 use steptally_core::report::Report;
 
-use super::{print_json, print_lines, sentence};
 use crate::arguments::AdviseOptions;
 use crate::job_spec::JobSpec;
 use crate::places::{Places, own_uid};
+use crate::print::{print_json, print_lines, sentence};
 use crate::terminal::wrap;
 use crate::{lookup, scan};
 

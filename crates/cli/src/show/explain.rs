@@ -10,9 +10,10 @@ use steptally_core::report::Report;
 use steptally_core::units::{size, time};
 use steptally_core::view::{self, Verdict};
 
-use super::{facts, print_json, print_sections, sentence};
+use super::facts;
 use crate::arguments::Query;
 use crate::lookup;
+use crate::print::{print_json, print_sections, sentence};
 use crate::terminal::{Style, paint, wrap};
 
 /// A large job may die the same way on every node.

@@ -9,7 +9,7 @@ use steptally_core::report::Report;
 use steptally_core::units::{size, time};
 use steptally_core::view;
 
-use super::table::table;
+use crate::table::table;
 use crate::{moment, people};
 
 const MOST_STEPS: usize = 20;

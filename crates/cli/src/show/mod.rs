@@ -1,56 +1,7 @@
-//! The commands that show one job, and the printing that all commands share.
+//! The commands that show one job.
 
 pub mod advise;
 pub mod explain;
 pub mod facts;
 mod plot;
 pub mod report;
-pub mod table;
-
-use std::io::{self, BufWriter, Write};
-
-use anyhow::Result;
-use serde::Serialize;
-
-use crate::terminal::wrap;
-
-pub fn print_json(value: &impl Serialize) -> Result<()> {
-    let mut out = BufWriter::new(io::stdout().lock());
-    serde_json::to_writer_pretty(&mut out, value).map_err(io::Error::from)?;
-    writeln!(out)?;
-    Ok(out.flush()?)
-}
-
-pub fn print_lines(lines: impl IntoIterator<Item = impl AsRef<str>>) -> Result<()> {
-    let mut out = BufWriter::new(io::stdout().lock());
-    for line in lines {
-        writeln!(out, "{}", line.as_ref())?;
-    }
-    Ok(out.flush()?)
-}
-
-/// With an empty line between those that have something to say.
-pub fn print_sections(sections: impl IntoIterator<Item = Vec<String>>) -> Result<()> {
-    let filled: Vec<_> = sections.into_iter().filter(|it| !it.is_empty()).collect();
-    print_lines(filled.join(&String::new()))
-}
-
-pub fn labelled(rows: Vec<(&str, String)>) -> Vec<String> {
-    const WIDTH: usize = 13;
-    let row =
-        |(label, text): (&str, String)| wrap(&format!("{label:WIDTH$}"), &" ".repeat(WIDTH), &text);
-    rows.into_iter().flat_map(row).collect()
-}
-
-pub fn sentence(text: &str) -> String {
-    // The name of a setting keeps its case.
-    let is_name = text
-        .split(' ')
-        .next()
-        .is_some_and(|word| word.contains(['.', '_']));
-    let mut letters = text.chars();
-    let first = letters
-        .next()
-        .map(|it| if is_name { it } else { it.to_ascii_uppercase() });
-    first.into_iter().chain(letters).chain(['.']).collect()
-}

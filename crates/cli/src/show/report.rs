@@ -6,9 +6,10 @@ use anyhow::{Context, Result};
 use steptally_core::report::Report;
 use steptally_core::view;
 
+use super::facts;
 use super::plot::plot;
-use super::{facts, labelled, print_json, print_sections};
 use crate::arguments::ReportOptions;
+use crate::print::{labelled, print_json, print_sections};
 use crate::terminal::{Style, paint, wrap};
 use crate::{html, lookup};
 

@@ -33,7 +33,7 @@ impl Feed {
         let relay = match known {
             _ if is_current => None,
             Ok(report) => Some(Relay::start(report.job.job_id, node)?),
-            Err(error) if !places.is_sites => return Err(error),
+            Err(error) if !places.reads_site => return Err(error),
             // A job's first record takes a while to reach dir=.
             Err(error) => Some(Relay::start(running_id(&job).ok_or(error)?, node)?),
         };

@@ -8,8 +8,9 @@ use steptally_core::report::Report;
 use steptally_core::units::{size, time};
 use steptally_core::view;
 
-use crate::show::table::table;
-use crate::show::{facts, labelled};
+use crate::print::labelled;
+use crate::show::facts;
+use crate::table::table;
 use crate::terminal::{self, wrap};
 
 const WIDEST_GAUGE: usize = 50;

@@ -22,14 +22,14 @@ use crate::arguments::TopOptions;
 use crate::job_spec::JobSpec;
 use crate::lookup;
 use crate::places::Places;
-use crate::show::{print_json, print_lines};
+use crate::print::{print_json, print_lines};
 
 const REFRESH: Duration = Duration::from_secs(1);
 const KEY_WAIT: Duration = Duration::from_millis(100);
 
 pub fn show(options: &TopOptions) -> Result<ExitCode> {
     let places = Places::find(options.source.dir.as_deref());
-    let running = || places.is_sites.then(feed::newest_running_id).flatten();
+    let running = || places.reads_site.then(feed::newest_running_id).flatten();
     let job = match options
         .job
         .clone()
