@@ -3,6 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
+use steptally_core::record::Job;
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct JobSpec {
     pub id: u64,
@@ -23,6 +25,16 @@ impl JobSpec {
             id,
             part: None,
             step: None,
+        }
+    }
+
+    /// An array's plain id covers all its tasks.
+    pub fn covers(&self, job: &Job) -> bool {
+        let array = job.array.filter(|it| it.job_id == self.id);
+        match self.part {
+            None => self.id == job.job_id || array.is_some(),
+            Some(Part::Component(offset)) => self.id + u64::from(offset) == job.job_id,
+            Some(Part::ArrayTask(task)) => array.is_some_and(|it| it.task_id == task),
         }
     }
 }

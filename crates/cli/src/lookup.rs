@@ -51,6 +51,9 @@ pub fn named_or_last(places: &Places, named: &[JobSpec]) -> Result<Vec<JobSpec>>
 
 /// The tasks of an array, each by its own job id; any other job as it is.
 pub fn with_array_tasks(places: &Places, spec: &JobSpec) -> Vec<JobSpec> {
+    if spec.part.is_some() {
+        return vec![spec.clone()];
+    }
     let tasks_of = |uid: u32| {
         let tasks = places
             .archives
@@ -63,11 +66,7 @@ pub fn with_array_tasks(places: &Places, spec: &JobSpec) -> Vec<JobSpec> {
         let is_own = !records_by_id(places, own_uid(), spec.id).is_empty();
         (!is_own).then(|| other_users(places, spec.id).into_iter().find_map(tasks_of))?
     };
-    let ids = spec
-        .part
-        .is_none()
-        .then(|| tasks_of(own_uid()).or_else(someone_elses));
-    match ids.flatten() {
+    match tasks_of(own_uid()).or_else(someone_elses) {
         Some(ids) => ids
             .into_iter()
             .map(|id| JobSpec { id, ..spec.clone() })
@@ -191,16 +190,11 @@ fn records_of(places: &Places, uid: u32, spec: &JobSpec) -> Vec<Record> {
         // A task that has only just started is not in the index yet.
         ids = Spool::job_ids(&places.state);
     }
-    let is_task = |it: &Record| {
-        it.job
-            .array
-            .is_some_and(|array| (array.job_id, array.task_id) == (spec.id, task))
-    };
     let candidates = ids
         .into_iter()
         .map(|job_id| records_by_id(places, uid, job_id));
     candidates
-        .filter(|records| records.iter().any(is_task))
+        .filter(|records| records.iter().any(|it| spec.covers(&it.job)))
         .flatten()
         .collect()
 }

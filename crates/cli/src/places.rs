@@ -27,16 +27,9 @@ impl Places {
     pub fn find(dir: Option<&Path>) -> Self {
         let conf = SlurmConf::find();
         let line = conf.as_ref().and_then(plugin_line).unwrap_or_default();
-        let option = |key: &str, default: &str| {
-            PathBuf::from(
-                line.option(key)
-                    .filter(|it| it.starts_with('/'))
-                    .unwrap_or(default),
-            )
-        };
         let mut roots: Vec<PathBuf> = dir.map(Path::to_owned).into_iter().collect();
         if roots.is_empty() {
-            roots.push(option("dir", DEFAULT_DIR));
+            roots.push(site_folder(&line));
             roots.extend(chosen_folder().into_iter().chain(home_folder()));
             roots.extend(
                 SHARED_TEMPORARY
@@ -53,7 +46,7 @@ impl Places {
         }
         Self {
             archives,
-            state: option("state", DEFAULT_STATE),
+            state: path_option(&line, "state", DEFAULT_STATE),
             cluster: conf.and_then(|it| it.cluster()),
             reads_site: dir.is_none(),
         }
@@ -131,6 +124,16 @@ fn home_folder() -> Option<PathBuf> {
 /// Our line of plugstack.conf, or of a file that it includes.
 pub fn plugin_line(conf: &SlurmConf) -> Option<PluginLine> {
     PluginLine::find(&conf.plugstack_path(), matching_files)
+}
+
+/// Where the plugin on this line delivers its records.
+pub fn site_folder(line: &PluginLine) -> PathBuf {
+    path_option(line, "dir", DEFAULT_DIR)
+}
+
+fn path_option(line: &PluginLine, key: &str, default: &str) -> PathBuf {
+    let absolute = line.option(key).filter(|it| it.starts_with('/'));
+    absolute.unwrap_or(default).into()
 }
 
 fn matching_files(pattern: &Path) -> Vec<PathBuf> {

@@ -7,10 +7,9 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use steptally_probe::slurm::conf::SlurmConf;
 use steptally_probe::slurm::plugstack::PluginLine;
-use steptally_probe::store::DEFAULT_DIR;
 
 use super::Finding;
-use crate::places::plugin_line;
+use crate::places::{plugin_line, site_folder};
 
 #[derive(Debug, Default)]
 pub struct Site {
@@ -86,12 +85,7 @@ impl Site {
     }
 
     pub fn records_folder(&self) -> Option<PathBuf> {
-        let chosen = self
-            .plugin
-            .as_ref()?
-            .option("dir")
-            .filter(|it| it.starts_with('/'));
-        Some(chosen.unwrap_or(DEFAULT_DIR).into())
+        self.plugin.as_ref().map(site_folder)
     }
 
     /// Where the configuration came from, and what of it could not be read.

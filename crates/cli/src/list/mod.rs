@@ -16,7 +16,6 @@ use steptally_core::report::Report;
 use self::row::{Group, Job, Usage};
 pub use self::row::{GroupBy, SortBy, parse_outcomes};
 use crate::arguments::ListOptions;
-use crate::job_spec::{JobSpec, Part};
 use crate::places::{Places, own_uid};
 use crate::print::print_json;
 use crate::{lookup, people, scan};
@@ -115,19 +114,12 @@ fn is_wanted(report: &Report, options: &ListOptions) -> bool {
     }
     let job = &report.job;
     let has = |label: &Option<String>, wanted: &String| *label == Some(escape(wanted.as_bytes()));
-    let is_job = |spec: &JobSpec| match (spec.part, job.array) {
-        (None, array) => spec.id == job.job_id || array.is_some_and(|it| it.job_id == spec.id),
-        (Some(Part::Component(offset)), _) => spec.id + u64::from(offset) == job.job_id,
-        (Some(Part::ArrayTask(task)), array) => {
-            array.is_some_and(|it| (it.job_id, it.task_id) == (spec.id, task))
-        }
-    };
     let ended_ms = report
         .started_ms
         .saturating_add((report.elapsed_seconds * 1000.0) as u64);
     options.starttime.is_none_or(|it| ended_ms >= it)
         && options.endtime.is_none_or(|it| report.started_ms <= it)
-        && allows(&options.jobs, is_job)
+        && allows(&options.jobs, |it| it.covers(job))
         && allows(&options.account, |it| has(&job.account, it))
         && allows(&options.partition, |it| has(&job.partition, it))
         && allows(&options.name, |it| has(&job.name, it))

@@ -26,11 +26,11 @@ pub fn frame(report: &Report, height: usize) -> Vec<String> {
         .max_by_key(|(_, now)| now.memory_bytes)
         .map(|(it, _)| &it.node);
     let mut lines = wrap("", "", &facts::title(report));
+    let totals = [
+        ("Peak memory", view::memory_line(report)),
+        ("CPU time", view::cpu_line(report)),
+    ];
     let Some(node) = fullest else {
-        let totals = [
-            ("Peak memory", view::memory_line(report)),
-            ("CPU time", view::cpu_line(report)),
-        ];
         lines.extend(labelled(totals.into()));
         lines.push(String::new());
         lines.extend(facts::commands(report).lines());
@@ -55,14 +55,11 @@ pub fn frame(report: &Report, height: usize) -> Vec<String> {
         format!("{}{of_limit} on {}", size(used_bytes), printable(node)),
     )];
     rows.extend(limit_bytes.map(|it| ("", gauge(used_bytes as f64 / it.max(1) as f64))));
-    rows.extend([
-        ("Peak memory", view::memory_line(report)),
-        ("CPU time", view::cpu_line(report)),
-        (
-            "Processes",
-            format!("{live} live, {dead} dead (the dead hold no memory)"),
-        ),
-    ]);
+    rows.extend(totals);
+    rows.push((
+        "Processes",
+        format!("{live} live, {dead} dead (the dead hold no memory)"),
+    ));
     lines.extend(labelled(rows));
     lines.push(String::new());
     lines.extend(processes(&steps, height.saturating_sub(lines.len() + 1)));
