@@ -2,116 +2,13 @@
 
 mod common;
 
-use std::fs::{self, File};
-use std::path::PathBuf;
-use std::time::{Duration, SystemTime};
+use std::fs;
 
+use common::records::{VIEWS, archive, job, listed, shown, store};
 use common::{Scratch, text};
 use serde_json::{Value, json};
-use steptally_core::bounds::Bounds;
-use steptally_core::record::{
-    ArrayTask, Command, Cpu, FORMAT, Job, Memory, Outcome, Point, Process, Record, Task,
-};
-use steptally_core::units::{GIB, MIB};
-use steptally_probe::store::{Archive, Owner};
-
-const DAY_MS: u64 = 86_400_000;
-const VIEWS: [&str; 8] = [
-    "report 1",
-    "explain 1",
-    "advise 1",
-    "top 1 --once",
-    "list",
-    "list --csv",
-    "list --group-by name",
-    "report 1 --html /dev/stdout",
-];
-
-/// It starts `job_id` days into 1970, and for an hour keeps 1 of 4 CPUs and `gib` of 8 GiB busy.
-fn job(job_id: u64, name: &str, gib: u64) -> Record {
-    let cpu = Cpu {
-        user_seconds: 3600.0,
-        system_seconds: 0.0,
-    };
-    let point = |seconds, memory_bytes| Point {
-        seconds,
-        memory_bytes,
-        cpu_seconds: seconds,
-        ..Point::default()
-    };
-    Record {
-        format: FORMAT,
-        job: Job {
-            cluster: "hive".into(),
-            job_id,
-            uid: rustix::process::geteuid().as_raw(),
-            name: Some(name.into()),
-            cpus: Some(4),
-            ..Job::default()
-        },
-        step: "batch".into(),
-        node: "n1".into(),
-        cpus: Some(4),
-        started_ms: job_id * DAY_MS,
-        elapsed_seconds: 3600.0,
-        outcome: Outcome::Completed,
-        memory: Memory::new(Bounds::exact(gib * GIB), Some(8 * GIB), gib * GIB),
-        cpu,
-        tasks: vec![Task {
-            cpu,
-            exit_code: Some(0),
-            ..Task::default()
-        }],
-        commands: vec![Command {
-            name: name.into(),
-            count: 1,
-            cpu,
-            ..Command::default()
-        }],
-        peak_processes: vec![Process {
-            name: name.into(),
-            ..Process::default()
-        }],
-        timeline: vec![point(1800.0, 0), point(3600.0, gib * GIB)],
-        ..Record::default()
-    }
-}
-
-fn store(scratch: &Scratch, record: &Record) -> PathBuf {
-    let archive = Archive {
-        root: scratch.path("records"),
-    };
-    let owner = Owner {
-        uid: record.job.uid,
-        gid: rustix::process::getegid().as_raw(),
-    };
-    archive.merge(owner, std::slice::from_ref(record)).unwrap();
-    archive.path_of(record)
-}
-
-fn archive(records: impl IntoIterator<Item = Record>) -> Scratch {
-    let scratch = Scratch::new();
-    records
-        .into_iter()
-        .for_each(|it| drop(store(&scratch, &it)));
-    scratch
-}
-
-fn shown(scratch: &Scratch, words: &str) -> String {
-    let output = scratch.run(&format!("{words} --dir records"));
-    assert!(output.status.success(), "{words}: {}", text(&output.stderr));
-    text(&output.stdout)
-}
-
-fn listed(scratch: &Scratch, options: &str) -> Vec<u64> {
-    let listing = scratch.json(format!("list --dir records {options}").trim_end());
-    listing["jobs"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|it| it["job_id"].as_u64().unwrap())
-        .collect()
-}
+use steptally_core::record::{ArrayTask, Outcome};
+use steptally_core::units::MIB;
 
 #[test]
 fn a_list_is_filtered_sorted_and_grouped() {
@@ -270,48 +167,6 @@ fn a_browser_finds_the_charts_and_no_element_made_of_a_name() {
 }
 
 #[test]
-fn no_number_in_a_record_panics_a_view() {
-    fn fill(value: &mut Value, whole: u64, real: f64) {
-        match value {
-            Value::Array(items) => items.iter_mut().for_each(|it| fill(it, whole, real)),
-            Value::Object(fields) => {
-                for (key, field) in fields {
-                    match key {
-                        _ if key.ends_with("_bytes") || key.ends_with("_ms") => {
-                            *field = json!(whole)
-                        }
-                        _ if key.ends_with("seconds") => *field = json!(real),
-                        _ if key == "cpus" => *field = json!(whole as u32),
-                        _ => fill(field, whole, real),
-                    }
-                }
-            }
-            _ => {}
-        }
-    }
-    for (whole, real) in [
-        (0, 0.0),
-        (u64::MAX, f64::MAX),
-        (1, f64::MIN),
-        (u64::MAX / 2, 1e-300),
-        (1, 1e15),
-    ] {
-        let scratch = Scratch::new();
-        let mut record = json!(job(1, "odd", 1));
-        record["enforcers"] = json!(["over_memory_kill"]);
-        record["events"] = json!([{
-            "seconds": 0, "kind": "over_limit", "scope": "job", "limit_bytes": 0, "used_bytes": 0,
-            "killed": whole == 1, "scene": { "memory_bytes": 0, "climb_from_bytes": 0 },
-        }]);
-        fill(&mut record, whole, real);
-        fs::write(store(&scratch, &job(1, "odd", 1)), record.to_string()).unwrap();
-        for view in VIEWS {
-            assert!(!shown(&scratch, view).is_empty(), "{view}");
-        }
-    }
-}
-
-#[test]
 fn a_closed_pipe_is_no_error() {
     let scratch = archive([job(1, "piped", 1)]);
     let others = [
@@ -328,34 +183,6 @@ fn a_closed_pipe_is_no_error() {
             "{words}: {output:?}"
         );
     }
-}
-
-#[test]
-fn prune_removes_old_jobs_only_and_follows_no_link() {
-    let scratch = archive([job(2, "new", 1)]);
-    let old = store(&scratch, &job(1, "old", 1));
-    let folder = old.parent().unwrap();
-    let (outside, kept) = (scratch.path("outside"), scratch.path("outside/kept"));
-    fs::create_dir(&outside).unwrap();
-    fs::write(&kept, "").unwrap();
-    std::os::unix::fs::symlink(&outside, folder.join("link")).unwrap();
-    let long_ago = SystemTime::now() - Duration::from_millis(10 * DAY_MS);
-    let epoch = rustix::fs::Timespec::default();
-    let times = rustix::fs::Timestamps {
-        last_access: epoch,
-        last_modification: epoch,
-    };
-    let no_follow = rustix::fs::AtFlags::SYMLINK_NOFOLLOW;
-    rustix::fs::utimensat(rustix::fs::CWD, folder.join("link"), &times, no_follow).unwrap();
-    for path in [&old, folder] {
-        File::open(path).unwrap().set_modified(long_ago).unwrap();
-    }
-    assert!(shown(&scratch, "prune --older-than 11d").starts_with("Removed 0 jobs"));
-    assert!(shown(&scratch, "prune --older-than 9d --dry-run").contains("Would remove 1 job"));
-    assert_eq!(listed(&scratch, ""), [1, 2]);
-    assert!(shown(&scratch, "prune --older-than 9d").starts_with("Removed 1 job"));
-    assert_eq!(listed(&scratch, ""), [2]);
-    assert!(kept.exists() && !folder.exists());
 }
 
 #[test]

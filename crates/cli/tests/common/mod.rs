@@ -1,5 +1,9 @@
 //! A scratch folder, and the command line run on it.
 
+#![allow(dead_code, reason = "each file of tests uses a part")]
+
+pub mod records;
+
 use std::path::PathBuf;
 use std::process::{Command, Output};
 
