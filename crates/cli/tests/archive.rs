@@ -200,3 +200,14 @@ fn the_schemas_name_every_field_that_is_printed() {
         }
     }
 }
+
+#[test]
+fn a_sum_of_rss_that_was_not_measured_is_not_shown() {
+    let mut unread = job(2, "brief", 1);
+    unread.memory.rss_sum_peak_bytes = 0;
+    let scratch = archive([job(1, "read", 1), unread]);
+    for view in ["report", "explain"] {
+        assert!(shown(&scratch, &format!("{view} 1")).contains("of RSS"));
+        assert!(!shown(&scratch, &format!("{view} 2")).contains("of RSS"));
+    }
+}

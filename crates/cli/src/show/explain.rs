@@ -106,11 +106,9 @@ fn findings(report: &Report, verdicts: &[Verdict]) -> Vec<String> {
         findings.push(no_verdict(report));
     }
     findings.push(format!("peak memory was {}", view::memory_line(report)));
-    let agreement = format!(
-        "Slurm's way of counting (the sum of RSS) agrees: {}",
-        size(report.memory.rss_sum_peak_bytes)
-    );
-    findings.push(view::rss_difference(report).unwrap_or(agreement));
+    let agreement = facts::rss_sum(report)
+        .map(|it| format!("Slurm's way of counting (the sum of RSS) agrees: {it}"));
+    findings.extend(view::rss_difference(report).or(agreement));
     if let Some(record) = report.heaviest() {
         findings.push(composition(record));
         findings.push(enforcement(record));

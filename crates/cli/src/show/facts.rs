@@ -77,7 +77,7 @@ pub fn overview(report: &Report) -> Vec<(&'static str, String)> {
         let percent = 100.0 * cpu.total_seconds() / available;
         format!("{percent:.0}% of {} of core time", time(available))
     });
-    let rss_sum = size(report.memory.rss_sum_peak_bytes);
+    let rss_sum = rss_sum(report).map(|it| format!("{it} (how Slurm counts)"));
     let rows = [
         ("Owner", Some(owner(report))),
         ("Allocation", Some(allocation(report))),
@@ -89,7 +89,7 @@ pub fn overview(report: &Report) -> Vec<(&'static str, String)> {
             Some(format!("{} to {}", size(peak.min), size(peak.max))),
         ),
         ("Beside it", beside),
-        ("Sum of RSS", Some(format!("{rss_sum} (how Slurm counts)"))),
+        ("Sum of RSS", rss_sum),
         ("CPU time", Some(view::cpu_line(report))),
         ("CPU use", efficiency),
         (
@@ -106,6 +106,12 @@ pub fn overview(report: &Report) -> Vec<(&'static str, String)> {
     rows.into_iter()
         .filter_map(|(label, text)| Some((label, text?)))
         .collect()
+}
+
+/// `None` if no process was read.
+pub fn rss_sum(report: &Report) -> Option<String> {
+    let bytes = report.memory.rss_sum_peak_bytes;
+    (bytes > 0).then(|| size(bytes))
 }
 
 fn owner(report: &Report) -> String {
