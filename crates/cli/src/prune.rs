@@ -1,5 +1,6 @@
 //! `steptally prune`.
 
+use std::collections::BTreeSet;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -63,22 +64,24 @@ pub fn prune(options: &PruneOptions) -> Result<ExitCode> {
 }
 
 fn shelves(places: &Places, options: &PruneOptions) -> Result<Vec<Shelf>> {
+    let is_for_everyone = options.user.is_empty() && own_uid() == 0;
     let mut shelves = Vec::new();
     for archive in places
         .archives
         .iter()
         .filter(|it| !places.reads_site || it.root.exists())
     {
-        let uids = match &options.user[..] {
-            [] if own_uid() == 0 => archive.users()?,
+        // A set, as folders named `7` and `007` both read as uid 7.
+        let uids = BTreeSet::from_iter(match &options.user[..] {
+            [] if is_for_everyone => archive.users()?,
             [] => vec![own_uid()],
             named => named.to_vec(),
-        };
+        });
         for uid in uids {
             match archive.shelves_as_owner(uid) {
                 Ok(found) => shelves.extend(found),
                 // Any user can make a folder that is named like an impossible uid.
-                Err(error) if options.user.is_empty() && own_uid() == 0 => {
+                Err(error) if is_for_everyone => {
                     log::warn!("skipping uid {uid}: {error}")
                 }
                 Err(error) => return Err(error.into()),
