@@ -1,10 +1,12 @@
 //! Plain columns of text.
 
-use unicode_width::UnicodeWidthStr;
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use crate::terminal;
 
 const GAP: &str = "  ";
+/// Slurm takes no longer job name. A forged one would have every other row padded to its width.
+const WIDEST_COLUMN: usize = 1024;
 
 /// The first `text_columns` are aligned left, and the rest, which hold figures, right.
 /// A narrow terminal gets shorter text, and then loses the last columns.
@@ -37,7 +39,7 @@ impl Layout {
         let mut widths = heading.map(str::len).to_vec();
         for row in rows {
             for (width, cell) in widths.iter_mut().zip(row) {
-                *width = cell.width().max(*width);
+                *width = cell.width().min(WIDEST_COLUMN).max(*width);
             }
         }
         let room = room.unwrap_or(usize::MAX - GAP.len()) + GAP.len();
@@ -78,9 +80,12 @@ fn shorten(text: &str, width: usize) -> std::borrow::Cow<'_, str> {
     if text.width() <= width {
         return text.into();
     }
-    let starts = text.char_indices().map(|(end, _)| &text[..end]);
-    let kept = starts.take_while(|it| it.width() < width).last();
-    format!("{}+", kept.unwrap_or_default()).into()
+    let mut used = 0;
+    let fits = |letter: &char| {
+        used += letter.width().unwrap_or(0);
+        used < width
+    };
+    text.chars().take_while(fits).chain(['+']).collect()
 }
 
 #[cfg(test)]

@@ -3,10 +3,33 @@
 mod common;
 
 use std::fs;
+use std::process::Output;
 
-use common::Scratch;
-use common::records::{VIEWS, job, shown, store};
+use common::records::{VIEWS, archive, job, shown, store};
+use common::{Scratch, text};
 use serde_json::{Value, json};
+use steptally_core::record::{ArrayTask, Record, Task};
+
+/// Far more than any view needs, and less than a byte or a turn for each 32-bit number.
+const LIMITS: &str = "ulimit -d 1000000 && ulimit -t 20";
+
+fn shown_within_limits(scratch: &Scratch, words: &str) -> Output {
+    // Each thread's stack counts as data.
+    let script = format!("{LIMITS} && RAYON_NUM_THREADS=2 exec steptally {words} --dir records");
+    let output = scratch.shell(&script).output().unwrap();
+    assert!(
+        output.status.success(),
+        "{words}: {}: {}",
+        output.status,
+        text(&output.stderr)
+    );
+    output
+}
+
+fn assert_shows(scratch: &Scratch, words: &str, part: &str) {
+    let shown = text(&shown_within_limits(scratch, words).stdout);
+    assert!(shown.contains(part), "{part} is not in {shown}");
+}
 
 #[test]
 fn no_number_in_a_record_panics_a_view() {
@@ -48,4 +71,82 @@ fn no_number_in_a_record_panics_a_view() {
             assert!(!shown(&scratch, view).is_empty(), "{view}");
         }
     }
+}
+
+#[test]
+fn an_array_costs_its_tasks_and_not_their_indices() {
+    let task = |job_id, task_id| {
+        let mut record = job(1, "sparse", 1);
+        record.job.job_id = job_id;
+        record.job.array = Some(ArrayTask { job_id: 1, task_id });
+        record
+    };
+    let scratch = archive([task(1, 0), task(u64::MAX, u32::MAX)]);
+    for view in VIEWS {
+        shown_within_limits(&scratch, view);
+    }
+    assert_shows(&scratch, "advise 1", "From 2 runs");
+    assert_shows(&scratch, "report 1_4294967295", "Job 1_4294967295");
+    assert_shows(&scratch, "list -j 1_4294967295", "1_4294967295");
+}
+
+#[test]
+fn a_step_costs_its_records_and_not_the_ranks_and_nodes_that_they_claim() {
+    let part = |node: &str, task, largest_bytes| {
+        let mut record = Record {
+            step: u32::MAX.to_string(),
+            node: node.into(),
+            node_count: u32::MAX,
+            tasks: vec![Task {
+                task,
+                count: u64::MAX,
+                largest_bytes,
+                ..Task::default()
+            }],
+            peak_process_count: u64::MAX,
+            ..job(1, "wide", 1)
+        };
+        record.job.node_count = Some(u32::MAX);
+        record.job.restarts = Some(u32::MAX);
+        record
+    };
+    let scratch = archive([part("n0", 0, 1024), part("n4294967295", u32::MAX, 2048)]);
+    for view in VIEWS {
+        shown_within_limits(&scratch, view);
+    }
+    assert_shows(&scratch, "report 1", "cover 2 of 4294967295 nodes");
+    assert_shows(
+        &scratch,
+        "report 1",
+        "rank 4294967295 of step 4294967295 on n4294967295 held 2 KiB; the median of 2 ranks is 1 KiB",
+    );
+}
+
+#[test]
+fn a_file_that_would_swell_when_parsed_is_skipped() {
+    let scratch = Scratch::new();
+    let good = store(&scratch, &job(1, "good", 1));
+    let line = format!(
+        "{{\"format\":1,\"tasks\":[{}{{}}]}}\n",
+        "{},".repeat(5 << 20)
+    );
+    fs::write(good.with_file_name("swollen.jsonl"), line).unwrap();
+    for view in ["report 1", "list"] {
+        let output = shown_within_limits(&scratch, view);
+        assert!(text(&output.stdout).contains("good"));
+        assert!(text(&output.stderr).contains("more than any job's records"));
+    }
+}
+
+#[test]
+fn one_long_name_does_not_widen_every_row() {
+    let scratch = archive([job(1, &"x".repeat(100_000), 1), job(2, "short", 1)]);
+    let widest = shown(&scratch, "list").lines().map(str::len).max();
+    assert!(widest.is_some_and(|it| it < 2000), "{widest:?}");
+}
+
+#[test]
+fn a_name_of_marks_with_no_width_is_shortened_in_one_pass() {
+    let name = "\u{301}".repeat(200_000) + &"x".repeat(2000);
+    assert_shows(&archive([job(1, &name, 1)]), "list", "x+");
 }

@@ -4,7 +4,7 @@
 
 pub mod records;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
 use serde_json::Value;
@@ -23,15 +23,17 @@ impl Scratch {
 
     /// It runs in the scratch folder, and sees nothing of a Slurm on this machine.
     pub fn command(&self, words: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_steptally"));
+        let mut command = self.isolated(env!("CARGO_BIN_EXE_steptally"));
+        command.args(words.split(' ')).env("PATH", self.path("bin"));
         command
-            .args(words.split(' '))
-            .current_dir(self.0.path())
-            .env_clear();
-        command
-            .env("SLURM_CONF", self.path("slurm.conf"))
-            .env("PATH", self.path("bin"));
-        command.env("TZ", "UTC0");
+    }
+
+    /// A script in the scratch folder, with this machine's programs and `steptally` on its path.
+    pub fn shell(&self, script: &str) -> Command {
+        let ours = Path::new(env!("CARGO_BIN_EXE_steptally")).parent().unwrap();
+        let path = format!("{}:{}", ours.display(), std::env::var("PATH").unwrap());
+        let mut command = self.isolated("/bin/sh");
+        command.args(["-c", script]).env("PATH", path);
         command
     }
 
@@ -42,6 +44,15 @@ impl Scratch {
     pub fn json(&self, words: &str) -> Value {
         let output = self.run(&format!("{words} --json"));
         serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"))
+    }
+
+    fn isolated(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(self.0.path()).env_clear();
+        command
+            .env("SLURM_CONF", self.path("slurm.conf"))
+            .env("TZ", "UTC0");
+        command
     }
 }
 
