@@ -6,6 +6,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
 use common::{Scratch, text};
+use serde_json::Value;
 
 const HEALTHY: &str = "ClusterName=hive\nNodeName=n1\nSelectType=select/cons_tres\n\
     TaskPlugin=task/affinity,task/cgroup\nJobAcctGatherType=jobacct_gather/linux\n";
@@ -149,4 +150,82 @@ fn a_folder_in_memory_is_not_shared_between_nodes() {
         faults(&site("NodeName=n[2-9]", CONSTRAINED, &line)),
         "dir_shared"
     );
+}
+
+/// The findings on a machine whose /etc and /run are the folders of those names in `site`.
+/// `None` where a user may not have mounts of their own.
+fn findings_on_node(site: &Scratch, environment: &str) -> Option<Vec<Value>> {
+    const MOUNTS: &str = "for place in /usr/local/etc /opt/slurm/etc; do \
+        [ ! -d $place ] || mount -n -t tmpfs none $place; done; \
+        mount -n --bind run /run; mount -n --bind etc /etc";
+    for folder in ["etc", "run"] {
+        fs::create_dir_all(site.path(folder)).unwrap();
+    }
+    let run = |command: &str| {
+        let script = format!("unshare --map-root-user --mount sh -ec '{MOUNTS}; {command}'");
+        site.shell(&script).output().unwrap()
+    };
+    if !run("true").status.success() {
+        eprintln!("skipped: needs user namespaces");
+        return None;
+    }
+    let ours = "\"$(command -v steptally)\"";
+    let output = run(&format!(
+        "env -i PATH=\"$PWD/bin\" {environment} {ours} doctor --json"
+    ));
+    let diagnosis: Value =
+        serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"));
+    Some(diagnosis["findings"].as_array().unwrap().clone())
+}
+
+fn message<'a>(findings: &'a [Value], check: &str) -> &'a str {
+    let finding = findings.iter().find(|it| it["check"] == check).unwrap();
+    finding["message"].as_str().unwrap()
+}
+
+/// The order is that of `_establish_config_source` in Slurm's read_config.c.
+#[test]
+fn a_configless_sites_cache_comes_after_the_variable_and_the_usual_file() {
+    let site = site("", CONSTRAINED, LINE);
+    // slurmd links /run/slurm/conf to the cache in its spool.
+    fs::create_dir_all(site.path("run/slurm")).unwrap();
+    std::os::unix::fs::symlink(site.path(""), site.path("run/slurm/conf")).unwrap();
+    let Some(cached) = findings_on_node(&site, "") else {
+        return;
+    };
+    assert_eq!(message(&cached, "files"), "read /run/slurm/conf/slurm.conf");
+    assert!(message(&cached, "enforcement").starts_with("the kernel enforces"));
+    assert_eq!(
+        message(&cached, "plugin"),
+        "the plugin is on line 1 of /run/slurm/conf/plugstack.conf"
+    );
+
+    fs::create_dir(site.path("etc/slurm")).unwrap();
+    fs::write(site.path("etc/slurm/slurm.conf"), HEALTHY).unwrap();
+    for (environment, expected) in [
+        ("", "read /etc/slurm/slurm.conf"),
+        ("SLURM_CONF=slurm.conf", "read slurm.conf"),
+    ] {
+        let findings = findings_on_node(&site, environment).unwrap();
+        assert_eq!(message(&findings, "files"), expected);
+    }
+}
+
+#[test]
+fn a_configless_site_with_no_cache_is_judged_by_its_controllers_settings() {
+    const SCONTROL: &str = "#!/bin/sh\n[ \"$*\" = 'show config' ] && echo '\
+        ProctrackType     = proctrack/pgid\n\
+        TaskPlugin        = task/cgroup\n\n\
+        Cgroup Support Configuration:\n\
+        ConstrainRAMSpace = yes'\n";
+    let site = Scratch::new();
+    fs::create_dir(site.path("bin")).unwrap();
+    fs::write(site.path("bin/scontrol"), SCONTROL).unwrap();
+    fs::set_permissions(site.path("bin/scontrol"), fs::Permissions::from_mode(0o755)).unwrap();
+    let Some(findings) = findings_on_node(&site, "") else {
+        return;
+    };
+    assert!(message(&findings, "files").contains("the settings are the controller's"));
+    assert!(message(&findings, "enforcement").starts_with("the kernel enforces"));
+    assert!(message(&findings, "proctrack").starts_with("proctrack/pgid loses"));
 }
