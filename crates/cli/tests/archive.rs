@@ -7,7 +7,7 @@ use std::fs;
 use common::records::{VIEWS, archive, job, listed, shown, store};
 use common::{Scratch, text};
 use serde_json::{Value, json};
-use steptally_core::record::{ArrayTask, Outcome};
+use steptally_core::record::{ArrayTask, Outcome, Writer};
 use steptally_core::units::MIB;
 
 #[test]
@@ -210,4 +210,24 @@ fn a_sum_of_rss_that_was_not_measured_is_not_shown() {
         assert!(shown(&scratch, &format!("{view} 1")).contains("of RSS"));
         assert!(!shown(&scratch, &format!("{view} 2")).contains("of RSS"));
     }
+}
+
+#[test]
+fn advice_does_not_call_a_job_killed_that_was_only_warned() {
+    let warning = json!({
+        "seconds": 9, "kind": "over_limit", "scope": "job", "limit_bytes": 8192 * MIB,
+        "used_bytes": 9216 * MIB, "killed": false, "scene": {},
+    });
+    let mut warned = job(1, "warned", 9);
+    warned.outcome = Outcome::Running;
+    warned.events = vec![serde_json::from_value(warning).unwrap()];
+    warned.writer = Some(Writer {
+        expires_ms: u64::MAX,
+        ..Writer::default()
+    });
+    let advice = shown(&archive([warned]), "advise 1");
+    assert!(
+        advice.contains("still running") && !advice.contains("killed"),
+        "{advice}"
+    );
 }

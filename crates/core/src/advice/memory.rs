@@ -91,6 +91,11 @@ fn reason(run: &Run) -> String {
     let (need, label) = (&run.memory, &run.label);
     let peak = size(need.peak.best);
     match (need.after_kill_bytes, need.counted_bytes) {
+        // A site that only warns has killed nothing.
+        (Some(_), _) if run.outcome == Outcome::Running => format!(
+            "memory: job {label} has reached a memory limit and is still running, so this is a \
+             figure to try"
+        ),
         (Some(_), Some(counted)) if counted > need.bytes => format!(
             "memory: job {label} was killed when the sum of its RSS had reached {}, so this is a \
              figure to try",
