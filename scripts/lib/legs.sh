@@ -16,8 +16,9 @@ prepare_legs() {
   for program in tests/workloads/programs/pool.py build/mpi-ring build/share; do
     [[ ! -e $program ]] || contents+=(--add "$program")
   done
-  results=$(mktemp)
-  trap 'jobs -pr | xargs -r kill; wait; rm -f "$results"' EXIT
+  work=$(mktemp -d)
+  results=$work/results
+  trap 'jobs -pr | xargs -r kill; wait; rm -rf "$work"' EXIT
 }
 
 # The same plugin, but that it panics where a test asks it to.
@@ -42,7 +43,8 @@ leg() {
   echo "== $name: $suites"
   "tests/rig/${rig:-cluster}" "${contents[@]}" "${options[@]}" -- "${before[@]}" \
     env "TEST_SUITES=$suites" "TEST_SCALE=${scale:-1}" "TEST_DENIED=${denied:-}${masked:+,cgroup}" \
-    "${tests##*/}" --test-threads "${threads:-3}" "${test_arguments[@]}" </dev/null || status=$?
+    "TEST_REPEATS=${TEST_REPEATS:-1}" "${tests##*/}" --color never --test-threads "${threads:-3}" \
+    "${test_arguments[@]}" </dev/null | tee "$work/$name.log" || status=$?
   record_leg "$name" "$status" "$started"
 }
 
@@ -69,5 +71,9 @@ finish_legs() {
   [[ -s $results ]] || { echo "${0##*/}: no test matches" >&2; return 2; }
   echo "== legs"
   cat "$results"
+  # Again and briefly, as the end of a long log is all that some readers get.
+  awk 'FNR == 1 || /^failures:/ { left = 0 }
+    /^---- / { leg = FILENAME; gsub(/.*\/|\.log$/, "", leg); print leg ": " $2; left = 6; next }
+    NF && left-- > 0 { print "    " substr($0, 1, 300) }' /dev/null "$work"/*.log 2>/dev/null || true
   ! grep -q '^FAILED' "$results"
 }

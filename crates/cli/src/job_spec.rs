@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use steptally_core::record::Job;
+use steptally_core::record::{JOB_LONG_STEPS, Job};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct JobSpec {
@@ -52,9 +52,7 @@ impl FromStr for JobSpec {
                 (_, Some((id, offset))) => (id, Some(Part::Component(offset.parse().ok()?))),
                 _ => (job, None),
             };
-            let is_step = |it: &str| {
-                it.parse::<u32>().is_ok() || matches!(it, "batch" | "extern" | "interactive")
-            };
+            let is_step = |it: &str| it.parse::<u32>().is_ok() || JOB_LONG_STEPS.contains(&it);
             let id = id.parse().ok().filter(|id| *id < u64::MAX / 2)?;
             step.is_none_or(is_step).then(|| Self {
                 id,

@@ -68,6 +68,26 @@ fn advice_covers_an_array_a_list_or_a_name() {
 }
 
 #[test]
+fn advice_on_an_array_outlives_a_tasks_record() {
+    let scratch = Scratch::new();
+    let paths = [1, 2].map(|id| {
+        let mut record = job(id.into(), "sweep", 1);
+        record.job.array = Some(ArrayTask {
+            job_id: 1,
+            task_id: id,
+        });
+        store(&scratch, &record)
+    });
+    fs::remove_file(&paths[1]).unwrap();
+    let output = scratch.command("advise 1 --dir records").output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    assert!(
+        text(&output.stderr).contains("skipping job 2"),
+        "{output:?}"
+    );
+}
+
+#[test]
 fn a_report_has_seffs_figures_and_a_plot_that_fit_the_terminal() {
     let scratch = archive([job(1, "fit", 2)]);
     let report = shown(&scratch, "report");

@@ -166,3 +166,24 @@ fn a_peak_that_is_set_while_the_sampler_waits_for_a_cpu_stays_in_the_upper_bound
     let figures = [[50, 0, 50], [50, 0, 60], [50, 0, 60]];
     assert_eq!(peak_of(figures.map(sweep)).max, 60 * MIB);
 }
+
+#[test]
+fn pages_given_back_between_a_process_and_the_nodes_counters_leave_the_lower_bound() {
+    let node = Some(NodeCounters {
+        lazily_freed_bytes: 20 * MIB,
+        ..NodeCounters::default()
+    });
+    let [_, seen, _] = child_sweeps([20, 0, 20], [0; 3]);
+    let mut later = Sweep {
+        node,
+        ..seen.clone()
+    };
+    later.readings[0].own.cpu_ns += 1;
+    later.cgroup.as_mut().unwrap().unreclaimable_bytes = 0;
+    let unread = Sweep {
+        readings: Vec::new(),
+        ..later.clone()
+    };
+    let account = account_of([seen, unread, later]);
+    assert_eq!(account.memory().level().total.min, 0);
+}

@@ -1,8 +1,8 @@
 //! Tests of the installed steptally against real Slurm. This program runs as root inside
 //! `tests/rig/cluster` and acts as the rig's ordinary user; `scripts/test-slurm` starts it.
 //!
-//! It takes libtest's arguments. `TEST_SUITES` (names, separated by spaces) narrows the suites, and
-//! `TEST_SCALE` divides the workloads' sizes.
+//! It takes libtest's arguments. `TEST_SUITES` (names, separated by spaces) narrows the suites,
+//! `TEST_SCALE` divides the workloads' sizes, and `TEST_REPEATS` runs each case that many times.
 
 mod case;
 mod job;
@@ -35,8 +35,9 @@ fn main() -> ExitCode {
         return ExitCode::from(2);
     }
 
-    let mut cases: Vec<_> = suites
-        .into_iter()
+    let repeats = rig::setting("TEST_REPEATS").parse().unwrap_or(1);
+    let mut cases: Vec<_> = (0..repeats)
+        .flat_map(|_| suites::all())
         .filter(|(suite, _)| wanted.is_empty() || wanted.contains(suite))
         .flat_map(|(suite, cases)| cases.into_iter().map(move |case| (suite, case)))
         .collect();

@@ -24,12 +24,15 @@ pub fn print(options: &AdviseOptions) -> Result<ExitCode> {
     };
     let mut runs = Vec::new();
     let mut seen = HashSet::new();
-    for job in jobs
-        .iter()
-        .flat_map(|it| lookup::with_array_tasks(&places, it))
-    {
-        if seen.insert(job.to_string()) {
-            runs.push(Run::of(&lookup::report_of(&places, &job, cluster, None)?));
+    for named in &jobs {
+        let tasks = lookup::with_array_tasks(&places, named);
+        for job in tasks.iter().filter(|it| seen.insert(it.to_string())) {
+            match lookup::report_of(&places, job, cluster, None) {
+                Ok(report) => runs.push(Run::of(&report)),
+                // The array's index outlives tasks that were pruned.
+                Err(_) if tasks.len() > 1 => log::warn!("skipping job {job}, which has no record"),
+                Err(error) => return Err(error),
+            }
         }
     }
     let advice = Advice::of(&runs).context("there is no run to advise on")?;

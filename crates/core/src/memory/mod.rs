@@ -38,6 +38,7 @@ pub struct Memory {
     survey: survey::Plan,
     node: Option<NodeCounters>,
     last_huge_bytes: u64,
+    last_lazily_freed_bytes: u64,
     last_stray_bytes: u64,
     guessed_bytes: u64,
     cache_has_moved: bool,
@@ -59,6 +60,7 @@ impl Memory {
             survey: survey::Plan::default(),
             node: None,
             last_huge_bytes: 0,
+            last_lazily_freed_bytes: 0,
             last_stray_bytes: 0,
             guessed_bytes: 0,
             cache_has_moved: false,
@@ -73,9 +75,16 @@ impl Memory {
     /// Starts on a sweep's changes.
     pub fn begin(&mut self, node: Option<NodeCounters>) {
         self.movement.note_node(self.node, node);
-        // The node's counter is read after the processes, so it can be a sweep ahead of their faults.
-        let huge_bytes = self.movement.node_huge;
-        self.movement.node_huge += std::mem::replace(&mut self.last_huge_bytes, huge_bytes);
+        // The node's counters are read after the processes, so they can be a sweep ahead of them.
+        for (rise, last) in [
+            (&mut self.movement.node_huge, &mut self.last_huge_bytes),
+            (
+                &mut self.movement.node_lazily_freed,
+                &mut self.last_lazily_freed_bytes,
+            ),
+        ] {
+            *rise += std::mem::replace(last, *rise);
+        }
         self.node = node.or(self.node);
     }
 

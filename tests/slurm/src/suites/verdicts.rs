@@ -110,9 +110,12 @@ fn nested_shells_count_once() -> Result<()> {
 }
 
 fn a_small_program_is_not_charged_its_parents_size() -> Result<()> {
-    // `true` may be gone before anything sees it; `sleep` must be seen.
-    for (command, must_be_listed) in [("true", false), ("sleep 1.5", true)] {
-        let job = job::srun(ROOMY, &format!("{} hold 400 {command}", workload()))?.completed()?;
+    let start = |command| Attached::srun(ROOMY, &format!("{} hold 400 {command}", workload()));
+    // `true` may be gone before anything sees it; `cat` stays until it has been seen.
+    let (brief, lasting) = (start("true")?.finish()?, start("cat")?);
+    job::report_when(&lasting.id, |it| it.node()?.command("cat").map(drop))?;
+    for (job, command) in [(brief, "true"), (lasting.finish()?, "cat")] {
+        let job = job.completed()?;
         job.truth()?
             .with_helpers(1)
             .expect_memory(&job.report.memory)?;
@@ -122,10 +125,8 @@ fn a_small_program_is_not_charged_its_parents_size() -> Result<()> {
             node.command("workload")?.largest_bytes,
             scaled(400),
         )?;
-        match node.command(command.split(' ').next().unwrap_or(command)) {
-            Ok(child) => expect_bytes(command, child.largest_bytes.or(Some(0)), 0)?,
-            Err(error) if must_be_listed => return Err(error),
-            Err(_) => {}
+        if let Ok(child) = node.command(command) {
+            expect_bytes(command, child.largest_bytes.or(Some(0)), 0)?;
         }
     }
     Ok(())

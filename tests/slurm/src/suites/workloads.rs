@@ -1,6 +1,6 @@
 //! Every workload's peak and CPU time, through the plugin and through `steptally run`.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use crate::case::Case;
 use crate::job::{self, ROOMY};
@@ -110,7 +110,8 @@ pub fn under_plugin(names: &[&'static str]) -> Vec<Case> {
             kcmp: !rig::is_denied("kcmp"),
         };
         let job = job::srun(ROOMY, &format!("{} {name}", workload()))?.completed()?;
-        means.check(name, &job.truth()?, &job.report)
+        let checked = means.check(name, &job.truth()?, &job.report);
+        checked.with_context(|| format!("notes: {:?}", job.report.notes))
     };
     names
         .iter()
