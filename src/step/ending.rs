@@ -14,7 +14,8 @@ use crate::slurm::logging::tell_user;
 use crate::slurm::release::Release;
 use crate::{gather_role, task_role};
 
-/// After scancel, Slurm 22.05 loses an srun step's last lines unless the hook lingers.
+/// srun stops reading once it hears that a signal has ended the tasks, and in 22.05 after any
+/// scancel. It hears that when the hook returns, so our last lines need a head start.
 const LINGER: Duration = Duration::from_millis(200);
 
 impl Step {
@@ -57,7 +58,7 @@ impl Step {
         } else {
             problems.for_each(|it| log::warn!("{it}"));
         }
-        self.tell(&lines, record.outcome);
+        self.tell(&lines, &record);
 
         if record.outcome == Outcome::OverLimit && identity.is_whole_job && !task_role::is_loaded()
         {
@@ -104,19 +105,21 @@ impl Step {
         lines.unwrap_or_default()
     }
 
-    fn tell(&self, lines: &[String], outcome: Outcome) {
+    fn tell(&self, lines: &[String], record: &Record) {
         if self.summary == Summary::Off {
             lines.iter().for_each(|line| log::info!("{line}"));
             return;
         }
         lines.iter().for_each(|line| tell_user(line));
-        let was_ended = matches!(outcome, Outcome::Cancelled | Outcome::Timeout);
-        if !lines.is_empty()
-            && was_ended
-            && !self.identity.is_carrier()
-            && Release::running() < Release::new(23, 2)
-        {
+        let has_spoken = !lines.is_empty() || !record.events.is_empty();
+        if has_spoken && !self.identity.is_carrier() && is_cut_off_by_srun(record) {
             std::thread::sleep(LINGER);
         }
     }
+}
+
+fn is_cut_off_by_srun(record: &Record) -> bool {
+    let was_ended = matches!(record.outcome, Outcome::Cancelled | Outcome::Timeout);
+    record.tasks.iter().any(|it| it.signal.is_some())
+        || was_ended && Release::running() < Release::new(23, 2)
 }

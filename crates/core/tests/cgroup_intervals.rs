@@ -187,3 +187,14 @@ fn pages_given_back_between_a_process_and_the_nodes_counters_leave_the_lower_bou
     let account = account_of([seen, unread, later]);
     assert_eq!(account.memory().level().total.min, 0);
 }
+
+#[test]
+fn a_cgroup_that_creeps_up_as_its_processes_exit_keeps_them_at_the_peak() {
+    let [_, seen, _] = child_sweeps([200, 0, 200], [0; 3]);
+    let gone = Sweep {
+        gone: vec![CHILD],
+        ..sweep([201, 0, 201])
+    };
+    let scene = account_of([seen, gone]).scene_at_top();
+    assert_eq!((scene.memory_bytes, scene.process_count), (201 * MIB, 1));
+}

@@ -283,7 +283,11 @@ impl Account {
             let mut top = self.snapshot(reached);
             // Most of it was a process's that has just died, and only the earlier look shows whose.
             if interval.loss_bytes > reached / 4 && reached > 2 * top.owned_bytes() {
-                top.take_processes_of(&mut self.at_top);
+                top.take_processes_of(&self.at_top);
+            }
+            // A cgroup's total outlasts processes that are exiting, and can even creep up.
+            if reached.abs_diff(self.at_peak.bytes) <= tolerance(reached) {
+                top.take_processes_of(&self.at_peak);
             }
             self.at_top = top;
         }

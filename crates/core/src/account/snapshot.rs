@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use super::Account;
 use super::climb::Rung;
+use crate::bounds::tolerance;
 use crate::observation::TaskId;
 use crate::record::{Breakdown, Process, Scene};
 use crate::table::Prec;
@@ -32,12 +33,13 @@ impl Snapshot {
         self.task_weights.values().sum()
     }
 
-    /// If they account for more than its own do.
-    pub fn take_processes_of(&mut self, earlier: &mut Self) {
-        if earlier.owned_bytes() > self.owned_bytes() {
+    /// If they account for clearly more than its own do.
+    pub fn take_processes_of(&mut self, earlier: &Self) {
+        if earlier.owned_bytes() > self.owned_bytes() + tolerance(self.bytes) {
+            self.traced_bytes = earlier.traced_bytes;
             self.process_count = earlier.process_count;
-            self.tree = std::mem::take(&mut earlier.tree);
-            self.task_weights = std::mem::take(&mut earlier.task_weights);
+            self.tree = earlier.tree.clone();
+            self.task_weights = earlier.task_weights.clone();
         }
     }
 

@@ -1,6 +1,6 @@
 //! The figure for `--mem`.
 
-use super::{Advice, Run, median, name_runs};
+use super::{Advice, Finished, Run, median, name_runs};
 use crate::bounds::Bounds;
 use crate::record::{Doubt, Enforcer, Outcome, Record};
 use crate::report::Report;
@@ -61,10 +61,13 @@ impl Need {
 }
 
 pub(super) fn advise(all: &[Run], advice: &mut Advice) -> Option<()> {
+    let finished = Finished::among(all);
     // A later run that got further and finished settles what a killed one left open.
     let is_settled = |run: &Run| {
         run.outcome != Outcome::Completed
-            && (all.iter()).any(|it| run.is_redone_by(it) && it.memory.bytes >= run.memory.bytes)
+            && finished
+                .redoing(run)
+                .any(|it| it.memory.bytes >= run.memory.bytes)
     };
     let runs: Vec<&Run> = all.iter().filter(|it| !is_settled(it)).collect();
     let largest = runs.iter().max_by_key(|it| it.memory.request_bytes())?;

@@ -4,6 +4,8 @@ mod cpus;
 mod memory;
 mod time;
 
+use std::collections::HashMap;
+
 use serde::Serialize;
 
 pub use self::memory::{need_on_node, with_margin};
@@ -85,12 +87,26 @@ impl Run {
             cpus: cpus::Need::of(report),
         }
     }
+}
 
-    /// Whether `other` did the same work later, and finished it.
-    fn is_redone_by(&self, other: &Self) -> bool {
-        other.outcome == Outcome::Completed
-            && other.started_ms > self.started_ms
-            && other.array_task == self.array_task
+/// The runs that finished, by the work that they did.
+struct Finished<'a>(HashMap<Option<u32>, Vec<&'a Run>>);
+
+impl<'a> Finished<'a> {
+    fn among(runs: &'a [Run]) -> Self {
+        let mut by_task: HashMap<_, Vec<_>> = HashMap::new();
+        for run in runs.iter().filter(|it| it.outcome == Outcome::Completed) {
+            by_task.entry(run.array_task).or_default().push(run);
+        }
+        Self(by_task)
+    }
+
+    /// Those that did the same work as `run`, later.
+    fn redoing(&self, run: &Run) -> impl Iterator<Item = &'a Run> {
+        let same_work = self.0.get(&run.array_task).into_iter().flatten();
+        same_work
+            .copied()
+            .filter(|it| it.started_ms > run.started_ms)
     }
 }
 

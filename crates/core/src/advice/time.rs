@@ -1,6 +1,6 @@
 //! The figure for `--time`.
 
-use super::{Advice, Run, median, name_runs};
+use super::{Advice, Finished, Run, median, name_runs};
 use crate::record::Outcome;
 use crate::units::time;
 
@@ -12,10 +12,12 @@ const SLACK_SECONDS: f64 = 60.0;
 const NOTABLE_SECONDS: u64 = 600;
 
 pub(super) fn advise(all: &[Run], advice: &mut Advice) {
+    let finished = Finished::among(all);
     let is_telling = |run: &&Run| match run.outcome {
         Outcome::Completed => true,
-        Outcome::Timeout => !(all.iter())
-            .any(|it| run.is_redone_by(it) && it.elapsed_seconds >= run.elapsed_seconds),
+        Outcome::Timeout => !finished
+            .redoing(run)
+            .any(|it| it.elapsed_seconds >= run.elapsed_seconds),
         _ => false,
     };
     let runs: Vec<&Run> = all.iter().filter(is_telling).collect();
