@@ -21,9 +21,10 @@ PLUGSTACK = Path(os.environ["RIG_DIR"], "plugstack.conf")
 METER = sys.argv[1]
 IS_OURS = METER.startswith("steptally")
 SRUN = ["as-user", "srun", "--quiet", "--overcommit", "--cpu-bind=none"]
-# steptally spends its burst on a new job. The rates here are those that last.
-SETTLING_SECONDS = 6 if IS_OURS else 1
-WINDOW_SECONDS = 5
+# Seconds to settle, and then to measure. steptally spends its burst on a new job, and goes on to
+# read a busy one's page tables every 30 s. The rates here are those that last.
+BRIEF = (6, 5) if IS_OURS else (1, 5)
+LONG = (60, 30) if IS_OURS else BRIEF
 
 
 def emit(section: str, case: str, figure: str, meter: str = METER) -> None:
@@ -76,11 +77,11 @@ class Job:
         return record
 
 
-def rate_ms(pids: list[int], settling: float = SETTLING_SECONDS) -> float:
+def rate_ms(pids: list[int], seconds: tuple[int, int] = BRIEF) -> float:
     """Milliseconds of CPU a second."""
-    time.sleep(settling)
+    time.sleep(seconds[0])
     before, start = sum(map(cpu_seconds, pids)), time.monotonic()
-    time.sleep(WINDOW_SECONDS)
+    time.sleep(seconds[1])
     return 1000 * (sum(map(cpu_seconds, pids)) - before) / (time.monotonic() - start)
 
 
@@ -108,7 +109,7 @@ def alternate(rounds: int, settings: list[str | None], measure: Callable[[], Any
     return results
 
 
-def cost_of(section: str, case: str, load: str) -> None:
+def cost_of(section: str, case: str, load: str, seconds: tuple[int, int] = BRIEF) -> None:
     with Job(f"load {load}") as job:
         job.expect("ready")
         if METER == "prmon":
@@ -120,18 +121,21 @@ def cost_of(section: str, case: str, load: str) -> None:
                 assert prmon.poll() is None, "prmon has exited"
                 prmon.kill()
         else:
-            rate = rate_ms([job.stepd])
+            rate = rate_ms([job.stepd], seconds)
         emit(section, case, f"{rate:.1f}")
         truth = true_bytes(job.task) if IS_OURS else 0
     if IS_OURS:
-        memory = job.record()["memory"]
+        record = job.record()
+        memory, whole_life = record["memory"], record["effort"]["cpu_seconds"]
         low, best, high = (memory[f"peak{part}_bytes"] / MIB for part in ("_min", "", "_max"))
-        emit("peak", case.partition(", ms")[0], f"{best:.0f} ({low:.0f} to {high:.0f}); true {truth / MIB:.0f}")
+        job_name = case.partition(", ms")[0]
+        emit("peak", job_name, f"{best:.0f} ({low:.0f} to {high:.0f}); true {truth / MIB:.0f}")
+        emit("CPU from start to exit", job_name, f"{whole_life:.2f} s in {record['elapsed_seconds']:.0f} s")
 
 
 def cost() -> None:
     cost_of("cost", "2,000 idle processes", "idle 2000")
-    cost_of("cost", "500 busy processes", "busy 500")
+    cost_of("cost", "500 busy processes", "busy 500", LONG)
     cost_of("cost", "200 idle forks of 1 GB", "pool 200")
 
 
@@ -142,7 +146,7 @@ def reads() -> None:
 
 def scaling() -> None:
     for count in (1000, 10000):
-        cost_of("scaling", f"{count:,} idle processes, ms of CPU a second", f"idle {count}")
+        cost_of("scaling", f"{count:,} idle processes, ms of CPU a second", f"idle {count}", (30, 10))
     for tasks in (1, 64, 512):
         with Job("cat", tasks=tasks) as job:
             time.sleep(2)
@@ -158,21 +162,34 @@ def scaling() -> None:
         emit("scaling", "The same, while a 64th forks 50,000 times", f"{rate:.1f}")
 
 
-def slowdown() -> None:
-    def slower(without: list[float], loaded: list[float]) -> str:
-        spread = 100 * (max(without) - min(without)) / statistics.median(without)
-        return f"{100 * (statistics.median(loaded) / statistics.median(without) - 1):+.1f}% (spread {spread:.1f}%)"
+def slower(without: list[float], loaded: list[float]) -> str:
+    """Each round's run is compared with the same round's."""
+    percents = [100 * (after / before - 1) for before, after in zip(without, loaded, strict=True)]
+    return f"{statistics.median(percents):+.1f}% ({min(percents):+.1f} to {max(percents):+.1f})"
 
-    without, loaded = alternate(3, [None, ""], lambda: figures_of("forks 50000")["seconds"])
+
+def forks() -> None:
+    def seconds(setting: str | None, load: str) -> float:
+        with plugin(setting):
+            return figures_of(f"{load} 50000")["seconds"]
+
+    rounds = [(seconds(None, "counted-forks"), seconds(None, "forks"), seconds("", "forks")) for _ in range(5)]
+    counted, without, loaded = map(list, zip(*rounds, strict=True))
     emit("slowdown", "50,000 forks", slower(without, loaded))
+    emit("slowdown", "The same with no plugin, and a bare perf counter", slower(without, counted))
+
+
+def slowdown() -> None:
     settings = {"no plugin": None, "default": ""} | ({"quiet": "mode=quiet"} if "cgroup" in METER else {})
-    results = alternate(3, list(settings.values()), lambda: figures_of("spin 40000"))
+    results = alternate(5, list(settings.values()), lambda: figures_of("spin 40000"))
     for name, runs in zip(settings, results, strict=True):
         off_cpu, p999, worst = (
             statistics.median(run[key] for run in runs) for key in ("off_cpu_share", "p999_delay", "worst_delay")
         )
         delays = f"off its CPU {100 * off_cpu:.2f}%; p99.9 {p999 * 1e6:.0f} µs; worst {worst * 1e6:.0f} µs"
         emit("slowdown", f"Pinned loops on all cores, {name}", delays)
+    without, loaded = ([run["seconds"] for run in runs] for runs in results[:2])
+    emit("slowdown", "The loops' run time", slower(without, loaded))
 
 
 def stall() -> None:
@@ -190,7 +207,7 @@ def launch() -> None:
         time.sleep(1.5)  # The kernel turns perf off again a second after its last use.
         return [int(line) / 1e6 for line in output.split()]
 
-    without, loaded = alternate(7, [None, ""], times_ms)
+    without, loaded = alternate(15, [None, ""], times_ms)
     for case, part in (("`srun true`", slice(1, None)), ("The first on an idle node", slice(1))):
         before, after = (statistics.median(ms for run in runs for ms in run[part]) for runs in (without, loaded))
         emit("slowdown", case, f"{after - before:+.1f} ms on {before:.0f}")
@@ -219,7 +236,7 @@ def churn() -> None:
     emit("footprint", "From 100,000 to 1,000,000 short processes", f"{growth / 1024:+.0f} KiB")
 
 
-SECTIONS = {it.__name__: it for it in (cost, reads, scaling, slowdown, stall, launch, footprint, churn)}
+SECTIONS = {it.__name__: it for it in (cost, reads, scaling, forks, slowdown, stall, launch, footprint, churn)}
 
 for section in sys.argv[2:]:
     SECTIONS[section]()

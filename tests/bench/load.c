@@ -3,6 +3,7 @@
  * Those that time themselves print "figure NAME VALUE" lines. */
 #define _GNU_SOURCE
 #include <fcntl.h>
+#include <linux/perf_event.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdint.h>
@@ -11,6 +12,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -79,6 +81,15 @@ static void fork_many(long count)
         CHECK(pid > 0 && waitpid(pid, NULL, 0) == pid);
     }
     figure("seconds", now() - start);
+}
+
+/* The counter that steptally attaches to a task, with nobody reading it. */
+static void count_own_faults(void)
+{
+    struct perf_event_attr counter = {.type = PERF_TYPE_SOFTWARE, .size = sizeof counter,
+                                      .config = PERF_COUNT_SW_PAGE_FAULTS, .sample_period = 64,
+                                      .inherit = 1, .exclude_kernel = 1};
+    CHECK(syscall(SYS_perf_event_open, &counter, 0, -1, -1, 0) >= 0);
 }
 
 static int by_value(const void *a, const void *b)
@@ -189,6 +200,9 @@ int main(int argc, char **argv)
         stay();
     } else if (!strcmp(kind, "forks")) {
         fork_many(count);
+    } else if (!strcmp(kind, "counted-forks")) {
+        count_own_faults();
+        fork_many(count);
     } else if (!strcmp(kind, "spin")) {
         spin(count);
     } else if (!strcmp(kind, "mmaps")) {
@@ -196,7 +210,7 @@ int main(int argc, char **argv)
     } else if (!strcmp(kind, "reads")) {
         bare_reads(count);
     } else {
-        fputs("usage: load idle|busy|pool|churn|forks|spin|mmaps|reads COUNT\n", stderr);
+        fputs("usage: load idle|busy|pool|churn|forks|counted-forks|spin|mmaps|reads COUNT\n", stderr);
         return 2;
     }
     return 0;

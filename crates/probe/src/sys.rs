@@ -294,6 +294,22 @@ mod tests {
     }
 
     #[test]
+    fn a_thread_that_sheds_privileges_keeps_only_the_given_groups() {
+        if !rustix::process::geteuid().is_root() {
+            return eprintln!("skipped: changing groups needs root");
+        }
+        let groups = || rustix::process::getgroups().unwrap();
+        let before = groups();
+        let shed = std::thread::spawn(move || {
+            shed_privileges(&[4321]);
+            (groups(), capabilities(None).unwrap().effective)
+        });
+        let (kept, rights) = shed.join().unwrap();
+        assert_eq!((kept, groups()), (vec![Gid::from_raw(4321)], before));
+        assert!(!rights.contains(CapabilitySet::SYS_PTRACE));
+    }
+
+    #[test]
     fn another_threads_change_of_user_waits_until_we_are_done() {
         if !rustix::process::geteuid().is_root() {
             return eprintln!("skipped: changing identity needs root");

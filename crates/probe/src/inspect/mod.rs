@@ -186,3 +186,33 @@ fn inspect(order: &Order, scanner: &mut Scanner, enter: impl Fn(&Target) -> bool
     finding.cpu_ns = thread_cpu_ns() - began_ns;
     finding
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stuck_workers_are_replaced_only_so_often() {
+        let mut inspector = Inspector::start(Setup {
+            uid: 0,
+            started_ms: 0,
+            claims: None,
+        });
+        let mut releases = Vec::new();
+        for _ in 0..MOST_ABANDONED {
+            let (release, held) = mpsc::channel::<()>();
+            releases.push(release);
+            inspector.submit(Order::default(), 0, move || assert!(held.recv().is_err()));
+            assert!(inspector.wait(Duration::MAX) && inspector.collect(0).is_some());
+            inspector.submit(Order::default(), 0, || ());
+            assert!(inspector.collect(STUCK_NS - 1).is_none());
+            assert!(inspector.collect(STUCK_NS).unwrap().stuck_on.is_some());
+        }
+        inspector.submit(Order::default(), 0, || ());
+        assert!(
+            !inspector.wait(Duration::MAX),
+            "yet another worker answered"
+        );
+        assert!(inspector.collect(0).is_some() && !inspector.is_busy());
+    }
+}

@@ -19,6 +19,7 @@ pub fn cases() -> Vec<Case> {
     vec![
         case!(a_runaway_is_warned_once_and_runs_on).needs(WARN),
         case!(an_orphan_is_warned_of).needs(WARN),
+        case!(copies_on_write_are_warned_of).needs(WARN),
         case!(steps_over_together_are_warned_once).needs(WARN),
         case!(the_warning_signal_comes_at_its_share),
         case!(a_malformed_signal_is_refused),
@@ -43,6 +44,21 @@ fn an_orphan_is_warned_of() -> Result<()> {
     only_verdict(&job, WOULD).map(drop)
 }
 
+/// Only page tables can prove this breach.
+fn copies_on_write_are_warned_of() -> Result<()> {
+    let job = Attached::srun(&mem(600), &format!("{} --plateau 1000 cow", workload()))?;
+    wait_for_warning(&job.id)?;
+    process::stdout_of(&format!("scancel {}", job.id))?;
+    only_verdict(&job.finish()?, WOULD).map(drop)
+}
+
+fn wait_for_warning(id: &str) -> Result<()> {
+    eventually(rig::PATIENCE, || {
+        ensure!(!explain(id)?.verdicts.is_empty(), "no warning");
+        Ok(())
+    })
+}
+
 fn steps_over_together_are_warned_once() -> Result<()> {
     let done = rig::fresh_path("done");
     let script = format!(
@@ -50,10 +66,7 @@ fn steps_over_together_are_warned_once() -> Result<()> {
         workload()
     );
     let job = Batch::submit(&mem(500), &script)?;
-    eventually(rig::PATIENCE, || {
-        ensure!(!explain(&job.id)?.verdicts.is_empty(), "no warning");
-        Ok(())
-    })?;
+    wait_for_warning(&job.id)?;
     std::fs::write(done, "")?;
     let job = job.finish()?.completed()?;
     expect_bytes("the peak", job.report.memory.peak_bytes, scaled(600))?;
