@@ -117,6 +117,15 @@ impl Report {
             })
     }
 
+    /// The job's, less that of Slurm's own `sleep` in the extern step, which no workload knows of.
+    pub fn cpu_of_work(&self) -> Cpu {
+        let slurms = |part: fn(&Cpu) -> f64| self.step("extern").map_or(0.0, |it| part(&it.cpu));
+        Cpu {
+            user_seconds: self.cpu.user_seconds - slurms(|it| it.user_seconds),
+            system_seconds: self.cpu.system_seconds - slurms(|it| it.system_seconds),
+        }
+    }
+
     /// The first node of step 0, which is all there is of a plain srun.
     pub fn node(&self) -> Result<&Node> {
         self.step("0")?.nodes.first().context("step 0 has no node")

@@ -177,7 +177,7 @@ impl Truth {
     }
 
     pub fn expect_report(&self, report: &Report) -> Result<()> {
-        self.expect(&report.memory, &report.cpu)
+        self.expect(&report.memory, &report.cpu_of_work())
             .with_context(|| format!("notes: {:?}", report.notes))
     }
 }

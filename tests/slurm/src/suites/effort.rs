@@ -70,7 +70,7 @@ fn a_steady_crowd_is_only_glanced_at() -> Result<()> {
     })?;
     let job = job.finish()?.completed()?;
     job.truth()?.expect_within_bounds(&job.report.memory)?;
-    job.truth()?.expect_cpu(&job.report.cpu)
+    job.truth()?.expect_cpu(&job.report.cpu_of_work())
 }
 
 fn programs_that_share_nothing_need_no_deep_read() -> Result<()> {

@@ -34,7 +34,9 @@ fn expect_bounded(job: &Ended) -> Result<()> {
         "we spent {spent} s of CPU in {elapsed} s"
     );
     ensure!(bytes < 32 << 10, "the record has {bytes} bytes");
-    job.truth()?.with_exits().expect_cpu(&job.report.cpu)
+    job.truth()?
+        .with_exits()
+        .expect_cpu(&job.report.cpu_of_work())
 }
 
 fn processes_20_000() -> Result<()> {

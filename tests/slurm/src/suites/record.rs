@@ -81,9 +81,9 @@ fn commands_are_totalled() -> Result<()> {
         command.count
     );
     expect_bytes("the largest", command.largest_bytes, scaled(300))?;
-    job.truth()?.expect_cpu(&job.report.cpu)?;
+    job.truth()?.expect_cpu(&job.report.cpu_of_work())?;
     // Last moments that come to light a sample late stay in the row of what no sample saw.
-    let (own, all) = (command.cpu.seconds(), job.report.cpu.seconds());
+    let (own, all) = (command.cpu.seconds(), job.report.cpu_of_work().seconds());
     ensure!(
         own > all * 0.85 && own <= all,
         "the command has {own:.3} s of the step's {all:.3} s"

@@ -48,7 +48,7 @@ fn children_killed_one_by_one() -> Result<()> {
             );
             // The children burnt a quarter of a second each before the first pause.
             ensure!(
-                report.cpu.seconds() >= 0.97,
+                report.cpu_of_work().seconds() >= 0.97,
                 "with {alive} alive, CPU time is {:?}",
                 report.cpu
             );
@@ -86,7 +86,8 @@ fn nested_shells_count_once() -> Result<()> {
     let mut readings = Vec::new();
     eventually(rig::PATIENCE, || {
         let report = job::report(&job.id)?;
-        readings.push((report.cpu.seconds(), started.elapsed().as_secs_f64()));
+        let cpu_seconds = report.step("0")?.cpu.seconds();
+        readings.push((cpu_seconds, started.elapsed().as_secs_f64()));
         ensure!(
             report.step("0")?.outcome != "running",
             "the step is running"
@@ -106,7 +107,7 @@ fn nested_shells_count_once() -> Result<()> {
         "no progress showed: {readings:.2?}"
     );
     let job = job.finish()?.completed()?;
-    job.truth()?.expect_cpu(&job.report.cpu)
+    job.truth()?.expect_cpu(&job.report.cpu_of_work())
 }
 
 fn a_small_program_is_not_charged_its_parents_size() -> Result<()> {

@@ -78,8 +78,8 @@ impl Means {
             truth.expect_memory(&report.memory)?;
         }
         truth.expect_honest_bounds(report)?;
-        truth.expect_no_extra_cpu(&report.cpu)?;
-        let complete = truth.expect_no_lost_cpu(&report.cpu);
+        truth.expect_no_extra_cpu(&report.cpu_of_work())?;
+        let complete = truth.expect_no_lost_cpu(&report.cpu_of_work());
         if self.suffice_for_cpu(name) {
             return complete;
         }

@@ -79,7 +79,9 @@ fn the_sampler_misses_thousands_of_forks() -> Result<()> {
     job.truth()?
         .with_helpers(3)
         .expect_within_bounds(&job.report.memory)?;
-    job.truth()?.with_exits().expect_cpu(&job.report.cpu)
+    job.truth()?
+        .with_exits()
+        .expect_cpu(&job.report.cpu_of_work())
 }
 
 fn slurmctld_is_down() -> Result<()> {
