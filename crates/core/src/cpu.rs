@@ -13,8 +13,11 @@ const DEBT_LIFE_NS: u64 = 100 * MILLISECOND_NS;
 /// A parent's user and system counters each round down to a 10 ms tick.
 const ROUNDING_NS: u64 = 20 * MILLISECOND_NS;
 
-/// More than a sweep lasts long enough for.
+/// Faults that we saw and the kernel's count lacks may be a system call's, which it never gets.
+/// So only this many may explain its later rise, and hide memory.
 const MOST_EARLY_FAULTS: u64 = 256;
+/// Up to one for each of these in the sweep may explain that it is no sign of a fork.
+const FAULT_NS: u64 = 10_000;
 
 /// What a sweep learnt of processes that it did not see.
 #[derive(Debug, Clone, Copy, Default)]
@@ -69,7 +72,7 @@ impl Ledger {
     }
 
     /// Ends a sweep. While a payment is known to be on its way, `hold_debts` keeps debts open.
-    pub fn settle(&mut self, now_ns: u64, hold_debts: bool) -> Unseen {
+    pub fn settle(&mut self, now_ns: u64, sweep_ns: u64, hold_debts: bool) -> Unseen {
         let saw_departure = std::mem::take(&mut self.saw_departure);
         let mut found = std::mem::take(&mut self.incoming);
         for debt in [&mut self.old_debt, &mut self.new_debt] {
@@ -94,17 +97,17 @@ impl Ledger {
         let early = watched
             .faults
             .saturating_sub(counted_faults)
-            .min(MOST_EARLY_FAULTS);
-        let explained = watched.faults + std::mem::replace(&mut self.early_faults, early);
-        let unwatched_faults = counted_faults.saturating_sub(explained);
-        if self.counted.faults > 0 && unwatched_faults == 0 && !saw_departure {
+            .min(MOST_EARLY_FAULTS + sweep_ns / FAULT_NS);
+        let early = std::mem::replace(&mut self.early_faults, early);
+        let beyond = |early: u64| counted_faults.saturating_sub(watched.faults + early);
+        if self.counted.faults > 0 && beyond(early) == 0 && !saw_departure {
             let counted_ns = self.counted.cpu_ns.saturating_sub(counted.cpu_ns);
             self.stolen_ns = (self.stolen_ns + counted_ns).saturating_sub(watched.cpu_ns);
         }
         self.report();
         Unseen {
-            faults: found.faults.max(unwatched_faults),
-            has_unknown_parent: unwatched_faults > found.faults,
+            faults: found.faults.max(beyond(early.min(MOST_EARLY_FAULTS))),
+            has_unknown_parent: beyond(early) > found.faults,
         }
     }
 
@@ -146,9 +149,9 @@ mod tests {
         let mut ledger = Ledger::default();
         ledger.add_watched(cpu(4));
         ledger.add_departed(cpu(4), cpu(0));
-        ledger.settle(SECOND_NS, false);
+        ledger.settle(SECOND_NS, 0, false);
         ledger.add_reaped(cpu(0), cpu(5));
-        ledger.settle(2 * SECOND_NS, false);
+        ledger.settle(2 * SECOND_NS, 0, false);
         assert_eq!(ledger.total(), cpu(5));
     }
 
@@ -157,10 +160,10 @@ mod tests {
         let mut ledger = Ledger::default();
         ledger.add_watched(cpu(4));
         ledger.add_departed(cpu(4), cpu(0));
-        ledger.settle(SECOND_NS, false);
-        ledger.settle(2 * SECOND_NS, false);
+        ledger.settle(SECOND_NS, 0, false);
+        ledger.settle(2 * SECOND_NS, 0, false);
         ledger.add_reaped(cpu(0), cpu(3));
-        ledger.settle(3 * SECOND_NS, false);
+        ledger.settle(3 * SECOND_NS, 0, false);
         assert_eq!(ledger.total().cpu_ns, 7 * SECOND_NS - ROUNDING_NS);
     }
 
@@ -175,8 +178,27 @@ mod tests {
             cpu_ns: 3 * SECOND_NS,
             faults: 9,
         });
-        ledger.settle(SECOND_NS, false);
+        ledger.settle(SECOND_NS, 0, false);
         assert_eq!(ledger.total().cpu_ns, 2 * SECOND_NS);
+    }
+
+    #[test]
+    fn faults_during_a_long_sweep_are_no_sign_of_a_fork() {
+        let mut ledger = Ledger::default();
+        ledger.add_watched(Usage {
+            faults: 1000,
+            ..cpu(1)
+        });
+        ledger.settle(SECOND_NS, 20 * MILLISECOND_NS, false);
+        ledger.set_counted(Counted {
+            cpu_ns: SECOND_NS,
+            faults: 1000,
+        });
+        let unseen = ledger.settle(2 * SECOND_NS, 0, false);
+        assert_eq!(
+            (unseen.has_unknown_parent, unseen.faults),
+            (false, 1000 - MOST_EARLY_FAULTS)
+        );
     }
 
     #[test]
@@ -190,7 +212,7 @@ mod tests {
             cpu_ns: 6 * SECOND_NS,
             faults: 0,
         });
-        ledger.settle(SECOND_NS, false);
+        ledger.settle(SECOND_NS, 0, false);
         assert_eq!(ledger.total().cpu_ns, 6 * SECOND_NS);
         assert_eq!(ledger.total().system_ns, 3 * SECOND_NS);
     }

@@ -11,8 +11,8 @@ use crate::case::Need;
 
 /// Only ends a test that hangs; nothing is expected to come near it.
 pub const PATIENCE: Duration = Duration::from_secs(150);
-/// How long a figure may take to reach a report, once it is true.
-pub const RECORD_PATIENCE: Duration = Duration::from_secs(20);
+/// The same for a figure that is true already. slurmctld retries slurmdbd only every 10 s.
+pub const RECORD_PATIENCE: Duration = Duration::from_secs(60);
 
 pub const PLUGIN: Need = Need {
     what: "the plugin",

@@ -257,7 +257,9 @@ impl Account {
             // The host has waited for the root, or is about to, and has not told us yet.
             let root_is_gone = task.root.is_some_and(|root| self.table.get(root).is_none());
             let hold_debts = root_is_gone && task.exit.is_none();
-            let of_task = task.ledger.settle(sweep.at_ns, hold_debts);
+            let of_task = task
+                .ledger
+                .settle(sweep.at_ns, sweep.duration_ns, hold_debts);
             unseen.faults += of_task.faults;
             unseen.has_unknown_parent |= of_task.has_unknown_parent;
         }

@@ -192,8 +192,10 @@ fn jobs_run_unmeasured(running: Attached, queued: &Batch) -> Result<()> {
     running.process.finish()?.succeeded()?;
     stdout_of(&format!("scontrol release {}", queued.id))?;
     let output = queued.output()?.succeeded()?;
+    // srun says so if it has to wait for the job's prolog.
+    let is_about_waiting = |line: &str| line.contains("retrying") || line.contains("Step created");
     ensure!(
-        output.stdout == "it ran\n" && output.stderr.is_empty(),
+        output.stdout == "it ran\n" && output.stderr.lines().all(is_about_waiting),
         "{output}"
     );
     if (slurm::SLURMDBD.is_met)() {
