@@ -71,7 +71,7 @@ fn shelves(places: &Places, options: &PruneOptions) -> Result<Vec<Shelf>> {
         .iter()
         .filter(|it| !places.reads_site || it.root.exists())
     {
-        // A set, as folders named `7` and `007` both read as uid 7.
+        // A set, as `-u` can name a user twice.
         let uids = BTreeSet::from_iter(match &options.user[..] {
             [] if is_for_everyone => archive.users()?,
             [] => vec![own_uid()],
