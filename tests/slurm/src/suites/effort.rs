@@ -9,7 +9,8 @@ use crate::rig::{self, workload};
 
 pub fn cases() -> Vec<Case> {
     vec![
-        case!(idle_processes_are_not_read),
+        // Each process that another case starts is read once, to see whose it is.
+        case!(idle_processes_are_not_read).alone(),
         // Another case's shared memory would be a reason for a whole sample.
         case!(a_steady_crowd_is_only_glanced_at).alone(),
         // Another case's MADV_FREE would be a reason to read page tables.
