@@ -193,10 +193,11 @@ def slowdown() -> None:
 
 
 def stall() -> None:
-    with Job("load mmaps 16000", "20G") as job:
-        worst = float(job.expect("figure ").split()[2])
-    deep_reads = job.record()["effort"]["deep_reads"]
-    emit("slowdown", "Worst mmap of a 16 GB process", f"{worst * 1000:.1f} ms, with {deep_reads} deep reads")
+    results = alternate(5, [None, ""], lambda: figures_of("mmaps 16000", "20G"))
+    for name, runs in zip(("no plugin", "default"), results, strict=True):
+        for kind in ("delay", "block"):
+            times = ", ".join(f"{run[f'worst_{kind}'] * 1000:.1f}" for run in runs)
+            emit("slowdown", f"Worst mmap {kind} of a 16 GB process, {name}", f"{times} ms")
 
 
 def launch() -> None:

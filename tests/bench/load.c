@@ -12,6 +12,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -127,6 +128,13 @@ static void spin(long count)
         ;
 }
 
+static long sleeps(void)
+{
+    struct rusage usage;
+    CHECK(getrusage(RUSAGE_THREAD, &usage) == 0);
+    return usage.ru_nvcsw;
+}
+
 /* A fork that overwrites part of the memory makes the page tables worth reading. */
 static void time_own_mmaps(long mib)
 {
@@ -138,14 +146,19 @@ static void time_own_mmaps(long mib)
             memory[at] = 2;
         pause();
     }
-    double worst = 0;
+    double worst_delay = 0, worst_block = 0;
     for (double end = now() + 6; now() < end; usleep(200)) {
+        long sleeps_before = sleeps();
         double before = now();
         munmap(touched(4096), 4096);
         double took = now() - before;
-        worst = took > worst ? took : worst;
+        worst_delay = took > worst_delay ? took : worst_delay;
+        /* A call that waits for a lock sleeps. One that only loses its CPU does not. */
+        if (sleeps() > sleeps_before && took > worst_block)
+            worst_block = took;
     }
-    figure("worst_delay", worst);
+    figure("worst_delay", worst_delay);
+    figure("worst_block", worst_block);
 }
 
 static double reread_all(const pid_t *pids, long count, const char *file)
