@@ -190,6 +190,11 @@ def slowdown() -> None:
         emit("slowdown", f"Pinned loops on all cores, {name}", delays)
     without, loaded = ([run["seconds"] for run in runs] for runs in results[:2])
     emit("slowdown", "The loops' run time", slower(without, loaded))
+    with Job("load spin 300000") as job:
+        job.expect("figure ")
+    record = job.record()
+    share = record["effort"]["cpu_seconds"] / record["elapsed_seconds"] / len(os.sched_getaffinity(0))
+    emit("slowdown", "Our share of the loops' cores", f"{100 * share:.2f}% in {record['elapsed_seconds']:.0f} s")
 
 
 def stall() -> None:
