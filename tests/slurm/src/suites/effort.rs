@@ -25,7 +25,8 @@ fn idle_processes_are_not_read() -> Result<()> {
     const IDLE: u64 = 200;
     // The loop keeps the sampler looking, and the checkpoints coming.
     let script = format!(
-        "for i in $(seq {IDLE}); do sleep 600 & done; echo ready; while :; do :; done & read go; kill $!"
+        "for i in $(seq {IDLE}); do sleep 600 & idle=\"$idle $!\"; done; echo ready; \
+         while :; do :; done & read go; kill $! $idle"
     );
     let mut job = Attached::start(&format!("srun {ROOMY}"), &script)?;
     job.process.expect("ready")?;
