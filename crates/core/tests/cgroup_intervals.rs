@@ -32,6 +32,31 @@ fn sweep([anon, cache, peak]: [u64; 3]) -> Sweep {
     }
 }
 
+/// The child's anonymous memory, its high-water mark and all that it has touched, in MiB.
+fn child([anon, high_water, touched]: [u64; 3]) -> Reading {
+    let footprint = Footprint {
+        anon_bytes: anon * MIB,
+        high_water_bytes: high_water * MIB,
+        ..Footprint::default()
+    };
+    Reading {
+        id: CHILD,
+        parent_pid: 1,
+        task: 0,
+        name: Name::new(b"child"),
+        state: State::Owner(Space {
+            image: Image(2),
+            forked: false,
+            footprint,
+        }),
+        own: Usage {
+            faults: touched * PAGES_PER_MIB,
+            ..Usage::default()
+        },
+        reaped: Usage::default(),
+    }
+}
+
 fn peak_of(sweeps: impl IntoIterator<Item = Sweep>) -> Bounds {
     account_of(sweeps).memory().peak()
 }
@@ -68,31 +93,10 @@ fn child_sweeps(while_seen: [u64; 3], afterwards: [u64; 3]) -> [Sweep; 3] {
             },
         )]
     };
-    let footprint = Footprint {
-        anon_bytes: 20 * MIB,
-        high_water_bytes: 20 * MIB,
-        ..Footprint::default()
-    };
-    let child = Reading {
-        id: CHILD,
-        parent_pid: 1,
-        task: 0,
-        name: Name::new(b"child"),
-        state: State::Owner(Space {
-            image: Image(2),
-            forked: false,
-            footprint,
-        }),
-        own: Usage {
-            faults: 20 * PAGES_PER_MIB,
-            ..Usage::default()
-        },
-        reaped: Usage::default(),
-    };
     [
         sweep([50, 0, while_seen[2].min(50)]),
         Sweep {
-            readings: vec![child],
+            readings: vec![child([20, 20, 20])],
             counted: counted(20),
             ..sweep(while_seen)
         },
@@ -112,6 +116,43 @@ fn a_spike_that_was_seen_halfway_counts_in_full() {
 #[test]
 fn a_child_that_ends_between_its_own_reading_and_the_cgroups_is_within_the_bounds() {
     assert!(with_a_child([50, 0, 0], [50, 0, 0]).max >= 100 * MIB);
+}
+
+/// A process goes from 50 MiB to 100 and down again. Each sweep is its reading and the cgroup's.
+fn assert_spike_reaches_100(sweeps: [([u64; 3], u64); 2]) {
+    for others in [0, 200] {
+        let all = [([50, 50, 50], 50)].into_iter().chain(sweeps);
+        let bystander = Reading {
+            id: ProcessId { pid: 3, ..CHILD },
+            ..child([others; 3])
+        };
+        let peak = peak_of(all.map(|(process, charged)| {
+            let mut sweep = sweep([others + charged, 0, 0]);
+            sweep.readings = vec![child(process), bystander.clone()];
+            sweep.cgroup = sweep.cgroup.map(|it| CgroupMemory {
+                usage_bytes: Some(it.anon_bytes),
+                ..it
+            });
+            sweep
+        }));
+        assert_eq!(peak.best, (others + 100) * MIB, "beside {others} MiB");
+    }
+}
+
+#[test]
+fn pages_that_are_unmapped_and_still_charged_do_not_enlarge_a_spike() {
+    assert_spike_reaches_100([([14, 100, 100], 50), ([0, 100, 100], 0)]);
+}
+
+#[test]
+fn a_cgroup_that_is_read_further_up_a_spike_does_not_enlarge_it() {
+    assert_spike_reaches_100([([50, 50, 50], 86), ([86, 100, 100], 86)]);
+}
+
+#[test]
+fn a_cgroup_that_is_read_after_a_spike_does_not_shrink_it() {
+    assert_spike_reaches_100([([86, 86, 86], 50), ([50, 100, 100], 50)]);
+    assert_spike_reaches_100([([50, 50, 50], 50), ([86, 100, 100], 50)]);
 }
 
 #[test]

@@ -37,8 +37,8 @@ pub struct Movement {
     /// At most what processes touched before an exec, and may have passed on to a child.
     pub before_exec: u64,
     excursion: u64,
-    /// The largest attested spike, above the lower of its process's two readings.
-    spike: u64,
+    /// That of the process with the largest attested spike.
+    spiker: Motion,
 }
 
 impl Movement {
@@ -74,8 +74,8 @@ impl Movement {
         self.shared_rise += motion.shared_rise;
         self.unsampled += motion.unsampled;
         self.excursion += motion.excursion;
-        if motion.spike > 0 {
-            self.spike = self.spike.max(motion.spike + motion.rise + motion.fall);
+        if motion.spike_height() > self.spiker.spike_height() {
+            self.spiker = motion;
         }
     }
 
@@ -109,7 +109,11 @@ impl Movement {
         } else {
             self.rise.min(to.fillable_bytes())
         };
-        let mut best = now.best.saturating_sub(skew).max(held.best + self.spike);
+        let mut spike = self.spiker.spike_height();
+        if has_cgroup {
+            spike -= self.spike_within(held.best, from, to, fall);
+        }
+        let mut best = now.best.saturating_sub(skew).max(held.best + spike);
 
         // A cgroup is read after its processes, so its earlier level may already lack what they
         // are only now seen to have freed.
@@ -160,6 +164,17 @@ impl Movement {
             held(before.best, now.best),
             now.max,
         )
+    }
+
+    /// How much of the spike a cgroup's `held_bytes` already has. The cgroup is read after the
+    /// process, which may have grown on, and uncharges pages some time after they are unmapped.
+    fn spike_within(&self, held_bytes: u64, from: &Edge, to: &Edge, fall: u64) -> u64 {
+        let held_beyond = |edge: &Edge, moved: u64| {
+            let traced = edge.level.traced_bytes + edge.shared_bytes();
+            held_bytes.saturating_sub(traced.max(edge.level.total.best).saturating_sub(moved))
+        };
+        held_beyond(from, fall).min(self.spiker.fall)
+            + held_beyond(to, self.rise).min(self.spiker.rise)
     }
 
     /// The most that can have both come and gone.

@@ -89,6 +89,14 @@ impl Motion {
             shared_rise: shmem_rise.min(spare),
         }
     }
+
+    /// The attested spike, if there is one, above the lower of the two readings.
+    pub fn spike_height(&self) -> u64 {
+        match self.spike {
+            0 => 0,
+            spike => spike + self.rise + self.fall,
+        }
+    }
 }
 
 #[cfg(test)]
