@@ -128,7 +128,7 @@ fn assert_spike_reaches_100(sweeps: [([u64; 3], u64); 2]) {
         };
         let peak = peak_of(all.map(|(process, charged)| {
             let mut sweep = sweep([others + charged, 0, 0]);
-            sweep.readings = vec![child(process), bystander.clone()];
+            sweep.readings = vec![child(process), bystander];
             sweep.cgroup = sweep.cgroup.map(|it| CgroupMemory {
                 usage_bytes: Some(it.anon_bytes),
                 ..it
