@@ -14,7 +14,7 @@ pub(super) struct Sums {
     swap_bytes: u64,
     page_table_bytes: u64,
     largest_file_bytes: u64,
-    largest_shmem_bytes: u64,
+    pub(super) largest_shmem_bytes: u64,
 }
 
 /// Slurm's figure, and what explains it.

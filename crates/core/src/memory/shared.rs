@@ -67,13 +67,54 @@ impl Shared {
     pub fn bounds(&self, largest_mapped_bytes: u64) -> Bounds {
         let bytes = self.scanned.bytes;
         // Mapped pages are the step's own only as far as the node has gained any.
-        let mapped = largest_mapped_bytes
-            .saturating_sub(self.scanned.foreign_bytes)
-            .min(bytes.best + self.drift.rise);
+        let mapped = largest_mapped_bytes.saturating_sub(self.scanned.foreign_bytes);
+        let since_scan = |scanned: u64| {
+            let gained = mapped.min(scanned + self.drift.rise);
+            scanned.saturating_sub(self.drift.fall).max(gained)
+        };
         Bounds::new(
-            bytes.min.saturating_sub(self.drift.fall).max(mapped),
-            bytes.best.saturating_sub(self.drift.fall),
+            since_scan(bytes.min),
+            since_scan(bytes.best),
             (bytes.max + self.drift.possible_rise).max(largest_mapped_bytes),
         )
+    }
+
+    /// The part of the lower bound that no scan has tied to the step.
+    pub fn presumed_bytes(&self, largest_mapped_bytes: u64) -> u64 {
+        (self.bounds(largest_mapped_bytes).min).saturating_sub(self.scanned.bytes.min)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn after_scan(bytes: Bounds) -> Shared {
+        let mut shared = Shared::default();
+        shared.begin_scan();
+        shared.take_scan(SharedMemory {
+            bytes,
+            ..SharedMemory::default()
+        });
+        shared
+    }
+
+    /// `munmap` takes a mapping off the list before the process's counter falls.
+    #[test]
+    fn a_file_that_is_being_unmapped_stays_out_of_the_lower_bound() {
+        let shared = after_scan(Bounds::new(0, 200 * MIB, 200 * MIB));
+        assert_eq!(
+            shared.bounds(70 * MIB),
+            Bounds::new(0, 200 * MIB, 200 * MIB)
+        );
+    }
+
+    #[test]
+    fn mapped_pages_beyond_the_scan_are_only_presumed() {
+        let mut shared = after_scan(Bounds::exact(10 * MIB));
+        shared.drift(100 * MIB, 0, 0, 0);
+        assert_eq!(shared.bounds(70 * MIB).min, 70 * MIB);
+        assert_eq!(shared.presumed_bytes(70 * MIB), 60 * MIB);
+        assert_eq!(shared.presumed_bytes(10 * MIB), 0);
     }
 }

@@ -61,6 +61,14 @@ impl Memory {
             || (self.edge.cgroup.is_none() && self.edge.level.breakdown.shared_bytes > 0)
     }
 
+    /// The part of the lower bound that is mapped, but may be another's until a scan has seen it.
+    pub fn presumed_bytes(&self) -> u64 {
+        match self.edge.cgroup {
+            Some(_) => 0,
+            None => self.shared.presumed_bytes(self.sums.largest_shmem_bytes),
+        }
+    }
+
     /// Whether only a scan can tell what the step leaves behind.
     pub fn may_leave_shared_memory(&self) -> bool {
         self.edge.cgroup.is_none()

@@ -54,18 +54,25 @@ impl Inspections {
 
 impl Engine {
     /// When the oldest part of a thorough sweep's level was measured, of those that a kill needs.
-    pub(super) fn fresh_since_ns(&self, sweep_began_ns: u64, allowance_bytes: Option<u64>) -> u64 {
+    /// `None` if it needs a part that has yet to be measured.
+    pub(super) fn fresh_since_ns(
+        &self,
+        sweep_began_ns: u64,
+        allowance_bytes: Option<u64>,
+    ) -> Option<u64> {
         let allowance = allowance_bytes.unwrap_or(u64::MAX);
         let account = self.account.lock();
         let Level {
             total, breakdown, ..
         } = account.memory().level();
         let scanned_bytes = breakdown.shared_bytes + breakdown.hugetlb_bytes;
-        if account.memory().rests_on_scan() && total.min.saturating_sub(scanned_bytes) <= allowance
-        {
-            self.inspections.scanned_ns
+        let is_needed = |bytes: u64| total.min.saturating_sub(bytes) <= allowance;
+        if is_needed(account.memory().presumed_bytes()) {
+            None
+        } else if account.memory().rests_on_scan() && is_needed(scanned_bytes) {
+            Some(self.inspections.scanned_ns)
         } else {
-            sweep_began_ns
+            Some(sweep_began_ns)
         }
     }
 

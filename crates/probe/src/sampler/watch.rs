@@ -73,7 +73,7 @@ impl Engine {
         let siblings = self.hear_siblings();
         let mut vigil = Vigil::default();
         let allowance_bytes = self.watch.guard.allowance_bytes(&siblings);
-        let fresh_since_ns = fresh_sweep_ns.map(|it| self.fresh_since_ns(it, allowance_bytes));
+        let fresh_since_ns = fresh_sweep_ns.and_then(|it| self.fresh_since_ns(it, allowance_bytes));
         let level = Bounds {
             min: interval.reached.min,
             ..interval.level
