@@ -2,7 +2,11 @@
 
 use crate::bounds::Bounds;
 use crate::name::Name;
+use crate::units::MILLISECOND_NS;
 use crate::usage::Usage;
+
+/// The clock of a process on another CPU moves only at scheduler ticks.
+pub const CLOCK_LAG_NS: u64 = 12 * MILLISECOND_NS;
 
 /// A pid alone may be reused; with the start time it names one process for good.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]

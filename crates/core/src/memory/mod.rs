@@ -3,6 +3,7 @@
 mod edge;
 mod family;
 mod interval;
+mod late;
 mod level;
 mod motion;
 mod peak;
@@ -16,6 +17,7 @@ use self::edge::Edge;
 pub(crate) use self::edge::FILL_BYTES_PER_NS;
 use self::family::Family;
 use self::interval::Movement;
+use self::late::LateRise;
 use self::level::Sums;
 pub use self::level::{Level, RssSum};
 use self::motion::FaultYield;
@@ -35,6 +37,7 @@ pub struct Memory {
     families: HashMap<Image, Family>,
     changed: HashSet<Image>,
     shared: Shared,
+    late_rise: LateRise,
     survey: survey::Plan,
     node: Option<NodeCounters>,
     last_huge_bytes: u64,
@@ -57,6 +60,7 @@ impl Memory {
             families: HashMap::new(),
             changed: HashSet::new(),
             shared: Shared::default(),
+            late_rise: LateRise::default(),
             survey: survey::Plan::default(),
             node: None,
             last_huge_bytes: 0,
@@ -172,11 +176,7 @@ impl Memory {
                 movement.unsampled += if counts_faults { 0 } else { added };
             }
         }
-        let shmem_rise = if movement.ran {
-            movement.node_shmem_rise
-        } else {
-            0
-        };
+        let shmem_rise = (self.late_rise).settle(sweep, movement.ran, movement.node_shmem_rise);
         self.shared.drift(
             shmem_rise,
             movement.node_shmem_fall,

@@ -5,7 +5,9 @@
 use std::fs::File;
 use std::io;
 
-use steptally_core::observation::{Footprint, Image, ProcessId, Reading, Space, State, TaskId};
+use steptally_core::observation::{
+    CLOCK_LAG_NS, Footprint, Image, ProcessId, Reading, Space, State, TaskId,
+};
 use steptally_core::units::{MILLISECOND_NS, SECOND_NS};
 use steptally_core::usage::Usage;
 
@@ -13,8 +15,6 @@ use crate::procfs::process::{self, Stat, ticks_to_ns};
 use crate::procfs::{Reader, numbered_entries};
 use crate::sys;
 
-/// The clock of a process on another CPU moves only at scheduler ticks.
-const CLOCK_LAG_NS: u64 = 12 * MILLISECOND_NS;
 /// Others can change an idle process's memory: reclaim, khugepaged, a debugger.
 const IDLE_REFRESH_NS: u64 = 300 * SECOND_NS;
 /// I/O is read when a process has used this much CPU time since, or this much time has passed.
