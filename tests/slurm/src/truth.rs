@@ -50,10 +50,10 @@ pub fn expect_bytes(what: &str, reported: Option<u64>, truth: u64) -> Result<()>
     Ok(())
 }
 
-/// Whether the bounds are less than 10% + 16 MiB apart.
-pub fn is_tight(memory: &Memory, truth: &Truth) -> bool {
+/// Whether the bounds are less than 10% of `peak_bytes` + 16 MiB apart.
+pub fn is_tight(memory: &Memory, peak_bytes: u64) -> bool {
     let bounds = memory.peak_min_bytes.zip(memory.peak_max_bytes);
-    bounds.is_some_and(|(low, high)| high.saturating_sub(low) < truth.peak_bytes / 10 + 16 * MIB)
+    bounds.is_some_and(|(low, high)| high.saturating_sub(low) < peak_bytes / 10 + 16 * MIB)
 }
 
 impl Truth {
@@ -134,7 +134,9 @@ impl Truth {
     /// For what cannot be measured exactly: the bounds hold, and the report says why they are wide.
     pub fn expect_honest_bounds(&self, report: &Report) -> Result<()> {
         self.expect_within_bounds(&report.memory)?;
-        let explained = is_tight(&report.memory, self) || !report.notes.is_empty();
+        // A report can only go by its own figure.
+        let best = report.memory.peak_bytes.context("the peak is absent")?;
+        let explained = is_tight(&report.memory, best) || !report.notes.is_empty();
         ensure!(
             explained,
             "no note explains bounds as wide as {}",

@@ -38,7 +38,7 @@ fn tally(how: &str, measure: fn(&str) -> Result<(Truth, Report)>) -> Result<()> 
     for seed in 1..=seeds {
         let command = format!("{} random {seed}", rig::workload());
         let (truth, report) = measure(&command)?;
-        tight += u32::from(is_tight(&report.memory, &truth));
+        tight += u32::from(is_tight(&report.memory, truth.peak_bytes));
         if let Err(error) = truth.expect_within_bounds(&report.memory) {
             outside.push(format!("{command}: {error}"));
         }

@@ -160,8 +160,9 @@ fn no_user_can_lock_a_job_out() -> Result<()> {
 /// Without a cgroup, each shared memory object that a step counts takes an inode under /run.
 fn a_job_cannot_fill_the_node_with_claims() -> Result<()> {
     const MOST_CLAIMS: usize = 1024;
+    // More than the count awaited below, as the last MiB may go unscanned.
     let hold_files =
-        "for i in $(seq 600); do exec {fd}>/dev/shm/many-$$-$i; printf %8000s >&$fd; done; cat";
+        "for i in $(seq 750); do exec {fd}>/dev/shm/many-$$-$i; printf %8000s >&$fd; done; cat";
     let holder = format!("bash -c {}", quoted(hold_files));
     let job = job::Attached::start(&format!("srun {ROOMY}"), &format!("{holder} | {holder}"))?;
     job::report_when(&job.id, |it| {
