@@ -157,6 +157,22 @@ static struct truth pid_namespace(char **arguments)
     return (struct truth){.peak_bytes = mib(300), .processes = 3};
 }
 
+static struct truth brief_exec(char **arguments)
+{
+    siginfo_t end;
+    (void)arguments;
+    hold(mib(400));
+    if (forked()) {
+        checkpoint("forked");
+        execlp("true", "true", NULL);
+        fail("exec", __FILE__, __LINE__);
+    }
+    CHECK(waitid(P_ALL, 0, &end, WEXITED | WNOWAIT) == 0);
+    checkpoint("zombie");
+    reap();
+    return (struct truth){.peak_bytes = mib(400), .processes = 2};
+}
+
 static struct truth churn(char **arguments)
 {
     unsigned children = (unsigned)number(*arguments);
@@ -181,6 +197,7 @@ const struct workload process_workloads[] = {
     {"names", names, "4 non-dumpable children with awkward names hold 100 each"},
     {"thread-child", thread_child, "a second thread forks a child that holds 300"},
     {"pid-namespace", pid_namespace, "a process in a new pid namespace holds 300"},
+    {"brief-exec", brief_exec, "holds 400; a child pauses, runs `true`, and stays a zombie for another pause"},
     {"churn", churn, "COUNT children burn 2 ms each, one after another; then holds 50"},
     {0},
 };

@@ -47,6 +47,17 @@ impl Prec {
             State::Exited => 0,
         }
     }
+
+    fn has_left_program_of(&self, earlier: &Self) -> bool {
+        // Where stacks are not randomised, an exec can keep the image.
+        let program = |prec: &Self| prec.space().map(|it| (it.image, it.forked));
+        if self.is_live() {
+            program(self) != program(earlier)
+        } else {
+            // A zombie has no address space, so only its name can show an exec.
+            self.name != earlier.name
+        }
+    }
 }
 
 /// A prec before and after a reading. `before` is `None` for a newcomer.
@@ -69,16 +80,14 @@ impl Table {
         let before = self.get(reading.id).copied();
         let mut after = before.unwrap_or_else(|| self.admit(reading));
         if after.is_live() {
-            let image = |prec: &Prec| prec.space().map(|space| space.image);
-            let old_image = image(&after);
             after.state = reading.state;
-            if after.is_live() && image(&after) != old_image {
-                after.largest_bytes = 0;
-            }
+        }
+        after.name = reading.name;
+        if before.is_some_and(|it| after.has_left_program_of(&it)) {
+            after.largest_bytes = 0;
         }
         let held = after.space().map_or(0, |it| it.footprint.held_bytes());
         after.largest_bytes = after.largest_bytes.max(held);
-        after.name = reading.name;
         after.parent_pid = reading.parent_pid;
         after.own = after.own.higher(reading.own);
         after.reaped = after.reaped.higher(reading.reaped);
@@ -143,5 +152,53 @@ impl Table {
             reaped: Usage::default(),
             largest_bytes: 0,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::observation::{Footprint, Image};
+
+    fn holding(anon_bytes: u64, forked: bool) -> State {
+        State::Owner(Space {
+            image: Image(1),
+            forked,
+            footprint: Footprint {
+                anon_bytes,
+                ..Footprint::default()
+            },
+        })
+    }
+
+    /// Of a fork of `parent` that holds 400, after one more reading.
+    fn largest_after(name: &str, state: State) -> u64 {
+        let reading = |name: &str, state| Reading {
+            id: ProcessId {
+                pid: 2,
+                start_ticks: 1,
+            },
+            parent_pid: 1,
+            task: 0,
+            name: Name::new(name.as_bytes()),
+            state,
+            own: Usage::default(),
+            reaped: Usage::default(),
+        };
+        let mut table = Table::default();
+        table.update(&reading("parent", holding(400, true)));
+        table.update(&reading(name, state)).after.largest_bytes
+    }
+
+    #[test]
+    fn a_size_outlasts_a_new_name_and_death() {
+        assert_eq!(largest_after("worker", holding(5, true)), 400);
+        assert_eq!(largest_after("parent", State::Exited), 400);
+    }
+
+    #[test]
+    fn a_size_does_not_outlast_an_exec() {
+        assert_eq!(largest_after("true", holding(5, false)), 5);
+        assert_eq!(largest_after("true", State::Exited), 0);
     }
 }

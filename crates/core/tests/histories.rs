@@ -157,6 +157,15 @@ proptest! {
     }
 
     #[test]
+    fn no_program_is_charged_the_size_of_the_one_before(turns in history(), with_counter: bool) {
+        play(&turns, with_counter, |kernel, account| {
+            for prec in account.table().iter() {
+                assert!(Some(prec.largest_bytes) <= kernel.high_water_bytes(prec.id), "{prec:?}");
+            }
+        });
+    }
+
+    #[test]
     fn the_table_follows_the_processes_that_exist_and_not_the_history(turns in history()) {
         play(&turns, false, |kernel, account| {
             assert_eq!(account.table().iter().count(), kernel.process_count());

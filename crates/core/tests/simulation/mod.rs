@@ -81,6 +81,12 @@ impl Kernel {
         self.processes.len()
     }
 
+    /// The most that a process has held under its present program.
+    pub fn high_water_bytes(&self, id: ProcessId) -> Option<u64> {
+        let process = self.processes.iter().find(|it| it.id == id)?;
+        Some(process.high_water as u64 * PAGE)
+    }
+
     pub fn act(&mut self, who: usize, action: Action) {
         let live: Vec<usize> = (0..self.processes.len())
             .filter(|it| !self.processes[*it].is_zombie)

@@ -224,10 +224,13 @@ impl Sweeper {
             }
             Some(stat) => live_state(followed, &stat, elders, context),
         };
-        let Some(state) = state.or(before.map(|it| it.state)) else {
-            return Ok(Look::Unchanged);
+        let (state, name) = match (state, before) {
+            (Some(state), _) => (state, stat.name),
+            // The old memory keeps the old name, as the new one may be another program's.
+            (None, Some(before)) => (before.state, before.name),
+            (None, None) => return Ok(Look::Unchanged),
         };
-        let reading = followed.conclude(&stat, state, context);
+        let reading = followed.conclude(&Stat { name, ..stat }, state, context);
         Ok(if Some(reading) == before {
             Look::Unchanged
         } else {

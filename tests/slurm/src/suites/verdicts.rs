@@ -17,6 +17,7 @@ pub fn cases() -> Vec<Case> {
         case!(dead_childrens_cpu_shows_while_the_job_runs),
         case!(nested_shells_count_once),
         case!(a_small_program_is_not_charged_its_parents_size),
+        case!(a_program_seen_only_dead_is_not_charged_its_parents_size),
         case!(cancelled_step_keeps_all_its_cpu),
         Case::new("sigkill_is_not_an_oom", || is_plain_failure("kill -9 $$")),
         Case::new("exit_137_is_not_an_oom", || is_plain_failure("exit 137")),
@@ -131,6 +132,23 @@ fn a_small_program_is_not_charged_its_parents_size() -> Result<()> {
         }
     }
     Ok(())
+}
+
+fn a_program_seen_only_dead_is_not_charged_its_parents_size() -> Result<()> {
+    let mut job = Attached::srun(ROOMY, &format!("{} brief-exec", workload()))?;
+    for (pause, command, count) in [("at forked", "workload", 2), ("at zombie", "true", 1)] {
+        job.process.expect(pause)?;
+        job::report_when(&job.id, |report| {
+            let seen = report.node()?.command(command)?.count;
+            ensure!(seen == count, "{seen} of {count} `{command}` were seen");
+            Ok(())
+        })?;
+        job.process.send_line("")?;
+    }
+    let report = job.finish()?.completed()?.report;
+    let size = |command| Ok::<_, anyhow::Error>(report.node()?.command(command)?.largest_bytes);
+    expect_bytes("the parent's size", size("workload")?, scaled(400))?;
+    expect_bytes("true", size("true")?.or(Some(0)), 0)
 }
 
 fn cancelled_step_keeps_all_its_cpu() -> Result<()> {
