@@ -129,7 +129,14 @@ impl Board {
         self.siblings
     }
 
-    pub fn note(&mut self, at_ns: u64, interval: &Interval, rss_sum_bytes: u64) {
+    /// Siblings may kill for our lower bound, so it leaves out what is only presumed to be ours.
+    pub fn note(
+        &mut self,
+        at_ns: u64,
+        interval: &Interval,
+        rss_sum_bytes: u64,
+        presumed_bytes: u64,
+    ) {
         let state = &mut self.state;
         state
             .history
@@ -138,7 +145,7 @@ impl Board {
             .history
             .forget_before(at_ns.saturating_sub(self.memory_ns));
         state.level = Bounds::new(
-            interval.reached.min,
+            interval.reached.min.saturating_sub(presumed_bytes),
             interval.level.best,
             interval.level.max,
         );
@@ -307,7 +314,7 @@ impl Claims {
 mod tests {
     use super::*;
 
-    fn holding(folder: &Path, step: &str, bytes: u64) -> Board {
+    fn holding(folder: &Path, step: &str, bytes: u64, presumed_bytes: u64) -> Board {
         let member = Member {
             step: step.into(),
             started_ms: 1,
@@ -324,16 +331,30 @@ mod tests {
                 ..Interval::default()
             },
             bytes,
+            presumed_bytes,
         );
         board
+    }
+
+    #[test]
+    fn memory_that_may_be_anothers_counts_against_no_sibling() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut first = holding(folder.path(), "0", 300, 250);
+        let mut second = holding(folder.path(), "1", 200, 0);
+        first.answer();
+        first.exchange();
+        second.exchange();
+        first.exchange();
+        assert_eq!(second.siblings().min_bytes, 50);
+        assert!(second.siblings().we_are_largest && !first.siblings().we_are_largest);
     }
 
     #[test]
     fn siblings_add_up_and_a_dead_one_counts_against_nobody() {
         let folder = tempfile::tempdir().unwrap();
         let (mut first, mut second) = (
-            holding(folder.path(), "0", 300),
-            holding(folder.path(), "1", 200),
+            holding(folder.path(), "0", 300, 0),
+            holding(folder.path(), "1", 200, 0),
         );
         first.answer();
         first.exchange();

@@ -43,7 +43,8 @@ impl Engine {
         };
         self.recording.count_sample(sweep.at_ns);
         if let Some(board) = self.board.as_mut().filter(|_| !self.has_concluded) {
-            board.note(sweep.at_ns, &interval, live.bytes);
+            let presumed_bytes = self.account.lock().memory().presumed_bytes();
+            board.note(sweep.at_ns, &interval, live.bytes, presumed_bytes);
         }
         if let Some(event) = oom.and_then(|suspicion| self.oom.investigate(suspicion)) {
             self.announce(event);
