@@ -23,7 +23,8 @@ prepare_legs() {
 
 # The same plugin, but that it panics where a test asks it to.
 add_panicky_build() {
-  cargo build --quiet --locked --package steptally-plugin --features test-panics
+  # Packages as in `make test`, whose dependencies are then not built again.
+  cargo build --quiet --locked --workspace --exclude steptally-slurm-tests --lib --features steptally-plugin/test-panics
   strip -o build/steptally-panics.so "${CARGO_TARGET_DIR:-target}/debug/libsteptally.so"
   contents+=(--add build/steptally-panics.so)
 }

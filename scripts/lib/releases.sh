@@ -20,7 +20,7 @@ add_reportseff() {
 # is left alone.
 check_headers() {
   cc -fsyntax-only -I "$1" slurm-headers/check.c &&
-    SLURM_INCLUDE_DIR=$1 cargo check --quiet --locked --package steptally-plugin
+    SLURM_INCLUDE_DIR=$1 cargo check --quiet --locked --workspace --lib
 }
 
 # release_legs RELEASE [SUITE]
