@@ -205,10 +205,13 @@ static size_t own_swapped_bytes(void)
 static struct truth swapped(char **arguments)
 {
     (void)arguments;
-    CHECK(madvise(hold(mib(300)), mib(300), MADV_PAGEOUT) == 0);
+    char *memory = hold(mib(300));
+    CHECK(madvise(memory, mib(300), MADV_PAGEOUT) == 0);
     CHECK(own_swapped_bytes() > mib(150));
     hold(mib(300));
     plateau();
+    /* Freeing swap is dear, and at exit the ledger would miss it. */
+    release(memory, mib(300));
     return (struct truth){.peak_bytes = 2 * mib(300), .processes = 1};
 }
 

@@ -18,6 +18,8 @@ static struct truth touched_by(unsigned processes, char *memory, size_t bytes)
             stand_by(crew);
         }
     hold_then_dismiss(crew, processes - 1);
+    /* Freeing it is dear, and at exit the ledger would miss that. */
+    release(memory, bytes);
     return (struct truth){.peak_bytes = bytes, .processes = processes};
 }
 
@@ -26,7 +28,9 @@ static struct truth memfd(char **arguments)
     int fd = memfd_create("workload", 0);
     (void)arguments;
     CHECK(fd >= 0 && ftruncate(fd, (off_t)mib(400)) == 0);
-    return touched_by(8, map(mib(400), MAP_SHARED, fd), mib(400));
+    char *memory = map(mib(400), MAP_SHARED, fd);
+    close(fd);
+    return touched_by(8, memory, mib(400));
 }
 
 static struct truth anonymous(char **arguments)
