@@ -17,6 +17,8 @@ pub struct Movement {
     pub is_blind: bool,
     /// The cgroup's file cache changed in this interval or the one before.
     pub cache_is_moving: bool,
+    /// Mappings of shared memory changed in this interval, or have been seen to go before.
+    pub shared_is_moving: bool,
     pub rise: u64,
     pub fall: u64,
     pub remapped: u64,
@@ -113,6 +115,7 @@ impl Movement {
         if has_cgroup {
             spike -= self.spike_within(held.best, from, to, fall);
         }
+        spike = spike.saturating_sub(self.refilled(from, to));
         let mut best = now.best.saturating_sub(skew).max(held.best + spike);
 
         // A cgroup is read after its processes, so its earlier level may already lack what they
@@ -175,6 +178,15 @@ impl Movement {
         };
         held_beyond(from, fall).min(self.spiker.fall)
             + held_beyond(to, self.rise).min(self.spiker.rise)
+    }
+
+    /// How much of the spike is likely to be shared memory that is counted already. A mark does
+    /// not tell the kinds apart, and a worker that fills batch after batch reaches it each time.
+    fn refilled(&self, from: &Edge, to: &Edge) -> u64 {
+        if !self.shared_is_moving {
+            return 0;
+        }
+        (self.spiker.repeated_spike).min(from.shared_bytes().min(to.shared_bytes()))
     }
 
     /// The most that can have both come and gone.

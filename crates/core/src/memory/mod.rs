@@ -45,6 +45,7 @@ pub struct Memory {
     last_stray_bytes: u64,
     guessed_bytes: u64,
     cache_has_moved: bool,
+    has_unmapped_shared: bool,
     movement: Movement,
     unseen: UnseenSpike,
     sums: Sums,
@@ -68,6 +69,7 @@ impl Memory {
             last_stray_bytes: 0,
             guessed_bytes: 0,
             cache_has_moved: false,
+            has_unmapped_shared: false,
             movement: Movement::default(),
             unseen: UnseenSpike::default(),
             sums: Sums::default(),
@@ -210,6 +212,8 @@ impl Memory {
         });
         movement.cache_is_moving =
             std::mem::replace(&mut self.cache_has_moved, cache_moves) || cache_moves;
+        self.has_unmapped_shared |= movement.unmapped > 0;
+        movement.shared_is_moving = self.has_unmapped_shared || movement.remapped > 0;
         let interval;
         (interval, self.edge.excess_bytes) = movement.interval(&previous, &self.edge, by);
         // A child's mark adds to the others' memory only if it can be told from theirs.

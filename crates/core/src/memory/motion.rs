@@ -1,5 +1,6 @@
 //! How far one process's memory can have moved between two readings.
 
+use crate::bounds::tolerance;
 use crate::observation::{Footprint, PageSizes};
 use crate::units::MIB;
 
@@ -35,6 +36,8 @@ pub struct Motion {
     pub unsampled: u64,
     /// The part of the excursion that a new high-water mark attests.
     pub spike: u64,
+    /// The same, if the new mark is the old one within the counters' noise.
+    pub repeated_spike: u64,
     /// At most this much new shared memory was touched.
     pub shared_rise: u64,
 }
@@ -71,6 +74,8 @@ impl Motion {
         } else {
             0
         };
+        let old_mark = before.high_water_bytes;
+        let is_repeat = after.high_water_bytes <= old_mark + tolerance(old_mark);
         // Writing to shared memory takes a fault a page. Reading it takes far fewer, and then
         // the faults do not cover its growth and are not put down to it.
         let on_shmem = if spare >= shmem_rise - shmem_rise / 8 {
@@ -86,6 +91,7 @@ impl Motion {
             excursion,
             unsampled: spare.min(copied + excursion),
             spike,
+            repeated_spike: if is_repeat { spike } else { 0 },
             shared_rise: shmem_rise.min(spare),
         }
     }
