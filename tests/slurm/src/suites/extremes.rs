@@ -1,5 +1,7 @@
 //! Jobs far larger than usual. Our time, our memory and the record stay bounded, and totals right.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, ensure};
 
 use crate::case::{Case, case};
@@ -7,6 +9,10 @@ use crate::job::{self, Attached, Ended, ROOMY};
 use crate::rig;
 use crate::slurm::as_admin_reading;
 use crate::truth::{MIB, shown};
+
+/// Once the burst is spent, a sample is followed by a gap of 100 times its cost. Finding
+/// thousands of new processes costs seconds on a slow machine.
+const BUDGET_PATIENCE: Duration = Duration::from_secs(600);
 
 pub fn cases() -> Vec<Case> {
     vec![
@@ -47,8 +53,7 @@ fn processes_20_000() -> Result<()> {
     )?;
     let status = format!("/proc/{}/status", job.process.expect("stepd ")?);
     job.process.expect("at crowded")?;
-    // Once the burst is spent, a sample of this many takes the budget of half a minute.
-    rig::eventually(rig::PATIENCE, || {
+    rig::eventually(BUDGET_PATIENCE, || {
         let count = job::report(&job.id)?.node()?.command("workload")?.count;
         ensure!(count == COUNT + 1, "{count} processes were found");
         Ok(())
