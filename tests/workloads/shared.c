@@ -28,9 +28,9 @@ static struct truth memfd(char **arguments)
     int fd = memfd_create("workload", 0);
     (void)arguments;
     CHECK(fd >= 0 && ftruncate(fd, (off_t)mib(400)) == 0);
-    char *memory = map(mib(400), MAP_SHARED, fd);
+    struct truth truth = touched_by(8, map(mib(400), MAP_SHARED, fd), mib(400));
     close(fd);
-    return touched_by(8, memory, mib(400));
+    return truth;
 }
 
 static struct truth anonymous(char **arguments)
