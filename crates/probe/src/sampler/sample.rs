@@ -23,7 +23,7 @@ impl Engine {
         let began_ns = monotonic_ns();
         let is_thorough = std::mem::take(&mut self.watch.wants_thorough_sweep) || is_last;
         let (sweep, is_whole) = self.sweep(began_ns, is_thorough);
-        let (interval, peak, oom, live) = {
+        let (interval, peak, oom, live, presumed_bytes) = {
             let mut account = self.account.lock();
             let interval = account.poll(&sweep);
             let oom = self.oom.observe(&sweep, &account, is_last);
@@ -39,11 +39,11 @@ impl Engine {
                 account.memory().peak(),
                 oom,
                 account.memory().level().rss_sum,
+                account.memory().presumed_bytes(),
             )
         };
         self.recording.count_sample(sweep.at_ns);
         if let Some(board) = self.board.as_mut().filter(|_| !self.has_concluded) {
-            let presumed_bytes = self.account.lock().memory().presumed_bytes();
             board.note(sweep.at_ns, &interval, live.bytes, presumed_bytes);
         }
         if let Some(event) = oom.and_then(|suspicion| self.oom.investigate(suspicion)) {
