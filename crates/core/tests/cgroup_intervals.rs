@@ -239,3 +239,64 @@ fn a_cgroup_that_creeps_up_as_its_processes_exit_keeps_them_at_the_peak() {
     let scene = account_of([seen, gone]).scene_at_top();
     assert_eq!((scene.memory_bytes, scene.process_count), (201 * MIB, 1));
 }
+
+/// A child writes files, which takes no faults. Each sweep is the shared memory and the cache that
+/// the breakdown lists, the whole charge, and the node's shared memory, in MiB.
+fn peak_of_writes(figures: &[[u64; 4]]) -> Bounds {
+    let sweeps = figures.iter().zip(1..).map(|(figures, cpu_ns)| {
+        let [shmem, cache, charged, on_node] = figures.map(|it| it * MIB);
+        let mut writer = child([0; 3]);
+        writer.own.cpu_ns = cpu_ns;
+        Sweep {
+            readings: vec![writer],
+            node: Some(NodeCounters {
+                shmem_bytes: on_node,
+                ..NodeCounters::default()
+            }),
+            cgroup: Some(CgroupMemory {
+                shmem_bytes: shmem,
+                unreclaimable_bytes: shmem,
+                cache_bytes: cache,
+                usage_bytes: Some(charged),
+                ..CgroupMemory::default()
+            }),
+            ..Sweep::default()
+        }
+    });
+    peak_of(sweeps)
+}
+
+#[test]
+fn a_tmpfs_file_counts_in_full_when_the_breakdown_stalls_halfway() {
+    let peak = peak_of_writes(&[
+        [0; 4],
+        [200, 0, 200, 200],
+        [200, 0, 350, 400],
+        [200, 0, 500, 500],
+        [0; 4],
+    ]);
+    assert_eq!(peak, Bounds::new(200 * MIB, 500 * MIB, 500 * MIB));
+}
+
+#[test]
+fn a_tmpfs_file_that_the_breakdown_never_shows_is_within_the_bounds() {
+    let peak = peak_of_writes(&[[0; 4], [0, 0, 500, 500], [0; 4]]);
+    assert_eq!(peak, Bounds::new(0, 0, 500 * MIB));
+}
+
+#[test]
+fn unlisted_cache_does_not_pass_for_a_neighbours_shared_memory() {
+    let peak = peak_of_writes(&[
+        [0; 4],
+        [50, 0, 50, 50],
+        [50, 100, 150, 50],
+        [50, 100, 900, 450],
+    ]);
+    assert_eq!(peak.best, 50 * MIB);
+}
+
+#[test]
+fn unlisted_cache_on_a_node_that_gains_no_shared_memory_widens_nothing() {
+    let peak = peak_of_writes(&[[0; 4], [0, 100, 100, 0], [0, 100, 900, 0]]);
+    assert_eq!(peak, Bounds::exact(0));
+}

@@ -33,7 +33,7 @@ pub struct Level {
     pub rss_sum: RssSum,
     /// What may be shared memory, and is in the upper bound alone.
     pub unlisted_bytes: u64,
-    /// The part of that which a cgroup has charged, and does not show in its breakdown yet.
+    /// The part of that which faults brought in, and a cgroup does not show in its breakdown yet.
     pub lagging_bytes: u64,
     /// The anonymous memory that the processes' own counters prove.
     pub traced_bytes: u64,
@@ -56,7 +56,9 @@ impl Memory {
         let likely_lazy = if lazy > 0 { lazy + lazy_doubt } else { 0 };
         let sums = self.sums;
 
+        let lagging_bytes = self.edge.level.lagging_bytes;
         let (ordinary, shared, breakdown, sharing_doubt);
+        let mut lagging_max = 0;
         if let Some(cgroup) = self.edge.cgroup {
             let swap_bytes = cgroup.swap_bytes.unwrap_or(sums.swap_bytes);
             let listed = cgroup.unreclaimable_bytes + cgroup.swap_bytes.unwrap_or(0);
@@ -70,10 +72,17 @@ impl Memory {
                 .map_or(u64::MAX, |it| (it + swap_bytes).saturating_sub(beside));
             let min = listed.max(proven.min(most));
             ordinary = Bounds::new(min, min, charged.max(anon.min + cgroup.shmem_bytes));
-            shared = Bounds::default();
+            let unlisted = cgroup.unlisted_bytes();
+            // What those counters prove beyond the breakdown is part of the unlisted charge.
+            let unexplained = unlisted.saturating_sub(min - listed);
+            let possible = self.unlisted_shared.possible_bytes().min(unexplained);
+            let likely = self.unlisted_shared.likely_bytes().min(unexplained);
+            shared = Bounds::new(0, likely, possible);
+            lagging_max =
+                cgroup.anon_bytes + cgroup.shmem_bytes + lagging_bytes.min(unlisted - possible);
             sharing_doubt = 0;
             breakdown = Breakdown {
-                shared_bytes: cgroup.shmem_bytes,
+                shared_bytes: cgroup.shmem_bytes + shared.best,
                 swap_bytes,
                 droppable_bytes: cgroup.cache_bytes + (ordinary.max - ordinary.best),
                 kernel_bytes: cgroup.kernel_bytes.unwrap_or(0).max(sums.page_table_bytes),
@@ -92,11 +101,8 @@ impl Memory {
                 ..Breakdown::default()
             };
         }
-        let lagging_bytes = self.edge.level.lagging_bytes;
-        let lagging =
-            (self.edge.cgroup).map_or(0, |it| it.anon_bytes + it.shmem_bytes + lagging_bytes);
         let total = Bounds {
-            max: ordinary.max.max(lagging),
+            max: ordinary.max.max(lagging_max),
             ..ordinary
         } + shared
             + hugetlb;

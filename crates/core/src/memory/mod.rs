@@ -9,6 +9,7 @@ mod motion;
 mod peak;
 mod shared;
 mod survey;
+mod unlisted;
 mod unseen;
 
 use std::collections::{HashMap, HashSet};
@@ -24,6 +25,7 @@ use self::motion::FaultYield;
 pub use self::peak::Interval;
 use self::peak::Peak;
 use self::shared::Shared;
+use self::unlisted::UnlistedShared;
 use self::unseen::UnseenSpike;
 use crate::bounds::{Bounds, tolerance};
 use crate::cpu::Unseen;
@@ -38,6 +40,7 @@ pub struct Memory {
     changed: HashSet<Image>,
     shared: Shared,
     late_rise: LateRise,
+    unlisted_shared: UnlistedShared,
     survey: survey::Plan,
     node: Option<NodeCounters>,
     last_huge_bytes: u64,
@@ -62,6 +65,7 @@ impl Memory {
             changed: HashSet::new(),
             shared: Shared::default(),
             late_rise: LateRise::default(),
+            unlisted_shared: UnlistedShared::default(),
             survey: survey::Plan::default(),
             node: None,
             last_huge_bytes: 0,
@@ -202,6 +206,9 @@ impl Memory {
         self.edge.sweep_ns = sweep.duration_ns;
         self.edge.level.lagging_bytes =
             unlisted.min(previous.level.lagging_bytes + movement.growth(by));
+        if let Some((old, new)) = previous.cgroup.zip(sweep.cgroup) {
+            self.unlisted_shared.advance(old, new, shmem_rise);
+        }
         if movement.ran {
             self.sums = Sums::over(table);
         }

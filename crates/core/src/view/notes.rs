@@ -66,7 +66,7 @@ fn why_wide(record: &Record) -> &'static str {
             "forked processes changed shared pages faster than they could be checked"
         }
         Some(Doubt::SharedMemory) => {
-            "with no memory cgroup, shared memory that no process holds may or may not be this job's"
+            "shared memory that no process holds and no cgroup lists may or may not be this job's"
         }
         Some(Doubt::LazilyFreed) => {
             "pages given back with MADV_FREE can be used again without a trace"
