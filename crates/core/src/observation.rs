@@ -147,6 +147,8 @@ pub struct Sweep {
     pub readings: Vec<Reading>,
     /// Processes that no longer exist, each checked after its ancestors were read.
     pub gone: Vec<ProcessId>,
+    /// Processes in exit or exec, whose old pages the kernel may not have unmapped yet.
+    pub unmapping: Vec<ProcessId>,
     /// Read before the processes.
     pub counted: Vec<(TaskId, Counted)>,
     /// No process was looked at.

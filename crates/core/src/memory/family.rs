@@ -170,11 +170,19 @@ impl Family {
     }
 
     pub fn note_unseen_forks(&mut self, may_have_forked: impl Fn(u32) -> bool) {
-        let forkers = self
-            .members
-            .values()
-            .filter(|it| may_have_forked(it.id.pid));
-        self.note_fork(forkers.map(|it| it.footprint.anon_bytes).sum());
+        self.note_fork(self.bytes_of(may_have_forked));
+    }
+
+    /// Their shares go back to the members, which only another survey can show.
+    pub fn note_departed(&mut self, former_members_bytes: u64, has_forked: impl Fn(u32) -> bool) {
+        let bytes = former_members_bytes + self.bytes_of(has_forked);
+        self.note_fork(bytes);
+        self.disturbed |= bytes > 0;
+    }
+
+    fn bytes_of(&self, is_chosen: impl Fn(u32) -> bool) -> u64 {
+        let chosen = self.members.values().filter(|it| is_chosen(it.id.pid));
+        chosen.map(|it| it.footprint.anon_bytes).sum()
     }
 
     /// A fork takes a share of these bytes from the members that a survey is reading.

@@ -1,5 +1,6 @@
 //! Memory in use: from the table's changes to a level, with bounds, at each sample.
 
+mod departed;
 mod edge;
 mod family;
 mod interval;
@@ -14,6 +15,7 @@ mod unseen;
 
 use std::collections::{HashMap, HashSet};
 
+use self::departed::{Departed, Kin};
 use self::edge::Edge;
 pub(crate) use self::edge::FILL_BYTES_PER_NS;
 use self::family::Family;
@@ -38,6 +40,7 @@ pub struct Memory {
     pages: PageSizes,
     families: HashMap<Image, Family>,
     changed: HashSet<Image>,
+    departed: Departed,
     shared: Shared,
     late_rise: LateRise,
     unlisted_shared: UnlistedShared,
@@ -63,6 +66,7 @@ impl Memory {
             pages,
             families: HashMap::new(),
             changed: HashSet::new(),
+            departed: Departed::default(),
             shared: Shared::default(),
             late_rise: LateRise::default(),
             unlisted_shared: UnlistedShared::default(),
@@ -118,10 +122,20 @@ impl Memory {
             self.movement.forkers.insert(prec.parent_pid);
             // An orphan may be anyone's.
             self.movement.has_unknown_forker |= is_orphan;
+            let kin = if is_orphan {
+                Kin::Anyone
+            } else {
+                Kin::ChildOf(prec.parent_pid)
+            };
+            self.departed.note(prec.id, kin);
         }
         let stays = old.map(|it| it.image) == prec.space().map(|it| it.image);
         if let Some(old) = old.filter(|_| !stays) {
-            self.movement.fall += self.family(old.image).leave(prec.seniority);
+            let image = old.image;
+            let anon_bytes = self.family(image).leave(prec.seniority);
+            self.movement.fall += anon_bytes;
+            self.departed
+                .note(prec.id, Kin::Family { image, anon_bytes });
         }
         let Some(space) = prec.space() else {
             // No address space of its own shows what these faults brought in.
@@ -189,13 +203,8 @@ impl Memory {
             movement.shared_rise,
             movement.remapped,
         );
-        for family in self
-            .families
-            .values_mut()
-            .filter(|it| it.is_being_surveyed())
-        {
-            family.note_unseen_forks(|pid| movement.may_have_forked(pid));
-        }
+        self.note_other_sharers(&movement);
+        self.departed.settle(&sweep.unmapping);
         if let Some(inspection) = &sweep.inspection {
             self.take_inspection(inspection);
         }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use super::Memory;
 use super::family::Family;
+use super::interval::Movement;
 use crate::bounds::tolerance;
 use crate::observation::{Image, Inspection, ProcessId, Request};
 use crate::table::Seniority;
@@ -101,6 +102,17 @@ impl Memory {
             if sum > acceptable {
                 family.begin_survey();
             }
+        }
+    }
+
+    /// Tells the surveys under way of sharers that they cannot read.
+    pub(super) fn note_other_sharers(&mut self, movement: &Movement) {
+        let families = self.families.iter_mut();
+        for (image, family) in families.filter(|(_, it)| it.is_being_surveyed()) {
+            family.note_unseen_forks(|pid| movement.may_have_forked(pid));
+            family.note_departed(self.departed.bytes_of(*image), |pid| {
+                self.departed.may_be_fork_of(pid)
+            });
         }
     }
 

@@ -15,6 +15,8 @@ pub struct Stat {
     pub forked_without_exec: bool,
     /// By a signal.
     pub is_stopped: bool,
+    /// Its exit is complete. It stops showing its memory before the kernel has unmapped that.
+    pub is_zombie: bool,
     pub faults: u64,
     pub children_faults: u64,
     pub system_ticks: u64,
@@ -55,6 +57,7 @@ impl Stat {
             parent_pid: field[4] as u32,
             forked_without_exec: field[9] & PF_FORKNOEXEC != 0,
             is_stopped: state == b"T",
+            is_zombie: matches!(state, b"Z" | b"X"),
             faults: field[10].saturating_add(field[12]),
             children_faults: field[11].saturating_add(field[13]),
             system_ticks: field[15],
@@ -197,7 +200,7 @@ mod tests {
             (stat.start_ticks, stat.rss_pages, stat.start_stack),
             (9000, 55, 140000)
         );
-        assert!(stat.forked_without_exec);
+        assert!(stat.forked_without_exec && !stat.is_zombie);
         assert_eq!(Stat::parse(&line[..60]), None);
         assert_eq!(Stat::parse(b") ("), None);
     }

@@ -69,6 +69,8 @@ pub struct Followed {
     /// The process whose address space it runs in.
     pub host: Option<ProcessId>,
     pub ran_ns: u64,
+    /// It is in exit or exec, and may still map its old pages.
+    pub is_unmapping: bool,
     statm_file: Option<File>,
     stat_file: Option<File>,
     status_file: Option<File>,
@@ -89,6 +91,7 @@ impl Followed {
             live_thread: id.pid,
             host: None,
             ran_ns: 0,
+            is_unmapping: false,
             statm_file: None,
             stat_file: None,
             status_file: None,
@@ -126,7 +129,7 @@ impl Followed {
         // Spread by pid, so that processes born together are not all refreshed together.
         let refresh_ns = IDLE_REFRESH_NS + u64::from(self.id.pid % 256) * SECOND_NS;
         let is_stale = self.reading.is_none() || context.now_ns > self.full_read.0 + refresh_ns;
-        if !(has_run || may_be_running || is_stale || context.is_thorough) {
+        if !(has_run || may_be_running || is_stale || self.is_unmapping || context.is_thorough) {
             return Ok(Look::Unchanged);
         }
         let look = match self.read_stat(context) {
@@ -167,6 +170,7 @@ impl Followed {
 
     /// Its old program's memory is gone. Returns the new reading, if that is news.
     pub fn enter_exec(&mut self) -> Option<Reading> {
+        self.is_unmapping = true;
         let state = State::Guest { rss_bytes: 0 };
         let reading = self.reading.as_mut().filter(|it| it.state != state)?;
         (reading.state, self.host) = (state, None);
@@ -254,6 +258,7 @@ impl Followed {
             reaped: stat.reaped() + self.io.1,
         };
         self.reading = Some(reading);
+        self.is_unmapping = state == State::Exited && !stat.is_zombie;
         reading
     }
 

@@ -108,6 +108,8 @@ impl Sweeper {
             }
         }
         self.forget(&sweep.gone);
+        let unmapping = self.followed.iter().filter(|it| it.is_unmapping);
+        sweep.unmapping = unmapping.map(|it| it.id).collect();
         self.tell_if_stuck(&in_exec, now_ns);
         match self.reader.take_shortage() {
             Some(shortage) => {

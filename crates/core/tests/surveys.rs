@@ -1,0 +1,153 @@
+//! A survey of page tables beside a sharer that the kernel is still taking down.
+
+use steptally_core::account::Account;
+use steptally_core::bounds::Bounds;
+use steptally_core::name::Name;
+use steptally_core::observation::{
+    Footprint, Image, Inspection, NodeCounters, PageDetail, PageSizes, ProcessId, Reading, Space,
+    State, Sweep,
+};
+use steptally_core::units::{MIB, MILLISECOND_NS};
+use steptally_core::usage::Usage;
+
+const PAGES: PageSizes = PageSizes {
+    base_bytes: 4096,
+    huge_bytes: 2 * MIB,
+};
+const STRANGER: u32 = 1;
+const PARENT: u32 = 2;
+const CHILD: u32 = 3;
+const LEAVER: u32 = 4;
+/// The parent's 100 MiB, and the child's copy of them, which only a survey can prove.
+const TRUTH: u64 = 200 * MIB;
+
+fn id(pid: u32) -> ProcessId {
+    ProcessId {
+        pid,
+        start_ticks: pid.into(),
+    }
+}
+
+fn holding_100_mib(pid: u32, parent_pid: u32, touched_mib: u64) -> Reading {
+    Reading {
+        id: id(pid),
+        parent_pid,
+        task: 0,
+        name: Name::default(),
+        state: State::Owner(Space {
+            image: Image(1),
+            forked: pid != PARENT,
+            footprint: Footprint {
+                anon_bytes: 100 * MIB,
+                high_water_bytes: 100 * MIB,
+                ..Footprint::default()
+            },
+        }),
+        own: Usage {
+            faults: touched_mib * MIB / PAGES.base_bytes,
+            ..Usage::default()
+        },
+        reaped: Usage::default(),
+    }
+}
+
+struct Step {
+    account: Account,
+    now_ns: u64,
+}
+
+impl Step {
+    fn new() -> Self {
+        let mut step = Self {
+            account: Account::new(PAGES, 0),
+            now_ns: 0,
+        };
+        step.see(holding_100_mib(PARENT, STRANGER, 100));
+        step.see(holding_100_mib(CHILD, PARENT, 100));
+        step
+    }
+
+    fn poll(&mut self, sweep: Sweep) -> Bounds {
+        self.now_ns += 10 * MILLISECOND_NS;
+        let sweep = Sweep {
+            at_ns: self.now_ns,
+            node: Some(NodeCounters::default()),
+            ..sweep
+        };
+        self.account.poll(&sweep).level
+    }
+
+    fn see(&mut self, reading: Reading) {
+        self.poll(Sweep {
+            readings: vec![reading],
+            ..Sweep::default()
+        });
+    }
+
+    fn see_leaving(&mut self, parent_pid: u32, state: State) {
+        self.poll(Sweep {
+            readings: vec![Reading {
+                state,
+                ..holding_100_mib(LEAVER, parent_pid, 0)
+            }],
+            unmapping: vec![id(LEAVER)],
+            ..Sweep::default()
+        });
+    }
+
+    /// The level after a survey that finds this share in the child.
+    fn survey(&mut self, childs_share_mib: u64, unmapping: &[u32]) -> Bounds {
+        let request = self.account.memory_mut().request(0, u64::MAX, true);
+        let detail = |id: ProcessId| {
+            let share = MIB
+                * if id.pid == CHILD {
+                    childs_share_mib
+                } else {
+                    100
+                };
+            let detail = PageDetail {
+                shared_bytes: 2 * (100 * MIB - share),
+                proportional_bytes: Some((share, share)),
+                ..PageDetail::default()
+            };
+            (id, Some(detail))
+        };
+        let asked = request.expect("no survey was asked for").pages;
+        self.poll(Sweep {
+            inspection: Some(Inspection {
+                pages: asked.into_iter().map(detail).collect(),
+                ..Inspection::default()
+            }),
+            unmapping: unmapping.iter().copied().map(id).collect(),
+            ..Sweep::default()
+        })
+    }
+
+    /// The leaver halves the child's share in two surveys, and is gone by the end of the second.
+    fn expect_the_truth_throughout(mut self) {
+        for unmapping in [&[LEAVER][..], &[]] {
+            let level = self.survey(50, unmapping);
+            assert!((level.min..=level.max).contains(&TRUTH), "{level:?}");
+        }
+        assert_eq!(self.survey(100, &[]), Bounds::exact(TRUTH));
+    }
+}
+
+#[test]
+fn a_member_in_exit_or_exec_does_not_lower_the_upper_bound() {
+    for state in [State::Exited, State::Guest { rss_bytes: 0 }] {
+        let mut step = Step::new();
+        step.see(holding_100_mib(LEAVER, CHILD, 0));
+        step.see_leaving(CHILD, state);
+        step.expect_the_truth_throughout();
+    }
+}
+
+#[test]
+fn nor_does_a_fork_that_is_first_seen_in_its_exit() {
+    for parent_pid in [CHILD, STRANGER] {
+        let mut step = Step::new();
+        step.see_leaving(parent_pid, State::Exited);
+        step.expect_the_truth_throughout();
+    }
+}
