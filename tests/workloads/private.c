@@ -69,6 +69,25 @@ static struct truth cow(char **arguments)
     return (struct truth){.peak_bytes = 5 * mib(200), .processes = 5};
 }
 
+/* The copies call for a look at the page tables, which then finds the large mapping half gone. */
+static struct truth shedding_forks(char **arguments)
+{
+    char *inherited = hold(mib(1000)), *copied = hold(mib(100));
+    (void)arguments;
+    for (int i = 0; i < 12; i++) {
+        if (forked()) {
+            touch(copied, mib(100));
+            /* So that the peak is one that a sample can see. */
+            if (i == 11)
+                plateau();
+            release(inherited, mib(1000));
+            leave();
+        }
+        reap();
+    }
+    return (struct truth){.peak_bytes = mib(1000) + 2 * mib(100), .processes = 2};
+}
+
 /* Holds 400 before and after a spike, which lasts only as long as it takes to touch its pages. */
 static struct truth around_spike(void (*make_spike)(size_t bytes))
 {
@@ -219,6 +238,7 @@ const struct workload private_workloads[] = {
     {"pool", pool, "[WORKERS] holds 1000 and forks 200 idle workers"},
     {"two-level-pool", two_level_pool, "holds 200; 3 forks add 100 each; 5 forks of each add 10"},
     {"cow", cow, "holds 200; 4 forks each overwrite all of it"},
+    {"shedding-forks", shedding_forks, "holds 1100; 12 forks in turn each overwrite 100 and unmap the rest"},
     {"spike", spike, "holds 400, and for an instant 400 more"},
     {"spike-thp", spike_thp, "the same spike on transparent huge pages"},
     {"spike-fork", spike_fork, "the same spike in a short-lived fork"},

@@ -185,6 +185,8 @@ impl Glance {
 /// A walk over one process's page tables.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct PageDetail {
+    /// The anonymous memory, swap included, that the other fields account for.
+    pub walked_bytes: u64,
     /// At least the anonymous memory that another process maps too.
     pub shared_bytes: u64,
     /// Its proportional share of anonymous memory, as a range.

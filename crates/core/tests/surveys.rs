@@ -1,4 +1,4 @@
-//! A survey of page tables beside a sharer that the kernel is still taking down.
+//! A survey of page tables while the kernel is still unmapping pages.
 
 use steptally_core::account::Account;
 use steptally_core::bounds::Bounds;
@@ -51,6 +51,18 @@ fn holding_100_mib(pid: u32, parent_pid: u32, touched_mib: u64) -> Reading {
     }
 }
 
+/// What a walk finds: MiB that are the process's alone, and MiB that one other maps too.
+fn found(own_mib: u64, shared_mib: u64) -> PageDetail {
+    let share = own_mib * MIB + shared_mib * MIB / 2;
+    PageDetail {
+        walked_bytes: (own_mib + shared_mib) * MIB,
+        shared_bytes: shared_mib * MIB,
+        proportional_bytes: Some((share, share)),
+        lazily_freed_bytes: Some(0),
+        ..PageDetail::default()
+    }
+}
+
 struct Step {
     account: Account,
     now_ns: u64,
@@ -95,23 +107,10 @@ impl Step {
         });
     }
 
-    /// The level after a survey that finds this share in the child.
-    fn survey(&mut self, childs_share_mib: u64, unmapping: &[u32]) -> Bounds {
+    /// The level after a survey that finds these in the parent and the child.
+    fn survey(&mut self, [parents, childs]: [PageDetail; 2], unmapping: &[u32]) -> Bounds {
         let request = self.account.memory_mut().request(0, u64::MAX, true);
-        let detail = |id: ProcessId| {
-            let share = MIB
-                * if id.pid == CHILD {
-                    childs_share_mib
-                } else {
-                    100
-                };
-            let detail = PageDetail {
-                shared_bytes: 2 * (100 * MIB - share),
-                proportional_bytes: Some((share, share)),
-                ..PageDetail::default()
-            };
-            (id, Some(detail))
-        };
+        let detail = |id: ProcessId| (id, Some(if id.pid == CHILD { childs } else { parents }));
         let asked = request.expect("no survey was asked for").pages;
         self.poll(Sweep {
             inspection: Some(Inspection {
@@ -126,10 +125,10 @@ impl Step {
     /// The leaver halves the child's share in two surveys, and is gone by the end of the second.
     fn expect_the_truth_throughout(mut self) {
         for unmapping in [&[LEAVER][..], &[]] {
-            let level = self.survey(50, unmapping);
+            let level = self.survey([found(100, 0), found(0, 100)], unmapping);
             assert!((level.min..=level.max).contains(&TRUTH), "{level:?}");
         }
-        assert_eq!(self.survey(100, &[]), Bounds::exact(TRUTH));
+        assert_eq!(self.survey([found(100, 0); 2], &[]), Bounds::exact(TRUTH));
     }
 }
 
@@ -150,4 +149,32 @@ fn nor_does_a_fork_that_is_first_seen_in_its_exit() {
         step.see_leaving(parent_pid, State::Exited);
         step.expect_the_truth_throughout();
     }
+}
+
+/// The child has copied 40 MiB, and its `munmap` of the other 60 has yet to move its counter.
+#[test]
+fn inherited_pages_in_munmap_are_not_taken_for_the_childs_own() {
+    let level = Step::new().survey([found(40, 60), found(40, 0)], &[]);
+    assert!((level.min..=level.max).contains(&(140 * MIB)), "{level:?}");
+}
+
+#[test]
+fn its_own_pages_in_munmap_stay_in_the_upper_bound() {
+    let level = Step::new().survey([found(100, 0), found(40, 0)], &[]);
+    assert!((level.min..=level.max).contains(&TRUTH), "{level:?}");
+}
+
+#[test]
+fn pages_that_were_given_back_are_not_in_use_again_in_munmap() {
+    let mut step = Step::new();
+    let given_back = PageDetail {
+        lazily_freed_bytes: Some(60 * MIB),
+        ..found(100, 0)
+    };
+    let level = step.survey([given_back, found(100, 0)], &[]);
+    assert_eq!(level.min, 140 * MIB);
+
+    step.see(holding_100_mib(PARENT, STRANGER, 101));
+    let level = step.survey([found(40, 0), found(100, 0)], &[]);
+    assert_eq!(level.min, 140 * MIB);
 }

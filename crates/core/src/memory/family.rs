@@ -7,30 +7,11 @@
 
 use std::collections::BTreeMap;
 
+use super::member::Member;
 use super::motion::{FaultYield, Motion};
 use crate::bounds::Bounds;
 use crate::observation::{Footprint, PageDetail, ProcessId, Space};
 use crate::table::Seniority;
-
-#[derive(Debug)]
-struct Member {
-    id: ProcessId,
-    footprint: Footprint,
-    /// At most this much of its anonymous memory is mapped by an elder too.
-    inherited_bytes: u64,
-    has_forked: bool,
-    exclusive_hugetlb_bytes: u64,
-    /// Found given back by the last survey.
-    lazy_bytes: u64,
-    /// May have been given back since.
-    lazy_doubt_bytes: u64,
-}
-
-impl Member {
-    fn own_bytes(&self) -> u64 {
-        self.footprint.anon_bytes - self.inherited_bytes
-    }
-}
 
 /// One pass over all members' page tables. It is not atomic, so it tracks what disturbs it.
 #[derive(Debug, Default)]
@@ -358,6 +339,7 @@ impl Family {
             survey.at_least += share.map_or(0, |(low, _)| low);
             survey.at_most = survey.at_most.zip(share).map(|(sum, (_, high))| sum + high);
             if let Some(detail) = detail {
+                survey.deflation += member.unwalked_bytes(detail);
                 member.take_detail(detail, lazy_since_bytes);
             }
         }
@@ -387,16 +369,4 @@ impl Family {
 /// The most anonymous memory that an address space has ever held.
 fn largest(footprint: &Footprint) -> u64 {
     (footprint.high_water_bytes + footprint.swap_bytes).max(footprint.anon_bytes)
-}
-
-impl Member {
-    fn take_detail(&mut self, detail: PageDetail, lazy_since_bytes: u64) {
-        let now = &self.footprint;
-        self.inherited_bytes = self.inherited_bytes.min(detail.shared_bytes);
-        self.exclusive_hugetlb_bytes = detail.exclusive_hugetlb_bytes.min(now.hugetlb_bytes);
-        if let Some(lazy) = detail.lazily_freed_bytes {
-            self.lazy_bytes = lazy.min(now.anon_bytes);
-            self.lazy_doubt_bytes = lazy_since_bytes.min(now.anon_bytes - self.lazy_bytes);
-        }
-    }
 }

@@ -6,6 +6,7 @@ mod family;
 mod interval;
 mod late;
 mod level;
+mod member;
 mod motion;
 mod peak;
 mod shared;

@@ -209,6 +209,7 @@ impl Kernel {
             .find(|it| it.id == id && !it.is_zombie)?;
         let sharers = || process.frames.iter().map(|frame| self.sharers(*frame));
         Some(PageDetail {
+            walked_bytes: process.frames.len() as u64 * PAGE,
             shared_bytes: sharers().filter(|count| *count > 1).count() as u64 * PAGE,
             proportional_bytes: Some((
                 sharers().map(|it| PAGE / it).sum(),

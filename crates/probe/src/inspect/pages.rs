@@ -58,6 +58,7 @@ pub fn by_pagemap(thread: u32, anon_bytes: u64) -> io::Result<Option<PageDetail>
     // It may have grown meanwhile, so only what was seen shared, or not seen, is taken as such.
     let unseen_bytes = anon_bytes.saturating_sub(exclusive_bytes + shared_bytes);
     Ok(Some(PageDetail {
+        walked_bytes: exclusive_bytes + shared_bytes + unseen_bytes,
         shared_bytes: shared_bytes + unseen_bytes,
         proportional_bytes: Some((
             exclusive_bytes,

@@ -93,6 +93,7 @@ pub fn page_detail(rollup: &[u8], node_has_swap: bool) -> Option<PageDetail> {
     let by_share = anon.saturating_sub(low).saturating_mul(2);
     let with_swap = |bytes: u64| bytes.saturating_add(kib(swap_pss));
     Some(PageDetail {
+        walked_bytes: anon.saturating_add(kib(swap)),
         shared_bytes: kib(dirty)
             .saturating_add(clean_anon)
             .min(by_share)
@@ -126,6 +127,7 @@ mod tests {
         let detail = page_detail(old, false).unwrap();
         assert_eq!(detail.proportional_bytes, Some((460 << 10, 561 << 10)));
         assert_eq!(detail.shared_bytes, 990 << 10);
+        assert_eq!(detail.walked_bytes, 1000 << 10);
         assert_eq!(page_detail(b"", false), None);
     }
 

@@ -24,6 +24,7 @@ pub fn cases() -> Vec<Case> {
         finishes("pool", 2048),
         // A cgroup charges the pool's 400 MiB of page tables too, and then this limit is too low.
         finishes("draining-pool", 1200).needs(rig::NO_KERNEL_LIMIT),
+        finishes("shedding-forks", 1400),
         finishes("loader", 440),
         finishes("serial", 150),
         finishes("cache", 300),
