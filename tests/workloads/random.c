@@ -4,7 +4,6 @@
  */
 #include "random.h"
 
-#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -131,13 +130,12 @@ static struct order random_order(void)
 
 static void carry_out(int actor, struct order order)
 {
+    int pidfd = order.action == EXIT ? watch_actor(actor) : -1;
     CHECK(write(order_fds[actor], &order, sizeof order) == sizeof order);
-    if (order.action == EXIT) {
-        lock_life(actor, F_WRLCK);
-        lock_life(actor, F_UNLCK);
-    } else {
+    if (order.action == EXIT)
+        await_end(pidfd);
+    else
         await((struct gate){.read_fd = done_fd}, order.action == FORK || order.action == DETACH ? 2 : 1);
-    }
 }
 
 static void move_fd(int from, int to)

@@ -22,7 +22,8 @@ struct order {
     size_t bytes; /* for ALLOCATE and SHARE */
 };
 
-void lock_life(int actor, short type);
+int watch_actor(int actor);
+void await_end(int pidfd);
 _Noreturn void act(int actor);
 
 #endif

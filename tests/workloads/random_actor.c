@@ -2,15 +2,37 @@
 #include "random.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <signal.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
-/* Such a lock survives exec, is not inherited, and goes only after the process's memory has gone. */
-void lock_life(int actor, short type)
+/* Such a lock survives exec and is not inherited, so its holder is the actor. */
+static struct flock life_of(int actor)
 {
-    struct flock byte = {.l_type = type, .l_whence = SEEK_SET, .l_start = actor, .l_len = 1};
-    CHECK(fcntl(ALIVE_FD, F_SETLKW, &byte) == 0);
+    return (struct flock){.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = actor, .l_len = 1};
+}
+
+static int watch(pid_t pid)
+{
+    int pidfd = (int)syscall(SYS_pidfd_open, pid, 0);
+    CHECK(pidfd >= 0);
+    return pidfd;
+}
+
+int watch_actor(int actor)
+{
+    struct flock life = life_of(actor);
+    CHECK(fcntl(ALIVE_FD, F_GETLK, &life) == 0 && life.l_type == F_WRLCK);
+    return watch(life.l_pid);
+}
+
+/* A lock or a pipe would tell too soon: exit frees shared memory after it has closed the files. */
+void await_end(int pidfd)
+{
+    CHECK(poll(&(struct pollfd){.fd = pidfd, .events = POLLIN}, 1, -1) == 1);
+    close(pidfd);
 }
 
 /* True in the new actor. */
@@ -18,19 +40,15 @@ static bool spawned(enum action how)
 {
     if (how == FORK)
         return forked();
-    struct gate parent_gone = new_gate();
-    char byte;
-    bool is_new = forked();
-    if (is_new) {
-        CHECK(setsid() > 0);
-        if (!forked())
-            leave_unwaited();
-    }
+    if (!forked())
+        return false;
+    CHECK(setsid() > 0);
+    int between = watch(getpid());
+    if (!forked())
+        leave_unwaited();
     /* The process in between shares our pages, and the model does not know of it. */
-    close(parent_gone.write_fd);
-    CHECK(read(parent_gone.read_fd, &byte, 1) == 0);
-    close(parent_gone.read_fd);
-    return is_new;
+    await_end(between);
+    return true;
 }
 
 void act(int actor)
@@ -42,7 +60,8 @@ void act(int actor)
     struct order order;
 
     for (;;) {
-        lock_life(actor, F_WRLCK);
+        struct flock life = life_of(actor);
+        CHECK(fcntl(ALIVE_FD, F_SETLK, &life) == 0);
         /* Half of the actors leave zombies, and half have their children vanish. */
         signal(SIGCHLD, actor % 2 ? SIG_IGN : SIG_DFL);
         CHECK(write(DONE_FD, "", 1) == 1);
