@@ -9,6 +9,7 @@ use super::window::Candidates;
 use crate::mark::{Bearer, Mark};
 use crate::procfs::process::{Stat, Unread};
 use crate::procfs::{Reader, values};
+use crate::sys;
 
 /// How processes whose parents have died are recognised.
 #[derive(Debug, Clone, Copy)]
@@ -32,14 +33,13 @@ pub struct Search<'a> {
 }
 
 impl Search<'_> {
-    /// The candidates that are the step's, ancestors first, and those that could not be read.
+    /// The candidates that are the step's, ancestors first, and those that cannot be judged yet.
     pub fn newcomers(&mut self, candidates: &Candidates) -> (Vec<(ProcessId, TaskId)>, Vec<u32>) {
         let own_pid = std::process::id();
         let in_cgroup: HashSet<u32> = (candidates.in_cgroup.iter().copied())
             .filter(|pid| !self.members.contains_key(pid))
             .collect();
-        let mut unjudged = HashMap::new();
-        let (mut order, mut unreadable) = (Vec::new(), Vec::new());
+        let (mut read, mut undecided) = (Vec::new(), HashSet::new());
         for &pid in candidates.pids.iter().chain(&in_cgroup) {
             let is_known = pid == own_pid || self.members.contains_key(&pid);
             let is_unlikely = || {
@@ -49,18 +49,27 @@ impl Search<'_> {
                 continue;
             }
             match Stat::of(pid, self.reader) {
-                Ok(stat) => {
-                    unjudged.insert(pid, stat);
-                    order.push(pid);
-                }
-                Err(Unread::InExec) => unreadable.push(pid),
+                Ok(stat) => read.push((pid, stat)),
+                Err(Unread::InExec) => undecided.extend([pid]),
                 Err(Unread::Gone) => {}
             }
         }
+        let found = self.judge(&read, &in_cgroup, &mut undecided);
+        (found, undecided.into_iter().collect())
+    }
 
+    /// Adds to `undecided` the descendants of one that is in it or has gone since they were read.
+    fn judge(
+        &mut self,
+        read: &[(u32, Stat)],
+        in_cgroup: &HashSet<u32>,
+        undecided: &mut HashSet<u32>,
+    ) -> Vec<(ProcessId, TaskId)> {
+        let own_pid = std::process::id();
+        let mut unjudged: HashMap<u32, Stat> = read.iter().copied().collect();
         let mut tasks: HashMap<u32, Option<TaskId>> = HashMap::new();
         let mut found = Vec::new();
-        for mut pid in order {
+        for &(mut pid, _) in read {
             let mut lineage = Vec::new();
             while let Some(stat) = unjudged.remove(&pid) {
                 lineage.push((pid, stat));
@@ -77,9 +86,12 @@ impl Search<'_> {
                     .or(is_adopted.then_some(self.first_task));
                 tasks.insert(pid, task);
                 found.extend(task.map(|task| (stat.id(pid), task)));
+                if task.is_none() && (undecided.contains(&parent) || has_gone(parent)) {
+                    undecided.insert(pid);
+                }
             }
         }
-        (found, unreadable)
+        found
     }
 
     /// Spares 127 of a node's 128 steps from reading a new process's files.
@@ -115,6 +127,54 @@ impl Search<'_> {
                 (values(status, ["Uid"]) == [Some(uid.into())]).then_some(task)
             }
             Orphans::Unmarked => None,
+        }
+    }
+}
+
+/// A parent outside our pid namespace shows as 0.
+fn has_gone(parent: u32) -> bool {
+    parent != 0 && sys::process_cpu_ns(parent).is_none()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Above any `pid_max`.
+    const GONE: u32 = 1 << 23;
+    const CHILD: u32 = GONE + 1;
+    const STRANGER: u32 = 1;
+
+    fn undecided_with(parent_pid: u32, in_exec: &[u32]) -> HashSet<u32> {
+        let mut reader = Reader::default();
+        let stat = Stat::of(std::process::id(), &mut reader).unwrap();
+        let mut search = Search {
+            orphans: Orphans::Reparented,
+            members: &HashMap::new(),
+            first_task: 0,
+            adopts: false,
+            reader: &mut reader,
+        };
+        let read = [(CHILD, Stat { parent_pid, ..stat })];
+        let mut undecided = in_exec.iter().copied().collect();
+        assert_eq!(search.judge(&read, &HashSet::new(), &mut undecided), []);
+        undecided
+    }
+
+    #[test]
+    fn the_child_of_a_newcomer_in_exec_gets_another_look() {
+        assert!(undecided_with(STRANGER, &[STRANGER]).contains(&CHILD));
+    }
+
+    #[test]
+    fn so_does_one_whose_parent_has_just_gone() {
+        assert!(undecided_with(GONE, &[]).contains(&CHILD));
+    }
+
+    #[test]
+    fn a_strangers_child_does_not() {
+        for parent_pid in [0, STRANGER] {
+            assert_eq!(undecided_with(parent_pid, &[]), HashSet::new());
         }
     }
 }

@@ -150,14 +150,12 @@ impl Sweeper {
             adopts: self.window.adopts,
             reader: &mut self.reader,
         };
-        let (newcomers, unreadable) = search.newcomers(&candidates);
+        let (newcomers, undecided) = search.newcomers(&candidates);
         for (id, task) in newcomers {
             self.members.insert(id.pid, (id, task));
             self.followed.push(Followed::new(id, task));
         }
-        unreadable
-            .into_iter()
-            .for_each(|pid| self.window.retry(pid));
+        undecided.into_iter().for_each(|pid| self.window.retry(pid));
     }
 
     /// The host needs descriptors more than we do. What was missed is found by a full listing.
