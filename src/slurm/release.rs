@@ -20,6 +20,10 @@ static TYPE: [u8; 6] = *b"spank\0";
 #[unsafe(export_name = "plugin_version")]
 static VERSION: AtomicU32 = AtomicU32::new(SLURM_VERSION_NUMBER);
 
+/// Never the release that we were built for by default: before 22.05, Slurm loads a SPANK plugin
+/// whatever its version.
+static RUNNING: AtomicU32 = AtomicU32::new(Release::UNIDENTIFIED.0);
+
 #[used]
 #[unsafe(link_section = ".init_array")]
 static AT_LOAD: extern "C" fn() = adopt_host_version;
@@ -29,10 +33,11 @@ extern "C" fn adopt_host_version() {
     let api = unsafe {
         host_symbol::<unsafe extern "C" fn() -> c_long>(c"slurm_api_version").map(|call| call())
     };
-    if let Some(release) = api.and_then(|api| Release::of_api((api >> 16) as u32))
-        && release != Release::BUILT_FOR
-    {
-        VERSION.store(release.0 << 8, Ordering::Relaxed);
+    if let Some(release) = api.and_then(|api| Release::of_api((api >> 16) as u32)) {
+        RUNNING.store(release.0, Ordering::Relaxed);
+        if release != Release::BUILT_FOR {
+            VERSION.store(release.0 << 8, Ordering::Relaxed);
+        }
     }
 }
 
@@ -50,6 +55,7 @@ pub enum Support {
 }
 
 impl Release {
+    const UNIDENTIFIED: Self = Self(0);
     const BUILT_FOR: Self = Self(SLURM_VERSION_NUMBER >> 8);
     const OLDEST: Self = Self::new(22, 5);
     const NEWEST: Self = Self::new(26, 5);
@@ -60,11 +66,13 @@ impl Release {
     }
 
     pub fn running() -> Self {
-        Self(VERSION.load(Ordering::Relaxed) >> 8)
+        Self(RUNNING.load(Ordering::Relaxed))
     }
 
     fn of_api(api: u32) -> Option<Self> {
         match api {
+            36 => Some(Self::new(20, 11)),
+            37 => Some(Self::new(21, 8)),
             38 => Some(Self::OLDEST),
             39 => Some(Self::new(23, 2)),
             // Since 23.11 there has been a release each May and November.
@@ -82,11 +90,12 @@ impl Release {
     }
 
     pub fn support(self) -> Support {
-        match (self.is_known(), self == Self::BUILT_FOR) {
-            (true, true) => Support::Full,
-            (true, false) if Self::TESTED.contains(&self) => Support::Full,
-            (true, false) | (false, true) => Support::Stable,
-            (false, false) => Support::None,
+        if !self.is_known() {
+            Support::None
+        } else if self == Self::BUILT_FOR || Self::TESTED.contains(&self) {
+            Support::Full
+        } else {
+            Support::Stable
         }
     }
 
@@ -97,12 +106,11 @@ impl Release {
             Support::Stable => Some(format!(
                 "Slurm {self} is untested with this build, so these are left off: figures in sacct, telling \
                  cancelled jobs from failed ones, and ending a killed step through slurmctld. \
-                 Up to {}, rebuilding steptally against this release's headers turns them on",
-                Self::NEWEST
+                 Rebuilding steptally against this release's headers turns them on"
             )),
             Support::None => Some(format!(
-                "Slurm {self} is newer than this steptally, which knows {} to {}: nothing is measured or \
-                 enforced. Upgrade steptally, or rebuild it against this release's headers",
+                "Slurm {self} is unknown to this steptally, which supports {} to {}: nothing is measured or \
+                 enforced. Upgrade whichever is older",
                 Self::OLDEST,
                 Self::NEWEST
             )),
@@ -112,7 +120,10 @@ impl Release {
 
 impl fmt::Display for Release {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{:02}", self.0 >> 8, self.0 & 0xff)
+        match *self {
+            Self::UNIDENTIFIED => f.write_str("(unidentified release)"),
+            Self(number) => write!(f, "{}.{:02}", number >> 8, number & 0xff),
+        }
     }
 }
 
@@ -122,15 +133,25 @@ mod tests {
 
     #[test]
     fn api_numbers_name_their_releases() {
-        let names: Vec<_> = (38..=46)
+        let names: Vec<_> = (36..=46)
             .map(|api| Release::of_api(api).unwrap().to_string())
             .collect();
         assert_eq!(
             names,
             [
-                "22.05", "23.02", "23.11", "24.05", "24.11", "25.05", "25.11", "26.05", "26.11"
+                "20.11", "21.08", "22.05", "23.02", "23.11", "24.05", "24.11", "25.05", "25.11",
+                "26.05", "26.11"
             ]
         );
-        assert_eq!(Release::of_api(37), None);
+        assert_eq!(Release::of_api(35), None);
+    }
+
+    #[test]
+    fn only_known_releases_get_any_support() {
+        for api in 0..=255 {
+            let release = Release::of_api(api).unwrap_or(Release::UNIDENTIFIED);
+            let is_supported = release.support() != Support::None;
+            assert_eq!(is_supported, (38..=45).contains(&api), "API {api}");
+        }
     }
 }

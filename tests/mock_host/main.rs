@@ -100,13 +100,16 @@ fn an_untested_release_is_measured_and_an_unknown_one_is_not() {
     node.step(&[("MOCK_API", "39")], &[], Some("true"));
     assert_eq!(node.outcomes(7), [Outcome::Completed]);
 
-    let ran = node.step(
-        &[("MOCK_API", "60"), ("MOCK_JOB", "8")],
-        &["enforce=kill"],
-        Some("echo ran"),
-    );
-    assert_eq!((ran.code, ran.stdout.as_str()), (0, "ran\n"));
-    assert_eq!(node.outcomes(8), []);
+    // Older than we can name, 20.11, 21.08, 26.11, far newer, and newer than we can name.
+    for api in ["35", "36", "37", "46", "60", "250"] {
+        let ran = node.step(
+            &[("MOCK_API", api), ("MOCK_JOB", "8")],
+            &["enforce=kill"],
+            Some("echo ran; exit 3"),
+        );
+        assert_eq!((ran.code, ran.stdout.as_str()), (3, "ran\n"), "API {api}");
+        assert_eq!(node.outcomes(8), [], "API {api}");
+    }
 }
 
 #[test]
