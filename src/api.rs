@@ -2,8 +2,8 @@
 
 use std::ffi::{c_char, c_int};
 
-use steptally_core::account::Account;
-use steptally_core::table;
+use steptally_accounting::account::Account;
+use steptally_accounting::table;
 
 use crate::boundary::contain;
 use crate::step;

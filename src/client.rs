@@ -5,11 +5,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use steptally_core::report::Report;
 use steptally_core::view;
-use steptally_probe::sampler::DEADLINE;
-use steptally_probe::slurm::conf::SlurmConf;
-use steptally_probe::slurm::options::{Options, Summary};
-use steptally_probe::store::{Archive, Found, mark_interrupted};
-use steptally_probe::worker::Worker;
+use steptally_linux::worker::Worker;
+use steptally_sampler::DEADLINE;
+use steptally_slurm::conf::SlurmConf;
+use steptally_slurm::options::{Options, Summary};
+use steptally_store::{Archive, Found, mark_interrupted};
 
 use crate::slurm::{Context, logging};
 use crate::user_options;

@@ -8,9 +8,9 @@ use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use once_cell::sync::OnceCell;
-use steptally_core::account::{Account, TaskShare};
+use steptally_accounting::account::{Account, TaskShare};
 use steptally_core::units::MILLISECOND_NS;
-use steptally_probe::clock::monotonic_ns;
+use steptally_linux::clock::monotonic_ns;
 
 use crate::boundary::contain;
 use crate::slurm::host_symbol;

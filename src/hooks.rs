@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, c_char, c_int};
 
-use steptally_probe::slurm::options::Options;
+use steptally_slurm::options::Options;
 
 use crate::boundary::contain;
 use crate::slurm::bindings::spank_t;

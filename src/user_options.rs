@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use parking_lot::Mutex;
-use steptally_probe::signal::WarningSignal;
-use steptally_probe::slurm::options::Summary;
+use steptally_linux::signal::WarningSignal;
+use steptally_slurm::options::Summary;
 
 use crate::boundary::contain;
 use crate::slurm::{Spank, logging};

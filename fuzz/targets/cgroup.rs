@@ -6,8 +6,8 @@ use std::path::Path;
 use libfuzzer_sys::{fuzz_mutator, fuzz_target};
 use steptally_fuzz::mutate::with_extreme_numbers;
 use steptally_fuzz::{parts, scratch};
-use steptally_probe::fuzzing::{Cgroups, CpuFile, MemoryCgroup, Version, processes_under};
-use steptally_probe::procfs::{Reader, mounts, words};
+use steptally_linux::cgroup::{Cgroups, CpuFile, MemoryCgroup, Version, processes_under};
+use steptally_linux::procfs::{Reader, mounts, words};
 
 fuzz_mutator!(|data: &mut [u8], size: usize, most: usize, seed: u32| {
     with_extreme_numbers(data, size, most, seed)

@@ -8,8 +8,8 @@ use steptally_core::limit::Enforce;
 use steptally_core::units::{self, KIB, MIB, parse_share, parse_size, parse_time};
 use steptally_fuzz::assert_printable;
 use steptally_fuzz::mutate::with_extreme_numbers;
-use steptally_probe::signal::WarningSignal;
-use steptally_probe::slurm::options::Options;
+use steptally_linux::signal::WarningSignal;
+use steptally_slurm::options::Options;
 
 fuzz_mutator!(|data: &mut [u8], size: usize, most: usize, seed: u32| {
     with_extreme_numbers(data, size, most, seed)

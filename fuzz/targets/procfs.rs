@@ -5,12 +5,12 @@ use std::os::unix::ffi::OsStrExt;
 
 use libfuzzer_sys::{fuzz_mutator, fuzz_target};
 use steptally_core::name::Name;
-use steptally_core::observation::PageSizes;
+use steptally_accounting::observation::PageSizes;
 use steptally_fuzz::assert_printable;
 use steptally_fuzz::mutate::with_extreme_numbers;
-use steptally_probe::procfs::maps::{Mapping, page_detail};
-use steptally_probe::procfs::process::{self, Stat};
-use steptally_probe::procfs::{lines, mounts, node, number, words};
+use steptally_linux::procfs::maps::{Mapping, page_detail};
+use steptally_linux::procfs::process::{self, Stat};
+use steptally_linux::procfs::{lines, mounts, node, number, words};
 
 fuzz_mutator!(|data: &mut [u8], size: usize, most: usize, seed: u32| {
     with_extreme_numbers(data, size, most, seed)

@@ -3,9 +3,9 @@
 
 use libfuzzer_sys::fuzz_target;
 use steptally_fuzz::{assert_printable, parts, scratch};
-use steptally_probe::slurm::conf::{SlurmConf, logical_lines};
-use steptally_probe::slurm::environment::Environment;
-use steptally_probe::slurm::plugstack::PluginLine;
+use steptally_slurm::conf::{SlurmConf, logical_lines};
+use steptally_slurm::environment::Environment;
+use steptally_slurm::plugstack::PluginLine;
 
 fuzz_target!(|data: &[u8]| {
     // Without a slash, no Include can name a file outside the folder.

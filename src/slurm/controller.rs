@@ -7,7 +7,7 @@ use std::ptr::null_mut;
 
 use steptally_core::name::escape;
 use steptally_core::record::Outcome;
-use steptally_core::rollout::Membership;
+use steptally_slurm::rollout::Membership;
 
 use super::bindings::{
     JOB_CANCELLED, JOB_DEADLINE, JOB_PENDING, JOB_PREEMPTED, JOB_STATE_BASE, JOB_TIMEOUT, NO_VAL,

@@ -3,10 +3,10 @@
 use std::ffi::{CStr, CString, c_int};
 use std::marker::PhantomData;
 
-use steptally_core::account::Exit;
+use steptally_accounting::account::Exit;
 use steptally_core::limit::Limits;
 use steptally_core::units::MIB;
-use steptally_probe::slurm::environment::Environment;
+use steptally_slurm::environment::Environment;
 
 use super::bindings::*;
 

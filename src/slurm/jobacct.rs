@@ -8,8 +8,8 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::ptr::null_mut;
 
+use steptally_accounting::usage::Usage;
 use steptally_core::units::{MILLISECOND_NS, SECOND_NS};
-use steptally_core::usage::Usage;
 
 use super::bindings::{JOBACCT_DATA_RUSAGE, JOBACCT_DATA_TOT_RSS};
 use super::host_symbol;

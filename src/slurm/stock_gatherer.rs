@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 
-use steptally_probe::slurm::conf::SlurmConf;
+use steptally_slurm::conf::SlurmConf;
 
 use super::release::Release;
 use super::{host_symbol, symbol};

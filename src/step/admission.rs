@@ -4,8 +4,8 @@
 //! forge. A claim that would spare it a kill is therefore checked with slurmctld.
 
 use steptally_core::limit::Enforce;
-use steptally_core::rollout::{Membership, Selection};
-use steptally_probe::slurm::options::Options;
+use steptally_slurm::options::Options;
+use steptally_slurm::rollout::{Membership, Selection};
 
 #[derive(Debug, PartialEq)]
 pub struct Admission {

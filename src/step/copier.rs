@@ -4,10 +4,10 @@ use std::io;
 
 use steptally_core::name::printable;
 use steptally_core::record::Record;
-use steptally_probe::sampler::DEADLINE;
-use steptally_probe::store::{Archive, Owner};
-use steptally_probe::sys::{set_own_umask, shed_privileges};
-use steptally_probe::worker::Worker;
+use steptally_linux::sys::{set_own_umask, shed_privileges};
+use steptally_linux::worker::Worker;
+use steptally_sampler::DEADLINE;
+use steptally_store::{Archive, Owner};
 
 use crate::user_options::CopyFolder;
 

@@ -7,11 +7,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use once_cell::sync::OnceCell;
 use steptally_core::record::Record;
-use steptally_probe::sampler::DEADLINE;
-use steptally_probe::slurm::options::Options;
-use steptally_probe::store::{Archive, JobFolder, Spool, StoreError, mark_interrupted};
-use steptally_probe::sys::{set_own_umask, shed_privileges, with_steady_identity};
-use steptally_probe::worker::{Worker, call_in_process};
+use steptally_linux::sys::{set_own_umask, shed_privileges, with_steady_identity};
+use steptally_linux::worker::{Worker, call_in_process};
+use steptally_sampler::DEADLINE;
+use steptally_slurm::options::Options;
+use steptally_store::{Archive, JobFolder, Spool, StoreError, mark_interrupted};
 
 use super::identity::Identity;
 use super::timetable::{Plan, Situation, Timetable, went_well};

@@ -6,7 +6,7 @@ use std::time::Duration;
 use steptally_core::record::{Outcome, Record};
 use steptally_core::report::Report;
 use steptally_core::view;
-use steptally_probe::slurm::options::Summary;
+use steptally_slurm::options::Summary;
 
 use super::Step;
 use super::courier::Receipt;

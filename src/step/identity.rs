@@ -1,11 +1,11 @@
 //! Which step this is. Ids and limits come from Slurm, and only labels from the user.
 
 use steptally_core::record::{FORMAT, Job, Origin, Record};
-use steptally_probe::clock::unix_ms;
-use steptally_probe::procfs::node::host_name;
-use steptally_probe::slurm::conf::SlurmConf;
-use steptally_probe::slurm::environment::Environment;
-use steptally_probe::store::Owner;
+use steptally_linux::clock::unix_ms;
+use steptally_linux::procfs::node::host_name;
+use steptally_slurm::conf::SlurmConf;
+use steptally_slurm::environment::Environment;
+use steptally_store::Owner;
 
 use crate::client::LEAD;
 use crate::slurm::Spank;

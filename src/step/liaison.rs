@@ -4,8 +4,8 @@ use std::io;
 use std::time::Duration;
 
 use steptally_core::record::Outcome;
-use steptally_core::rollout::Membership;
-use steptally_probe::worker::Worker;
+use steptally_linux::worker::Worker;
+use steptally_slurm::rollout::Membership;
 
 use super::identity::Identity;
 use crate::slurm::controller::Controller;

@@ -21,11 +21,11 @@ use once_cell::sync::OnceCell;
 use parking_lot::Mutex;
 use steptally_core::limit::Policy;
 use steptally_core::record::Record;
-use steptally_core::rollout::Membership;
-use steptally_probe::mark::Mark;
-use steptally_probe::sampler::{Config, Role, Sampler};
-use steptally_probe::slurm::options::{Options, Summary};
-use steptally_probe::sys::with_steady_identity;
+use steptally_linux::mark::Mark;
+use steptally_linux::sys::with_steady_identity;
+use steptally_sampler::{Config, Role, Sampler};
+use steptally_slurm::options::{Options, Summary};
+use steptally_slurm::rollout::Membership;
 
 use self::copier::Copier;
 use self::courier::Courier;

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use steptally_core::record::{Event, Happening, Record};
-use steptally_core::rollout::Selection;
+use steptally_core::record::{Event, EventKind, Record};
 use steptally_core::view;
-use steptally_probe::sampler::Host;
+use steptally_sampler::Host;
+use steptally_slurm::rollout::Selection;
 
 use super::courier::Courier;
 use super::identity::Identity;
@@ -40,7 +40,7 @@ impl Host for Outlet {
     }
 
     fn announce(&mut self, record: &Record, event: &Event) {
-        let is_kill = matches!(event.what, Happening::OverLimit { killed: true, .. });
+        let is_kill = matches!(event.what, EventKind::OverLimit { killed: true, .. });
         self.has_killed.fetch_or(is_kill, Ordering::Relaxed);
         for line in view::verdict(record, event)
             .iter()

@@ -1,7 +1,7 @@
 //! When records go from the node to dir=, whose operations are scarce.
 
 use steptally_core::record::{Outcome, Record};
-use steptally_probe::store::Carrier;
+use steptally_store::Carrier;
 
 /// A running step delivers after this long, then at doubling gaps up to the longest.
 const FIRST_DELIVERY_SECONDS: f64 = 15.0;

@@ -5,7 +5,7 @@ use std::process::{Command, Output};
 use std::sync::LazyLock;
 
 use steptally_core::record::{Outcome, Record};
-use steptally_probe::store::{Archive, Found};
+use steptally_store::{Archive, Found};
 use tempfile::TempDir;
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");

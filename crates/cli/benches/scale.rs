@@ -10,8 +10,8 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use steptally_core::record::{self, Job, Origin, Point, Process, Record};
 use steptally_core::units::{GIB, size};
-use steptally_probe::store::{Archive, Found};
-use steptally_probe::sys::children_rusage;
+use steptally_linux::sys::children_rusage;
+use steptally_store::{Archive, Found};
 
 const JOBS: u64 = 100_000;
 const NODES: u32 = 10_000;

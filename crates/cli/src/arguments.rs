@@ -8,8 +8,8 @@ use clap::{Args, Parser, Subcommand};
 use clap_complete::Shell;
 use steptally_core::record::Outcome;
 use steptally_core::units::parse_size;
-use steptally_probe::sampler::parse_interval;
-use steptally_probe::signal::WarningSignal;
+use steptally_linux::signal::WarningSignal;
+use steptally_slurm::options::parse_interval;
 
 use crate::job_spec::JobSpec;
 use crate::list::{GroupBy, SortBy, parse_outcomes};

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use steptally_core::name::printable;
 use steptally_core::record::Record;
 use steptally_core::report::Report;
-use steptally_probe::store::{Found, Spool, mark_interrupted};
+use steptally_store::{Found, Spool, mark_interrupted};
 
 use crate::arguments::Query;
 use crate::job_spec::{JobSpec, Part};

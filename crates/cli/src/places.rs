@@ -4,11 +4,10 @@ use std::collections::BTreeSet;
 use std::env;
 use std::path::{Path, PathBuf};
 
-use steptally_probe::slurm::conf::SlurmConf;
-use steptally_probe::slurm::plugstack::PluginLine;
-use steptally_probe::store::{
-    Archive, DEFAULT_DIR, DEFAULT_STATE, Found, Spool, StoreError, own_folder,
-};
+use steptally_slurm::conf::SlurmConf;
+use steptally_slurm::options::{DEFAULT_DIR, DEFAULT_STATE};
+use steptally_slurm::plugstack::PluginLine;
+use steptally_store::{Archive, Found, Spool, StoreError, own_folder};
 
 /// For a user with no home that can be written to. The first outlasts a reboot.
 const SHARED_TEMPORARY: [&str; 2] = ["/var/tmp", "/tmp"];

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use steptally_core::name::printable;
-use steptally_probe::store::StoreError;
+use steptally_store::StoreError;
 
 const QUIET_START: Duration = Duration::from_millis(500);
 

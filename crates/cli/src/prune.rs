@@ -9,8 +9,8 @@ use steptally_core::name::printable;
 use steptally_core::record::FORMAT;
 use steptally_core::units::size;
 use steptally_core::view::counted;
-use steptally_probe::clock::unix_ms;
-use steptally_probe::store::{Pruned, Shelf, StoreError};
+use steptally_linux::clock::unix_ms;
+use steptally_store::{Pruned, Shelf, StoreError};
 
 use crate::arguments::PruneOptions;
 use crate::places::{Places, own_uid};

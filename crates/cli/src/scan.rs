@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use rayon::prelude::*;
 use steptally_core::record::Record;
 use steptally_core::report::Report;
-use steptally_probe::store::{Shelf, mark_interrupted};
+use steptally_store::{Shelf, mark_interrupted};
 
 use crate::lookup::records_by_id;
 use crate::places::Places;

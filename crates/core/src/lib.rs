@@ -1,28 +1,16 @@
-//! The pure half of steptally: observations in, figures and decisions out.
+//! What readers of steptally's records need: the [`record`], merging ([`report`]), [`advice`] and wording.
 //!
-//! Nothing here does I/O or reads a clock, so tests drive it with simulated histories.
-//! Data flows from [`observation`] through [`table`] and [`memory`] into an [`account`],
-//! which fills a [`record`]; [`report`] merges records and [`view`] words them.
+//! It knows nothing of how anything was measured, does no I/O and reads no clock.
+//! [`record`], [`report`], [`advice`], [`bounds`] and [`units`] keep working from release to
+//! release. The other modules serve steptally's own crates, and may change.
 
 #![forbid(unsafe_code)]
 
-pub mod account;
 pub mod advice;
 pub mod bounds;
-pub mod cpu;
 pub mod limit;
-pub mod memory;
 pub mod name;
-pub mod observation;
-pub mod overlap;
-pub mod pace;
 pub mod record;
 pub mod report;
-pub mod rollout;
-pub mod steady;
-pub mod table;
-pub mod timeline;
-pub mod totals;
 pub mod units;
-pub mod usage;
 pub mod view;

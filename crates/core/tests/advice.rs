@@ -4,7 +4,8 @@ use steptally_core::advice::{Advice, Run};
 use steptally_core::bounds::Bounds;
 use steptally_core::limit::Scope;
 use steptally_core::record::{
-    ArrayTask, Cpu, Enforcer, Event, Happening, Memory, Outcome, Point, Record, Scene, Task,
+    ArrayTask, Cpu, Enforcer, Event, EventKind, Memory, Outcome, Point, ProcessSnapshot, Record,
+    Task,
 };
 use steptally_core::report::Report;
 use steptally_core::units::{GIB, MIB};
@@ -21,14 +22,14 @@ fn holding(bytes: u64) -> Record {
 }
 
 fn killed_at(bytes: u64) -> Record {
-    let what = Happening::KernelOom {
+    let what = EventKind::KernelOom {
         scope: Scope::Job,
         limit_bytes: None,
         kills: 1,
         victims: Vec::new(),
-        scene: Scene {
+        scene: ProcessSnapshot {
             memory_bytes: bytes,
-            ..Scene::default()
+            ..ProcessSnapshot::default()
         },
     };
     Record {

@@ -3,7 +3,7 @@
 use std::fs;
 
 use rustix::process::{PidfdFlags, getpid, pidfd_open};
-use steptally_probe::sys;
+use steptally_linux::sys;
 
 use super::Finding;
 use crate::places::own_uid;

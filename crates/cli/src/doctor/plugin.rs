@@ -5,9 +5,9 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use steptally_core::limit::Enforce;
-use steptally_probe::slurm::options::Options;
-use steptally_probe::slurm::plugstack::PluginLine;
-use steptally_probe::store::DEFAULT_DIR;
+use steptally_slurm::options::DEFAULT_DIR;
+use steptally_slurm::options::Options;
+use steptally_slurm::plugstack::PluginLine;
 
 use super::Finding;
 use super::site::Site;

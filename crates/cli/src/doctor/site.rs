@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use steptally_probe::slurm::conf::SlurmConf;
-use steptally_probe::slurm::plugstack::PluginLine;
+use steptally_slurm::conf::SlurmConf;
+use steptally_slurm::plugstack::PluginLine;
 
 use super::Finding;
 use crate::places::{plugin_line, site_folder};

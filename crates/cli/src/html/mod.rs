@@ -6,7 +6,7 @@ use anyhow::Result;
 use askama::Template;
 use steptally_core::advice::{Advice, Run};
 use steptally_core::name::printable;
-use steptally_core::record::{Event, Happening, Record};
+use steptally_core::record::{Event, EventKind, Record};
 use steptally_core::report::Report;
 use steptally_core::units::time;
 use steptally_core::view;
@@ -121,7 +121,7 @@ fn events(report: &Report) -> Vec<Moment> {
 
 fn describe(record: &Record, event: &Event) -> Option<String> {
     match &event.what {
-        Happening::Fault { .. } => view::fault_note(record),
+        EventKind::Fault { .. } => view::fault_note(record),
         what => explain::minor_event(what).or_else(|| Some(view::verdict(record, event)?.headline)),
     }
 }

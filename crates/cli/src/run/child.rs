@@ -11,8 +11,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use rustix::process::{
     Resource, Rlimit, WaitOptions, getpid, set_child_subreaper, setrlimit, wait,
 };
-use steptally_core::account::Exit;
-use steptally_probe::sys::signal_set;
+use steptally_accounting::account::Exit;
+use steptally_linux::sys::signal_set;
 
 const ENDINGS: [c_int; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM];
 const MESSAGES: [c_int; 5] = [

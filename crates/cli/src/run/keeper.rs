@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use steptally_core::record::{Event, Record};
 use steptally_core::view;
-use steptally_probe::sampler::Host;
-use steptally_probe::store::{Archive, JobFolder, Owner, Spool, mark_interrupted};
-use steptally_probe::worker::Worker;
+use steptally_linux::worker::Worker;
+use steptally_sampler::Host;
+use steptally_store::{Archive, JobFolder, Owner, Spool, mark_interrupted};
 
 use super::setting::Setting;
 use super::tell;

@@ -11,11 +11,11 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
-use steptally_core::account::Exit;
+use steptally_accounting::account::Exit;
 use steptally_core::record::{Outcome, Record};
 use steptally_core::report::Report;
 use steptally_core::view;
-use steptally_probe::sampler::Sampler;
+use steptally_sampler::Sampler;
 
 use self::child::Child;
 use self::keeper::Keeper;

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use schemars::JsonSchema;
 use serde::Serialize;
-use steptally_core::record::{Enforcer, FORMAT, Happening, Memory, Outcome, Record};
+use steptally_core::record::{Enforcer, EventKind, FORMAT, Memory, Outcome, Record};
 use steptally_core::report::Report;
 use steptally_core::units::{size, time};
 use steptally_core::view::{self, Verdict};
@@ -86,13 +86,13 @@ fn at_peak(record: &Record) -> Vec<String> {
 }
 
 /// `None` for an event that a verdict or a note tells of.
-pub fn minor_event(what: &Happening) -> Option<String> {
+pub fn minor_event(what: &EventKind) -> Option<String> {
     match what {
-        Happening::Signalled { signal, used_bytes } => Some(format!(
+        EventKind::Signalled { signal, used_bytes } => Some(format!(
             "warning signal {signal} was sent, at {}",
             size(*used_bytes)
         )),
-        Happening::LimitChanged { limit_bytes } => Some(format!(
+        EventKind::LimitChanged { limit_bytes } => Some(format!(
             "the limit became {}",
             limit_bytes.map_or("none".into(), size)
         )),

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail};
 use steptally_core::name::printable;
 use steptally_core::record::{Origin, Outcome, Record};
 use steptally_core::report::{Report, WATCHER};
-use steptally_probe::store::{Found, Spool, mark_interrupted};
+use steptally_store::{Found, Spool, mark_interrupted};
 
 use crate::job_spec::JobSpec;
 use crate::lookup;

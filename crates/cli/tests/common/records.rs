@@ -7,7 +7,7 @@ use steptally_core::record::{
     Command, Cpu, FORMAT, Job, Memory, Outcome, Point, Process, Record, Task,
 };
 use steptally_core::units::GIB;
-use steptally_probe::store::{Archive, Owner};
+use steptally_store::{Archive, Owner};
 
 use super::{Scratch, text};
 

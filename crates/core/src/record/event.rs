@@ -11,20 +11,20 @@ pub struct Event {
     /// Since the step began.
     pub seconds: f64,
     #[serde(flatten)]
-    pub what: Happening,
+    pub what: EventKind,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(tag = "kind", rename_all = "snake_case")]
-pub enum Happening {
+pub enum EventKind {
     /// We confirmed that the limit was passed. With `enforce=warn`, `killed` is false.
     OverLimit {
         scope: Scope,
         limit_bytes: u64,
         used_bytes: u64,
         killed: bool,
-        scene: Scene,
+        scene: ProcessSnapshot,
     },
     KernelOom {
         scope: Scope,
@@ -33,7 +33,7 @@ pub enum Happening {
         kills: u64,
         /// Those that could be named.
         victims: Vec<Process>,
-        scene: Scene,
+        scene: ProcessSnapshot,
     },
 
     /// The user's warning signal was sent.
@@ -56,7 +56,7 @@ pub enum Happening {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default)]
-pub struct Scene {
+pub struct ProcessSnapshot {
     pub memory_bytes: u64,
     pub breakdown: Breakdown,
     pub process_count: u64,

@@ -5,8 +5,6 @@ use std::iter::Sum;
 use serde::{Deserialize, Serialize};
 
 use crate::bounds::Bounds;
-use crate::units::seconds;
-use crate::usage::Usage;
 
 mod zero_as_null {
     use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -94,15 +92,6 @@ impl Cpu {
     }
 }
 
-impl From<Usage> for Cpu {
-    fn from(usage: Usage) -> Self {
-        Self {
-            user_seconds: seconds(usage.cpu_ns.saturating_sub(usage.system_ns)),
-            system_seconds: seconds(usage.system_ns.min(usage.cpu_ns)),
-        }
-    }
-}
-
 impl Sum for Cpu {
     fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
         let add = |a: f64, b: f64| ((a + b) * 1000.0).round() / 1000.0;
@@ -120,15 +109,6 @@ impl Sum for Cpu {
 pub struct Io {
     pub read_bytes: u64,
     pub write_bytes: u64,
-}
-
-impl From<Usage> for Io {
-    fn from(usage: Usage) -> Self {
-        Self {
-            read_bytes: usage.read_bytes,
-            write_bytes: usage.write_bytes,
-        }
-    }
 }
 
 impl Sum for Io {

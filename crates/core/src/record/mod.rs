@@ -9,8 +9,14 @@ mod outline;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::event::{Constraint, Enforcer, Event, Happening, Scene};
+pub use self::event::{Constraint, Enforcer, Event, EventKind, ProcessSnapshot};
 pub use self::figures::{Breakdown, Command, Cpu, Io, Memory, Now, Point, Process, Sighting, Task};
+
+// Re-exports, as a type alias would not let `use Happening::OverLimit` compile.
+#[deprecated(note = "renamed to `EventKind`")]
+pub use self::event::EventKind as Happening;
+#[deprecated(note = "renamed to `ProcessSnapshot`")]
+pub use self::event::ProcessSnapshot as Scene;
 
 pub const FORMAT: u32 = 1;
 
@@ -304,7 +310,7 @@ mod tests {
             "events":[{"seconds":1.0,"kind":"eclipse","depth":3}]}"#;
         let record = Record::from_line(line).unwrap();
         assert_eq!(record.sources, [Source::Proc, Source::Unknown]);
-        assert_eq!(record.events[0].what, Happening::Unknown);
+        assert_eq!(record.events[0].what, EventKind::Unknown);
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use super::step_label;
 use crate::name::printable;
-use crate::record::{Doubt, Happening, Origin, Outcome, Record, Source};
+use crate::record::{Doubt, EventKind, Origin, Outcome, Record, Source};
 use crate::report::Report;
 use crate::units::{MIB, size, time};
 
@@ -96,7 +96,7 @@ fn interrupted(record: &Record) -> Option<String> {
 
 pub fn fault_note(record: &Record) -> Option<String> {
     record.events.iter().find_map(|event| match &event.what {
-        Happening::Fault { message } => Some(format!(
+        EventKind::Fault { message } => Some(format!(
             "the record of {} is incomplete: {}",
             step_label(record),
             printable(message)

@@ -2,7 +2,7 @@
 
 use super::counted;
 use crate::name::printable;
-use crate::record::{Process, Scene};
+use crate::record::{Process, ProcessSnapshot};
 use crate::units::{MIB, size, time};
 
 pub(super) fn name_victims(kills: u64, victims: &[Process]) -> String {
@@ -23,14 +23,14 @@ fn describe(process: &Process) -> String {
     )
 }
 
-pub(super) fn is_sudden(scene: &Scene) -> bool {
+pub(super) fn is_sudden(scene: &ProcessSnapshot) -> bool {
     let climbed = scene.memory_bytes.saturating_sub(scene.climb_from_bytes) as f64;
     // A fifth of the total or more, at a pace that would build all of it within half a minute.
     climbed >= scene.memory_bytes as f64 / 5.0
         && scene.climb_seconds * scene.memory_bytes as f64 <= 30.0 * climbed
 }
 
-pub(super) fn scene_lines(scene: &Scene) -> Vec<String> {
+pub(super) fn scene_lines(scene: &ProcessSnapshot) -> Vec<String> {
     let (from, to) = (size(scene.climb_from_bytes), size(scene.memory_bytes));
     let kind = if is_sudden(scene) {
         "a sudden spike"

@@ -7,7 +7,7 @@ use super::step_label;
 use crate::advice::{need_on_node, with_margin};
 use crate::limit::Scope;
 use crate::name::printable;
-use crate::record::{Enforcer, Event, Happening, Origin, Outcome, Record, Scene};
+use crate::record::{Enforcer, Event, EventKind, Origin, Outcome, ProcessSnapshot, Record};
 use crate::report::Report;
 use crate::units::{request, round_request, size, time};
 
@@ -47,7 +47,7 @@ pub fn verdicts(report: &Report) -> Vec<Verdict> {
 pub fn verdict(record: &Record, event: &Event) -> Option<Verdict> {
     let (step, after) = (step_label(record), time(event.seconds));
     match &event.what {
-        Happening::OverLimit {
+        EventKind::OverLimit {
             scope,
             limit_bytes,
             used_bytes,
@@ -80,7 +80,7 @@ pub fn verdict(record: &Record, event: &Event) -> Option<Verdict> {
             let is_cut_short = *killed || !record.has_ended();
             Some(with_scene(record, headline, scene, seen, is_cut_short))
         }
-        Happening::KernelOom {
+        EventKind::KernelOom {
             scope,
             limit_bytes,
             kills,
@@ -143,7 +143,7 @@ pub fn constraint_lines(record: &Record) -> Vec<String> {
 fn with_scene(
     record: &Record,
     headline: String,
-    scene: &Scene,
+    scene: &ProcessSnapshot,
     seen: u64,
     is_cut_short: bool,
 ) -> Verdict {
@@ -249,7 +249,7 @@ pub fn slurm_kill(record: &Record) -> Option<Verdict> {
     })
 }
 
-fn node_advice(record: &Record, scene: &Scene) -> String {
+fn node_advice(record: &Record, scene: &ProcessSnapshot) -> String {
     match record.memory.limit_bytes {
         Some(limit) if scene.memory_bytes <= limit => format!(
             "this step was within its {}, so something else filled the node: run it again, and tell your admin",

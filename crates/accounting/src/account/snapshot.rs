@@ -1,0 +1,122 @@
+//! Who held what at a moment worth remembering.
+
+use std::collections::{BTreeMap, HashSet};
+
+use steptally_core::bounds::tolerance;
+use steptally_core::record::{Breakdown, Process, ProcessSnapshot};
+
+use super::Account;
+use super::climb::Rung;
+use crate::observation::TaskId;
+use crate::table::Prec;
+
+const LARGEST_KEPT: usize = 12;
+const TREE_KEPT: usize = 24;
+const LARGEST_IN_SCENE: usize = 5;
+
+#[derive(Debug, Clone, Default)]
+pub struct Snapshot {
+    pub bytes: u64,
+    pub seconds: f64,
+    pub breakdown: Breakdown,
+    /// How much of it the processes' own counters prove.
+    pub traced_bytes: u64,
+    pub process_count: u64,
+    /// The largest processes and their ancestors, oldest first.
+    pub tree: Vec<Process>,
+    /// In proportion to each task's part.
+    pub task_weights: BTreeMap<TaskId, u64>,
+    climb_start: Rung,
+}
+
+impl Snapshot {
+    pub fn owned_bytes(&self) -> u64 {
+        self.task_weights.values().sum()
+    }
+
+    /// If they account for clearly more than its own do.
+    pub fn take_processes_of(&mut self, earlier: &Self) {
+        if earlier.owned_bytes() > self.owned_bytes() + tolerance(self.bytes) {
+            self.traced_bytes = earlier.traced_bytes;
+            self.process_count = earlier.process_count;
+            self.tree = earlier.tree.clone();
+            self.task_weights = earlier.task_weights.clone();
+        }
+    }
+
+    pub fn scene(&self) -> ProcessSnapshot {
+        let mut largest = self.tree.clone();
+        largest.sort_by_key(|it| std::cmp::Reverse((it.size_bytes, it.own_bytes)));
+        largest.truncate(LARGEST_IN_SCENE);
+        ProcessSnapshot {
+            memory_bytes: self.bytes,
+            breakdown: self.breakdown,
+            process_count: self.process_count,
+            largest,
+            climb_from_bytes: self.climb_start.bytes,
+            climb_seconds: ((self.seconds - self.climb_start.seconds) * 1000.0).round() / 1000.0,
+        }
+    }
+}
+
+impl Account {
+    /// `bytes` may be above the level: then a spike has just passed, and was anonymous memory.
+    pub(super) fn snapshot(&self, bytes: u64) -> Snapshot {
+        let level = self.memory.level();
+        let spike_bytes = bytes.saturating_sub(level.total.best);
+        let mut task_weights = BTreeMap::new();
+        let mut live = Vec::new();
+        for prec in self.table.iter().filter(|prec| prec.is_live()) {
+            let held = prec.space().map_or(0, |it| it.footprint.held_bytes());
+            let anon = prec.space().map_or(0, |it| it.footprint.anon_bytes);
+            let spiked = prec.largest_bytes.saturating_sub(held).min(spike_bytes);
+            let own = self.memory.added_bytes(prec) + spiked;
+            *task_weights.entry(prec.task).or_default() += own + (held - anon);
+            live.push((prec, held + spiked, own));
+        }
+        Snapshot {
+            bytes,
+            seconds: self.elapsed_seconds(),
+            breakdown: Breakdown {
+                anonymous_bytes: level.breakdown.anonymous_bytes + spike_bytes,
+                ..level.breakdown
+            },
+            traced_bytes: level.traced_bytes + spike_bytes,
+            process_count: live.len() as u64,
+            tree: largest_with_ancestors(&live),
+            task_weights,
+            climb_start: self.climb.start(),
+        }
+    }
+}
+
+/// From (prec, size, own bytes), oldest first.
+fn largest_with_ancestors(live: &[(&Prec, u64, u64)]) -> Vec<Process> {
+    let mut ranked: Vec<_> = live
+        .iter()
+        .map(|(prec, size, own)| (size + own, prec.id.pid))
+        .collect();
+    if ranked.len() > LARGEST_KEPT {
+        ranked.select_nth_unstable_by_key(LARGEST_KEPT, |it| std::cmp::Reverse(it.0));
+        ranked.truncate(LARGEST_KEPT);
+    }
+    let mut wanted: HashSet<u32> = ranked.into_iter().map(|(_, pid)| pid).collect();
+    let mut tree = Vec::new();
+    for (prec, size_bytes, own_bytes) in live.iter().rev() {
+        if wanted.contains(&prec.id.pid) {
+            if wanted.len() < TREE_KEPT {
+                wanted.insert(prec.parent_pid);
+            }
+            tree.push(Process {
+                pid: prec.id.pid,
+                parent_pid: prec.parent_pid,
+                task: prec.task,
+                name: prec.name.to_string(),
+                size_bytes: *size_bytes,
+                own_bytes: *own_bytes,
+            });
+        }
+    }
+    tree.reverse();
+    tree
+}

@@ -1,0 +1,163 @@
+//! How far one process's memory can have moved between two readings.
+
+use steptally_core::bounds::tolerance;
+use steptally_core::units::MIB;
+
+use crate::observation::{Footprint, PageSizes};
+
+/// Turns page faults into the most memory that they can have brought in.
+#[derive(Debug, Clone, Copy)]
+pub struct FaultYield {
+    pub pages: PageSizes,
+    /// Transparent huge pages that the whole node allocated in this interval.
+    pub node_huge_bytes: u64,
+}
+
+impl FaultYield {
+    pub fn small(&self, faults: u64) -> u64 {
+        faults.saturating_mul(self.pages.base_bytes)
+    }
+
+    pub fn at_most(&self, faults: u64) -> u64 {
+        let huge = faults.saturating_mul(self.pages.huge_bytes);
+        self.small(faults) + huge.min(self.node_huge_bytes)
+    }
+}
+
+/// In bytes of anonymous memory, but for the last.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct ProcessDelta {
+    pub rise: u64,
+    pub fall: u64,
+    /// At most this much was copied on write, which moves no counter but the faults.
+    pub copied: u64,
+    /// At most this much was held, at some instant, above both readings.
+    pub excursion: u64,
+    /// At most this much of the two together, as one fault cannot bring both.
+    pub unsampled: u64,
+    /// The part of the excursion that a new high-water mark attests.
+    pub spike: u64,
+    /// The same, if the new mark is the old one within the counters' noise.
+    pub repeated_spike: u64,
+    /// At most this much new shared memory was touched.
+    pub shared_rise: u64,
+}
+
+impl ProcessDelta {
+    pub fn between(before: &Footprint, after: &Footprint, faults: u64, by: FaultYield) -> Self {
+        let rise = after.anon_bytes.saturating_sub(before.anon_bytes);
+        let shmem_rise = after.shmem_bytes.saturating_sub(before.shmem_bytes);
+        let spare = by.at_most(faults).saturating_sub(rise);
+
+        let sampled = before.anon_bytes.max(after.anon_bytes);
+        let above_samples = |mapped: fn(u64, u64) -> u64| {
+            (after.high_water_bytes + after.swap_bytes).saturating_sub(
+                sampled
+                    + mapped(before.file_bytes, after.file_bytes)
+                    + mapped(before.shmem_bytes, after.shmem_bytes),
+            )
+        };
+        // A mark that has fallen was reset, as by an exec between two of our reads, and bounds nothing.
+        let is_reset = after.high_water_bytes + MIB < before.high_water_bytes;
+        let under_mark = if is_reset {
+            u64::MAX
+        } else {
+            above_samples(u64::min)
+        };
+        let excursion = under_mark.min(spare.saturating_sub(shmem_rise));
+
+        // Reading a mapped file brings in many pages a fault, so a mark that the faults
+        // cannot account for was set by droppable memory.
+        let attested = above_samples(u64::max);
+        let is_new_mark = after.high_water_bytes > before.high_water_bytes;
+        let spike = if is_new_mark && excursion >= attested / 2 {
+            attested.min(excursion)
+        } else {
+            0
+        };
+        let old_mark = before.high_water_bytes;
+        let is_repeat = after.high_water_bytes <= old_mark + tolerance(old_mark);
+        // Writing to shared memory takes a fault a page. Reading it takes far fewer, and then
+        // the faults do not cover its growth and are not put down to it.
+        let on_shmem = if spare >= shmem_rise - shmem_rise / 8 {
+            shmem_rise
+        } else {
+            0
+        };
+        let copied = spare.saturating_sub(on_shmem).min(by.small(faults));
+        Self {
+            rise,
+            fall: before.anon_bytes.saturating_sub(after.anon_bytes),
+            copied,
+            excursion,
+            unsampled: spare.min(copied + excursion),
+            spike,
+            repeated_spike: if is_repeat { spike } else { 0 },
+            shared_rise: shmem_rise.min(spare),
+        }
+    }
+
+    /// The attested spike, if there is one, above the lower of the two readings.
+    pub fn spike_height(&self) -> u64 {
+        match self.spike {
+            0 => 0,
+            spike => spike + self.rise + self.fall,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const NO_HUGE_PAGES: FaultYield = FaultYield {
+        pages: PageSizes {
+            base_bytes: 4096,
+            huge_bytes: 2 * MIB,
+        },
+        node_huge_bytes: 0,
+    };
+
+    fn holding(anon_mib: u64, high_water_mib: u64) -> Footprint {
+        Footprint {
+            anon_bytes: anon_mib * MIB,
+            high_water_bytes: high_water_mib * MIB,
+            ..Footprint::default()
+        }
+    }
+
+    #[test]
+    fn a_new_mark_that_the_faults_explain_is_a_spike() {
+        let (before, after) = (holding(400, 400), holding(400, 800));
+        let motion = ProcessDelta::between(&before, &after, 400 * 256, NO_HUGE_PAGES);
+        assert_eq!((motion.spike, motion.excursion), (400 * MIB, 400 * MIB));
+
+        let with_huge_pages = FaultYield {
+            node_huge_bytes: 400 * MIB,
+            ..NO_HUGE_PAGES
+        };
+        let motion = ProcessDelta::between(&before, &after, 200, with_huge_pages);
+        assert_eq!(motion.spike, 400 * MIB);
+    }
+
+    #[test]
+    fn a_mark_that_was_reset_bounds_nothing() {
+        let motion =
+            ProcessDelta::between(&holding(40, 40), &holding(0, 1), 47 * 256, NO_HUGE_PAGES);
+        assert_eq!((motion.excursion, motion.spike), (47 * MIB, 0));
+    }
+
+    #[test]
+    fn a_mapped_file_is_no_spike() {
+        let (before, after) = (holding(100, 100), holding(100, 1100));
+        let motion = ProcessDelta::between(&before, &after, 1000 * 16, NO_HUGE_PAGES);
+        assert_eq!(motion.spike, 0);
+    }
+
+    #[test]
+    fn faults_without_growth_may_be_copies() {
+        let same = holding(200, 200);
+        let motion = ProcessDelta::between(&same, &same, 200 * 256, NO_HUGE_PAGES);
+        assert_eq!((motion.copied, motion.excursion), (200 * MIB, 0));
+    }
+}

@@ -1,0 +1,89 @@
+//! The highest memory in use at one instant, from levels at samples and motion between them.
+
+use steptally_core::bounds::{Bounds, tolerance};
+use steptally_core::record::Doubt;
+
+/// What is known about the time from one sample to the next.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Interval {
+    /// The level at its end.
+    pub level: Bounds,
+    /// Held from start to end. Its `max` is not used.
+    pub held: Bounds,
+    /// The highest level within it.
+    pub reached: Bounds,
+    /// At most this much more was in use at any instant than at the end.
+    pub drawdown_bytes: u64,
+    /// From its start to its end, at most this much was freed, and at least this much gained.
+    pub loss_bytes: u64,
+    pub gain_bytes: u64,
+}
+
+#[derive(Debug, Default)]
+pub struct Peak {
+    settled: Bounds,
+    settled_doubt: Option<Doubt>,
+    /// Since the level was last known well. A later measurement can still narrow it.
+    open: Bounds,
+    open_doubt: Option<Doubt>,
+    /// At most this much more was in use, at any instant of the open span, than now.
+    drawdown_bytes: u64,
+}
+
+impl Peak {
+    /// `doubt` is the main reason for the interval's width. `measured` means that a survey has just ended.
+    pub fn advance(&mut self, interval: &Interval, doubt: Doubt, measured: bool) {
+        let carried =
+            (self.drawdown_bytes + interval.loss_bytes).saturating_sub(interval.gain_bytes);
+        self.drawdown_bytes = carried.max(interval.drawdown_bytes);
+        if interval.reached.max > self.open.max {
+            self.open_doubt = Some(doubt);
+        }
+        let open = self.open.higher(interval.reached);
+        let ceiling = interval.level.max + self.drawdown_bytes;
+        self.open = Bounds::new(open.min, open.best, open.max.min(ceiling));
+
+        // Closing the span gives up narrowing it, and spares later samples its drawdown.
+        let width = interval.level.width();
+        let cannot_narrow = interval.level.min + self.drawdown_bytes >= self.open.max;
+        if cannot_narrow
+            || measured && width <= self.drawdown_bytes
+            || width <= tolerance(interval.level.best) / 4
+        {
+            self.settled_doubt = self.doubt();
+            self.settled = self.bounds();
+            self.open = Bounds::default();
+            self.drawdown_bytes = 0;
+        }
+    }
+
+    /// A survey has shown that the levels since the last one were guessed this much too high.
+    pub fn retract(&mut self, bytes: u64) {
+        self.open = Bounds::new(
+            self.open.min,
+            self.open.best.saturating_sub(bytes),
+            self.open.max,
+        );
+    }
+
+    /// Counts a level that was reached at a moment that no sample saw.
+    pub fn raise(&mut self, reached: Bounds) {
+        if reached.max > self.bounds().max {
+            self.settled_doubt = Some(Doubt::BetweenSamples);
+        }
+        self.settled = self.settled.higher(reached);
+    }
+
+    pub fn bounds(&self) -> Bounds {
+        self.settled.higher(self.open)
+    }
+
+    /// The main reason why the upper bound is where it is.
+    pub fn doubt(&self) -> Option<Doubt> {
+        if self.open.max > self.settled.max {
+            self.open_doubt
+        } else {
+            self.settled_doubt
+        }
+    }
+}

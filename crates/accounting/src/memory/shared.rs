@@ -1,0 +1,121 @@
+//! Shared memory where no cgroup counts it: the last scan, kept honest until the next one.
+
+use steptally_core::bounds::Bounds;
+use steptally_core::units::MIB;
+
+use crate::observation::SharedMemory;
+
+/// StepDelta below this is not worth a scan.
+const NOISE_BYTES: u64 = MIB;
+
+/// How the node's shared memory has moved since some moment.
+#[derive(Debug, Clone, Copy, Default)]
+struct Drift {
+    rise: u64,
+    fall: u64,
+    /// At most the step's own rise. A neighbour that frees memory can hide that from the node's.
+    possible_rise: u64,
+}
+
+#[derive(Debug, Default)]
+pub struct Shared {
+    scanned: SharedMemory,
+    /// Since the last finished scan was asked for.
+    drift: Drift,
+    /// Since the scan under way was asked for.
+    drift_of_next: Drift,
+    /// Mappings that came or went since a scan was last asked for.
+    remapped_bytes: u64,
+    node_gain_bytes: u64,
+}
+
+impl Shared {
+    /// Notes the node's movement over an interval in which the step ran.
+    pub fn drift(&mut self, rise: u64, fall: u64, touched_bytes: u64, remapped_bytes: u64) {
+        for drift in [&mut self.drift, &mut self.drift_of_next] {
+            drift.rise += rise;
+            drift.fall += fall;
+            drift.possible_rise += rise.max(touched_bytes);
+        }
+        self.remapped_bytes += remapped_bytes;
+        self.node_gain_bytes = (self.node_gain_bytes + rise).saturating_sub(fall);
+    }
+
+    pub fn node_gain_bytes(&self) -> u64 {
+        self.node_gain_bytes
+    }
+
+    pub fn wants_scan(&self) -> bool {
+        let fall = self.drift_of_next.fall.min(self.scanned.bytes.max);
+        self.drift_of_next.rise + fall + self.remapped_bytes > NOISE_BYTES
+    }
+
+    pub fn begin_scan(&mut self) {
+        self.drift_of_next = Drift::default();
+        self.remapped_bytes = 0;
+    }
+
+    pub fn take_scan(&mut self, scanned: SharedMemory) {
+        self.scanned = scanned;
+        self.drift = self.drift_of_next;
+    }
+
+    pub fn scanned(&self) -> SharedMemory {
+        self.scanned
+    }
+
+    /// `largest_mapped_bytes` is the most that any one process maps now.
+    pub fn bounds(&self, largest_mapped_bytes: u64) -> Bounds {
+        let bytes = self.scanned.bytes;
+        // Mapped pages are the step's own only as far as the node has gained any.
+        let mapped = largest_mapped_bytes.saturating_sub(self.scanned.foreign_bytes);
+        let since_scan = |scanned: u64| {
+            let gained = mapped.min(scanned + self.drift.rise);
+            scanned.saturating_sub(self.drift.fall).max(gained)
+        };
+        Bounds::new(
+            since_scan(bytes.min),
+            since_scan(bytes.best),
+            (bytes.max + self.drift.possible_rise).max(largest_mapped_bytes),
+        )
+    }
+
+    /// The part of the lower bound that no scan has tied to the step.
+    pub fn presumed_bytes(&self, largest_mapped_bytes: u64) -> u64 {
+        (self.bounds(largest_mapped_bytes).min).saturating_sub(self.scanned.bytes.min)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn after_scan(bytes: Bounds) -> Shared {
+        let mut shared = Shared::default();
+        shared.begin_scan();
+        shared.take_scan(SharedMemory {
+            bytes,
+            ..SharedMemory::default()
+        });
+        shared
+    }
+
+    /// `munmap` takes a mapping off the list before the process's counter falls.
+    #[test]
+    fn a_file_that_is_being_unmapped_stays_out_of_the_lower_bound() {
+        let shared = after_scan(Bounds::new(0, 200 * MIB, 200 * MIB));
+        assert_eq!(
+            shared.bounds(70 * MIB),
+            Bounds::new(0, 200 * MIB, 200 * MIB)
+        );
+    }
+
+    #[test]
+    fn mapped_pages_beyond_the_scan_are_only_presumed() {
+        let mut shared = after_scan(Bounds::exact(10 * MIB));
+        shared.drift(100 * MIB, 0, 0, 0);
+        assert_eq!(shared.bounds(70 * MIB).min, 70 * MIB);
+        assert_eq!(shared.presumed_bytes(70 * MIB), 60 * MIB);
+        assert_eq!(shared.presumed_bytes(10 * MIB), 0);
+    }
+}

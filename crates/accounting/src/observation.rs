@@ -1,0 +1,233 @@
+//! What the probe tells the core. Fields carry the kernel's names where it has one.
+
+use steptally_core::bounds::Bounds;
+use steptally_core::name::Name;
+use steptally_core::units::MILLISECOND_NS;
+
+use crate::usage::Usage;
+
+/// The clock of a process on another CPU moves only at scheduler ticks.
+pub const CLOCK_LAG_NS: u64 = 12 * MILLISECOND_NS;
+
+/// A pid alone may be reused; with the start time it names one process for good.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ProcessId {
+    pub pid: u32,
+    pub start_ticks: u64,
+}
+
+/// A task's global rank. Processes adopted from outside belong to task 0.
+pub type TaskId = u32;
+
+/// Names one run of a program. Fork keeps it and exec changes it, so only processes
+/// with the same exec_id can share anonymous pages.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct ExecId(pub u64);
+
+/// The counters of one address space. Each counts shared pages in full.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Footprint {
+    /// `RssAnon` plus `VmSwap`. Includes pages given back with `MADV_FREE`.
+    pub anon_bytes: u64,
+    /// `VmSwap`.
+    pub swap_bytes: u64,
+    /// `RssFile`.
+    pub file_bytes: u64,
+    /// `RssShmem`: only the shared memory that is mapped.
+    pub shmem_bytes: u64,
+    /// `HugetlbPages`, which no other counter includes.
+    pub hugetlb_bytes: u64,
+    /// `VmPTE`.
+    pub page_table_bytes: u64,
+    /// `VmHWM`: the highest RSS since fork or exec, mapped files included.
+    pub high_water_bytes: u64,
+}
+
+impl Footprint {
+    /// What Slurm adds up.
+    pub fn rss_bytes(&self) -> u64 {
+        self.anon_bytes.saturating_sub(self.swap_bytes) + self.file_bytes + self.shmem_bytes
+    }
+
+    /// The size of this process alone, without what the kernel can drop.
+    pub fn held_bytes(&self) -> u64 {
+        self.anon_bytes + self.shmem_bytes + self.hugetlb_bytes
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct AddressSpace {
+    pub exec_id: ExecId,
+    /// Forked and not yet exec'd, so some of its pages may be a relative's.
+    pub forked: bool,
+    pub footprint: Footprint,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ProcessState {
+    /// Alive, in an address space of its own.
+    Owner(AddressSpace),
+    /// Alive in a space that is counted elsewhere (vfork) or is not the job's (a held task).
+    Guest { rss_bytes: u64 },
+    /// Every thread has exited, and the parent has not collected it yet.
+    Exited,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Reading {
+    pub id: ProcessId,
+    pub parent_pid: u32,
+    pub task: TaskId,
+    pub name: Name,
+    pub state: ProcessState,
+    pub own: Usage,
+    /// All the descendants that it has waited for, as in `cutime`.
+    pub reaped: Usage,
+}
+
+/// Node-wide counters. Other jobs move them too, so they only ever cap a figure.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct NodeCounters {
+    /// Transparent huge pages ever allocated.
+    pub huge_allocated_bytes: u64,
+    /// Pages ever given back with `MADV_FREE`.
+    pub lazily_freed_bytes: u64,
+    /// Shared memory now resident.
+    pub shmem_bytes: u64,
+    pub oom_kills: u64,
+}
+
+/// The step's memory cgroup, in the same terms for v1 and v2.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct CgroupMemory {
+    /// Anonymous pages, those given back with `MADV_FREE` included.
+    pub anon_bytes: u64,
+    pub shmem_bytes: u64,
+    /// The anonymous and unevictable LRU lists. Pages leave them when given back,
+    /// and do not return when they are used again.
+    pub unreclaimable_bytes: u64,
+    /// Swapped out and no longer in RAM. Not every kernel can tell.
+    pub swap_bytes: Option<u64>,
+    pub cache_bytes: u64,
+    pub kernel_bytes: Option<u64>,
+    /// The highest charge so far, cache and kernel memory included, swap not.
+    pub peak_bytes: Option<u64>,
+    /// The same charge now. It is exact, where the breakdown above can lag by seconds.
+    pub usage_bytes: Option<u64>,
+}
+
+impl CgroupMemory {
+    /// What is charged and has yet to show in the breakdown.
+    pub fn unlisted_bytes(&self) -> u64 {
+        let parts = [
+            self.anon_bytes,
+            self.shmem_bytes,
+            self.cache_bytes,
+            self.kernel_bytes.unwrap_or(0),
+        ];
+        parts
+            .into_iter()
+            .fold(self.usage_bytes.unwrap_or(0), u64::saturating_sub)
+    }
+}
+
+/// The kernel's own count over a task and all its descendants, dead or detached.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Counted {
+    pub cpu_ns: u64,
+    pub faults: u64,
+}
+
+/// One look at the step.
+#[derive(Debug, Clone, Default)]
+pub struct Sample {
+    /// Monotonic time at which the last read was done.
+    pub at_ns: u64,
+    pub duration_ns: u64,
+    /// New processes and those that have run, ancestors first.
+    pub readings: Vec<Reading>,
+    /// Processes that no longer exist, each checked after its ancestors were read.
+    pub gone: Vec<ProcessId>,
+    /// Processes in exit or exec, whose old pages the kernel may not have unmapped yet.
+    pub unmapping: Vec<ProcessId>,
+    /// Read before the processes.
+    pub counted: Vec<(TaskId, Counted)>,
+    /// No process was looked at.
+    pub is_cgroup_only: bool,
+    pub node: Option<NodeCounters>,
+    pub cgroup: Option<CgroupMemory>,
+    /// Slow reads that finished before this sweep began.
+    pub inspection: Option<ScanResult>,
+}
+
+/// A look at the step's totals, at a fraction of a sweep's cost.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct QuickCheck {
+    /// How far each process's resident size is from its last reading, summed.
+    pub resident_change_bytes: u64,
+    /// A total that also moves with memory that no process maps: the cgroup's, or else the
+    /// node's shared memory.
+    pub outside_bytes: u64,
+    pub faults: u64,
+}
+
+impl QuickCheck {
+    pub fn totals_of(sweep: &Sample) -> Self {
+        let charged = |it: CgroupMemory| it.anon_bytes + it.shmem_bytes + it.unlisted_bytes();
+        let of_node = sweep.node.map_or(0, |it| it.shmem_bytes);
+        Self {
+            resident_change_bytes: 0,
+            outside_bytes: sweep.cgroup.map_or(of_node, charged),
+            faults: sweep.counted.iter().map(|(_, it)| it.faults).sum(),
+        }
+    }
+}
+
+/// A walk over one process's page tables.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct PageDetail {
+    /// The anonymous memory, swap included, that the other fields account for.
+    pub walked_bytes: u64,
+    /// At least the anonymous memory that another process maps too.
+    pub shared_bytes: u64,
+    /// Its proportional share of anonymous memory, as a range.
+    pub proportional_bytes: Option<(u64, u64)>,
+    pub lazily_freed_bytes: Option<u64>,
+    pub exclusive_hugetlb_bytes: u64,
+}
+
+/// The shared memory objects that the step holds, each counted once.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct SharedMemory {
+    pub bytes: Bounds,
+    /// The part that would stay on the node if the step ended now.
+    pub named_bytes: u64,
+    /// Mapped, but made before the step began or counted by another step.
+    pub foreign_bytes: u64,
+    /// Huge pages in shared objects. No memory cgroup counts them by default.
+    pub hugetlb_bytes: u64,
+}
+
+/// Slow reads that the core asks for.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct ScanRequest {
+    pub pages: Vec<ProcessId>,
+    pub shared_memory: bool,
+    /// A kill may depend on it, so it may stall a large process.
+    pub urgent: bool,
+}
+
+/// The answer to a [`ScanRequest`].
+#[derive(Debug, Clone, Default)]
+pub struct ScanResult {
+    /// `None` where the process was gone or the kernel refused.
+    pub pages: Vec<(ProcessId, Option<PageDetail>)>,
+    pub shared_memory: Option<SharedMemory>,
+}
+
+/// The sizes of pages on this machine.
+#[derive(Debug, Clone, Copy)]
+pub struct PageSizes {
+    pub base_bytes: u64,
+    pub huge_bytes: u64,
+}

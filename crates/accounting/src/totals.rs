@@ -1,0 +1,64 @@
+//! Totals over groups of precs, into which the dead are folded.
+
+use std::collections::HashMap;
+
+use steptally_core::name::Name;
+
+use crate::table::Prec;
+use crate::usage::Usage;
+
+/// Distinct names kept. Beyond it, the least significant half joins the rest.
+const MAX_COMMANDS: usize = 1024;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Total {
+    pub count: u64,
+    pub usage: Usage,
+    pub largest_bytes: u64,
+}
+
+impl Total {
+    pub fn add(&mut self, prec: &Prec) {
+        self.merge(&Self {
+            count: 1,
+            usage: prec.own,
+            largest_bytes: prec.largest_bytes,
+        });
+    }
+
+    fn merge(&mut self, other: &Self) {
+        self.count += other.count;
+        self.usage += other.usage;
+        self.largest_bytes = self.largest_bytes.max(other.largest_bytes);
+    }
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Commands {
+    named: HashMap<Name, Total>,
+    rest: Total,
+}
+
+impl Commands {
+    pub fn add(&mut self, prec: &Prec) {
+        self.named.entry(prec.name).or_default().add(prec);
+        if self.named.len() > MAX_COMMANDS {
+            let (kept, rest) = std::mem::take(self).top(MAX_COMMANDS / 2);
+            self.named = kept.into_iter().collect();
+            self.rest = rest;
+        }
+    }
+
+    /// Up to `count` commands, half chosen by size and half by CPU, and the total of all others.
+    pub fn top(self, count: usize) -> (Vec<(Name, Total)>, Total) {
+        let mut all: Vec<_> = self.named.into_iter().collect();
+        all.sort_unstable_by_key(|(name, total)| (u64::MAX - total.largest_bytes, *name));
+        let by_size = all.len().min(count / 2);
+        all[by_size..].sort_by_key(|(_, total)| u64::MAX - total.usage.cpu_ns);
+        let mut rest = self.rest;
+        for (_, total) in all.drain(count.min(all.len())..) {
+            rest.merge(&total);
+        }
+        (all, rest)
+    }
+}

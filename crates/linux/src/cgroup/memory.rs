@@ -1,0 +1,290 @@
+//! The files of a memory cgroup.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use steptally_accounting::observation::CgroupMemory;
+use steptally_core::limit::Scope;
+use steptally_core::record::Constraint;
+
+use super::{Version, subtree};
+use crate::procfs::{Reader, node, number, number_in, values, words};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct MemoryCgroup {
+    pub version: Version,
+    step: PathBuf,
+}
+
+impl MemoryCgroup {
+    pub fn at(version: Version, step: PathBuf) -> Option<Self> {
+        step.join("memory.stat")
+            .exists()
+            .then_some(Self { version, step })
+    }
+
+    /// `None` if the breakdown cannot be read. The other files are optional.
+    pub fn open(&self, reader: &mut Reader) -> Option<MemoryFiles> {
+        let open = |v1: &str, v2: &str| File::open(self.step.join(self.either(v1, v2))).ok();
+        let files = MemoryFiles {
+            version: self.version,
+            stat: open("memory.stat", "memory.stat")?,
+            peak: open("memory.max_usage_in_bytes", "memory.peak"),
+            usage: open("memory.usage_in_bytes", "memory.current"),
+            extra: open("memory.kmem.usage_in_bytes", "memory.swap.current"),
+        };
+        files.read(reader).map(|_| files)
+    }
+
+    /// How many of its processes the kernel has killed, for whatever shortage.
+    pub fn oom_kills(&self) -> Option<u64> {
+        let count = |folder: &Path| {
+            key_in(
+                &folder.join(self.either("memory.oom_control", "memory.events")),
+                "oom_kill",
+            )
+        };
+        match self.version {
+            // A v1 counter leaves out the cgroups below.
+            Version::V1 => subtree(&self.step)
+                .iter()
+                .filter_map(|it| count(it))
+                .reduce(u64::saturating_add),
+            Version::V2 => count(&self.step),
+        }
+    }
+
+    /// The limit that has been reached, if any. A step's that equals its job's is called the job's.
+    pub fn reached_limit(&self) -> Option<(Scope, u64)> {
+        let limits: Vec<_> = self.limits().collect();
+        let (scope, _, bytes) = limits
+            .iter()
+            .find(|(_, folder, bytes)| match self.version {
+                Version::V1 => {
+                    number_in(folder.join("memory.max_usage_in_bytes")) >= Some(bytes - bytes / 50)
+                }
+                Version::V2 => key_in(&folder.join("memory.events"), "oom") > Some(0),
+            })?;
+        let is_jobs = limits.iter().any(|it| (it.0, it.2) == (Scope::Job, *bytes));
+        Some((if is_jobs { Scope::Job } else { *scope }, *bytes))
+    }
+
+    /// Whether Slurm has had the kernel limit this step or its job.
+    pub fn is_limited(&self) -> bool {
+        self.limits().any(|(scope, _, _)| scope != Scope::Parent)
+    }
+
+    /// The tightest of each setting that binds, here or above.
+    pub fn constraints(&self) -> Vec<Constraint> {
+        let hard = self.either("memory.limit_in_bytes", "memory.max");
+        let soft = self.either("memory.soft_limit_in_bytes", "memory.high");
+        let tightest = |setting: &str| {
+            let bytes = self
+                .lineage()
+                .filter_map(|(_, it)| number_in(it.join(setting)))
+                .min()?;
+            Some(Constraint {
+                setting: setting.into(),
+                bytes,
+            })
+        };
+        [hard, soft].into_iter().filter_map(tightest).collect()
+    }
+
+    fn limits(&self) -> impl Iterator<Item = (Scope, &Path, u64)> {
+        let (name, node_bytes) = (
+            self.either("memory.limit_in_bytes", "memory.max"),
+            node::memory_bytes(),
+        );
+        self.lineage().filter_map(move |(scope, folder)| {
+            let bytes = number_in(folder.join(name)).filter(|bytes| *bytes < node_bytes)?;
+            Some((scope, folder, bytes))
+        })
+    }
+
+    /// This cgroup and those above it. In v2 the tasks' cgroup is one below the step's.
+    fn lineage(&self) -> impl Iterator<Item = (Scope, &Path)> {
+        let job_depth = if self.version == Version::V1 { 1 } else { 2 };
+        let is_slurms = self.step.ancestors().take(job_depth).any(|folder| {
+            folder
+                .file_name()
+                .is_some_and(|name| name.to_string_lossy().starts_with("step_"))
+        });
+        let cgroups = self
+            .step
+            .ancestors()
+            .take_while(|it| it.join("cgroup.procs").exists());
+        cgroups.enumerate().map(move |(depth, folder)| match depth {
+            _ if !is_slurms || depth > job_depth => (Scope::Parent, folder),
+            _ if depth == job_depth => (Scope::Job, folder),
+            _ => (Scope::Step, folder),
+        })
+    }
+
+    fn either<'a>(&self, v1: &'a str, v2: &'a str) -> &'a str {
+        if self.version == Version::V1 { v1 } else { v2 }
+    }
+}
+
+fn key_in(path: &Path, key: &str) -> Option<u64> {
+    values(Reader::default().read(path).ok()?, [key])[0]
+}
+
+/// Kept open, as every sample reads them.
+#[derive(Debug)]
+pub struct MemoryFiles {
+    version: Version,
+    stat: File,
+    peak: Option<File>,
+    usage: Option<File>,
+    /// Kernel memory in v1, swap in v2.
+    extra: Option<File>,
+}
+
+impl MemoryFiles {
+    /// `None` once Slurm has removed the cgroup.
+    pub fn read(&self, reader: &mut Reader) -> Option<CgroupMemory> {
+        let mut single = |file: &Option<File>| {
+            words(reader.reread(file.as_ref()?).ok()?)
+                .next()
+                .and_then(number)
+        };
+        let [peak_bytes, usage_bytes, extra] =
+            [&self.peak, &self.usage, &self.extra].map(&mut single);
+        let stat = reader.reread(&self.stat).ok()?;
+        let memory = match self.version {
+            Version::V1 => parse_v1(stat, extra)?,
+            Version::V2 => parse_v2(stat, extra)?,
+        };
+        Some(CgroupMemory {
+            peak_bytes,
+            usage_bytes,
+            ..memory
+        })
+    }
+}
+
+fn sum(parts: &[Option<u64>]) -> u64 {
+    parts
+        .iter()
+        .flatten()
+        .fold(0, |sum, part| sum.saturating_add(*part))
+}
+
+pub fn parse_v1(stat: &[u8], kernel_bytes: Option<u64>) -> Option<CgroupMemory> {
+    let keys = [
+        "total_rss",
+        "total_shmem",
+        "total_cache",
+        "total_swap",
+        "total_active_anon",
+        "total_inactive_anon",
+        "total_unevictable",
+    ];
+    let [anon, shmem, cache, swap, active, inactive, unevictable] = values(stat, keys);
+    Some(CgroupMemory {
+        anon_bytes: anon?,
+        shmem_bytes: shmem?,
+        unreclaimable_bytes: sum(&[active, inactive, unevictable]),
+        swap_bytes: swap,
+        cache_bytes: cache?.saturating_sub(shmem?),
+        kernel_bytes,
+        peak_bytes: None,
+        usage_bytes: None,
+    })
+}
+
+pub fn parse_v2(stat: &[u8], swap_bytes: Option<u64>) -> Option<CgroupMemory> {
+    let keys = [
+        "anon",
+        "shmem",
+        "file",
+        "swapcached",
+        "active_anon",
+        "inactive_anon",
+        "unevictable",
+        "kernel",
+        "kernel_stack",
+        "pagetables",
+        "slab",
+    ];
+    let [
+        anon,
+        shmem,
+        file,
+        swap_cached,
+        active,
+        inactive,
+        unevictable,
+        kernel,
+        stacks,
+        tables,
+        slab,
+    ] = values(stat, keys);
+    Some(CgroupMemory {
+        anon_bytes: anon?,
+        shmem_bytes: shmem?,
+        unreclaimable_bytes: sum(&[active, inactive, unevictable]),
+        // A page that is in swap and still in RAM is in both counters.
+        swap_bytes: swap_bytes
+            .zip(swap_cached)
+            .map(|(all, cached)| all.saturating_sub(cached)),
+        cache_bytes: file?.saturating_sub(shmem?),
+        kernel_bytes: kernel.or(Some(sum(&[stacks, tables, slab]))),
+        peak_bytes: None,
+        usage_bytes: None,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn shared_memory_is_no_cache_and_swap_counts_once() {
+        let stat = b"anon 100\nfile 900\nshmem 500\nswapcached 30\ninactive_anon 590\nactive_anon 10\nslab 7\n";
+        let memory = parse_v2(stat, Some(80)).unwrap();
+        assert_eq!((memory.cache_bytes, memory.unreclaimable_bytes), (400, 600));
+        assert_eq!(
+            (memory.swap_bytes, memory.kernel_bytes),
+            (Some(50), Some(7))
+        );
+        assert_eq!(
+            parse_v2(b"anon 1\nfile 1\nshmem 0\n", Some(80))
+                .unwrap()
+                .swap_bytes,
+            None
+        );
+    }
+
+    #[test]
+    fn v1_is_read_over_the_whole_subtree_and_a_masked_file_is_no_source() {
+        let stat = b"rss 1\ncache 1\ntotal_cache 50\ntotal_rss 70\ntotal_shmem 20\n";
+        assert_eq!(
+            parse_v1(stat, None).map(|it| (it.anon_bytes, it.cache_bytes)),
+            Some((70, 30))
+        );
+        assert_eq!(parse_v1(b"", None), None);
+    }
+
+    #[test]
+    fn kills_below_a_v1_cgroup_add_up_without_overflow() {
+        let step = tempfile::tempdir().unwrap();
+        for (folder, kills) in [
+            (step.path().into(), u64::MAX),
+            (step.path().join("task_0"), 1),
+        ] {
+            std::fs::create_dir_all(&folder).unwrap();
+            std::fs::write(
+                folder.join("memory.oom_control"),
+                format!("oom_kill {kills}"),
+            )
+            .unwrap();
+        }
+        let cgroup = MemoryCgroup {
+            version: Version::V1,
+            step: step.path().into(),
+        };
+        assert_eq!(cgroup.oom_kills(), Some(u64::MAX));
+    }
+}

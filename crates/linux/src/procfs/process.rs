@@ -1,0 +1,258 @@
+//! The small files of one process.
+
+use steptally_accounting::observation::{Footprint, ProcessId};
+use steptally_accounting::usage::Usage;
+use steptally_core::name::Name;
+use steptally_core::units::SECOND_NS;
+
+use super::{Reader, in_radix, kib, lines, number, values, words};
+
+/// `/proc/PID/stat`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Stat {
+    pub name: Name,
+    pub parent_pid: u32,
+    pub forked_without_exec: bool,
+    /// By a signal.
+    pub is_stopped: bool,
+    /// Its exit is complete. It stops showing its memory before the kernel has unmapped that.
+    pub is_zombie: bool,
+    pub faults: u64,
+    pub children_faults: u64,
+    pub system_ticks: u64,
+    pub children_user_ticks: u64,
+    pub children_system_ticks: u64,
+    pub threads: u64,
+    pub start_ticks: u64,
+    /// 0 once this thread has exited.
+    pub virtual_bytes: u64,
+    pub rss_pages: u64,
+    /// Random at each exec and kept by fork. 0 where the kernel hides it from us.
+    pub start_stack: u64,
+}
+
+/// Why a process's `stat` was not read.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Unread {
+    Gone,
+    /// See [`is_in_exec`].
+    InExec,
+}
+
+impl Stat {
+    pub fn parse(text: &[u8]) -> Option<Self> {
+        const PF_FORKNOEXEC: u64 = 0x40;
+        // The name may hold anything, so it runs to the last bracket.
+        let open = text.iter().position(|byte| *byte == b'(')?;
+        let close = text.iter().rposition(|byte| *byte == b')')?;
+        // Indexed by the field numbers of proc(5).
+        let mut field = [0; 29];
+        let mut rest = words(text.get(close + 1..)?);
+        let state = rest.next()?;
+        for slot in &mut field[4..] {
+            *slot = number(rest.next()?).unwrap_or(0);
+        }
+        Some(Self {
+            name: Name::new(text.get(open + 1..close)?),
+            parent_pid: field[4] as u32,
+            forked_without_exec: field[9] & PF_FORKNOEXEC != 0,
+            is_stopped: state == b"T",
+            is_zombie: matches!(state, b"Z" | b"X"),
+            faults: field[10].saturating_add(field[12]),
+            children_faults: field[11].saturating_add(field[13]),
+            system_ticks: field[15],
+            children_user_ticks: field[16],
+            children_system_ticks: field[17],
+            threads: field[20],
+            start_ticks: field[22],
+            virtual_bytes: field[23],
+            rss_pages: field[24],
+            start_stack: field[28],
+        })
+    }
+
+    pub fn of(pid: u32, reader: &mut Reader) -> Result<Self, Unread> {
+        let statm = reader.read(format!("/proc/{pid}/statm"));
+        if is_in_exec(statm.map_err(|_| Unread::Gone)?) {
+            return Err(Unread::InExec);
+        }
+        let stat = reader.read(format!("/proc/{pid}/stat"));
+        stat.ok().and_then(Self::parse).ok_or(Unread::Gone)
+    }
+
+    pub fn id(&self, pid: u32) -> ProcessId {
+        ProcessId {
+            pid,
+            start_ticks: self.start_ticks,
+        }
+    }
+
+    /// What its waited-for children used, but for their I/O.
+    pub fn reaped(&self) -> Usage {
+        Usage {
+            cpu_ns: ticks_to_ns(
+                (self.children_user_ticks).saturating_add(self.children_system_ticks),
+            ),
+            system_ns: ticks_to_ns(self.children_system_ticks),
+            faults: self.children_faults,
+            ..Usage::default()
+        }
+    }
+}
+
+/// From `statm`: whether the process has left its old program and has no new one yet.
+///
+/// Reads of its `stat` and `io` then wait for it, and it may be closing a file on a dead server.
+pub fn is_in_exec(statm: &[u8]) -> bool {
+    /// Its arguments are all that it holds.
+    const MOST_PAGES: u64 = 4096;
+    let mut pages = words(statm).map(number);
+    let [size, resident, _, text] = [(); 4].map(|()| pages.next().flatten());
+    size > Some(0) && resident <= Some(MOST_PAGES) && text == Some(0)
+}
+
+/// From `statm`.
+pub fn resident_bytes(statm: &[u8]) -> Option<u64> {
+    number(words(statm).nth(1)?)?.checked_mul(rustix::param::page_size() as u64)
+}
+
+pub fn ticks_to_ns(ticks: u64) -> u64 {
+    ticks.saturating_mul(SECOND_NS / rustix::param::clock_ticks_per_second())
+}
+
+/// Whether this very process, and not another with its pid, still exists.
+pub fn exists(id: ProcessId, reader: &mut Reader) -> bool {
+    Stat::of(id.pid, reader).is_ok_and(|stat| stat.start_ticks == id.start_ticks)
+}
+
+/// From `status`. `None` for a thread that has exited.
+pub fn footprint(status: &[u8]) -> Option<Footprint> {
+    let keys = [
+        "VmHWM",
+        "RssAnon",
+        "RssFile",
+        "RssShmem",
+        "VmPTE",
+        "VmSwap",
+        "HugetlbPages",
+    ];
+    let [high_water, anon, file, shmem, page_tables, swap, hugetlb] = values(status, keys);
+    Some(Footprint {
+        anon_bytes: kib(Some(anon?)).saturating_add(kib(swap)),
+        swap_bytes: kib(swap),
+        file_bytes: kib(file),
+        shmem_bytes: kib(shmem),
+        hugetlb_bytes: kib(hugetlb),
+        page_table_bytes: kib(page_tables),
+        high_water_bytes: kib(high_water),
+    })
+}
+
+/// From `status`: the text after `key:`.
+pub fn status_field<'a>(status: &'a [u8], key: &str) -> Option<&'a [u8]> {
+    let value = |line: &'a [u8]| line.strip_prefix(key.as_bytes())?.strip_prefix(b":");
+    lines(status).find_map(value).map(<[u8]>::trim_ascii)
+}
+
+/// From `status`: whether the process catches a signal, or blocks it to wait for it.
+pub fn handles_signal(status: &[u8], signal: i32) -> bool {
+    let masks =
+        ["SigCgt", "SigBlk"].map(|key| status_field(status, key).and_then(|it| in_radix(it, 16)));
+    (1..=64).contains(&signal)
+        && masks
+            .into_iter()
+            .flatten()
+            .any(|mask| mask >> (signal - 1) & 1 == 1)
+}
+
+/// From `io`.
+pub fn io(text: &[u8]) -> Usage {
+    let [read_bytes, write_bytes] = values(text, ["rchar", "wchar"]).map(Option::unwrap_or_default);
+    Usage {
+        read_bytes,
+        write_bytes,
+        ..Usage::default()
+    }
+}
+
+/// From `limits`: the soft limit on the line with this title. `None` if unlimited.
+pub fn soft_limit(limits: &[u8], title: &str) -> Option<u64> {
+    let rest = lines(limits).find_map(|line| line.strip_prefix(title.as_bytes()))?;
+    words(rest).next().and_then(number)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_forge_the_fields_after_it() {
+        let line =
+            b"77 (a) Z 1 (b\n\xff) S 42 77 77 0 -1 4194368 100 7 3 1 11 12 13 14 20 0 2 0 9000 \
+                     8192 55 18446744073709551615 1 1 140000 0 0 0 0 0 0 0 0 17 0 0\n";
+        let stat = Stat::parse(line).unwrap();
+        assert_eq!(stat.name.as_bytes(), b"a) Z 1 (b\n\xff");
+        assert_eq!(
+            (stat.parent_pid, stat.faults, stat.children_faults),
+            (42, 103, 8)
+        );
+        assert_eq!(
+            (stat.start_ticks, stat.rss_pages, stat.start_stack),
+            (9000, 55, 140000)
+        );
+        assert!(stat.forked_without_exec && !stat.is_zombie);
+        assert_eq!(Stat::parse(&line[..60]), None);
+        assert_eq!(Stat::parse(b") ("), None);
+    }
+
+    #[test]
+    fn only_a_small_process_without_code_is_in_exec() {
+        assert!(is_in_exec(b"1 1 0 0 0 1 0\n"));
+        for other in [
+            "660 420 380 5 0 89 0",
+            "0 0 0 0 0 0 0",
+            "99999 90000 0 0 0 1 0",
+            "",
+        ] {
+            assert!(!is_in_exec(other.as_bytes()), "{other}");
+        }
+    }
+
+    #[test]
+    fn this_process_reads_back() {
+        let mut reader = Reader::default();
+        let pid = std::process::id();
+        let stat = Stat::of(pid, &mut reader).unwrap();
+        assert_eq!(stat.parent_pid, std::os::unix::process::parent_id());
+        assert!(exists(stat.id(pid), &mut reader));
+        assert!(!exists(
+            ProcessId {
+                pid,
+                start_ticks: stat.start_ticks + 1
+            },
+            &mut reader
+        ));
+        let footprint = footprint(reader.read("/proc/self/status").unwrap()).unwrap();
+        assert!(footprint.anon_bytes > 0 && footprint.file_bytes > 0);
+    }
+
+    #[test]
+    fn limits_and_signal_masks_are_read() {
+        let limits =
+            b"Max file size   unlimited  unlimited  bytes\nMax file locks  12  unlimited  locks\n";
+        assert_eq!(soft_limit(limits, "Max file locks"), Some(12));
+        assert_eq!(soft_limit(limits, "Max file size"), None);
+        let status = b"SigBlk:\t0000000000000000\nSigCgt:\t0000000000000200\n";
+        assert!(handles_signal(status, 10) && !handles_signal(status, 12));
+    }
+
+    #[test]
+    fn childrens_ticks_add_up_without_overflow() {
+        let stat = Stat {
+            children_user_ticks: u64::MAX,
+            children_system_ticks: 1,
+            ..Stat::default()
+        };
+        assert_eq!(stat.reaped().cpu_ns, u64::MAX);
+    }
+}

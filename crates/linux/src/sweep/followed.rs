@@ -1,0 +1,299 @@
+//! Reads one process, as little as it can.
+//!
+//! Its CPU clock costs a microsecond. A process whose clock has stood still needs nothing more.
+
+use std::fs::File;
+use std::io;
+
+use steptally_accounting::observation::{
+    AddressSpace, CLOCK_LAG_NS, ExecId, Footprint, ProcessId, ProcessState, Reading, TaskId,
+};
+use steptally_accounting::usage::Usage;
+use steptally_core::units::{MILLISECOND_NS, SECOND_NS};
+
+use crate::procfs::process::{self, Stat, ticks_to_ns};
+use crate::procfs::{Reader, numbered_entries};
+use crate::sys;
+
+/// Others can change an idle process's memory: reclaim, khugepaged, a debugger.
+const IDLE_REFRESH_NS: u64 = 300 * SECOND_NS;
+/// I/O is read when a process has used this much CPU time since, or this much time has passed.
+const IO_CPU_NS: u64 = 5 * MILLISECOND_NS;
+const IO_GAP_NS: u64 = 30 * SECOND_NS;
+
+/// What reading a process needs to know about the sweep.
+pub struct Context<'a> {
+    pub reader: &'a mut Reader,
+    pub now_ns: u64,
+    /// Read everything, whatever the clock says.
+    pub is_thorough: bool,
+    /// How many more descriptors may be kept open.
+    pub spare_descriptors: &'a mut usize,
+}
+
+impl Context<'_> {
+    /// Reading a file that is kept open costs half as much as opening it again.
+    fn read(
+        &mut self,
+        kept: &mut Option<File>,
+        may_keep: bool,
+        path: impl FnOnce() -> String,
+    ) -> io::Result<&[u8]> {
+        match kept {
+            Some(file) => self.reader.reread(file),
+            None if may_keep && *self.spare_descriptors > 0 => {
+                let file = kept.insert(self.reader.open(path())?);
+                *self.spare_descriptors -= 1;
+                self.reader.reread(file)
+            }
+            None => self.reader.read(path()),
+        }
+    }
+}
+
+pub enum Look {
+    Unchanged,
+    Gone,
+    InExec,
+    Read(Stat),
+}
+
+#[derive(Debug)]
+pub struct Followed {
+    pub id: ProcessId,
+    pub task: TaskId,
+    /// Its last reading.
+    pub reading: Option<Reading>,
+    /// A thread that has not exited. Its files show the process's memory.
+    pub live_thread: u32,
+    /// The process whose address space it runs in.
+    pub host: Option<ProcessId>,
+    pub ran_ns: u64,
+    /// It is in exit or exec, and may still map its old pages.
+    pub is_unmapping: bool,
+    statm_file: Option<File>,
+    stat_file: Option<File>,
+    status_file: Option<File>,
+    clock_ns: u64,
+    /// When `status` was last read, and what `stat` said then.
+    full_read: (u64, [u64; 3]),
+    /// Its own and its children's, and its clock and ours when they were read.
+    io: (Usage, Usage),
+    io_read: (u64, u64),
+}
+
+impl Followed {
+    pub fn new(id: ProcessId, task: TaskId) -> Self {
+        Self {
+            id,
+            task,
+            reading: None,
+            live_thread: id.pid,
+            host: None,
+            ran_ns: 0,
+            is_unmapping: false,
+            statm_file: None,
+            stat_file: None,
+            status_file: None,
+            io_read: (0, 0),
+            clock_ns: 0,
+            full_read: Default::default(),
+            io: Default::default(),
+        }
+    }
+
+    pub fn space(&self) -> Option<&AddressSpace> {
+        match &self.reading.as_ref()?.state {
+            ProcessState::Owner(space) => Some(space),
+            _ => None,
+        }
+    }
+
+    /// Returns how many there were.
+    pub fn close_files(&mut self) -> usize {
+        let files = [
+            &mut self.statm_file,
+            &mut self.stat_file,
+            &mut self.status_file,
+        ];
+        files.into_iter().filter_map(Option::take).count()
+    }
+
+    /// Fails only if we are short of something, such as descriptors.
+    pub fn look(&mut self, context: &mut Context<'_>) -> io::Result<Look> {
+        let Some(clock_ns) = sys::process_cpu_ns(self.id.pid) else {
+            return Ok(Look::Gone);
+        };
+        let has_run = clock_ns != self.clock_ns;
+        let may_be_running = context.now_ns < self.ran_ns + CLOCK_LAG_NS;
+        // Spread by pid, so that processes born together are not all refreshed together.
+        let refresh_ns = IDLE_REFRESH_NS + u64::from(self.id.pid % 256) * SECOND_NS;
+        let is_stale = self.reading.is_none() || context.now_ns > self.full_read.0 + refresh_ns;
+        if !(has_run || may_be_running || is_stale || self.is_unmapping || context.is_thorough) {
+            return Ok(Look::Unchanged);
+        }
+        let look = match self.read_stat(context) {
+            Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ESRCH)) => {
+                Look::Gone
+            }
+            other => other?,
+        };
+        if has_run && matches!(look, Look::Read(_)) {
+            (self.clock_ns, self.ran_ns) = (clock_ns, context.now_ns);
+        }
+        Ok(look)
+    }
+
+    /// Since its last reading. `None` if `statm` cannot tell.
+    pub fn resident_change_bytes(
+        &mut self,
+        last_sweep_ns: u64,
+        context: &mut Context<'_>,
+    ) -> Option<u64> {
+        let state = self.reading?.state;
+        // One that was running at the last sweep has most likely run again.
+        if self.ran_ns < last_sweep_ns && sys::process_cpu_ns(self.id.pid)? == self.clock_ns {
+            return Some(0);
+        }
+        let ProcessState::Owner(space) = state else {
+            return None;
+        };
+        let path = || format!("/proc/{}/statm", self.id.pid);
+        let resident =
+            process::resident_bytes(context.read(&mut self.statm_file, true, path).ok()?);
+        Some(
+            resident
+                .filter(|it| *it > 0)?
+                .abs_diff(space.footprint.rss_bytes()),
+        )
+    }
+
+    /// Its old program's memory is gone. Returns the new reading, if that is news.
+    pub fn enter_exec(&mut self) -> Option<Reading> {
+        self.is_unmapping = true;
+        let state = ProcessState::Guest { rss_bytes: 0 };
+        let reading = self.reading.as_mut().filter(|it| it.state != state)?;
+        (reading.state, self.host) = (state, None);
+        Some(*reading)
+    }
+
+    /// `stat` with the memory fields of a thread that has not exited. `None` if there is none.
+    pub fn with_live_thread(&mut self, stat: Stat, reader: &mut Reader) -> Option<Stat> {
+        let pid = self.id.pid;
+        if stat.virtual_bytes > 0 {
+            self.live_thread = pid;
+            return Some(stat);
+        }
+        let threads = (stat.threads > 1).then(|| numbered_entries(format!("/proc/{pid}/task")))?;
+        threads.into_iter().find_map(|tid| {
+            let thread = Stat::parse(reader.read(format!("/proc/{pid}/task/{tid}/stat")).ok()?)?;
+            self.live_thread = tid;
+            (thread.virtual_bytes > 0).then_some(Stat {
+                virtual_bytes: thread.virtual_bytes,
+                rss_pages: thread.rss_pages,
+                start_stack: thread.start_stack,
+                ..stat
+            })
+        })
+    }
+
+    /// Its counters: the last ones, if `stat` shows that they cannot have moved much.
+    pub fn footprint(
+        &mut self,
+        stat: &Stat,
+        exec_id: ExecId,
+        context: &mut Context<'_>,
+    ) -> Option<Footprint> {
+        let (read_ns, then) = self.full_read;
+        let telltale = [stat.faults, stat.rss_pages, stat.virtual_bytes];
+        let is_as_it_was =
+            !context.is_thorough && context.now_ns < read_ns + IDLE_REFRESH_NS && telltale == then;
+        if let Some(space) = self
+            .space()
+            .filter(|it| is_as_it_was && it.exec_id == exec_id)
+        {
+            return Some(space.footprint);
+        }
+        let may_keep = self.stat_file.is_some() && self.live_thread == self.id.pid;
+        if self.live_thread != self.id.pid && self.status_file.take().is_some() {
+            *context.spare_descriptors += 1;
+        }
+        let status = context.read(&mut self.status_file, may_keep, || {
+            format!("/proc/{}/status", self.live_thread)
+        });
+        let footprint = process::footprint(status.ok()?)?;
+        self.full_read = (context.now_ns, telltale);
+        Some(footprint)
+    }
+
+    pub fn read_footprint(&self, reader: &mut Reader) -> Option<Footprint> {
+        process::footprint(
+            reader
+                .read(format!("/proc/{}/status", self.live_thread))
+                .ok()?,
+        )
+    }
+
+    /// Makes and remembers its reading.
+    pub fn conclude(
+        &mut self,
+        stat: &Stat,
+        state: ProcessState,
+        context: &mut Context<'_>,
+    ) -> Reading {
+        let last_faults = self.reading.map(|it| it.reaped.faults);
+        let has_reaped = last_faults != Some(stat.children_faults);
+        let (io_clock_ns, io_read_ns) = self.io_read;
+        let is_due =
+            self.clock_ns > io_clock_ns + IO_CPU_NS || context.now_ns > io_read_ns + IO_GAP_NS;
+        if has_reaped || is_due || state == ProcessState::Exited || context.is_thorough {
+            self.io_read = (self.clock_ns, context.now_ns);
+            self.read_io(stat, context.reader);
+        }
+        let own = Usage {
+            cpu_ns: self.clock_ns,
+            system_ns: ticks_to_ns(stat.system_ticks).min(self.clock_ns),
+            faults: stat.faults,
+            ..self.io.0
+        };
+        let reading = Reading {
+            id: self.id,
+            parent_pid: stat.parent_pid,
+            task: self.task,
+            name: stat.name,
+            state,
+            own,
+            reaped: stat.reaped() + self.io.1,
+        };
+        self.reading = Some(reading);
+        self.is_unmapping = state == ProcessState::Exited && !stat.is_zombie;
+        reading
+    }
+
+    fn read_stat(&mut self, context: &mut Context<'_>) -> io::Result<Look> {
+        // Only a process that has been seen to run again is worth a descriptor.
+        let may_keep = self.reading.is_some() && context.now_ns > self.ran_ns + CLOCK_LAG_NS;
+        let path = |file| format!("/proc/{}/{file}", self.id.pid);
+        if process::is_in_exec(context.read(&mut self.statm_file, may_keep, || path("statm"))?) {
+            return Ok(Look::InExec);
+        }
+        let stat = Stat::parse(context.read(&mut self.stat_file, may_keep, || path("stat"))?);
+        let is_the_same = |it: &Stat| it.start_ticks == self.id.start_ticks;
+        Ok(stat.filter(is_the_same).map_or(Look::Gone, Look::Read))
+    }
+
+    /// `io` includes the children that it has waited for, and its main thread's does not.
+    fn read_io(&mut self, stat: &Stat, reader: &mut Reader) {
+        let pid = self.id.pid;
+        let mut read = |path: String| reader.read(path).ok().map(process::io);
+        let Some(all) = read(format!("/proc/{pid}/io")) else {
+            return;
+        };
+        let (own, reaped) = self.io;
+        let own = match stat.children_faults {
+            0 => all,
+            _ => read(format!("/proc/{pid}/task/{pid}/io")).map_or(own, |it| it.higher(own)),
+        };
+        self.io = (own, all.minus(own).higher(reaped));
+    }
+}

@@ -1,0 +1,180 @@
+//! Whether a process is the step's: by its parent, by its mark, or by its cgroup.
+
+use std::collections::{HashMap, HashSet};
+
+use rustix::process::{Pid, getpgid};
+use steptally_accounting::observation::{ProcessId, TaskId};
+
+use super::window::Candidates;
+use crate::mark::{Bearer, Mark};
+use crate::procfs::process::{Stat, Unread};
+use crate::procfs::{Reader, values};
+use crate::sys;
+
+/// How processes whose parents have died are recognised.
+#[derive(Debug, Clone, Copy)]
+pub enum Orphans {
+    /// We are a subreaper, so they become our children.
+    Reparented,
+    /// They bear this mark. Anyone can forge it, so it counts only on the job's own user.
+    Marked { mark: Mark, uid: u32 },
+    /// Only a cgroup can find them.
+    Unmarked,
+}
+
+pub struct Search<'a> {
+    pub orphans: Orphans,
+    pub members: &'a HashMap<u32, (ProcessId, TaskId)>,
+    /// For a process whose task cannot be told.
+    pub first_task: TaskId,
+    /// Whether this is a step without tasks of its own.
+    pub adopts: bool,
+    pub reader: &'a mut Reader,
+}
+
+impl Search<'_> {
+    /// The candidates that are the step's, ancestors first, and those that cannot be judged yet.
+    pub fn newcomers(&mut self, candidates: &Candidates) -> (Vec<(ProcessId, TaskId)>, Vec<u32>) {
+        let own_pid = std::process::id();
+        let in_cgroup: HashSet<u32> = (candidates.in_cgroup.iter().copied())
+            .filter(|pid| !self.members.contains_key(pid))
+            .collect();
+        let (mut read, mut undecided) = (Vec::new(), HashSet::new());
+        for &pid in candidates.pids.iter().chain(&in_cgroup) {
+            let is_known = pid == own_pid || self.members.contains_key(&pid);
+            let is_unlikely = || {
+                !candidates.is_listing && !in_cgroup.contains(&pid) && self.is_another_steps(pid)
+            };
+            if is_known || is_unlikely() {
+                continue;
+            }
+            match Stat::of(pid, self.reader) {
+                Ok(stat) => read.push((pid, stat)),
+                Err(Unread::InExec) => undecided.extend([pid]),
+                Err(Unread::Gone) => {}
+            }
+        }
+        let found = self.judge(&read, &in_cgroup, &mut undecided);
+        (found, undecided.into_iter().collect())
+    }
+
+    /// Adds to `undecided` the descendants of one that is in it or has gone since they were read.
+    fn judge(
+        &mut self,
+        read: &[(u32, Stat)],
+        in_cgroup: &HashSet<u32>,
+        undecided: &mut HashSet<u32>,
+    ) -> Vec<(ProcessId, TaskId)> {
+        let own_pid = std::process::id();
+        let mut unjudged: HashMap<u32, Stat> = read.iter().copied().collect();
+        let mut tasks: HashMap<u32, Option<TaskId>> = HashMap::new();
+        let mut found = Vec::new();
+        for &(mut pid, _) in read {
+            let mut lineage = Vec::new();
+            while let Some(stat) = unjudged.remove(&pid) {
+                lineage.push((pid, stat));
+                pid = stat.parent_pid;
+            }
+            for (pid, stat) in lineage.into_iter().rev() {
+                let parent = stat.parent_pid;
+                // A task that is in the cgroup before its task init must wait for its rank.
+                let is_adopted = in_cgroup.contains(&pid) && (parent != own_pid || self.adopts);
+                let by_parent = *tasks
+                    .entry(parent)
+                    .or_insert_with(|| self.task_of_member(parent));
+                let task = (by_parent.or_else(|| self.task_of_orphan(pid, parent == own_pid)))
+                    .or(is_adopted.then_some(self.first_task));
+                tasks.insert(pid, task);
+                found.extend(task.map(|task| (stat.id(pid), task)));
+                if task.is_none() && (undecided.contains(&parent) || has_gone(parent)) {
+                    undecided.insert(pid);
+                }
+            }
+        }
+        found
+    }
+
+    /// Spares 127 of a node's 128 steps from reading a new process's files.
+    fn is_another_steps(&self, pid: u32) -> bool {
+        let Orphans::Marked { mark, .. } = self.orphans else {
+            return false;
+        };
+        let group =
+            || getpgid(Pid::from_raw(pid as i32)).map(|it| it.as_raw_nonzero().get() as u32);
+        mark.glance(pid) == Some(Bearer::AnotherStep)
+            && !group().is_ok_and(|it| self.members.contains_key(&it))
+    }
+
+    /// The member may have died since the last sweep, and a stranger may have its pid.
+    fn task_of_member(&mut self, pid: u32) -> Option<TaskId> {
+        let (id, task) = *self.members.get(&pid)?;
+        let is_there = Stat::of(pid, self.reader)
+            .map_or_else(|why| why == Unread::InExec, |it| it.id(pid) == id);
+        is_there.then_some(task)
+    }
+
+    fn task_of_orphan(&mut self, pid: u32, is_our_child: bool) -> Option<TaskId> {
+        match self.orphans {
+            Orphans::Reparented => is_our_child.then_some(self.first_task),
+            Orphans::Marked { mark, uid } => {
+                let Bearer::Ours(task) = mark
+                    .glance(pid)
+                    .unwrap_or_else(|| mark.look_up(pid, self.reader))
+                else {
+                    return None;
+                };
+                let status = self.reader.read(format!("/proc/{pid}/status")).ok()?;
+                (values(status, ["Uid"]) == [Some(uid.into())]).then_some(task)
+            }
+            Orphans::Unmarked => None,
+        }
+    }
+}
+
+/// A parent outside our pid namespace shows as 0.
+fn has_gone(parent: u32) -> bool {
+    parent != 0 && sys::process_cpu_ns(parent).is_none()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Above any `pid_max`.
+    const GONE: u32 = 1 << 23;
+    const CHILD: u32 = GONE + 1;
+    const STRANGER: u32 = 1;
+
+    fn undecided_with(parent_pid: u32, in_exec: &[u32]) -> HashSet<u32> {
+        let mut reader = Reader::default();
+        let stat = Stat::of(std::process::id(), &mut reader).unwrap();
+        let mut search = Search {
+            orphans: Orphans::Reparented,
+            members: &HashMap::new(),
+            first_task: 0,
+            adopts: false,
+            reader: &mut reader,
+        };
+        let read = [(CHILD, Stat { parent_pid, ..stat })];
+        let mut undecided = in_exec.iter().copied().collect();
+        assert_eq!(search.judge(&read, &HashSet::new(), &mut undecided), []);
+        undecided
+    }
+
+    #[test]
+    fn the_child_of_a_newcomer_in_exec_gets_another_look() {
+        assert!(undecided_with(STRANGER, &[STRANGER]).contains(&CHILD));
+    }
+
+    #[test]
+    fn so_does_one_whose_parent_has_just_gone() {
+        assert!(undecided_with(GONE, &[]).contains(&CHILD));
+    }
+
+    #[test]
+    fn a_strangers_child_does_not() {
+        for parent_pid in [0, STRANGER] {
+            assert_eq!(undecided_with(parent_pid, &[]), HashSet::new());
+        }
+    }
+}

@@ -1,6 +1,0 @@
-//! What Slurm tells any program on the node: its configuration files and a job's environment.
-
-pub mod conf;
-pub mod environment;
-pub mod options;
-pub mod plugstack;

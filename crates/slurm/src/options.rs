@@ -1,0 +1,256 @@
+//! The site's options, from the plugin's line in plugstack.conf.
+
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+use steptally_core::limit::{Enforce, Policy};
+use steptally_core::units::parse_time;
+
+use crate::rollout::Selection;
+
+pub const DEFAULT_DIR: &str = "/var/lib/steptally";
+pub const DEFAULT_STATE: &str = "/run/steptally";
+/// While a file of this name is in `state=`, the plugin does nothing.
+pub const OFF_SWITCH: &str = "off";
+
+pub const DEFAULT_INTERVAL: Duration = Duration::from_secs(1);
+
+pub fn parse_interval(text: &str) -> Result<Duration, String> {
+    match parse_time(text).map_err(|error| error.to_string())? {
+        interval if (10..=300_000).contains(&interval.as_millis()) => Ok(interval),
+        _ => Err("the interval must be from 10ms to 5m".into()),
+    }
+}
+
+/// The options that have no say in who is killed.
+const HARMLESS: [&str; 6] = [
+    "dir",
+    "state",
+    "summary",
+    "interval",
+    "mode",
+    "record_after",
+];
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Summary {
+    #[default]
+    Job,
+    Step,
+    Problems,
+    Off,
+}
+
+impl FromStr for Summary {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.to_ascii_lowercase().as_str() {
+            "job" => Ok(Self::Job),
+            "step" => Ok(Self::Step),
+            "problems" => Ok(Self::Problems),
+            "off" => Ok(Self::Off),
+            _ => Err("use job, step, problems or off".into()),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Options {
+    pub dir: PathBuf,
+    pub state: PathBuf,
+    pub policy: Policy,
+    pub summary: Summary,
+    pub interval: Duration,
+    pub is_quiet: bool,
+    /// A job that goes well and is shorter than this leaves no record.
+    pub record_after: Duration,
+    /// The jobs to measure, and those among them that `enforce=kill` applies to.
+    pub measured: Selection,
+    pub killable: Selection,
+    /// One message for each option that was not understood, and is ignored.
+    pub problems: Vec<String>,
+}
+
+impl Options {
+    pub fn parse(arguments: &[String]) -> Self {
+        let mut options = Self {
+            dir: DEFAULT_DIR.into(),
+            state: DEFAULT_STATE.into(),
+            policy: Policy::default(),
+            summary: Summary::default(),
+            interval: DEFAULT_INTERVAL,
+            is_quiet: false,
+            record_after: Duration::ZERO,
+            measured: Selection::default(),
+            killable: Selection::default(),
+            problems: Vec::new(),
+        };
+        let mut leniency_is_lost = false;
+        for argument in arguments {
+            let (key, value) = argument.split_once('=').unwrap_or((argument, ""));
+            let key = key.to_ascii_lowercase();
+            if let Err(fix) = options.set(&key, value) {
+                options
+                    .problems
+                    .push(format!("ignoring \"{argument}\" in plugstack.conf: {fix}"));
+                // An unknown option may be a misspelt margin, or a misspelt list of partitions.
+                leniency_is_lost |= !HARMLESS.contains(&key.as_str());
+            }
+        }
+        // Killing without the leniency that the admin meant would kill jobs meant to live.
+        if leniency_is_lost && options.policy.enforce == Enforce::Kill {
+            options.policy.enforce = Enforce::Warn;
+            if let Some(last) = options.problems.last_mut() {
+                *last += "; until it is fixed, enforce=kill only warns";
+            }
+        }
+        options
+    }
+
+    pub fn off_switch(&self) -> PathBuf {
+        self.state.join(OFF_SWITCH)
+    }
+
+    fn set(&mut self, key: &str, value: &str) -> Result<(), String> {
+        let folder = || match PathBuf::from(value) {
+            path if path.is_absolute() => Ok(path),
+            _ => Err(format!(
+                "give an absolute path, as in {key}=/path/to/folder"
+            )),
+        };
+        let names = || match value.split(',').map(String::from).collect::<Vec<_>>() {
+            names if names.iter().all(|it| !it.is_empty()) => Ok(names),
+            _ => Err(format!(
+                "give names with commas between, as in {key}=one,two"
+            )),
+        };
+        match key {
+            "partitions" => self.measured.partitions = names()?,
+            "accounts" => self.measured.accounts = names()?,
+            "kill_partitions" => self.killable.partitions = names()?,
+            "kill_accounts" => self.killable.accounts = names()?,
+            "record_after" => self.record_after = parse_time(value).map_err(|it| it.to_string())?,
+            "dir" => self.dir = folder()?,
+            "state" => self.state = folder()?,
+            "summary" => self.summary = value.parse()?,
+            "interval" => self.interval = parse_interval(value)?,
+            "margin" => {
+                self.policy.margin = value
+                    .parse()
+                    .map_err(|error| format!("{error}, or a share such as 5%"))?
+            }
+            "grace" => {
+                self.policy.grace_ns =
+                    parse_time(value).map_err(|it| it.to_string())?.as_nanos() as u64
+            }
+            "mode" => {
+                self.is_quiet = match value.to_ascii_lowercase().as_str() {
+                    "full" => false,
+                    "quiet" => true,
+                    _ => return Err("use full or quiet".into()),
+                }
+            }
+            "enforce" => {
+                self.policy.enforce = match value.to_ascii_lowercase().as_str() {
+                    "off" => Enforce::Off,
+                    "warn" => Enforce::Warn,
+                    "kill" => Enforce::Kill,
+                    _ => return Err("use off, warn or kill".into()),
+                }
+            }
+            _ => {
+                return Err("the options are dir=, enforce=, summary=, interval=, margin=, grace=, mode=, \
+                     state=, record_after=, partitions=, accounts=, kill_partitions= and kill_accounts="
+                    .into());
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use steptally_core::limit::Margin;
+
+    use super::*;
+
+    fn parse(line: &str) -> Options {
+        Options::parse(
+            &line
+                .split_whitespace()
+                .map(String::from)
+                .collect::<Vec<_>>(),
+        )
+    }
+
+    #[test]
+    fn every_option_is_read() {
+        let options = parse(
+            "dir=/r state=/s Enforce=KILL summary=step interval=250ms margin=5% grace=2 mode=quiet \
+             record_after=1m partitions=a,b accounts=c kill_partitions=a kill_accounts=d",
+        );
+        let policy = Policy {
+            enforce: Enforce::Kill,
+            margin: Margin::Share(0.05),
+            grace_ns: 2_000_000_000,
+        };
+        let selection = |partitions: &[&str], account: &str| Selection {
+            partitions: partitions.iter().map(|it| it.to_string()).collect(),
+            accounts: vec![account.into()],
+        };
+        let (dir, state, interval) = ("/r".into(), "/s".into(), Duration::from_millis(250));
+        assert_eq!(
+            options,
+            Options {
+                dir,
+                state,
+                policy,
+                summary: Summary::Step,
+                interval,
+                is_quiet: true,
+                record_after: Duration::from_secs(60),
+                measured: selection(&["a", "b"], "c"),
+                killable: selection(&["a"], "d"),
+                problems: Vec::new()
+            }
+        );
+    }
+
+    #[test]
+    fn each_bad_option_is_named_once_and_leaves_the_default() {
+        for bad in [
+            "colour=red",
+            "verbose",
+            "enforce=maybe",
+            "interval=0",
+            "interval=fast",
+            "dir=here",
+            "summary=",
+            "partitions=a,,b",
+            "record_after=soon",
+        ] {
+            let mut options = parse(bad);
+            let problems = std::mem::take(&mut options.problems);
+            assert!(
+                problems.len() == 1 && problems[0].contains(bad),
+                "{problems:?}"
+            );
+            assert_eq!(options, parse(""));
+        }
+    }
+
+    #[test]
+    fn leniency_that_cannot_be_read_stops_kills() {
+        for bad in ["margin=lots", "kill_partitions=", "kill_partition=test"] {
+            let options = parse(&format!("{bad} enforce=kill"));
+            assert_eq!(options.policy.enforce, Enforce::Warn);
+            assert!(options.problems[0].ends_with("only warns"));
+        }
+        assert_eq!(
+            parse("summary=x enforce=kill").policy.enforce,
+            Enforce::Kill
+        );
+    }
+}

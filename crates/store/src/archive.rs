@@ -1,0 +1,357 @@
+//! The folder that `dir=` names: `UID/CLUSTER/THOUSAND/JOB/NODE.jsonl`.
+//!
+//! Everything under `UID` is written as that user. That works where root is squashed, and no
+//! link that the user plants can lend them root's rights.
+
+use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::PathBuf;
+use std::thread;
+
+use steptally_core::record::{self, ArrayTask, Job, Record};
+use steptally_linux::sys;
+
+use crate::folder::{Folder, HEAVIEST_BYTES};
+use crate::reader::JobReader;
+use crate::{Found, StoreError, file_name};
+
+/// From this many nodes on, a job's files are spread over subfolders.
+const SPREAD_FROM_NODES: u32 = 256;
+const SUBFOLDERS: u32 = 64;
+const MOST_READERS: usize = 8;
+const NO_GROUP: u32 = 65534;
+/// In an array's first job: an empty file `TASK.JOB` for each task.
+pub(super) const ARRAY_INDEX: &str = "tasks";
+
+#[derive(Debug, Clone, Copy)]
+pub struct Owner {
+    pub uid: u32,
+    pub gid: u32,
+}
+
+impl Owner {
+    pub fn of(job: &Job) -> Self {
+        Self {
+            gid: job.gid.unwrap_or(NO_GROUP),
+            ..Self::without_group(job.uid)
+        }
+    }
+
+    pub(super) fn without_group(uid: u32) -> Self {
+        Self { uid, gid: NO_GROUP }
+    }
+
+    pub(super) fn act<T>(
+        self,
+        top: &Folder,
+        action: impl FnOnce() -> Result<T, StoreError>,
+    ) -> Result<T, StoreError> {
+        let failed = |source| StoreError {
+            path: top.path.clone(),
+            source,
+        };
+        let (uid, gid) = sys::set_file_identity(self.uid, self.gid).map_err(failed)?;
+        let result = action();
+        sys::set_file_identity(uid, gid).map_err(failed)?;
+        result
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Archive {
+    pub root: PathBuf,
+}
+
+impl Archive {
+    /// The file that a record goes to, if the plugin writes it.
+    pub fn path_of(&self, record: &Record) -> PathBuf {
+        let folders = [record.job.uid.to_string()]
+            .into_iter()
+            .chain(folders_of(record));
+        self.root
+            .join(folders.collect::<PathBuf>())
+            .join(node_file(record))
+    }
+
+    /// Merges one node's records of one job into their file. Callers on a node must take turns.
+    pub fn merge(&self, owner: Owner, records: &[Record]) -> Result<(), StoreError> {
+        let mut by_folder = BTreeMap::<_, Vec<_>>::new();
+        for record in records {
+            by_folder
+                .entry(folders_of(record))
+                .or_default()
+                .push(record.clone());
+        }
+        by_folder
+            .into_values()
+            .try_for_each(|records| self.merge_file(owner, &records))
+    }
+
+    fn merge_file(&self, owner: Owner, records: &[Record]) -> Result<(), StoreError> {
+        // The extern step does not know that it is an array's.
+        let Some(first) = records.iter().max_by_key(|it| it.job.array.is_some()) else {
+            return Ok(());
+        };
+        Self::write(
+            self.home(owner)?,
+            owner,
+            first,
+            &node_file(first),
+            |folder, name| {
+                let mut content = Vec::new();
+                let mut all = records.to_vec();
+                for line in folder.lines(name)? {
+                    match Record::from_line(&line) {
+                        Ok(old) if records.iter().any(|it| it.key() == old.key()) => all.push(old),
+                        // Lines that we do not replace stay as they are, whatever release wrote them.
+                        _ => content.extend([line.trim_ascii_end(), b"\n"].concat()),
+                    }
+                }
+                content.extend(
+                    record::latest(all)
+                        .iter()
+                        .flat_map(|it| it.to_line().into_bytes()),
+                );
+                Ok(content)
+            },
+        )
+    }
+
+    /// Writes a record to a file of its own, so that writers need not take turns.
+    pub fn put(&self, owner: Owner, record: &Record) -> Result<(), StoreError> {
+        Self::put_under(self.home(owner)?, owner, record)
+    }
+
+    /// Like [`Archive::put`], for a root that the user chose. It must exist and be theirs, and
+    /// nothing is done with more rights than they have.
+    pub fn put_in_own(&self, owner: Owner, record: &Record) -> Result<(), StoreError> {
+        const PRIVATE: u32 = 0o700;
+        let home = owner.act(&Folder::open("/".as_ref())?, || {
+            let top = Folder::open(&self.root)?;
+            if top.stat()?.st_uid != owner.uid {
+                let source = std::io::Error::other("the folder is not yours");
+                return Err(StoreError {
+                    path: top.path,
+                    source,
+                });
+            }
+            top.ensure(&owner.uid.to_string(), PRIVATE)
+        })?;
+        Self::put_under((home.require_owner(owner.uid)?, PRIVATE), owner, record)
+    }
+
+    fn put_under(home: (Folder, u32), owner: Owner, record: &Record) -> Result<(), StoreError> {
+        let (started_ms, step, node, rank, _) = record.key();
+        let name =
+            file_name(&format!("{node}.{step}.{}.{started_ms}", rank.unwrap_or(0))) + ".jsonl";
+        Self::write(home, owner, record, &name, |_, _| {
+            Ok(record.to_line().into_bytes())
+        })
+    }
+
+    /// Takes the first job id from `job.job_id` on that is free.
+    pub fn reserve(&self, owner: Owner, job: &Job) -> Result<u64, StoreError> {
+        let (home, mode) = self.home(owner)?;
+        let cluster = home.ensure(&file_name(&job.cluster), mode)?;
+        let mut job_id = job.job_id;
+        while !cluster
+            .ensure(&thousand(job_id), mode)?
+            .make(&job_id.to_string(), mode)?
+        {
+            job_id += 1;
+        }
+        Ok(job_id)
+    }
+
+    /// All of a job's records, read with its owner's rights.
+    pub fn read_as(&self, owner: Owner, job: &Job) -> Result<Found, StoreError> {
+        let (home, _) = self.home(owner)?;
+        let mut found = Found::default();
+        owner.act(&home, || {
+            let reader = JobReader {
+                uid: owner.uid,
+                job_id: job.job_id,
+                parse: Record::from_line,
+                threads: 1,
+                most_bytes: HEAVIEST_BYTES / 4,
+            };
+            let cluster = home.child(&file_name(&job.cluster))?;
+            reader.read(&job_folder(&cluster, job.job_id)?, &mut found);
+            Ok(())
+        })?;
+        Ok(found)
+    }
+
+    /// The users who have records here.
+    pub fn users(&self) -> Result<Vec<u32>, StoreError> {
+        Ok(Folder::open(&self.root)?
+            .names()?
+            .iter()
+            .filter_map(|name| {
+                name.parse()
+                    .ok()
+                    .filter(|uid: &u32| uid.to_string() == *name)
+            })
+            .collect())
+    }
+
+    /// One user's records of a job id, in any cluster.
+    pub fn find(&self, uid: u32, job_id: u64, found: &mut Found) {
+        let reader = JobReader {
+            uid,
+            job_id,
+            parse: Record::from_line,
+            threads: thread::available_parallelism().map_or(1, |it| it.get().min(MOST_READERS)),
+            most_bytes: u64::MAX,
+        };
+        for cluster in self.clusters(uid) {
+            match job_folder(&cluster, job_id) {
+                Ok(folder) => reader.read(&folder, found),
+                Err(error) if error.source.kind() == ErrorKind::NotFound => {}
+                Err(error) => found.problems.push(error),
+            }
+        }
+    }
+
+    /// The task ids and job ids of one user's array.
+    pub fn array_tasks(&self, uid: u32, array_job_id: u64) -> Vec<(u32, u64)> {
+        let index = |cluster: Folder| {
+            job_folder(&cluster, array_job_id)?
+                .child(ARRAY_INDEX)?
+                .names()
+        };
+        let names = self.clusters(uid).into_iter().flat_map(index).flatten();
+        let pair = |name: String| {
+            name.split_once('.')
+                .and_then(|(task, job)| task.parse().ok().zip(job.parse().ok()))
+        };
+        names.filter_map(pair).collect()
+    }
+
+    /// One user's job ids, highest first within each cluster. It lists folders only as it goes.
+    pub fn job_ids(&self, uid: u32) -> Vec<impl Iterator<Item = u64> + use<>> {
+        let descending = |folder: &Folder| {
+            let mut numbers: Vec<u64> = folder
+                .names()
+                .iter()
+                .flatten()
+                .filter_map(|it| it.parse().ok())
+                .collect();
+            numbers.sort_unstable_by(|a, b| b.cmp(a));
+            numbers
+        };
+        let of_cluster = move |cluster: Folder| {
+            let thousands = descending(&cluster)
+                .into_iter()
+                .filter_map(move |it| cluster.child(&it.to_string()).ok());
+            thousands.flat_map(move |folder| descending(&folder))
+        };
+        self.clusters(uid).into_iter().map(of_cluster).collect()
+    }
+
+    pub(super) fn clusters(&self, uid: u32) -> Vec<Folder> {
+        let home = Folder::open(&self.root)
+            .and_then(|top| top.child(&uid.to_string())?.require_owner(uid));
+        let list = |home: Folder| {
+            home.names()
+                .iter()
+                .flatten()
+                .filter_map(|it| home.child(it).ok())
+                .collect()
+        };
+        home.map(list).unwrap_or_default()
+    }
+
+    fn write(
+        (home, mode): (Folder, u32),
+        owner: Owner,
+        record: &Record,
+        name: &str,
+        content: impl FnOnce(&Folder, &str) -> Result<Vec<u8>, StoreError>,
+    ) -> Result<(), StoreError> {
+        let descend = |names: Vec<String>| {
+            let first = home.ensure(&names[0], mode)?;
+            names[1..]
+                .iter()
+                .try_fold(first, |folder, name| folder.ensure(name, mode))
+        };
+        owner.act(&home, || {
+            let folder = descend(folders_of(record))?;
+            folder.replace(name, &content(&folder, name)?, mode & 0o666, |_| ())?;
+            if let Some(ArrayTask { job_id, task_id }) = record.job.array {
+                let cluster = file_name(&record.job.cluster);
+                let index = descend(vec![
+                    cluster,
+                    thousand(job_id),
+                    job_id.to_string(),
+                    ARRAY_INDEX.into(),
+                ])?;
+                index.touch(&format!("{task_id}.{}", record.job.job_id), mode & 0o666)?;
+            }
+            Ok(())
+        })
+    }
+
+    /// The user's folder, and the mode for folders in it: the group reads if the top is setgid.
+    fn home(&self, owner: Owner) -> Result<(Folder, u32), StoreError> {
+        let top = Folder::open(&self.root).or_else(|_| {
+            let made = std::fs::DirBuilder::new()
+                .recursive(true)
+                .mode(0o755)
+                .create(&self.root);
+            match made {
+                // A link that leads nowhere exists, and opening it says more.
+                Err(source) if source.kind() != ErrorKind::AlreadyExists => Err(StoreError {
+                    path: self.root.clone(),
+                    source,
+                }),
+                _ => Folder::open(&self.root),
+            }
+        })?;
+        let mode = if top.stat()?.st_mode & libc::S_ISGID == 0 {
+            0o700
+        } else {
+            0o750
+        };
+        let name = owner.uid.to_string();
+        let as_root = || {
+            if top.make(&name, mode)? {
+                top.give(&name, owner.uid)?;
+            }
+            top.child(&name)
+        };
+        let home = owner
+            .act(&top, || top.ensure(&name, mode))
+            .or_else(|_| as_root())?;
+        Ok((home.require_owner(owner.uid)?, mode))
+    }
+}
+
+fn thousand(job_id: u64) -> String {
+    (job_id / 1000).to_string()
+}
+
+fn job_folder(cluster: &Folder, job_id: u64) -> Result<Folder, StoreError> {
+    cluster.child(&thousand(job_id))?.child(&job_id.to_string())
+}
+
+fn node_file(record: &Record) -> String {
+    file_name(&record.node) + ".jsonl"
+}
+
+fn folders_of(record: &Record) -> Vec<String> {
+    let job = &record.job;
+    let mut folders = vec![
+        file_name(&job.cluster),
+        thousand(job.job_id),
+        job.job_id.to_string(),
+    ];
+    if record.node_count.max(job.node_count.unwrap_or(0)) >= SPREAD_FROM_NODES {
+        let hash = record.node.bytes().fold(0_u32, |hash, byte| {
+            hash.wrapping_mul(31).wrapping_add(byte.into())
+        });
+        folders.push((hash % SUBFOLDERS).to_string());
+    }
+    folders
+}

@@ -1,0 +1,343 @@
+//! The node's own folder, `STATE/CLUSTER/NODE/JOB`: live state, and records not yet delivered.
+//!
+//! Each step holds a shared lock on `JOB.lock`, which no user can open. A job that can be locked
+//! exclusively has no live step, so whoever finds it may deliver what is in its folder and remove it.
+
+use std::cmp::Reverse;
+use std::fs::{self, File, Permissions};
+use std::io;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{XattrFlags, fsetxattr};
+use steptally_core::record::{JOB_LONG_STEPS, Outcome, Record};
+use steptally_linux::board::{live_members, private_file};
+use steptally_linux::clock::unix_ms;
+
+use crate::archive::{Archive, Owner};
+use crate::folder::Folder;
+use crate::{Found, StoreError, file_name, mark_interrupted};
+
+/// /run is memory.
+const CAP_BYTES: u64 = 64 << 20;
+const DELIVERY_LOCK: &str = "delivery.lock";
+
+#[derive(Debug, Clone)]
+pub struct Spool {
+    path: PathBuf,
+}
+
+impl Spool {
+    pub fn new(state: &Path, cluster: &str, node: &str) -> Self {
+        Self {
+            path: state.join(file_name(cluster)).join(file_name(node)),
+        }
+    }
+
+    pub fn job_path(&self, job_id: u64) -> PathBuf {
+        self.path.join(job_id.to_string())
+    }
+
+    /// Adds the checkpoints of a job that this node holds and the caller may read.
+    pub fn find(state: &Path, job_id: u64, found: &mut Found) {
+        let mut here = Found::default();
+        for spool in Self::all(state) {
+            if let Ok(folder) = Folder::open(&spool.job_path(job_id)) {
+                record_names(&folder)
+                    .iter()
+                    .for_each(|name| folder.read_records(name, &mut here));
+            }
+        }
+        found.records.extend(here.records);
+    }
+
+    /// The jobs that have a folder on this node.
+    pub fn job_ids(state: &Path) -> Vec<u64> {
+        let folders = Self::all(state).flat_map(|spool| children(&spool.path));
+        folders
+            .filter_map(|it| it.file_name()?.to_str()?.parse().ok())
+            .collect()
+    }
+
+    fn all(state: &Path) -> impl Iterator<Item = Self> {
+        children(state)
+            .into_iter()
+            .flat_map(|cluster| children(&cluster))
+            .map(|path| Self { path })
+    }
+
+    pub fn enter(&self, job_id: u64) -> Result<JobFolder, StoreError> {
+        let path = self.job_path(job_id);
+        let enter = || loop {
+            make_readable_folders(&self.path)?;
+            let lock = private_file().open(lock_path(&path))?;
+            lock.lock_shared()?;
+            // The job's previous step may have removed it while we waited.
+            if lock.metadata()?.nlink() > 0 {
+                return Ok(lock);
+            }
+        };
+        match enter() {
+            Ok(lock) => JobFolder::open(path, lock),
+            Err(source) => Err(StoreError { path, source }),
+        }
+    }
+
+    /// Delivers and removes what jobs with no live step have left behind.
+    pub fn drain(&self, archive: &Archive) {
+        for job in children(&self.path)
+            .iter()
+            .filter_map(|it| JobFolder::if_abandoned(it))
+        {
+            // The lock goes back to shared first, so that no new step waits for dir=.
+            if job.lock.lock_shared().is_ok() {
+                let _ = job.deliver(archive);
+            }
+            job.leave();
+        }
+    }
+
+    /// Drops the oldest records beyond the cap. A running step writes its own again.
+    pub fn trim(&self) {
+        self.trim_to(CAP_BYTES);
+    }
+
+    fn trim_to(&self, cap_bytes: u64) {
+        let paths = children(&self.path)
+            .into_iter()
+            .flat_map(|job| children(&job));
+        let mut records: Vec<_> = paths
+            .filter(|it| it.extension().is_some_and(|it| it == "jsonl"))
+            .filter_map(|path| {
+                let file = path.symlink_metadata().ok()?;
+                Some((Reverse(file.modified().ok()?), file.blocks() * 512, path))
+            })
+            .collect();
+        records.sort();
+        let (mut total_bytes, mut dropped) = (0, 0);
+        for (_, bytes, path) in records {
+            total_bytes += bytes;
+            dropped += u32::from(total_bytes > cap_bytes && fs::remove_file(path).is_ok());
+        }
+        if dropped > 0 {
+            let path = self.path.display();
+            log::warn!(
+                "{path} is full of records that wait for dir=; the oldest {dropped} are lost"
+            );
+        }
+    }
+}
+
+/// A live step that lasts as long as the job, and so can deliver for the others.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Carrier {
+    pub is_extern: bool,
+    pub age_seconds: f64,
+}
+
+#[derive(Debug)]
+pub struct JobFolder {
+    folder: Folder,
+    lock: File,
+}
+
+impl JobFolder {
+    fn open(path: PathBuf, lock: File) -> Result<Self, StoreError> {
+        match make_readable_folders(&path) {
+            Ok(()) => Folder::open(&path).map(|folder| Self { folder, lock }),
+            Err(source) => Err(StoreError { path, source }),
+        }
+    }
+
+    /// `path` is any entry of the spool.
+    fn if_abandoned(path: &Path) -> Option<Self> {
+        let job = Some(path.with_extension("")).filter(|job| lock_path(job) == path)?;
+        let is_ours =
+            |it: &File| it.try_lock().is_ok() && it.metadata().is_ok_and(|it| it.nlink() > 0);
+        Self::open(job, File::open(path).ok().filter(is_ours)?).ok()
+    }
+
+    pub fn checkpoint(&self, record: &Record) -> Result<(), StoreError> {
+        let line = record.to_line();
+        self.folder
+            .replace(&record_name(record), line.as_bytes(), 0o600, |file| {
+                let_read(file, record.job.uid)
+            })
+    }
+
+    /// The batch or interactive step if it is alive here, or else the extern step.
+    pub fn carrier(&self) -> Option<Carrier> {
+        let carriers = live_members(&self.folder.path)
+            .filter(|member| JOB_LONG_STEPS.contains(&member.step.as_str()))
+            .map(|member| Carrier {
+                is_extern: member.step == "extern",
+                age_seconds: unix_ms().saturating_sub(member.started_ms) as f64 / 1000.0,
+            });
+        carriers.min_by_key(|it| it.is_extern)
+    }
+
+    /// `None` if no delivery has been tried.
+    pub fn seconds_since_delivery(&self) -> Option<f64> {
+        let tried = self
+            .folder
+            .path
+            .join(DELIVERY_LOCK)
+            .metadata()
+            .ok()?
+            .modified()
+            .ok()?;
+        Some(tried.elapsed().unwrap_or_default().as_secs_f64())
+    }
+
+    /// Removes those of these records whose steps are over.
+    pub fn forget(&self, records: &[Record]) {
+        for record in records.iter().filter(|it| it.outcome != Outcome::Running) {
+            self.folder.remove(&record_name(record));
+        }
+    }
+
+    pub fn records(&self) -> Vec<Record> {
+        let read = |name: &str| {
+            let mut found = Found::default();
+            self.folder.read_records(name, &mut found);
+            mark_interrupted(&mut found.records);
+            found.records
+        };
+        let settled = |name: String| match read(&name) {
+            // Its writer may have stored the final record, and exited, since we read this one.
+            records if records.iter().any(|it| it.outcome == Outcome::Interrupted) => read(&name),
+            records => records,
+        };
+        record_names(&self.folder)
+            .into_iter()
+            .flat_map(settled)
+            .collect()
+    }
+
+    /// Sends all of the job's records to the archive, and forgets those of steps that are over.
+    pub fn deliver(&self, archive: &Archive) -> Result<(), StoreError> {
+        let path = self.folder.path.join(DELIVERY_LOCK);
+        // Anyone who could open it could hold it. Truncating it notes the time.
+        let turn = private_file()
+            .open(&path)
+            .and_then(|turn| turn.lock().map(|()| turn));
+        let _turn = turn.map_err(|source| StoreError { path, source })?;
+        let mut records = self.records();
+        // Job ids wrap round, so a folder that waited for long may hold two users' jobs.
+        records.sort_by_key(|it| it.job.uid);
+        for same_user in records.chunk_by(|a, b| a.job.uid == b.job.uid) {
+            archive.merge(Owner::of(&same_user[0].job), same_user)?;
+            self.forget(same_user);
+        }
+        Ok(())
+    }
+
+    /// The last step out removes the folder, unless records still wait in it.
+    pub fn leave(&self) {
+        let _ = self.lock.unlock();
+        if self.lock.try_lock().is_ok() {
+            if record_names(&self.folder).is_empty()
+                && self.lock.metadata().is_ok_and(|it| it.nlink() > 0)
+            {
+                let path = &self.folder.path;
+                let _ = fs::remove_dir_all(path).and_then(|()| fs::remove_file(lock_path(path)));
+            }
+            let _ = self.lock.unlock();
+        }
+    }
+}
+
+fn lock_path(job: &Path) -> PathBuf {
+    job.with_extension("lock")
+}
+
+fn record_name(record: &Record) -> String {
+    format!("{}.{}.jsonl", file_name(&record.step), record.started_ms)
+}
+
+fn record_names(folder: &Folder) -> Vec<String> {
+    folder
+        .names()
+        .into_iter()
+        .flatten()
+        .filter(|it| it.ends_with(".jsonl"))
+        .collect()
+}
+
+fn children(folder: &Path) -> Vec<PathBuf> {
+    fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|it| it.path())
+        .collect()
+}
+
+/// Whatever the umask, which in slurmstepd is the user's.
+fn make_readable_folders(path: &Path) -> io::Result<()> {
+    match fs::create_dir(path) {
+        Ok(()) => fs::set_permissions(path, Permissions::from_mode(0o755)),
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            make_readable_folders(path.parent().ok_or(error)?)?;
+            make_readable_folders(path)
+        }
+        Err(error) => Err(error),
+    }
+}
+
+/// By an access control list, so that the job's owner can read the file and not change it.
+fn let_read(file: &File, uid: u32) {
+    const VERSION: u32 = 2;
+    const ANYONE: u32 = u32::MAX;
+    let (owner, user, group, mask, other) = (0x01_u16, 0x02, 0x04, 0x10, 0x20);
+    let mut list = VERSION.to_le_bytes().to_vec();
+    for (tag, rights, id) in [
+        (owner, 6_u16, ANYONE),
+        (user, 4, uid),
+        (group, 0, ANYONE),
+        (mask, 4, ANYONE),
+        (other, 0, ANYONE),
+    ] {
+        list.extend(
+            [
+                &tag.to_le_bytes()[..],
+                &rights.to_le_bytes(),
+                &id.to_le_bytes(),
+            ]
+            .concat(),
+        );
+    }
+    let _ = fsetxattr(file, "system.posix_acl_access", &list, XattrFlags::empty());
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::{Duration, UNIX_EPOCH};
+
+    use super::*;
+
+    #[test]
+    fn the_oldest_records_go_when_the_spool_is_full_even_a_live_jobs() {
+        let state = tempfile::tempdir().unwrap();
+        let spool = Spool::new(state.path(), "cluster", "node");
+        let job = spool.enter(7).unwrap();
+        let mut each_bytes = 0;
+        for started_ms in [3, 1, 2] {
+            let record = Record {
+                format: 1,
+                started_ms,
+                ..Record::default()
+            };
+            job.checkpoint(&record).unwrap();
+            let file = File::open(spool.job_path(7).join(record_name(&record))).unwrap();
+            file.set_modified(UNIX_EPOCH + Duration::from_secs(started_ms))
+                .unwrap();
+            each_bytes = file.metadata().unwrap().blocks() * 512;
+        }
+        spool.trim_to(2 * each_bytes);
+        let mut kept: Vec<_> = job.records().iter().map(|it| it.started_ms).collect();
+        kept.sort();
+        assert_eq!(kept, [2, 3]);
+    }
+}
