@@ -2,6 +2,7 @@
 
 pub mod account;
 pub mod cpu;
+pub mod gauge;
 pub mod guard;
 pub mod memory;
 pub mod observation;

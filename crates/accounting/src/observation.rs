@@ -4,6 +4,7 @@ use steptally_core::bounds::Bounds;
 use steptally_core::name::Name;
 use steptally_core::units::MILLISECOND_NS;
 
+use crate::gauge::Gauges;
 use crate::usage::Usage;
 
 /// The clock of a process on another CPU moves only at scheduler ticks.
@@ -83,6 +84,7 @@ pub struct Reading {
     pub own: Usage,
     /// All the descendants that it has waited for, as in `cutime`.
     pub reaped: Usage,
+    pub gauges: Gauges,
 }
 
 /// Node-wide counters. Other jobs move them too, so they only ever cap a figure.

@@ -103,6 +103,7 @@ mod tests {
             state: ProcessState::Exited,
             own: Usage::default(),
             reaped: Usage::default(),
+            gauges: Default::default(),
         };
         let sample = |before, second: u64, mib: u64| {
             let faults = second * FAULTS_A_SECOND;

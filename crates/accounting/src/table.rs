@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 
 use steptally_core::name::Name;
 
+use crate::gauge::Gauges;
 use crate::observation::{AddressSpace, ProcessId, ProcessState, Reading, TaskId};
 use crate::usage::Usage;
 
@@ -25,6 +26,8 @@ pub struct Prec {
     pub state: ProcessState,
     pub own: Usage,
     pub reaped: Usage,
+    /// The highest value that each gauge has shown.
+    pub gauges: Gauges,
     /// Its largest size under its present program, so a child is not charged its parent's.
     pub largest_bytes: u64,
 }
@@ -92,6 +95,7 @@ impl Table {
         after.parent_pid = reading.parent_pid;
         after.own = after.own.higher(reading.own);
         after.reaped = after.reaped.higher(reading.reaped);
+        after.gauges = after.gauges.higher(reading.gauges);
         self.precs.insert(after.seniority, after);
         Change { before, after }
     }
@@ -151,6 +155,7 @@ impl Table {
             state: reading.state,
             own: Usage::default(),
             reaped: Usage::default(),
+            gauges: Gauges::default(),
             largest_bytes: 0,
         }
     }
@@ -185,6 +190,7 @@ mod tests {
             state,
             own: Usage::default(),
             reaped: Usage::default(),
+            gauges: Gauges::default(),
         };
         let mut table = Table::default();
         table.update(&reading("parent", holding(400, true)));

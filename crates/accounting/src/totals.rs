@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use steptally_core::name::Name;
 
+use crate::gauge::Gauges;
 use crate::table::Prec;
 use crate::usage::Usage;
 
@@ -15,6 +16,7 @@ pub struct Total {
     pub count: u64,
     pub usage: Usage,
     pub largest_bytes: u64,
+    pub gauges: Gauges,
 }
 
 impl Total {
@@ -23,6 +25,7 @@ impl Total {
             count: 1,
             usage: prec.own,
             largest_bytes: prec.largest_bytes,
+            gauges: prec.gauges,
         });
     }
 
@@ -30,6 +33,7 @@ impl Total {
         self.count += other.count;
         self.usage += other.usage;
         self.largest_bytes = self.largest_bytes.max(other.largest_bytes);
+        self.gauges = self.gauges.combined(other.gauges);
     }
 }
 

@@ -54,6 +54,7 @@ fn child([anon, high_water, touched]: [u64; 3]) -> Reading {
             ..Usage::default()
         },
         reaped: Usage::default(),
+        gauges: Default::default(),
     }
 }
 

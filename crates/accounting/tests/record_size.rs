@@ -1,6 +1,7 @@
 //! Records stay small, however long the step and however many programs it runs.
 
 use steptally_accounting::account::Account;
+use steptally_accounting::gauge::{Gauge, Gauges};
 use steptally_accounting::observation::*;
 use steptally_accounting::usage::Usage;
 use steptally_core::name::Name;
@@ -8,7 +9,7 @@ use steptally_core::record::Record;
 use steptally_core::units::{GIB, KIB, MIB, SECOND_NS};
 
 /// Each sample finds a new program, with a new name, and the last one gone.
-fn record_after(samples: u64, gap_ns: u64, tasks: u32) -> Record {
+fn record_after(samples: u64, gap_ns: u64, tasks: u32, gauges: Gauges) -> Record {
     let mut account = Account::new(
         PageSizes {
             base_bytes: 4 * KIB,
@@ -44,6 +45,7 @@ fn record_after(samples: u64, gap_ns: u64, tasks: u32) -> Record {
                 ..Usage::default()
             },
             reaped: Usage::default(),
+            gauges,
         };
         let gone = vec![id(number - 1)];
         account.poll(&Sample {
@@ -60,7 +62,7 @@ fn record_after(samples: u64, gap_ns: u64, tasks: u32) -> Record {
 
 #[test]
 fn a_month_long_step_with_100_000_commands_stays_under_256_kib_and_loses_no_total() {
-    let record = record_after(100_000, 27 * SECOND_NS, 128);
+    let record = record_after(100_000, 27 * SECOND_NS, 128, Gauges::from_fn(|_| Some(GIB)));
     assert!(record.to_line().len() < 256 << 10);
     assert_eq!(
         record.commands.iter().map(|it| it.count).sum::<u64>(),
@@ -70,6 +72,12 @@ fn a_month_long_step_with_100_000_commands_stays_under_256_kib_and_loses_no_tota
 }
 
 #[test]
-fn a_short_step_stays_under_8_kib() {
-    assert!(record_after(20, SECOND_NS, 1).to_line().len() < 8 << 10);
+fn a_short_step_stays_under_8_kib_and_each_gauge_adds_under_1_kib() {
+    let bytes = |gauges| record_after(20, SECOND_NS, 1, gauges).to_line().len();
+    let (without, with) = (
+        bytes(Gauges::default()),
+        bytes(Gauges::from_fn(|_| Some(GIB))),
+    );
+    assert!(without < 8 << 10);
+    assert!(with - without < Gauge::ALL.len() << 10);
 }

@@ -39,6 +39,7 @@ fn process(pid: u32, [mapped, high_water, touched]: [u64; 3]) -> Reading {
             ..Usage::default()
         },
         reaped: Usage::default(),
+        gauges: Default::default(),
     }
 }
 

@@ -48,6 +48,7 @@ fn holding_100_mib(pid: u32, parent_pid: u32, touched_mib: u64) -> Reading {
             ..Usage::default()
         },
         reaped: Usage::default(),
+        gauges: Default::default(),
     }
 }
 

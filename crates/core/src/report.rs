@@ -198,6 +198,8 @@ fn merge_ranks(mut ranks: Vec<Record>) -> Record {
         merged.outcome = merged.outcome.max(rank.outcome);
         merged.cpu = [merged.cpu, rank.cpu].into_iter().sum();
         merged.io = [merged.io, rank.io].into_iter().sum();
+        // A record does not say how its gauges combine. Each rank's commands keep theirs.
+        merged.gauges.clear();
         merged.complete &= rank.complete;
         merged.tasks.extend(rank.tasks);
         merged.commands.extend(rank.commands);

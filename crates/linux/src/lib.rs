@@ -10,6 +10,7 @@ pub mod cgroup;
 pub mod clock;
 pub mod constraints;
 pub mod counter;
+pub mod gauges;
 pub mod inspect;
 pub mod mark;
 pub mod procfs;

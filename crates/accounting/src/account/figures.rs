@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use steptally_core::record::{Command, Memory, Now, Record, Task};
 
 use super::{Account, Exit};
+use crate::gauge::Gauges;
 use crate::observation::TaskId;
 use crate::totals::Total;
 use crate::usage::Usage;
@@ -50,6 +51,7 @@ impl Account {
         record.io = self.usage().into();
         record.tasks = self.task_figures();
         record.commands = self.command_figures();
+        record.gauges = self.gauges().by_name();
         record.timeline = self.timeline.points();
     }
 
@@ -71,6 +73,13 @@ impl Account {
             }
         };
         self.tasks.iter().map(share).collect()
+    }
+
+    /// The gauges of all processes, live and dead.
+    fn gauges(&self) -> Gauges {
+        let departed = self.tasks.values().map(|task| task.departed.gauges);
+        let in_table = self.table.iter().map(|prec| prec.gauges);
+        (departed.chain(in_table)).fold(Gauges::default(), Gauges::combined)
     }
 
     fn task_figures(&self) -> Vec<Task> {
@@ -134,6 +143,7 @@ impl Account {
                 cpu: total.usage.into(),
                 largest_bytes: total.largest_bytes,
                 io: total.usage.into(),
+                gauges: total.gauges.by_name(),
             })
             .collect()
     }

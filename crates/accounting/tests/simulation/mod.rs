@@ -302,5 +302,6 @@ fn reading(process: &Process) -> Reading {
         },
         own: process.own,
         reaped: process.reaped,
+        gauges: Default::default(),
     }
 }

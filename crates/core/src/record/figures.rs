@@ -1,5 +1,6 @@
 //! The measured parts of a record.
 
+use std::collections::BTreeMap;
 use std::iter::Sum;
 
 use serde::{Deserialize, Serialize};
@@ -150,6 +151,9 @@ pub struct Command {
     pub cpu: Cpu,
     pub largest_bytes: u64,
     pub io: Io,
+    /// Further totals over its processes, by name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub gauges: BTreeMap<String, u64>,
 }
 
 impl Command {

@@ -7,6 +7,8 @@ mod event;
 mod figures;
 mod outline;
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 pub use self::event::{Constraint, Enforcer, Event, EventKind, ProcessSnapshot};
@@ -80,6 +82,9 @@ pub struct Record {
     pub shared_left_bytes: Option<u64>,
     pub cpu: Cpu,
     pub io: Io,
+    /// Further totals over the processes that samples saw, by name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub gauges: BTreeMap<String, u64>,
     pub tasks: Vec<Task>,
     pub commands: Vec<Command>,
     pub timeline: Vec<Point>,
@@ -99,7 +104,7 @@ pub struct Record {
 
 impl Record {
     pub fn to_line(&self) -> String {
-        // Nothing in a record can fail to serialise: its maps are structs and its text is UTF-8.
+        // Nothing in a record can fail to serialise: its keys and its text are UTF-8.
         serde_json::to_string(self).unwrap_or_default() + "\n"
     }
 

@@ -17,7 +17,9 @@ pub struct Stat {
     pub is_stopped: bool,
     /// Its exit is complete. It stops showing its memory before the kernel has unmapped that.
     pub is_zombie: bool,
+    /// Minor and major together.
     pub faults: u64,
+    pub major_faults: u64,
     pub children_faults: u64,
     pub system_ticks: u64,
     pub children_user_ticks: u64,
@@ -59,6 +61,7 @@ impl Stat {
             is_stopped: state == b"T",
             is_zombie: matches!(state, b"Z" | b"X"),
             faults: field[10].saturating_add(field[12]),
+            major_faults: field[12],
             children_faults: field[11].saturating_add(field[13]),
             system_ticks: field[15],
             children_user_ticks: field[16],

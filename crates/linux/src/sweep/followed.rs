@@ -13,7 +13,7 @@ use steptally_core::units::{MILLISECOND_NS, SECOND_NS};
 
 use crate::procfs::process::{self, Stat, ticks_to_ns};
 use crate::procfs::{Reader, numbered_entries};
-use crate::sys;
+use crate::{gauges, sys};
 
 /// Others can change an idle process's memory: reclaim, khugepaged, a debugger.
 const IDLE_REFRESH_NS: u64 = 300 * SECOND_NS;
@@ -264,6 +264,7 @@ impl Followed {
             state,
             own,
             reaped: stat.reaped() + self.io.1,
+            gauges: gauges::read(self.id.pid, stat, context.reader),
         };
         self.reading = Some(reading);
         self.is_unmapping = state == ProcessState::Exited && !stat.is_zombie;
