@@ -1,11 +1,11 @@
 //! Keeps panics on our side of the C boundary.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::Path;
 use std::sync::Once;
 
 use crate::slurm::logging;
 use crate::step;
+use crate::test_panics::panic_if_asked;
 
 /// Runs an entry point. After a panic it marks the record incomplete and returns `fallback`.
 pub fn contain<T>(entry: &str, fallback: T, body: impl FnOnce() -> T) -> T {
@@ -22,13 +22,6 @@ pub fn contain<T>(entry: &str, fallback: T, body: impl FnOnce() -> T) -> T {
         });
         fallback
     })
-}
-
-/// For the tests' own build, in which a file names each place that is to panic.
-pub fn panic_if_asked(place: &str) {
-    if cfg!(feature = "test-panics") && Path::new("/run/steptally-panics").join(place).exists() {
-        panic!("a test asked for a panic in {place}");
-    }
 }
 
 /// Panics go to the log too: the default hook writes to stderr, which in slurmstepd is the job's.

@@ -8,15 +8,16 @@ use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use once_cell::sync::OnceCell;
-use steptally_accounting::account::{Account, TaskShare};
+use steptally_accounting::account::TaskShare;
 use steptally_core::units::MILLISECOND_NS;
 use steptally_linux::clock::monotonic_ns;
 
 use crate::boundary::contain;
-use crate::slurm::host_symbol;
+use crate::sacct_sum;
 use crate::slurm::jobacct::Layout;
 use crate::slurm::release::{Release, Support};
 use crate::slurm::stock_gatherer::{StockGatherer, lift_stock_limit};
+use crate::slurm::symbol::host_symbol;
 use crate::step::{self, Step};
 
 /// Slurm polls at each task's exit. When hundreds end together, one sample serves several.
@@ -24,7 +25,6 @@ const FRESH_NS: u64 = 20 * MILLISECOND_NS;
 
 static STOCK: OnceCell<Option<StockGatherer>> = OnceCell::new();
 static LAYOUT: OnceCell<Option<Layout>> = OnceCell::new();
-static SUM: OnceCell<Option<usize>> = OnceCell::new();
 static SAMPLED_NS: AtomicU64 = AtomicU64::new(0);
 static HAS_FINISHED: AtomicBool = AtomicBool::new(false);
 
@@ -55,7 +55,7 @@ fn layout() -> Option<Layout> {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn jobacct_gather_p_add_task(pid: libc::pid_t, id: *mut c_void) -> c_int {
     contain("jobacct_gather_p_add_task", 0, || {
-        SUM.get_or_init(|| layout()?.find_sum(id as usize));
+        sacct_sum::locate(layout, id as usize);
         // SAFETY: Slurm's arguments, passed on.
         stock().map_or(0, |stock| unsafe { (stock.add_task)(pid, id) })
     })
@@ -107,31 +107,6 @@ pub extern "C" fn fini() {
     if let Some(stock_fini) = stock_fini.filter(|_| !HAS_FINISHED.swap(true, Ordering::Relaxed)) {
         // SAFETY: it takes nothing, and is called once.
         unsafe { stock_fini() };
-    }
-}
-
-/// Puts the step's final figures into Slurm's sum over its tasks. Call it from a hook that
-/// follows the last task's exit, as those run on the one thread that changes that sum.
-pub fn correct_sum(step: &Step) {
-    let Some((layout, address)) = LAYOUT
-        .get()
-        .copied()
-        .flatten()
-        .zip(SUM.get().copied().flatten())
-    else {
-        return;
-    };
-    let figures = |account: &mut Account| {
-        let largest = account.task_shares().iter().map(|it| it.peak_bytes).max();
-        (
-            account.usage(),
-            account.memory().peak().best,
-            largest.unwrap_or(0),
-        )
-    };
-    if let Some((usage, peak_bytes, largest_bytes)) = step.sampler.with_account(figures) {
-        // SAFETY: the record lives as long as the step, and we are on the thread that owns it.
-        unsafe { layout.record(address) }.set_sum(usage, peak_bytes, largest_bytes);
     }
 }
 

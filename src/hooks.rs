@@ -8,7 +8,7 @@ use crate::boundary::contain;
 use crate::slurm::bindings::spank_t;
 use crate::slurm::release::{Release, Support};
 use crate::slurm::{Context, Spank, logging};
-use crate::{client, step, user_options};
+use crate::{client, option_hooks, step};
 
 /// Exports a hook that runs `$body` with a safe handle and a way to read the plugstack options.
 macro_rules! hook {
@@ -38,7 +38,7 @@ hook!(
             release.caveat().filter(|_| client::is_root()).inspect(|it| logging::error(it));
             return;
         }
-        user_options::register(spank);
+        option_hooks::register(spank);
         if Context::current() == Context::Slurmd {
             options().problems.into_iter().chain(release.caveat()).for_each(|it| logging::error(&it));
         }

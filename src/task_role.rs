@@ -3,17 +3,10 @@
 //! It exports the `task_p_*` names of all releases together, and reads none of Slurm's structures.
 
 use std::ffi::{c_int, c_void};
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::boundary::contain;
 use crate::slurm::limits_from_mib;
 use crate::step;
-
-static IS_LOADED: AtomicBool = AtomicBool::new(false);
-
-pub fn is_loaded() -> bool {
-    IS_LOADED.load(Ordering::Relaxed)
-}
 
 /// Exports calls that only succeed. In C a function may ignore its caller's arguments.
 macro_rules! nothing_to_do {
@@ -42,7 +35,7 @@ nothing_to_do!(
 /// slurmstepd calls it once, before it forks the tasks.
 #[unsafe(no_mangle)]
 pub extern "C" fn task_p_pre_setuid() -> c_int {
-    IS_LOADED.store(true, Ordering::Relaxed);
+    step::note_task_role();
     0
 }
 

@@ -1,16 +1,11 @@
 //! The `--tally...` options of srun, sbatch and salloc. None of them can weaken enforcement.
 
-use std::ffi::{CStr, c_char, c_int};
-use std::fmt::Display;
 use std::path::PathBuf;
 use std::str::FromStr;
 
 use parking_lot::Mutex;
 use steptally_linux::signal::WarningSignal;
 use steptally_slurm::options::Summary;
-
-use crate::boundary::contain;
-use crate::slurm::{Spank, logging};
 
 #[derive(Debug, Clone, Copy)]
 pub struct UserOptions {
@@ -48,77 +43,14 @@ pub fn chosen() -> UserOptions {
     *CHOSEN.lock()
 }
 
-pub fn register(spank: &Spank<'_>) {
-    let summary = [
-        c"tally-summary",
-        c"WHEN",
-        c"Print what was really used: job, step, problems or off",
-    ];
-    spank.register(summary, Some(on_summary));
-    let signal = [
-        c"tally-signal",
-        c"SIG[@SHARE]",
-        c"Send SIG when memory reaches SHARE of the limit, as in USR1@90%",
-    ];
-    spank.register(signal, Some(on_signal));
-    let copy = [
-        c"tally-copy",
-        c"DIR",
-        c"Also write the job's records to DIR, a folder of yours",
-    ];
-    spank.register(copy, Some(on_copy));
+pub fn set_copy_folder(folder: CopyFolder) {
+    *COPY_FOLDER.lock() = Some(folder);
 }
 
-unsafe extern "C" fn on_copy(_: c_int, text: *const c_char, remote: c_int) -> c_int {
-    // SAFETY: Slurm passes the option's argument, or null.
-    unsafe {
-        accept("--tally-copy", text, remote, |it| {
-            *COPY_FOLDER.lock() = Some(it)
-        })
-    }
+pub fn set_summary(summary: Summary) {
+    CHOSEN.lock().summary = Some(summary);
 }
 
-unsafe extern "C" fn on_summary(_: c_int, text: *const c_char, remote: c_int) -> c_int {
-    // SAFETY: Slurm passes the option's argument, or null.
-    unsafe {
-        accept("--tally-summary", text, remote, |it| {
-            CHOSEN.lock().summary = Some(it)
-        })
-    }
-}
-
-unsafe extern "C" fn on_signal(_: c_int, text: *const c_char, remote: c_int) -> c_int {
-    // SAFETY: Slurm passes the option's argument, or null.
-    unsafe {
-        accept("--tally-signal", text, remote, |it| {
-            CHOSEN.lock().warning = Some(it)
-        })
-    }
-}
-
-/// # Safety
-/// `text` must be null or a C string.
-unsafe fn accept<T: FromStr<Err: Display>>(
-    option: &str,
-    text: *const c_char,
-    remote: c_int,
-    keep: fn(T),
-) -> c_int {
-    let text = if text.is_null() {
-        c""
-    } else {
-        // SAFETY: passed on to the caller.
-        unsafe { CStr::from_ptr(text) }
-    };
-    contain(option, 0, || {
-        match text.to_string_lossy().parse().map(keep) {
-            Ok(()) => 0,
-            // The command refuses a bad value. One that gets as far as a node must not fail the step.
-            Err(_) if remote != 0 => 0,
-            Err(error) => {
-                logging::error(&format!("{option}: {error}"));
-                -1
-            }
-        }
-    })
+pub fn set_warning(warning: WarningSignal) {
+    CHOSEN.lock().warning = Some(warning);
 }

@@ -12,8 +12,8 @@ use steptally_slurm::rollout::Membership;
 use super::bindings::{
     JOB_CANCELLED, JOB_DEADLINE, JOB_PENDING, JOB_PREEMPTED, JOB_STATE_BASE, JOB_TIMEOUT, NO_VAL,
 };
-use super::host_symbol;
 use super::release::{Release, Support};
+use super::symbol::host_symbol;
 
 /// The exit code that slurmctld takes to mean OUT_OF_MEMORY.
 const SIG_OOM: u32 = 253;

@@ -12,7 +12,7 @@ use steptally_accounting::usage::Usage;
 use steptally_core::units::{MILLISECOND_NS, SECOND_NS};
 
 use super::bindings::{JOBACCT_DATA_RUSAGE, JOBACCT_DATA_TOT_RSS};
-use super::host_symbol;
+use super::symbol::host_symbol;
 
 /// The structure's size, and the offset of `tres_usage_in_max` in it.
 const LAYOUTS: [(usize, usize); 3] = [(304, 136), (312, 144), (320, 152)];

@@ -8,7 +8,7 @@ use std::fmt;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::bindings::SLURM_VERSION_NUMBER;
-use super::host_symbol;
+use super::symbol::host_symbol;
 
 #[unsafe(export_name = "plugin_name")]
 static NAME: [u8; 10] = *b"steptally\0";

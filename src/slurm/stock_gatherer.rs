@@ -5,7 +5,7 @@ use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use steptally_slurm::conf::SlurmConf;
 
 use super::release::Release;
-use super::{host_symbol, symbol};
+use super::symbol::{host_symbol, symbol};
 
 const FILE: &str = "jobacct_gather_linux.so";
 

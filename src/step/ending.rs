@@ -1,37 +1,66 @@
 //! The end of a step: its outcome, its record, and what the user is told.
 
-use std::sync::atomic::Ordering;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use steptally_core::record::{Outcome, Record};
 use steptally_core::report::Report;
 use steptally_core::view;
+use steptally_sampler::Sampler;
 use steptally_slurm::options::Summary;
 
-use super::Step;
-use super::courier::Receipt;
+use super::copier::Copier;
+use super::delivery::{DeliveryResult, RecordDelivery};
+use super::identity::Identity;
+use super::slurmctld::SlurmctldClient;
+use crate::sacct_sum;
 use crate::slurm::logging::tell_user;
 use crate::slurm::release::Release;
-use crate::{gather_role, task_role};
 
 /// srun stops reading once it hears that a signal has ended the tasks, and in 22.05 after any
 /// scancel. It hears that when the hook returns, so our last lines need a head start.
 const LINGER: Duration = Duration::from_millis(200);
 
-impl Step {
+/// Whether the site has `TaskPlugin=task/steptally`, through which Slurm learns of our kills.
+static HAS_TASK_ROLE: AtomicBool = AtomicBool::new(false);
+
+pub fn note_task_role() {
+    HAS_TASK_ROLE.store(true, Ordering::Relaxed);
+}
+
+pub struct Ending {
+    pub identity: Identity,
+    pub delivery: RecordDelivery,
+    pub slurmctld: SlurmctldClient,
+    pub copier: Option<Copier>,
+    pub summary: Summary,
+    /// What is wrong with the plugstack line.
+    pub problems: Vec<String>,
+    pub has_killed: Arc<AtomicBool>,
+    /// The record as it stood when the last task ended.
+    pub ended: Mutex<Option<Record>>,
+}
+
+impl Ending {
+    pub fn was_killed(&self) -> bool {
+        self.has_killed.load(Ordering::Relaxed)
+    }
+
     /// The last task has ended.
-    pub(super) fn finish(&self) {
+    pub fn finish(&self, sampler: &Sampler) {
         let identity = self.identity;
-        let Some(mut record) = self.sampler.conclude() else {
+        let Some(mut record) = sampler.conclude() else {
             log::warn!(
                 "the sampler did not answer; the step's last checkpoint stands as its record"
             );
             return;
         };
-        gather_role::correct_sum(self);
+        sacct_sum::correct(sampler);
         // One node asks, so that a large job that fails does not flood slurmctld.
         if record.outcome == Outcome::Failed && identity.is_first_node {
-            record.outcome = self.liaison.ending().unwrap_or(record.outcome);
+            record.outcome = self.slurmctld.ending().unwrap_or(record.outcome);
         }
         let speaks_for_job = identity.leads && identity.is_first_node;
         let summarises = match self.summary {
@@ -39,7 +68,7 @@ impl Step {
             Summary::Step => identity.is_first_node,
             Summary::Problems | Summary::Off => false,
         };
-        let Receipt { records, problem } = self.courier.hand_in(&record, summarises);
+        let DeliveryResult { records, problem } = self.delivery.store_final(&record, summarises);
 
         let mut lines: Vec<String> = view::slurm_kill(&record)
             .iter()
@@ -60,25 +89,26 @@ impl Step {
         }
         self.tell(&lines, &record);
 
-        if record.outcome == Outcome::OverLimit && identity.is_whole_job && !task_role::is_loaded()
+        if record.outcome == Outcome::OverLimit
+            && identity.is_whole_job
+            && !HAS_TASK_ROLE.load(Ordering::Relaxed)
         {
-            self.liaison.end_job_out_of_memory();
+            self.slurmctld.end_job_out_of_memory();
         } else if self.was_killed() {
-            self.liaison.flush();
+            self.slurmctld.flush();
         }
         *self.ended.lock() = Some(record);
     }
 
     /// Counts the last moments of processes that outlived the tasks. The extern step ends here.
-    pub(super) fn finish_leftovers(&self) {
+    pub fn finish_leftovers(&self, sampler: &Sampler, running_tasks: u32) {
         let ended = self.ended.lock().take();
         let had_leftovers = ended
             .as_ref()
             .is_none_or(|it| it.now.as_ref().is_some_and(|now| now.live_processes > 0));
-        if had_leftovers && let Some(record) = self.sampler.conclude() {
-            gather_role::correct_sum(self);
-            let lacks_exits =
-                !self.identity.is_extern() && self.running_tasks.load(Ordering::Relaxed) > 0;
+        if had_leftovers && let Some(record) = sampler.conclude() {
+            sacct_sum::correct(sampler);
+            let lacks_exits = !self.identity.is_extern() && running_tasks > 0;
             let outcome = match ended {
                 Some(ended) => ended.outcome,
                 None if lacks_exits && !record.complete => Outcome::Interrupted,
@@ -86,8 +116,10 @@ impl Step {
                 None if lacks_exits && record.outcome == Outcome::Completed => Outcome::Failed,
                 None => record.outcome,
             };
-            let receipt = self.courier.hand_in(&Record { outcome, ..record }, false);
-            receipt.problem.inspect(|it| log::warn!("{it}"));
+            let result = self
+                .delivery
+                .store_final(&Record { outcome, ..record }, false);
+            result.problem.inspect(|it| log::warn!("{it}"));
         }
     }
 
@@ -112,7 +144,7 @@ impl Step {
         }
         lines.iter().for_each(|line| tell_user(line));
         let has_spoken = !lines.is_empty() || !record.events.is_empty();
-        if has_spoken && !self.identity.is_carrier() && is_cut_off_by_srun(record) {
+        if has_spoken && !self.identity.is_job_long() && is_cut_off_by_srun(record) {
             std::thread::sleep(LINGER);
         }
     }

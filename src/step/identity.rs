@@ -51,7 +51,7 @@ impl Identity {
         // slurmstepd's own environment is the admin's, unlike the job's.
         let conf = SlurmConf::find().unwrap_or_default();
         let cluster = conf.cluster().unwrap_or_else(|| "cluster".into());
-        let cpus = if identity.is_carrier() {
+        let cpus = if identity.is_job_long() {
             spank.cpus().map(u32::from)
         } else {
             (spank.cpus_per_task()).map(|it| it.saturating_mul(identity.task_count))
@@ -91,7 +91,7 @@ impl Identity {
     }
 
     /// Whether it lasts as long as the job, and so can deliver records for the other steps.
-    pub fn is_carrier(&self) -> bool {
+    pub fn is_job_long(&self) -> bool {
         matches!(
             self.step_id,
             SLURM_BATCH_SCRIPT | SLURM_EXTERN_CONT | SLURM_INTERACTIVE_STEP

@@ -4,12 +4,12 @@
 
 mod admission;
 mod copier;
-mod courier;
+mod delivery;
 mod ending;
+mod host;
 mod identity;
-mod liaison;
-mod outlet;
-mod timetable;
+mod schedule;
+mod slurmctld;
 
 use std::ffi::CString;
 use std::os::unix::ffi::OsStringExt;
@@ -20,7 +20,6 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use once_cell::sync::OnceCell;
 use parking_lot::Mutex;
 use steptally_core::limit::Policy;
-use steptally_core::record::Record;
 use steptally_linux::mark::Mark;
 use steptally_linux::sys::with_steady_identity;
 use steptally_sampler::{Config, Role, Sampler};
@@ -28,10 +27,12 @@ use steptally_slurm::options::{Options, Summary};
 use steptally_slurm::rollout::Membership;
 
 use self::copier::Copier;
-use self::courier::Courier;
+use self::delivery::RecordDelivery;
+use self::ending::Ending;
+pub use self::ending::note_task_role;
+use self::host::StepdHost;
 use self::identity::Identity;
-use self::liaison::Liaison;
-use self::outlet::Outlet;
+use self::slurmctld::SlurmctldClient;
 use crate::client::LEAD;
 use crate::slurm::Spank;
 use crate::user_options;
@@ -65,21 +66,13 @@ enum StartError {
 pub struct Step {
     pub sampler: Sampler,
     identity: Identity,
-    courier: Courier,
-    liaison: Liaison,
-    copier: Option<Copier>,
-    summary: Summary,
-    /// What is wrong with the plugstack line.
-    problems: Vec<String>,
+    ending: Ending,
     mark: Option<Mark>,
     record_path: CString,
     has_started: AtomicBool,
-    has_killed: Arc<AtomicBool>,
     /// A fault from before the sampler could be told.
     early_fault: OnceCell<String>,
     running_tasks: AtomicU32,
-    /// The record as it stood when the last task ended.
-    ended: Mutex<Option<Record>>,
 }
 
 impl Step {
@@ -90,18 +83,18 @@ impl Step {
         if off_switch.exists() {
             return Err(StartError::SwitchedOff(off_switch));
         }
-        let liaison = Liaison::start(identity)?;
+        let slurmctld = SlurmctldClient::start(identity)?;
         // slurmstepd itself sets the batch script's partition and account.
         let (claim, is_proven) = (Membership::claimed_by(&record.job), identity.is_batch());
-        let admission = admission::admit(&options, claim, is_proven, || liaison.membership())
+        let admission = admission::admit(&options, claim, is_proven, || slurmctld.membership())
             .ok_or(StartError::NotChosen)?;
         let chosen = user_options::chosen();
         let summary = chosen.summary.unwrap_or(options.summary);
-        let courier = Courier::start(&options, identity, &record)?;
-        let outlet = Outlet {
+        let delivery = RecordDelivery::start(&options, identity, &record)?;
+        let host = StepdHost {
             identity,
-            courier: courier.clone(),
-            liaison: liaison.clone(),
+            delivery: delivery.clone(),
+            slurmctld: slurmctld.clone(),
             tells_user: summary != Summary::Off,
             off_switch,
             unproven_exemption: admission.unproven_exemption,
@@ -109,7 +102,7 @@ impl Step {
         };
         let copier = user_options::copy_folder()
             .and_then(|folder| Copier::start(folder, identity.owner, spank.groups()).ok());
-        let record_path = CString::new(courier.record_path(&record).into_os_string().into_vec());
+        let record_path = CString::new(delivery.record_path(&record).into_os_string().into_vec());
         if identity.leads
             && let Ok(job_id) = CString::new(identity.job_id.to_string())
         {
@@ -131,21 +124,25 @@ impl Step {
             },
             warning: chosen.warning,
         };
-        Ok(Self {
-            has_killed: outlet.has_killed.clone(),
-            sampler: Sampler::spawn(config, outlet)?,
+        let ending = Ending {
             identity,
-            courier,
-            liaison,
-            early_fault: OnceCell::new(),
+            delivery,
+            slurmctld,
             copier,
             summary,
             problems: options.problems,
+            has_killed: host.has_killed.clone(),
+            ended: Mutex::new(None),
+        };
+        Ok(Self {
+            sampler: Sampler::spawn(config, host)?,
+            identity,
+            ending,
+            early_fault: OnceCell::new(),
             mark,
             record_path: record_path.unwrap_or_default(),
             has_started: AtomicBool::new(false),
             running_tasks: AtomicU32::new(identity.task_count),
-            ended: Mutex::new(None),
         })
     }
 
@@ -178,15 +175,16 @@ impl Step {
         }
         // Now, and not in `exit`: by then a v1 cgroup is gone and srun no longer listens.
         if self.running_tasks.fetch_sub(1, Ordering::Relaxed) == 1 {
-            self.finish();
+            self.ending.finish(&self.sampler);
         }
     }
 
     pub fn close(&self) {
         if self.has_started.load(Ordering::Relaxed) {
             with_steady_identity(|| {
-                self.finish_leftovers();
-                self.courier.leave();
+                let running_tasks = self.running_tasks.load(Ordering::Relaxed);
+                self.ending.finish_leftovers(&self.sampler, running_tasks);
+                self.ending.delivery.leave();
             });
         }
     }
@@ -197,7 +195,7 @@ impl Step {
     }
 
     pub fn was_killed(&self) -> bool {
-        self.has_killed.load(Ordering::Relaxed)
+        self.ending.was_killed()
     }
 
     pub fn note_fault(&self, message: String) {

@@ -11,9 +11,8 @@ use steptally_core::units::parse_size;
 use steptally_linux::signal::WarningSignal;
 use steptally_slurm::options::parse_interval;
 
+use crate::choices::{Document, GroupBy, SortBy, parse_outcomes};
 use crate::job_spec::JobSpec;
-use crate::list::{GroupBy, SortBy, parse_outcomes};
-use crate::reference::Document;
 use crate::{moment, people};
 
 /// What a Slurm job really used, and why it died
@@ -87,7 +86,7 @@ pub struct Query {
     #[arg(long, short = 'M', value_name = "NAME")]
     pub cluster: Option<String>,
     #[command(flatten)]
-    pub source: Source,
+    pub reading: ReadOptions,
 }
 
 #[derive(Debug, Args)]
@@ -115,7 +114,7 @@ pub struct AdviseOptions {
     #[arg(long, short = 'M', value_name = "NAME")]
     pub cluster: Option<String>,
     #[command(flatten)]
-    pub source: Source,
+    pub reading: ReadOptions,
 }
 
 #[derive(Debug, Args)]
@@ -132,7 +131,7 @@ pub struct TopOptions {
     #[arg(long, hide = true, requires = "job")]
     pub serve: bool,
     #[command(flatten)]
-    pub source: Source,
+    pub reading: ReadOptions,
 }
 
 #[derive(Debug, Args)]
@@ -184,7 +183,7 @@ pub struct ListOptions {
     #[arg(long, conflicts_with = "json")]
     pub csv: bool,
     #[command(flatten)]
-    pub source: Source,
+    pub reading: ReadOptions,
 }
 
 #[derive(Debug, Args)]
@@ -193,7 +192,7 @@ pub struct DoctorOptions {
     #[arg(long, value_name = "FILE")]
     pub conf: Option<PathBuf>,
     #[command(flatten)]
-    pub source: Source,
+    pub reading: ReadOptions,
 }
 
 #[derive(Debug, Args)]
@@ -208,12 +207,12 @@ pub struct PruneOptions {
     #[arg(long, short, value_delimiter = ',', value_parser = people::parse_user)]
     pub user: Vec<u32>,
     #[command(flatten)]
-    pub source: Source,
+    pub reading: ReadOptions,
 }
 
 /// What every command that reads records takes.
 #[derive(Debug, Args)]
-pub struct Source {
+pub struct ReadOptions {
     /// Read records from this folder [default: the site's dir= and your own folder]
     #[arg(long)]
     pub dir: Option<PathBuf>,

@@ -16,7 +16,7 @@ use crate::print::print_lines;
 
 /// For a view that has room for one job only.
 pub fn report(query: &Query) -> Result<Report> {
-    let places = Places::find(query.source.dir.as_deref());
+    let places = Places::find(query.reading.dir.as_deref());
     match &named_or_last(&places, &query.jobs)?[..] {
         [spec] => report_of(&places, spec, query.cluster.as_deref(), query.run),
         _ => bail!("a page shows one job; name only one"),
@@ -25,7 +25,7 @@ pub fn report(query: &Query) -> Result<Report> {
 
 /// A job that is not found fails the command, but the others are still shown.
 pub fn for_each_report(query: &Query, show: impl Fn(&Report) -> Result<()>) -> Result<ExitCode> {
-    let places = Places::find(query.source.dir.as_deref());
+    let places = Places::find(query.reading.dir.as_deref());
     let mut code = ExitCode::SUCCESS;
     for (index, spec) in named_or_last(&places, &query.jobs)?.iter().enumerate() {
         match report_of(&places, spec, query.cluster.as_deref(), query.run) {

@@ -3,8 +3,8 @@
 #![deny(unsafe_code)]
 
 mod arguments;
+mod choices;
 mod doctor;
-mod html;
 mod job_spec;
 mod list;
 mod lookup;

@@ -10,7 +10,7 @@ use steptally_core::record::FORMAT;
 use steptally_core::units::size;
 use steptally_core::view::counted;
 use steptally_linux::clock::unix_ms;
-use steptally_store::{Pruned, Shelf, StoreError};
+use steptally_store::{JobIdBucket, Pruned, StoreError};
 
 use crate::arguments::PruneOptions;
 use crate::places::{Places, own_uid};
@@ -18,11 +18,11 @@ use crate::print::{print_json, print_lines};
 use crate::progress::Progress;
 
 pub fn prune(options: &PruneOptions) -> Result<ExitCode> {
-    let shelves = shelves(&Places::find(options.source.dir.as_deref()), options)?;
+    let buckets = buckets(&Places::find(options.reading.dir.as_deref()), options)?;
     let before_ms = unix_ms().saturating_sub(options.older_than);
     let (mut jobs, mut bytes, mut failures) = (0, 0, 0);
     let mut paths = Vec::new();
-    let progress = Progress::new(shelves.len());
+    let progress = Progress::new(buckets.len());
     let mut note = |result: Result<Pruned, StoreError>| match result {
         Ok(pruned) => {
             jobs += 1;
@@ -38,15 +38,15 @@ pub fn prune(options: &PruneOptions) -> Result<ExitCode> {
             progress.skip(&error);
         }
     };
-    for shelf in &shelves {
-        if let Err(error) = shelf.prune(before_ms, options.dry_run, &mut note) {
+    for bucket in &buckets {
+        if let Err(error) = bucket.prune(before_ms, options.dry_run, &mut note) {
             note(Err(error));
         }
         progress.advance();
     }
     drop(progress);
 
-    if options.source.json {
+    if options.reading.json {
         let dry_run = options.dry_run;
         print_json(&json!({
             "format": FORMAT, "dry_run": dry_run, "jobs": jobs, "bytes": bytes, "failures": failures,
@@ -63,9 +63,9 @@ pub fn prune(options: &PruneOptions) -> Result<ExitCode> {
     Ok(ExitCode::from(u8::from(failures > 0)))
 }
 
-fn shelves(places: &Places, options: &PruneOptions) -> Result<Vec<Shelf>> {
+fn buckets(places: &Places, options: &PruneOptions) -> Result<Vec<JobIdBucket>> {
     let is_for_everyone = options.user.is_empty() && own_uid() == 0;
-    let mut shelves = Vec::new();
+    let mut buckets = Vec::new();
     for archive in places
         .archives
         .iter()
@@ -78,8 +78,8 @@ fn shelves(places: &Places, options: &PruneOptions) -> Result<Vec<Shelf>> {
             named => named.to_vec(),
         });
         for uid in uids {
-            match archive.shelves_as_owner(uid) {
-                Ok(found) => shelves.extend(found),
+            match archive.buckets_as_owner(uid) {
+                Ok(found) => buckets.extend(found),
                 // Any user can make a folder that is named like an impossible uid.
                 Err(error) if is_for_everyone => {
                     log::warn!("skipping uid {uid}: {error}")
@@ -88,5 +88,5 @@ fn shelves(places: &Places, options: &PruneOptions) -> Result<Vec<Shelf>> {
             }
         }
     }
-    Ok(shelves)
+    Ok(buckets)
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use clap::{CommandFactory, ValueEnum};
+use clap::CommandFactory;
 use clap_complete::Shell;
 use schemars::generate::SchemaSettings;
 use steptally_core::advice::Advice;
@@ -13,21 +13,11 @@ use steptally_core::record::Record;
 use steptally_core::report::Report;
 
 use crate::arguments::Arguments;
+use crate::choices::Document;
 use crate::doctor::Diagnosis;
 use crate::list::Listing;
 use crate::print::print_json;
 use crate::show::explain::Explanation;
-
-/// A line of a record file, or what a command prints with `--json`.
-#[derive(Debug, Clone, Copy, ValueEnum)]
-pub enum Document {
-    Record,
-    Report,
-    Explain,
-    Advise,
-    List,
-    Doctor,
-}
 
 pub fn print_schema(document: Document) -> Result<ExitCode> {
     let written = SchemaSettings::default().for_serialize().into_generator();

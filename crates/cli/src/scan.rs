@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use rayon::prelude::*;
 use steptally_core::record::Record;
 use steptally_core::report::Report;
-use steptally_store::{Shelf, mark_interrupted};
+use steptally_store::{JobIdBucket, mark_interrupted};
 
 use crate::lookup::records_by_id;
 use crate::places::Places;
@@ -41,14 +41,14 @@ pub fn jobs<T: Send>(
         .filter_map(|(uid, job_id)| of_job(records_by_id(places, uid, job_id)));
 
     let archives = places.archives.iter();
-    let shelves: Vec<Shelf> = archives
-        .flat_map(|archive| uids.iter().flat_map(|uid| archive.shelves(*uid)))
+    let buckets: Vec<JobIdBucket> = archives
+        .flat_map(|archive| uids.iter().flat_map(|uid| archive.buckets(*uid)))
         .collect();
-    let progress = Progress::new(shelves.len());
+    let progress = Progress::new(buckets.len());
     let written_since_ms = since_ms.map(|it| it.saturating_sub(WRITE_SLACK_MS));
-    let read = |shelf: &Shelf| {
+    let read = |bucket: &JobIdBucket| {
         let mut jobs = Vec::new();
-        let result = shelf.read_outlines(written_since_ms, |mut found| {
+        let result = bucket.read_outlines(written_since_ms, |mut found| {
             found.problems.iter().for_each(|it| progress.skip(it));
             mark_interrupted(&mut found.records);
             jobs.extend(of_job(found.records));
@@ -57,7 +57,7 @@ pub fn jobs<T: Send>(
         progress.advance();
         jobs
     };
-    let stored: Vec<Vec<_>> = shelves.par_iter().map(read).collect();
+    let stored: Vec<Vec<_>> = buckets.par_iter().map(read).collect();
 
     // The node knows more than dir=, and dir= more than the user's own folder.
     let mut seen = HashSet::new();

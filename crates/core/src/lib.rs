@@ -8,9 +8,12 @@
 
 pub mod advice;
 pub mod bounds;
+mod label;
 pub mod limit;
 pub mod name;
 pub mod record;
 pub mod report;
+mod request;
 pub mod units;
+mod verdict;
 pub mod view;

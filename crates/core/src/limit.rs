@@ -1,10 +1,10 @@
 //! Memory limits, and a site's settings for enforcing them. The accounting crate's enforcer applies them.
 
-use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+pub use crate::record::Scope;
 use crate::units::{UnitError, parse_share, parse_size};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -59,30 +59,5 @@ pub struct Limits {
 impl Limits {
     pub fn tightest(&self) -> Option<u64> {
         self.step_bytes.into_iter().chain(self.job_bytes).min()
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
-#[serde(rename_all = "snake_case")]
-pub enum Scope {
-    Step,
-    Job,
-    /// A cgroup above the job's.
-    Parent,
-    Node,
-    #[serde(other)]
-    Unknown,
-}
-
-impl fmt::Display for Scope {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Step => "the step's",
-            Self::Job => "the job's",
-            Self::Parent => "an enclosing cgroup's",
-            Self::Node => "the node's",
-            Self::Unknown => "a",
-        })
     }
 }

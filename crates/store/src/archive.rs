@@ -12,18 +12,14 @@ use std::thread;
 use steptally_core::record::{self, ArrayTask, Job, Record};
 use steptally_linux::sys;
 
+use crate::error::StoreError;
 use crate::folder::{Folder, HEAVIEST_BYTES};
+use crate::found::Found;
+use crate::layout::{ARRAY_INDEX, file_name, folders_of, node_file, thousand};
 use crate::reader::JobReader;
-use crate::{Found, StoreError, file_name};
 
-/// From this many nodes on, a job's files are spread over subfolders.
-const SPREAD_FROM_NODES: u32 = 256;
-const SUBFOLDERS: u32 = 64;
 const MOST_READERS: usize = 8;
 const NO_GROUP: u32 = 65534;
-/// In an array's first job: an empty file `TASK.JOB` for each task.
-pub(super) const ARRAY_INDEX: &str = "tasks";
-
 #[derive(Debug, Clone, Copy)]
 pub struct Owner {
     pub uid: u32,
@@ -328,30 +324,6 @@ impl Archive {
     }
 }
 
-fn thousand(job_id: u64) -> String {
-    (job_id / 1000).to_string()
-}
-
 fn job_folder(cluster: &Folder, job_id: u64) -> Result<Folder, StoreError> {
     cluster.child(&thousand(job_id))?.child(&job_id.to_string())
-}
-
-fn node_file(record: &Record) -> String {
-    file_name(&record.node) + ".jsonl"
-}
-
-fn folders_of(record: &Record) -> Vec<String> {
-    let job = &record.job;
-    let mut folders = vec![
-        file_name(&job.cluster),
-        thousand(job.job_id),
-        job.job_id.to_string(),
-    ];
-    if record.node_count.max(job.node_count.unwrap_or(0)) >= SPREAD_FROM_NODES {
-        let hash = record.node.bytes().fold(0_u32, |hash, byte| {
-            hash.wrapping_mul(31).wrapping_add(byte.into())
-        });
-        folders.push((hash % SUBFOLDERS).to_string());
-    }
-    folders
 }

@@ -9,7 +9,8 @@ use rustix::fs::{self, AtFlags, Mode, OFlags, Uid};
 use rustix::io::Errno;
 use steptally_core::record::Record;
 
-use crate::{Found, StoreError};
+use crate::error::StoreError;
+use crate::found::Found;
 
 /// No record comes near this, even with thousands of tasks.
 const LONGEST_LINE: u64 = 16 << 20;

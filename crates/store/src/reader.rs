@@ -4,9 +4,9 @@ use std::thread;
 
 use steptally_core::record::{Record, RecordError};
 
-use crate::Found;
-use crate::archive::ARRAY_INDEX;
 use crate::folder::Folder;
+use crate::found::Found;
+use crate::layout::ARRAY_INDEX;
 
 pub(super) struct JobReader {
     pub uid: u32,

@@ -15,8 +15,11 @@ use steptally_linux::board::{live_members, private_file};
 use steptally_linux::clock::unix_ms;
 
 use crate::archive::{Archive, Owner};
+use crate::error::StoreError;
 use crate::folder::Folder;
-use crate::{Found, StoreError, file_name, mark_interrupted};
+use crate::found::Found;
+use crate::interrupted::mark_interrupted;
+use crate::layout::file_name;
 
 /// /run is memory.
 const CAP_BYTES: u64 = 64 << 20;
@@ -130,7 +133,7 @@ impl Spool {
 
 /// A live step that lasts as long as the job, and so can deliver for the others.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Carrier {
+pub struct JobLongStep {
     pub is_extern: bool,
     pub age_seconds: f64,
 }
@@ -166,14 +169,14 @@ impl JobFolder {
     }
 
     /// The batch or interactive step if it is alive here, or else the extern step.
-    pub fn carrier(&self) -> Option<Carrier> {
-        let carriers = live_members(&self.folder.path)
+    pub fn job_long_step(&self) -> Option<JobLongStep> {
+        let job_long_steps = live_members(&self.folder.path)
             .filter(|member| JOB_LONG_STEPS.contains(&member.step.as_str()))
-            .map(|member| Carrier {
+            .map(|member| JobLongStep {
                 is_extern: member.step == "extern",
                 age_seconds: unix_ms().saturating_sub(member.started_ms) as f64 / 1000.0,
             });
-        carriers.min_by_key(|it| it.is_extern)
+        job_long_steps.min_by_key(|it| it.is_extern)
     }
 
     /// `None` if no delivery has been tried.

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use rustix::fs::{StatVfsMountFlags, statfs, statvfs};
 
-use super::Finding;
+use super::check_result::{CheckResult, Severity};
 use crate::places::own_uid;
 
 const STICKY: u32 = 0o1000;
@@ -20,7 +20,7 @@ const LOCAL_FILE_SYSTEMS: [(u32, &str); 6] = [
     (0x794c_7630, "overlayfs"),
 ];
 
-pub fn check(dir: &Path, has_one_node: bool) -> Vec<Finding> {
+pub fn check(dir: &Path, has_one_node: bool) -> Vec<CheckResult> {
     // The plugin makes the folder if it can.
     let nearest = dir
         .ancestors()
@@ -33,12 +33,12 @@ pub fn check(dir: &Path, has_one_node: bool) -> Vec<Finding> {
     findings
 }
 
-fn writable(name: &str, nearest: &Path, exists: bool) -> Finding {
+fn writable(name: &str, nearest: &Path, exists: bool) -> CheckResult {
     const CHECK: &str = "dir_writable";
     const FIX: &str = "make it a folder that root can write to, with mode 755; where root is \
                        squashed, give it mode 1777";
     let fault =
-        |why: String| Finding::fault(CHECK, format!("{name} cannot be written to: {why}"), FIX);
+        |why: String| CheckResult::fault(CHECK, format!("{name} cannot be written to: {why}"), FIX);
     let mode = match nearest.metadata() {
         Ok(metadata) if metadata.is_dir() => metadata.mode(),
         _ => return fault(format!("{} is not a folder", nearest.display())),
@@ -66,12 +66,12 @@ fn writable(name: &str, nearest: &Path, exists: bool) -> Finding {
         }
     }
     match (exists, own_uid() == 0 || is_open_to_all) {
-        (true, true) => Finding::ok(CHECK, format!("{name} can be written to")),
-        (true, false) => Finding::ok(
+        (true, true) => CheckResult::ok(CHECK, format!("{name} can be written to")),
+        (true, false) => CheckResult::ok(
             CHECK,
             format!("{name} exists; only root can try writing to it"),
         ),
-        (false, _) => Finding::warning(
+        (false, _) => CheckResult::warning(
             CHECK,
             format!("{name} does not exist yet; the first job will try to make it"),
             FIX,
@@ -80,7 +80,7 @@ fn writable(name: &str, nearest: &Path, exists: bool) -> Finding {
 }
 
 /// Whoever can rename a folder on the way can remove everyone's records, or put in their own.
-fn safety(name: &str, nearest: &Path) -> Option<Finding> {
+fn safety(name: &str, nearest: &Path) -> Option<CheckResult> {
     const CHECK: &str = "dir_safe";
     let real = nearest.canonicalize().ok()?;
     let examine = |folder: &Path| {
@@ -89,21 +89,21 @@ fn safety(name: &str, nearest: &Path) -> Option<Finding> {
         let unsafe_since =
             |who: &str| format!("{name} is unsafe: {who} can move or remove what is in {path}");
         if is_unguarded(0o002) {
-            Some(Finding::fault(
+            Some(CheckResult::fault(
                 CHECK,
                 unsafe_since("any user"),
                 format!("chmod +t {path}"),
             ))
         } else if metadata.uid() != 0 {
             let who = format!("uid {}", metadata.uid());
-            Some(Finding::warning(
+            Some(CheckResult::warning(
                 CHECK,
                 unsafe_since(&who),
                 format!("unless that is an admin, chown root {path}"),
             ))
         } else if is_unguarded(0o020) && metadata.gid() != 0 {
             let who = format!("group {}", metadata.gid());
-            Some(Finding::warning(
+            Some(CheckResult::warning(
                 CHECK,
                 unsafe_since(&who),
                 format!("chmod g-w {path}"),
@@ -114,13 +114,13 @@ fn safety(name: &str, nearest: &Path) -> Option<Finding> {
     };
     real.ancestors()
         .filter_map(examine)
-        .min_by_key(|it| it.level != super::Level::Fault)
+        .min_by_key(|it| it.level != Severity::Fault)
 }
 
-fn sharing(name: &str, nearest: &Path) -> Option<Finding> {
+fn sharing(name: &str, nearest: &Path) -> Option<CheckResult> {
     let magic = statfs(nearest).ok()?.f_type as u32;
     let (_, kind) = LOCAL_FILE_SYSTEMS.iter().find(|it| it.0 == magic)?;
-    Some(Finding::fault(
+    Some(CheckResult::fault(
         "dir_shared",
         format!(
             "{name} is not shared: it is on this machine's own {kind}, so other nodes' records do not show here"

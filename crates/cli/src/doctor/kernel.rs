@@ -5,17 +5,17 @@ use std::fs;
 use rustix::process::{PidfdFlags, getpid, pidfd_open};
 use steptally_linux::sys;
 
-use super::Finding;
+use super::check_result::CheckResult;
 use crate::places::own_uid;
 
 const CHECK: &str = "kernel";
 
-pub fn check() -> Vec<Finding> {
+pub fn check() -> Vec<CheckResult> {
     let pid = std::process::id();
     let has = |path: &str, word: &str| fs::read_to_string(path).is_ok_and(|it| it.contains(word));
     if !has("/proc/self/status", "RssAnon") {
         let message = "/proc does not show RssAnon, so memory cannot be measured";
-        return vec![Finding::fault(
+        return vec![CheckResult::fault(
             CHECK,
             message,
             "mount /proc, on Linux 4.5 or later",
@@ -68,15 +68,15 @@ pub fn check() -> Vec<Finding> {
         .iter()
         .filter(|it| !it.0)
         .map(|(_, source, effect, option)| {
-            Finding::warning(
+            CheckResult::warning(
                 CHECK,
                 format!("the kernel does not offer {source}: {effect}"),
                 format!("use a kernel with {option}, and let no seccomp filter on slurmd block it"),
             )
         });
-    let mut findings: Vec<Finding> = missing.collect();
+    let mut findings: Vec<CheckResult> = missing.collect();
     if findings.is_empty() {
-        findings.push(Finding::ok(
+        findings.push(CheckResult::ok(
             CHECK,
             "this machine's kernel offers every source",
         ));

@@ -9,14 +9,14 @@ use steptally_slurm::options::DEFAULT_DIR;
 use steptally_slurm::options::Options;
 use steptally_slurm::plugstack::PluginLine;
 
-use super::Finding;
+use super::check_result::CheckResult;
 use super::site::Site;
 
 const CHECK: &str = "plugin";
 const PACKAGED_SNIPPET: &str = "/etc/slurm/plugstack.conf.d/steptally.conf";
 
 /// The findings, and whether the plugin kills jobs that pass their limit.
-pub fn check(site: &Site) -> (Vec<Finding>, bool) {
+pub fn check(site: &Site) -> (Vec<CheckResult>, bool) {
     let Some(line) = &site.plugin else {
         return (vec![without_line(site)], false);
     };
@@ -24,16 +24,20 @@ pub fn check(site: &Site) -> (Vec<Finding>, bool) {
     if let Some(fault) = why_skipped(site, line, &place) {
         return (vec![fault], false);
     }
-    let mut findings = vec![Finding::ok(CHECK, format!("the plugin is on {place}"))];
+    let mut findings = vec![CheckResult::ok(CHECK, format!("the plugin is on {place}"))];
     let options = Options::parse(&line.options);
     for problem in &options.problems {
-        findings.push(Finding::fault(CHECK, problem, format!("correct {place}")));
+        findings.push(CheckResult::fault(
+            CHECK,
+            problem,
+            format!("correct {place}"),
+        ));
     }
     let switch = options.off_switch();
     let is_off = switch.exists();
     if is_off {
         let fix = format!("remove {}", switch.display());
-        findings.push(Finding::fault(
+        findings.push(CheckResult::fault(
             CHECK,
             "the plugin is switched off on this node",
             fix,
@@ -42,10 +46,10 @@ pub fn check(site: &Site) -> (Vec<Finding>, bool) {
     (findings, options.policy.enforce == Enforce::Kill && !is_off)
 }
 
-fn without_line(site: &Site) -> Finding {
+fn without_line(site: &Site) -> CheckResult {
     match site.srun_loads_plugin {
-        Some(true) => Finding::ok(CHECK, "srun loads the plugin"),
-        _ if site.has_no_files => Finding::fault(
+        Some(true) => CheckResult::ok(CHECK, "srun loads the plugin"),
+        _ if site.has_no_files => CheckResult::fault(
             CHECK,
             "srun does not load the plugin",
             format!(
@@ -64,7 +68,7 @@ fn without_line(site: &Site) -> Finding {
             } else {
                 format!("add a line such as: {}", example())
             };
-            Finding::fault(CHECK, message, fix)
+            CheckResult::fault(CHECK, message, fix)
         }
     }
 }
@@ -78,9 +82,9 @@ fn example() -> String {
     format!("optional {} dir={DEFAULT_DIR}", plugin.display())
 }
 
-fn why_skipped(site: &Site, line: &PluginLine, place: &str) -> Option<Finding> {
+fn why_skipped(site: &Site, line: &PluginLine, place: &str) -> Option<CheckResult> {
     let fault = |why: &str, fix: &str| {
-        Some(Finding::fault(
+        Some(CheckResult::fault(
             CHECK,
             format!("Slurm skips the plugin on {place}: {why}"),
             fix,
@@ -93,7 +97,7 @@ fn why_skipped(site: &Site, line: &PluginLine, place: &str) -> Option<Finding> {
         let message = format!(
             "{place} ends with a carriage return, which Slurm takes as part of its last word"
         );
-        return Some(Finding::fault(
+        return Some(CheckResult::fault(
             CHECK,
             message,
             "save the file with Unix line endings",

@@ -1,12 +1,12 @@
 //! What slurm.conf and cgroup.conf mean for memory. It reads no file itself.
 
-use super::Finding;
+use super::check_result::CheckResult;
 use super::site::Site;
 
 const USE_CGROUPS: &str = "set TaskPlugin=task/cgroup in slurm.conf and ConstrainRAMSpace=yes in \
      cgroup.conf; or, with no cgroups, add enforce=kill to steptally's line in plugstack.conf";
 
-pub fn check(site: &Site, steptally_kills: bool) -> Vec<Finding> {
+pub fn check(site: &Site, steptally_kills: bool) -> Vec<CheckResult> {
     let mut findings = vec![consumable(site)];
     findings.extend(enforcement(site, steptally_kills));
     findings.push(tracking(site));
@@ -24,18 +24,18 @@ fn is_consumable(site: &Site) -> Option<bool> {
     }
 }
 
-fn consumable(site: &Site) -> Finding {
+fn consumable(site: &Site) -> CheckResult {
     const CHECK: &str = "consumable";
     const FIX: &str = "set SelectType=select/cons_tres, SelectTypeParameters=CR_Core_Memory and a \
                        DefMemPerCPU in slurm.conf";
     match is_consumable(site) {
-        Some(true) => Finding::ok(CHECK, "memory is a consumable resource"),
-        Some(false) => Finding::fault(
+        Some(true) => CheckResult::ok(CHECK, "memory is a consumable resource"),
+        Some(false) => CheckResult::fault(
             CHECK,
             "memory is not a consumable resource: Slurm places jobs without adding up their --mem",
             FIX,
         ),
-        None => Finding::warning(
+        None => CheckResult::warning(
             CHECK,
             "SelectType is not set, and on older releases its default does not count memory",
             FIX,
@@ -43,7 +43,7 @@ fn consumable(site: &Site) -> Finding {
     }
 }
 
-fn enforcement(site: &Site, steptally_kills: bool) -> Vec<Finding> {
+fn enforcement(site: &Site, steptally_kills: bool) -> Vec<CheckResult> {
     let slurm = &site.slurm;
     let wants_kill = slurm.lists("jobacctgatherparams", "OverMemoryKill");
     let is_confined = slurm.uses("taskplugin", "cgroup")
@@ -54,13 +54,13 @@ fn enforcement(site: &Site, steptally_kills: bool) -> Vec<Finding> {
 
     let mut findings = Vec::new();
     if wants_kill && is_confined {
-        findings.push(Finding::fault(
+        findings.push(CheckResult::fault(
             "two_enforcers",
             "both OverMemoryKill and task/cgroup enforce memory, and slurmd refuses to start so",
             "remove OverMemoryKill from JobAcctGatherParams",
         ));
     } else if poll_kills && steptally_kills {
-        findings.push(Finding::fault(
+        findings.push(CheckResult::fault(
             "two_enforcers",
             "both OverMemoryKill and steptally's enforce=kill enforce memory, so Slurm can still \
              kill a job that steptally would spare",
@@ -71,12 +71,12 @@ fn enforcement(site: &Site, steptally_kills: bool) -> Vec<Finding> {
         findings.push(over_memory_kill(site));
     }
     if kernel_kills {
-        findings.push(Finding::ok(
+        findings.push(CheckResult::ok(
             "enforcement",
             "the kernel enforces memory, through task/cgroup",
         ));
     } else if steptally_kills {
-        findings.push(Finding::ok(
+        findings.push(CheckResult::ok(
             "enforcement",
             "steptally enforces memory (enforce=kill)",
         ));
@@ -104,21 +104,21 @@ fn is_polling(site: &Site) -> bool {
     slurm.get("jobacctgathertype").is_some() && !slurm.uses("jobacctgathertype", "none") && !is_off
 }
 
-fn over_memory_kill(site: &Site) -> Finding {
+fn over_memory_kill(site: &Site) -> CheckResult {
     const CHECK: &str = "over_memory_kill";
     let fix = format!("remove OverMemoryKill from JobAcctGatherParams, and {USE_CGROUPS}");
     if site.slurm.has_over_memory_kill() {
         let message = "OverMemoryKill kills on the sum of RSS, which counts shared pages once for \
                        each process: 200 idle forks of 1 GB count as 200 GB";
-        Finding::fault(CHECK, message, fix)
+        CheckResult::fault(CHECK, message, fix)
     } else {
         let message = "OverMemoryKill acts only when Slurm polls, so a job can far outgrow its \
                        limit first";
-        Finding::warning(CHECK, message, fix)
+        CheckResult::warning(CHECK, message, fix)
     }
 }
 
-fn no_enforcement(site: &Site, wants_kill: bool) -> Finding {
+fn no_enforcement(site: &Site, wants_kill: bool) -> CheckResult {
     let slurm = &site.slurm;
     let is_set = |key| {
         slurm
@@ -157,10 +157,10 @@ fn no_enforcement(site: &Site, wants_kill: bool) -> Finding {
     for (_, decoy) in decoys.iter().filter(|(applies, _)| *applies) {
         message += &format!("; {decoy}");
     }
-    Finding::fault("enforcement", message, USE_CGROUPS)
+    CheckResult::fault("enforcement", message, USE_CGROUPS)
 }
 
-fn tracking(site: &Site) -> Finding {
+fn tracking(site: &Site) -> CheckResult {
     const CHECK: &str = "proctrack";
     let (plugin, lost) = if site.slurm.uses("proctracktype", "linuxproc") {
         ("linuxproc", "whose parent has exited")
@@ -171,9 +171,9 @@ fn tracking(site: &Site) -> Finding {
             .slurm
             .get("proctracktype")
             .unwrap_or("proctrack/cgroup");
-        return Finding::ok(CHECK, format!("{plugin} keeps track of every process"));
+        return CheckResult::ok(CHECK, format!("{plugin} keeps track of every process"));
     };
-    Finding::fault(
+    CheckResult::fault(
         CHECK,
         format!(
             "proctrack/{plugin} loses processes {lost}: Slurm neither counts them nor ends them with the job"

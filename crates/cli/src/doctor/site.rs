@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use steptally_slurm::conf::SlurmConf;
 use steptally_slurm::plugstack::PluginLine;
 
-use super::Finding;
+use super::check_result::CheckResult;
 use crate::places::{plugin_line, site_folder};
 
 #[derive(Debug, Default)]
@@ -89,16 +89,16 @@ impl Site {
     }
 
     /// Where the configuration came from, and what of it could not be read.
-    pub fn findings(&self) -> Vec<Finding> {
+    pub fn findings(&self) -> Vec<CheckResult> {
         let source = if self.has_no_files {
-            Finding::warning(
+            CheckResult::warning(
                 "files",
                 "there is no slurm.conf here, so the settings are the controller's, and \
                  plugstack.conf is not checked",
                 "run steptally doctor on a compute node too",
             )
         } else {
-            Finding::ok("files", format!("read {}", self.slurm.path.display()))
+            CheckResult::ok("files", format!("read {}", self.slurm.path.display()))
         };
         let unread = self
             .slurm
@@ -107,7 +107,7 @@ impl Site {
             .chain(&self.cgroup.unread)
             .map(|it| {
                 let message = format!("the checks below miss what is in {it}");
-                Finding::fault(
+                CheckResult::fault(
                     "files",
                     message,
                     "make the file readable, or stop including it",

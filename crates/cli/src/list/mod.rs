@@ -14,8 +14,8 @@ use steptally_core::record::FORMAT;
 use steptally_core::report::Report;
 
 use self::row::{Group, Job, Usage};
-pub use self::row::{GroupBy, SortBy, parse_outcomes};
 use crate::arguments::ListOptions;
+use crate::choices::{GroupBy, SortBy};
 use crate::places::{Places, own_uid};
 use crate::print::print_json;
 use crate::{lookup, people, scan};
@@ -44,7 +44,7 @@ pub fn print(options: &ListOptions) -> Result<ExitCode> {
     if options.group_by.is_some() && sort.is_some_and(|it| it.rank(&Usage::default()).is_none()) {
         bail!("groups can be sorted by mem-eff, cpu-eff, wasted-mem or wasted-cpu");
     }
-    let places = Places::find(options.source.dir.as_deref());
+    let places = Places::find(options.reading.dir.as_deref());
     let mut jobs = find(&places, options)?;
     let rows = match options.group_by {
         Some(by) => {
@@ -64,7 +64,7 @@ pub fn print(options: &ListOptions) -> Result<ExitCode> {
         .map(|it| format!("{it:?}"))
         .unwrap_or_default();
     match rows {
-        rows if options.source.json => print_json(&Listing {
+        rows if options.reading.json => print_json(&Listing {
             format: FORMAT,
             rows,
         }),

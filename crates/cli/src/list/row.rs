@@ -1,12 +1,13 @@
 //! One line of a list: a job, or the sum of a group of jobs.
 
-use clap::ValueEnum;
 use schemars::JsonSchema;
 use serde::Serialize;
 use steptally_core::record::Outcome;
 use steptally_core::report::Report;
 use steptally_core::units::GIB;
 use steptally_core::view;
+
+use crate::choices::{GroupBy, SortBy};
 
 #[derive(Debug, Clone, Serialize, JsonSchema)]
 pub struct Job {
@@ -112,15 +113,6 @@ impl Usage {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum GroupBy {
-    User,
-    Account,
-    Partition,
-    Name,
-    Outcome,
-}
-
 impl GroupBy {
     pub fn key(self, job: &Job) -> &str {
         match self {
@@ -131,18 +123,6 @@ impl GroupBy {
             Self::Outcome => view::outcome_label(job.outcome),
         }
     }
-}
-
-/// By start, the oldest comes first; by the others, the largest or the least efficient.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum SortBy {
-    Start,
-    Elapsed,
-    Peak,
-    MemEff,
-    CpuEff,
-    WastedMem,
-    WastedCpu,
 }
 
 impl SortBy {
@@ -165,25 +145,4 @@ impl SortBy {
             _ => job.started_ms as f64,
         })
     }
-}
-
-/// Our names for outcomes, and Slurm's states and their short forms.
-pub fn parse_outcomes(text: &str) -> Result<&'static [Outcome], &'static str> {
-    Ok(match text.to_ascii_lowercase().as_str() {
-        "running" | "r" => &[Outcome::Running],
-        "completed" | "cd" => &[Outcome::Completed],
-        "failed" | "f" => &[Outcome::Failed],
-        "cancelled" | "ca" => &[Outcome::Cancelled],
-        "timeout" | "to" => &[Outcome::Timeout],
-        "over_limit" => &[Outcome::OverLimit],
-        "kernel_oom" => &[Outcome::KernelOom],
-        "out_of_memory" | "oom" => &[Outcome::OverLimit, Outcome::KernelOom],
-        "interrupted" | "node_fail" | "nf" => &[Outcome::Interrupted],
-        _ => {
-            return Err(
-                "use running, completed, failed, cancelled, timeout, oom, over_limit, \
-                        kernel_oom or interrupted",
-            );
-        }
-    })
 }

@@ -2,7 +2,7 @@
 
 #[allow(unsafe_code)]
 mod child;
-mod keeper;
+mod host;
 mod setting;
 
 use std::fs::File;
@@ -18,9 +18,10 @@ use steptally_core::view;
 use steptally_sampler::Sampler;
 
 use self::child::Child;
-use self::keeper::Keeper;
+use self::host::RunHost;
 use self::setting::Setting;
 use crate::arguments::RunOptions;
+use crate::print::tell;
 
 pub fn run(options: RunOptions) -> Result<ExitCode> {
     refuse_launchers(&options)?;
@@ -32,8 +33,8 @@ pub fn run(options: RunOptions) -> Result<ExitCode> {
 
     let setting = Setting::find(&options);
     let mut child = Child::fork_held(&options.command).context("cannot start the command")?;
-    let keeper = Keeper::start(&setting)?;
-    let sampler = Sampler::spawn(setting.config.clone(), keeper.clone())?;
+    let host = RunHost::start(&setting)?;
+    let sampler = Sampler::spawn(setting.config.clone(), host.clone())?;
     sampler.start_task(setting.rank, child.pid());
     child.release();
 
@@ -44,7 +45,7 @@ pub fn run(options: RunOptions) -> Result<ExitCode> {
             if record.outcome == Outcome::Failed && child.was_cancelled() {
                 record.outcome = Outcome::Cancelled;
             }
-            let everyones = keeper.hand_in(&record);
+            let everyones = host.store_final(&record);
             let never_ran =
                 matches!(exit, Exit::Code(126 | 127)) && record.memory.rss_sum_peak_bytes == 0;
             if setting.rank == 0 && !options.quiet && !never_ran {
@@ -102,9 +103,4 @@ fn summarise(own: &Record, mut records: Vec<Record>) {
         .flat_map(|it| it.lines())
         .chain(&summary)
         .for_each(|line| tell(line));
-}
-
-/// A closed stderr must not change the command's exit status.
-fn tell(line: &str) {
-    let _ = writeln!(std::io::stderr(), "steptally: {line}");
 }

@@ -22,9 +22,9 @@ use crate::places::{own_archive, own_uid};
 /// The cluster of commands that run outside Slurm.
 const LOCAL: &str = "local";
 
-struct Own;
+struct OwnEnvironment;
 
-impl Environment for Own {
+impl Environment for OwnEnvironment {
     fn bytes(&self, name: &str) -> Option<Vec<u8>> {
         std::env::var_os(name).map(OsStringExt::into_vec)
     }
@@ -48,9 +48,9 @@ impl Setting {
             .inspect_err(|it| log::warn!("no record will be kept: {it}"))
             .ok();
         // The shell that salloc starts on a login node has a job id, but is not in the job.
-        let job_id = Own
+        let job_id = OwnEnvironment
             .number("SLURM_JOB_ID")
-            .filter(|_| Own.bytes("SLURMD_NODENAME").is_some());
+            .filter(|_| OwnEnvironment.bytes("SLURMD_NODENAME").is_some());
         let record = match job_id {
             Some(job_id) => in_job(job_id, owner),
             None => alone(options, owner, archive.as_ref()),
@@ -89,7 +89,9 @@ impl Setting {
                 },
                 warning: options.signal,
             },
-            rank: job_id.and_then(|_| Own.number("SLURM_PROCID")).unwrap_or(0),
+            rank: job_id
+                .and_then(|_| OwnEnvironment.number("SLURM_PROCID"))
+                .unwrap_or(0),
             is_in_job: job_id.is_some(),
             owner,
             archive,
@@ -102,21 +104,23 @@ fn in_job(job_id: u64, owner: Owner) -> Record {
     let conf = SlurmConf::find().unwrap_or_default();
     let cluster = conf
         .cluster()
-        .or_else(|| Own.label("SLURM_CLUSTER_NAME"))
+        .or_else(|| OwnEnvironment.label("SLURM_CLUSTER_NAME"))
         .unwrap_or_else(|| "cluster".into());
-    let step = Own.number::<u32>("SLURM_STEP_ID");
+    let step = OwnEnvironment.number::<u32>("SLURM_STEP_ID");
     Record {
-        job: Own.describe(cluster, job_id, owner.uid),
+        job: OwnEnvironment.describe(cluster, job_id, owner.uid),
         step: match step {
             None => "batch".into(),
             Some(INTERACTIVE) => "interactive".into(),
             Some(number) => number.to_string(),
         },
-        node: Own.label("SLURMD_NODENAME").unwrap_or_else(host_name),
+        node: OwnEnvironment
+            .label("SLURMD_NODENAME")
+            .unwrap_or_else(host_name),
         node_count: step
-            .and_then(|_| Own.number("SLURM_STEP_NUM_NODES"))
+            .and_then(|_| OwnEnvironment.number("SLURM_STEP_NUM_NODES"))
             .unwrap_or(1),
-        cpus: Own.number("SLURM_CPUS_ON_NODE"),
+        cpus: OwnEnvironment.number("SLURM_CPUS_ON_NODE"),
         enforcers: conf.enforcers(),
         ..Record::default()
     }
@@ -151,20 +155,20 @@ fn alone(options: &RunOptions, owner: Owner, archive: Option<&Archive>) -> Recor
 }
 
 fn allocated_bytes() -> Option<u64> {
-    let mib = |name| Own.number::<u64>(name)?.checked_mul(MIB);
+    let mib = |name| OwnEnvironment.number::<u64>(name)?.checked_mul(MIB);
     let (per_node, per_cpu) = match (mib("SLURM_MEM_PER_NODE"), mib("SLURM_MEM_PER_CPU")) {
         (None, None) => requested_bytes()?,
         found => found,
     };
-    let by_cpu = || per_cpu?.checked_mul(Own.number("SLURM_CPUS_ON_NODE")?);
+    let by_cpu = || per_cpu?.checked_mul(OwnEnvironment.number("SLURM_CPUS_ON_NODE")?);
     per_node.or_else(by_cpu).filter(|it| *it > 0)
 }
 
 /// Per node and per CPU. An srun that is its own job may not export them, so one rank asks.
 fn requested_bytes() -> Option<(Option<u64>, Option<u64>)> {
-    let job_id = Own
+    let job_id = OwnEnvironment
         .label("SLURM_JOB_ID")
-        .filter(|_| Own.number("SLURM_PROCID") == Some(0))?;
+        .filter(|_| OwnEnvironment.number("SLURM_PROCID") == Some(0))?;
     let output = Command::new("scontrol")
         .args(["show", "job", &job_id])
         .output()

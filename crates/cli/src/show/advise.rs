@@ -16,7 +16,7 @@ use crate::terminal::wrap;
 use crate::{lookup, scan};
 
 pub fn print(options: &AdviseOptions) -> Result<ExitCode> {
-    let places = Places::find(options.source.dir.as_deref());
+    let places = Places::find(options.reading.dir.as_deref());
     let cluster = options.cluster.as_deref();
     let jobs = match &options.name {
         Some(name) => recent_jobs(&places, name, options)?,
@@ -36,7 +36,7 @@ pub fn print(options: &AdviseOptions) -> Result<ExitCode> {
         }
     }
     let advice = Advice::of(&runs).context("there is no run to advise on")?;
-    if options.source.json {
+    if options.reading.json {
         print_json(&advice)?;
     } else {
         print_lines(lines(&advice))?;

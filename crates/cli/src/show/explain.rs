@@ -33,7 +33,7 @@ pub fn print(query: &Query) -> Result<ExitCode> {
     lookup::for_each_report(query, |report| {
         let verdicts = view::verdicts(report);
         let findings = findings(report, &verdicts);
-        if query.source.json {
+        if query.reading.json {
             return print_json(&Explanation {
                 format: FORMAT,
                 job_id: report.job.job_id,

@@ -3,5 +3,6 @@
 pub mod advise;
 pub mod explain;
 pub mod facts;
+mod html;
 mod plot;
 pub mod report;

@@ -6,12 +6,12 @@ use anyhow::{Context, Result};
 use steptally_core::report::Report;
 use steptally_core::view;
 
-use super::facts;
 use super::plot::plot;
+use super::{facts, html};
 use crate::arguments::ReportOptions;
+use crate::lookup;
 use crate::print::{labelled, print_json, print_sections};
 use crate::terminal::{Style, paint, wrap};
-use crate::{html, lookup};
 
 const MOST_VERDICTS: usize = 3;
 
@@ -23,7 +23,7 @@ pub fn print(ReportOptions { query, html }: &ReportOptions) -> Result<ExitCode> 
         return Ok(ExitCode::SUCCESS);
     }
     lookup::for_each_report(query, |report| {
-        if query.source.json {
+        if query.reading.json {
             return print_json(report);
         }
         let mut overview = wrap("", "", &paint(Style::Bold, &facts::title(report)));

@@ -28,7 +28,7 @@ const REFRESH: Duration = Duration::from_secs(1);
 const KEY_WAIT: Duration = Duration::from_millis(100);
 
 pub fn show(options: &TopOptions) -> Result<ExitCode> {
-    let places = Places::find(options.source.dir.as_deref());
+    let places = Places::find(options.reading.dir.as_deref());
     let running = || places.reads_site.then(feed::newest_running_id).flatten();
     let job = match options
         .job
@@ -43,7 +43,7 @@ pub fn show(options: &TopOptions) -> Result<ExitCode> {
     }
     let mut feed = Feed::open(places, job, options.node.as_deref())?;
     let mut report = feed.next()?;
-    if options.source.json {
+    if options.reading.json {
         return print_json(&report).map(|()| ExitCode::SUCCESS);
     }
     let is_interactive = io::stdout().is_terminal() && io::stdin().is_terminal();

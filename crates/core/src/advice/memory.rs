@@ -1,64 +1,14 @@
 //! The figure for `--mem`.
 
-use super::{Advice, Finished, Run, median, name_runs};
-use crate::bounds::Bounds;
-use crate::record::{Doubt, Enforcer, Outcome, Record};
-use crate::report::Report;
-use crate::units::{MIB, request, round_request, size};
-use crate::view::{outcome_label, verdicts};
+use super::output::Advice;
+use super::run::{Finished, Run, median, name_runs};
+use crate::label::outcome_label;
+use crate::record::Outcome;
+use crate::request::with_margin;
+use crate::units::{MIB, request, size};
 
-/// A cgroup also charges slurmstepd, kernel stacks and the file pages in active use.
-const HEADROOM_BYTES: u64 = 32 * MIB;
 /// Runs that differ by less are not worth submitting apart.
 const NOTABLE_BYTES: u64 = 256 * MIB;
-
-/// The request for a job that is known to need this much.
-pub fn with_margin(need_bytes: u64) -> u64 {
-    round_request(need_bytes.saturating_add(need_bytes / 10 + HEADROOM_BYTES))
-}
-
-/// What a cgroup's limit on the whole job had to allow while this step ran.
-pub fn need_on_node(record: &Record) -> u64 {
-    let kernel_bytes = (record.with_kernel_peak_bytes).saturating_sub(record.memory.peak_bytes);
-    let peak = record.memory.peak().higher(record.job_memory.peak());
-    // Shared memory of unknown owner is really there, and a cgroup would charge it if it is ours.
-    let held_bytes = match record.doubt {
-        Some(Doubt::SharedMemory) => peak.max,
-        _ => peak.best,
-    };
-    held_bytes.saturating_add(kernel_bytes)
-}
-
-#[derive(Debug, Clone)]
-pub(super) struct Need {
-    bytes: u64,
-    peak: Bounds,
-    /// The highest sum of RSS, where the site kills on it.
-    counted_bytes: Option<u64>,
-    /// What `explain` says to try, if memory ended the run.
-    after_kill_bytes: Option<u64>,
-}
-
-impl Need {
-    pub fn of(report: &Report) -> Self {
-        let counted = report
-            .records()
-            .filter(|it| it.enforcers.contains(&Enforcer::OverMemoryKill))
-            .map(|it| it.memory.higher(it.job_memory).rss_sum_peak_bytes);
-        let kills = verdicts(report).into_iter().filter(|it| it.is_cut_short);
-        Self {
-            bytes: report.records().map(need_on_node).max().unwrap_or(0),
-            peak: report.memory.peak(),
-            counted_bytes: counted.max(),
-            after_kill_bytes: kills.filter_map(|it| it.mem_bytes).max(),
-        }
-    }
-
-    fn request_bytes(&self) -> u64 {
-        let seen_bytes = self.bytes.max(self.counted_bytes.unwrap_or(0));
-        self.after_kill_bytes.unwrap_or(with_margin(seen_bytes))
-    }
-}
 
 pub(super) fn advise(all: &[Run], advice: &mut Advice) -> Option<()> {
     let finished = Finished::among(all);

@@ -1,6 +1,7 @@
 //! The figure for `--time`.
 
-use super::{Advice, Finished, Run, median, name_runs};
+use super::output::Advice;
+use super::run::{Finished, Run, median, name_runs};
 use crate::record::Outcome;
 use crate::units::time;
 

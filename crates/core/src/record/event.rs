@@ -1,9 +1,10 @@
 //! What happened to a step, and what bound it.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
-use super::{Breakdown, Process};
-use crate::limit::Scope;
+use super::figures::{Breakdown, Process};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
@@ -16,6 +17,7 @@ pub struct Event {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[cfg_attr(feature = "schema", schemars(rename = "Happening"))]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum EventKind {
     /// We confirmed that the limit was passed. With `enforce=warn`, `killed` is false.
@@ -52,9 +54,35 @@ pub enum EventKind {
     Unknown,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum Scope {
+    Step,
+    Job,
+    /// A cgroup above the job's.
+    Parent,
+    Node,
+    #[serde(other)]
+    Unknown,
+}
+
+impl fmt::Display for Scope {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Step => "the step's",
+            Self::Job => "the job's",
+            Self::Parent => "an enclosing cgroup's",
+            Self::Node => "the node's",
+            Self::Unknown => "a",
+        })
+    }
+}
+
 /// The step at the moment of an event.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[cfg_attr(feature = "schema", schemars(rename = "Scene"))]
 #[serde(default)]
 pub struct ProcessSnapshot {
     pub memory_bytes: u64,

@@ -2,7 +2,8 @@
 
 use serde::Deserialize;
 
-use super::{Cpu, FORMAT, Job, Memory, Origin, Outcome, Record, RecordError, Task, Writer};
+use super::figures::{Cpu, Memory, Task};
+use super::step::{FORMAT, Job, Origin, Outcome, Record, RecordError, Writer};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]

@@ -38,20 +38,20 @@ impl Column {
 
 /// `count` equal stretches of the job's time, or none if it has no timeline.
 pub fn series(report: &Report, count: usize) -> Vec<Column> {
-    let mut edges: Vec<Edge> = report
+    let mut changes: Vec<LevelChange> = report
         .on_peak_node()
-        .flat_map(|it| edges(it, report))
+        .flat_map(|it| changes(it, report))
         .collect();
-    if edges.is_empty() || report.elapsed_seconds <= 0.0 {
+    if changes.is_empty() || report.elapsed_seconds <= 0.0 {
         return Vec::new();
     }
-    edges.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
-    let place = |it: &Edge| it.seconds / report.elapsed_seconds * count as f64;
+    changes.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
+    let place = |it: &LevelChange| it.seconds / report.elapsed_seconds * count as f64;
     let mut columns = vec![Column::default(); count];
     let mut level = Column::default();
-    for (edge, next) in edges.iter().zip(&edges[1..]) {
-        level.add(&edge.level, edge.sign);
-        let (from, to) = (place(edge), place(next));
+    for (change, next) in changes.iter().zip(&changes[1..]) {
+        level.add(&change.level, change.sign);
+        let (from, to) = (place(change), place(next));
         let touched = columns.iter_mut().enumerate().take(to.ceil() as usize);
         for (index, column) in touched.skip(from as usize).filter(|_| to > from) {
             column.absorb(&level, to.min(index as f64 + 1.0) - from.max(index as f64));
@@ -70,16 +70,16 @@ pub fn node_cpus(report: &Report) -> Option<u32> {
 }
 
 /// Where a point of a timeline begins (`sign` 1) or ceases (-1) to count.
-struct Edge {
+struct LevelChange {
     seconds: f64,
     sign: f64,
     level: Column,
 }
 
-fn edges(record: &Record, report: &Report) -> Vec<Edge> {
+fn changes(record: &Record, report: &Report) -> Vec<LevelChange> {
     let offset = record.started_ms.saturating_sub(report.started_ms) as f64 / 1000.0;
     let (mut from_seconds, mut from_cpu) = (0.0, 0.0);
-    let mut edges = Vec::new();
+    let mut changes = Vec::new();
     for point in &record.timeline {
         if point.seconds <= from_seconds {
             continue;
@@ -92,8 +92,8 @@ fn edges(record: &Record, report: &Report) -> Vec<Edge> {
             rss_sum_bytes: point.rss_sum_bytes as f64,
             busy_cpus: (point.cpu_seconds - from_cpu) / (point.seconds - from_seconds),
         };
-        edges.extend(
-            [(from_seconds, 1.0), (point.seconds, -1.0)].map(|(seconds, sign)| Edge {
+        changes.extend(
+            [(from_seconds, 1.0), (point.seconds, -1.0)].map(|(seconds, sign)| LevelChange {
                 seconds: offset + seconds,
                 sign,
                 level,
@@ -101,7 +101,7 @@ fn edges(record: &Record, report: &Report) -> Vec<Edge> {
         );
         (from_seconds, from_cpu) = (point.seconds, point.cpu_seconds);
     }
-    edges
+    changes
 }
 
 #[cfg(test)]

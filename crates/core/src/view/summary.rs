@@ -1,7 +1,8 @@
 //! The few lines that end a job's stderr.
 
-use super::{counted, job_label, rss_difference};
+use super::difference::rss_difference;
 use crate::advice::{Advice, Run};
+use crate::label::{counted, job_label};
 use crate::name::printable;
 use crate::report::Report;
 use crate::units::{size, time};

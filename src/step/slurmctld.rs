@@ -13,13 +13,13 @@ use crate::slurm::controller::Controller;
 const DEADLINE: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone)]
-pub struct Liaison {
+pub struct SlurmctldClient {
     worker: Worker<Option<Controller>>,
     job_id: u32,
     step_id: u32,
 }
 
-impl Liaison {
+impl SlurmctldClient {
     pub fn start(identity: Identity) -> io::Result<Self> {
         Ok(Self {
             worker: Worker::start("tally-control", Controller::get)?,

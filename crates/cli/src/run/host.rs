@@ -12,19 +12,19 @@ use steptally_sampler::Host;
 use steptally_store::{Archive, JobFolder, Owner, Spool, mark_interrupted};
 
 use super::setting::Setting;
-use super::tell;
 use crate::places::own_scratch;
+use crate::print::tell;
 
 /// A home folder is often NFS, which may hang.
 const DEADLINE: Duration = Duration::from_secs(10);
 
-struct Shelf {
+struct RecordWriter {
     archive: Option<Archive>,
     owner: Owner,
     has_complained: bool,
 }
 
-impl Shelf {
+impl RecordWriter {
     fn put(&mut self, record: &Record) {
         let failure = self
             .archive
@@ -38,8 +38,8 @@ impl Shelf {
 }
 
 #[derive(Clone)]
-pub struct Keeper {
-    shelf: Worker<Shelf>,
+pub struct RunHost {
+    writer: Worker<RecordWriter>,
     /// The newest checkpoint that is not written yet. A slow disk skips the older ones.
     waiting: Arc<Mutex<Option<Record>>>,
     /// Where the ranks of a job on this node meet.
@@ -47,9 +47,9 @@ pub struct Keeper {
     folder: Arc<OnceLock<JobFolder>>,
 }
 
-impl Keeper {
+impl RunHost {
     pub fn start(setting: &Setting) -> io::Result<Self> {
-        let shelf = Shelf {
+        let writer = RecordWriter {
             archive: setting.archive.clone(),
             owner: setting.owner,
             has_complained: false,
@@ -57,7 +57,7 @@ impl Keeper {
         let record = &setting.config.record;
         let scratch = setting.is_in_job.then(own_scratch).and_then(Result::ok);
         Ok(Self {
-            shelf: Worker::start("tally-keep", || shelf)?,
+            writer: Worker::start("tally-keep", || writer)?,
             waiting: Arc::default(),
             spool: scratch.map(|it| {
                 (
@@ -70,15 +70,15 @@ impl Keeper {
     }
 
     /// Writes the final record, and returns those of the job that are there already.
-    pub fn hand_in(&self, record: &Record) -> Vec<Record> {
+    pub fn store_final(&self, record: &Record) -> Vec<Record> {
         self.folder.get().inspect(|folder| folder.leave());
         let (record, has_ranks) = (record.clone(), self.spool.is_some());
-        let everyones = self.shelf.call(DEADLINE, move |shelf| {
-            shelf.put(&record);
+        let everyones = self.writer.call(DEADLINE, move |writer| {
+            writer.put(&record);
             let is_reader = has_ranks && record.tasks.iter().any(|it| it.task == 0);
-            let archive = shelf.archive.as_ref().filter(|_| is_reader);
+            let archive = writer.archive.as_ref().filter(|_| is_reader);
             archive
-                .and_then(|it| it.read_as(shelf.owner, &record.job).ok())
+                .and_then(|it| it.read_as(writer.owner, &record.job).ok())
                 .unwrap_or_default()
                 .records
         });
@@ -94,7 +94,7 @@ impl Keeper {
     }
 }
 
-impl Host for Keeper {
+impl Host for RunHost {
     fn meeting_place(&mut self) -> Result<Option<PathBuf>, String> {
         let Some((spool, job_id)) = &self.spool else {
             return Ok(None);
@@ -114,9 +114,9 @@ impl Host for Keeper {
             .is_ok_and(|mut it| it.replace(record.clone()).is_none())
         {
             let waiting = self.waiting.clone();
-            self.shelf.submit(move |shelf| {
+            self.writer.submit(move |writer| {
                 let newest = waiting.lock().ok().and_then(|mut it| it.take());
-                newest.inspect(|record| shelf.put(record));
+                newest.inspect(|record| writer.put(record));
             });
         }
     }

@@ -1,27 +1,28 @@
 //! What a reader should know before trusting a report's figures.
 
-use super::step_label;
+use super::step::Step;
+use crate::label::step_label;
 use crate::name::printable;
-use crate::record::{Doubt, EventKind, Origin, Outcome, Record, Source};
-use crate::report::Report;
+use crate::record::{Doubt, EventKind, Memory, Origin, Outcome, Record, Source};
 use crate::units::{MIB, size, time};
 
 /// More notes of one kind than this say nothing new.
 const MOST_OF_A_KIND: usize = 3;
 
-pub fn notes(report: &Report) -> Vec<String> {
+/// `memory` is that of `peak_node`.
+pub(super) fn notes(steps: &[Step], memory: Memory, peak_node: &str) -> Vec<String> {
+    let records = || steps.iter().flat_map(|step| &step.nodes);
     let mut notes = Vec::new();
-    let short = report
-        .steps
+    let short = steps
         .iter()
         .filter(|it| it.nodes.len() < it.node_count as usize);
     notes.extend(short.take(MOST_OF_A_KIND).map(|step| {
         let (name, heard, due) = (printable(&step.step), step.nodes.len(), step.node_count);
         format!("the figures for step {name} cover {heard} of {due} nodes")
     }));
-    if report.memory.peak().is_wide() {
-        let widest = report
-            .on_peak_node()
+    if memory.peak().is_wide() {
+        let widest = records()
+            .filter(|it| it.node == peak_node)
             .max_by_key(|it| it.memory.peak().width());
         notes.push(format!(
             "the peak's bounds are wide: {}",
@@ -30,7 +31,7 @@ pub fn notes(report: &Report) -> Vec<String> {
     }
     let kinds: [fn(&Record) -> Option<String>; 3] = [left_behind, interrupted, fault_note];
     for kind in kinds {
-        notes.extend(report.records().filter_map(kind).take(MOST_OF_A_KIND));
+        notes.extend(records().filter_map(kind).take(MOST_OF_A_KIND));
     }
     let lacks_perf = |it: &Record| {
         ![Source::Perf, Source::CgroupCpu]
@@ -38,10 +39,7 @@ pub fn notes(report: &Report) -> Vec<String> {
             .any(|source| it.sources.contains(source))
             && it.step != "extern"
     };
-    if let Some(record) = report
-        .records()
-        .find(|it| !it.sources.is_empty() && lacks_perf(it))
-    {
+    if let Some(record) = records().find(|it| !it.sources.is_empty() && lacks_perf(it)) {
         let whom = if record.origin == Origin::Run {
             "to this user"
         } else {

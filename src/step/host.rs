@@ -9,16 +9,16 @@ use steptally_core::view;
 use steptally_sampler::Host;
 use steptally_slurm::rollout::Selection;
 
-use super::courier::Courier;
+use super::delivery::RecordDelivery;
 use super::identity::Identity;
-use super::liaison::Liaison;
-use crate::boundary::panic_if_asked;
+use super::slurmctld::SlurmctldClient;
 use crate::slurm::logging::tell_user;
+use crate::test_panics::panic_if_asked;
 
-pub struct Outlet {
+pub struct StepdHost {
     pub identity: Identity,
-    pub courier: Courier,
-    pub liaison: Liaison,
+    pub delivery: RecordDelivery,
+    pub slurmctld: SlurmctldClient,
     pub tells_user: bool,
     pub off_switch: PathBuf,
     /// Who may be killed, if only the step's own word says that it is not among them.
@@ -26,9 +26,9 @@ pub struct Outlet {
     pub has_killed: Arc<AtomicBool>,
 }
 
-impl Host for Outlet {
+impl Host for StepdHost {
     fn meeting_place(&mut self) -> Result<Option<PathBuf>, String> {
-        let folder = self.courier.enter();
+        let folder = self.delivery.enter();
         folder
             .map(Some)
             .map_err(|error| format!("cannot use the state= folder {error}"))
@@ -36,7 +36,7 @@ impl Host for Outlet {
 
     fn checkpoint(&mut self, record: &Record) {
         panic_if_asked("sampler");
-        self.courier.checkpoint(record);
+        self.delivery.checkpoint(record);
     }
 
     fn announce(&mut self, record: &Record, event: &Event) {
@@ -52,8 +52,8 @@ impl Host for Outlet {
                 log::info!("{line}")
             }
         }
-        if is_kill && self.identity.node_count > 1 && !self.identity.is_carrier() {
-            self.liaison.kill_on_other_nodes();
+        if is_kill && self.identity.node_count > 1 && !self.identity.is_job_long() {
+            self.slurmctld.kill_on_other_nodes();
         }
     }
 
@@ -63,6 +63,6 @@ impl Host for Outlet {
 
     fn insists_on_kill(&mut self) -> bool {
         let killable = self.unproven_exemption.as_ref();
-        killable.is_some_and(|it| self.liaison.membership().is_some_and(|job| it.has(&job)))
+        killable.is_some_and(|it| self.slurmctld.membership().is_some_and(|job| it.has(&job)))
     }
 }

@@ -1,7 +1,7 @@
 //! When records go from the node to dir=, whose operations are scarce.
 
 use steptally_core::record::{Outcome, Record};
-use steptally_store::Carrier;
+use steptally_store::JobLongStep;
 
 /// A running step delivers after this long, then at doubling gaps up to the longest.
 const FIRST_DELIVERY_SECONDS: f64 = 15.0;
@@ -10,9 +10,9 @@ const LONGEST_GAP_SECONDS: f64 = 600.0;
 const PROMPT_STEPS: u32 = 4;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Plan {
+pub enum Disposition {
     Deliver,
-    /// It stays on the node for the carrier.
+    /// It stays on the node for the job-long step to deliver.
     Leave,
     /// The job is too short for a record, provided that all its steps went well.
     Discard,
@@ -21,8 +21,8 @@ pub enum Plan {
 /// What a step that has ended finds on its node.
 #[derive(Debug, Clone, Copy)]
 pub struct Situation {
-    pub carrier: Option<Carrier>,
-    /// Whether the job began and ends with this step. If not, only a carrier knows its age.
+    pub job_long_step: Option<JobLongStep>,
+    /// Whether the job began and ends with this step. If not, only a job-long step knows its age.
     pub spans_the_job: bool,
     pub seconds_since_delivery: Option<f64>,
     /// It prints a summary, and other nodes have a part in that.
@@ -30,12 +30,12 @@ pub struct Situation {
 }
 
 #[derive(Debug, Clone)]
-pub struct Timetable {
+pub struct DeliverySchedule {
     record_after_seconds: f64,
     next_seconds: f64,
 }
 
-impl Timetable {
+impl DeliverySchedule {
     pub fn new(record_after_seconds: f64) -> Self {
         Self {
             record_after_seconds,
@@ -52,36 +52,36 @@ impl Timetable {
         is_due
     }
 
-    pub fn at_end(&self, record: &Record, situation: Situation) -> Plan {
+    pub fn at_end(&self, record: &Record, situation: Situation) -> Disposition {
         let Situation {
-            carrier,
+            job_long_step,
             spans_the_job,
             seconds_since_delivery,
             needs_other_nodes,
         } = situation;
         let job_seconds = record
             .elapsed_seconds
-            .max(carrier.map_or(0.0, |it| it.age_seconds));
+            .max(job_long_step.map_or(0.0, |it| it.age_seconds));
         if job_seconds < self.record_after_seconds
-            && (spans_the_job || carrier.is_some())
+            && (spans_the_job || job_long_step.is_some())
             && seconds_since_delivery.is_none()
             && went_well(record)
         {
-            return carrier.map_or(Plan::Discard, |_| Plan::Leave);
+            return job_long_step.map_or(Disposition::Discard, |_| Disposition::Leave);
         }
-        let (Some(carrier), Ok(number)) = (carrier, record.step.parse::<u32>()) else {
-            return Plan::Deliver;
+        let (Some(job_long_step), Ok(number)) = (job_long_step, record.step.parse::<u32>()) else {
+            return Disposition::Deliver;
         };
         let is_minor = record.elapsed_seconds < FIRST_DELIVERY_SECONDS
             && matches!(record.outcome, Outcome::Completed | Outcome::Failed);
         // The extern step delivers only at its end.
-        let would_wait_long = carrier.is_extern
+        let would_wait_long = job_long_step.is_extern
             && (number < PROMPT_STEPS
                 || seconds_since_delivery.is_none_or(|it| it > LONGEST_GAP_SECONDS));
         if is_minor && !would_wait_long && !needs_other_nodes {
-            Plan::Leave
+            Disposition::Leave
         } else {
-            Plan::Deliver
+            Disposition::Deliver
         }
     }
 }
@@ -94,7 +94,12 @@ pub fn went_well(record: &Record) -> bool {
 mod tests {
     use super::*;
 
-    fn plan(record_after: f64, step: &str, outcome: Outcome, extern_carries: Option<bool>) -> Plan {
+    fn disposition(
+        record_after: f64,
+        step: &str,
+        outcome: Outcome,
+        job_long_is_extern: Option<bool>,
+    ) -> Disposition {
         let record = Record {
             step: step.into(),
             elapsed_seconds: 1.0,
@@ -102,7 +107,7 @@ mod tests {
             ..Record::default()
         };
         let situation = Situation {
-            carrier: extern_carries.map(|is_extern| Carrier {
+            job_long_step: job_long_is_extern.map(|is_extern| JobLongStep {
                 is_extern,
                 age_seconds: 30.0,
             }),
@@ -110,35 +115,65 @@ mod tests {
             spans_the_job: step == "batch",
             needs_other_nodes: false,
         };
-        Timetable::new(record_after).at_end(&record, situation)
+        DeliverySchedule::new(record_after).at_end(&record, situation)
     }
 
     #[test]
-    fn short_steps_leave_their_records_only_to_a_carrier() {
+    fn short_steps_leave_their_records_only_to_a_job_long_step() {
         use Outcome::{Completed, Failed, OverLimit};
-        assert_eq!(plan(0.0, "0", Failed, Some(false)), Plan::Leave);
-        assert_eq!(plan(0.0, "9", Completed, Some(true)), Plan::Leave);
-        assert_eq!(plan(0.0, "0", Completed, Some(true)), Plan::Deliver);
-        assert_eq!(plan(0.0, "9", Completed, None), Plan::Deliver);
-        assert_eq!(plan(0.0, "9", OverLimit, Some(false)), Plan::Deliver);
-        assert_eq!(plan(0.0, "batch", Completed, Some(true)), Plan::Deliver);
+        assert_eq!(
+            disposition(0.0, "0", Failed, Some(false)),
+            Disposition::Leave
+        );
+        assert_eq!(
+            disposition(0.0, "9", Completed, Some(true)),
+            Disposition::Leave
+        );
+        assert_eq!(
+            disposition(0.0, "0", Completed, Some(true)),
+            Disposition::Deliver
+        );
+        assert_eq!(disposition(0.0, "9", Completed, None), Disposition::Deliver);
+        assert_eq!(
+            disposition(0.0, "9", OverLimit, Some(false)),
+            Disposition::Deliver
+        );
+        assert_eq!(
+            disposition(0.0, "batch", Completed, Some(true)),
+            Disposition::Deliver
+        );
     }
 
     #[test]
     fn the_threshold_is_for_the_job_and_its_last_step_decides() {
         use Outcome::{Completed, Failed};
-        assert_eq!(plan(60.0, "batch", Completed, None), Plan::Discard);
-        assert_eq!(plan(60.0, "batch", Completed, Some(true)), Plan::Leave);
-        assert_eq!(plan(60.0, "7", Completed, None), Plan::Deliver);
-        assert_eq!(plan(60.0, "batch", Failed, None), Plan::Deliver);
-        assert_eq!(plan(20.0, "0", Completed, Some(true)), Plan::Deliver);
+        assert_eq!(
+            disposition(60.0, "batch", Completed, None),
+            Disposition::Discard
+        );
+        assert_eq!(
+            disposition(60.0, "batch", Completed, Some(true)),
+            Disposition::Leave
+        );
+        assert_eq!(
+            disposition(60.0, "7", Completed, None),
+            Disposition::Deliver
+        );
+        assert_eq!(
+            disposition(60.0, "batch", Failed, None),
+            Disposition::Deliver
+        );
+        assert_eq!(
+            disposition(20.0, "0", Completed, Some(true)),
+            Disposition::Deliver
+        );
     }
 
     #[test]
     fn a_day_takes_a_delivery_every_ten_minutes() {
-        let mut timetable = Timetable::new(0.0);
+        let mut schedule = DeliverySchedule::new(0.0);
         let due: Vec<u32> = (0..86_400)
-            .filter(|it| timetable.is_due(f64::from(*it)))
+            .filter(|it| schedule.is_due(f64::from(*it)))
             .collect();
         assert_eq!(due[..8], [15, 30, 60, 120, 240, 480, 960, 1560]);
         assert_eq!(due.len(), 149);

@@ -1,14 +1,15 @@
 //! Tells a user who knows nothing of cgroups why memory ended a job, and what to do.
 
+mod snapshot;
+
 use serde::Serialize;
 
-use super::scene::{is_sudden, name_victims, scene_lines};
-use super::step_label;
-use crate::advice::{need_on_node, with_margin};
-use crate::limit::Scope;
+use self::snapshot::{is_sudden, name_victims, snapshot_lines};
+use crate::label::step_label;
 use crate::name::printable;
-use crate::record::{Enforcer, Event, EventKind, Origin, Outcome, ProcessSnapshot, Record};
+use crate::record::{Enforcer, Event, EventKind, Origin, Outcome, ProcessSnapshot, Record, Scope};
 use crate::report::Report;
+use crate::request::{need_on_node, with_margin};
 use crate::units::{request, round_request, size, time};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
@@ -52,14 +53,14 @@ pub fn verdict(record: &Record, event: &Event) -> Option<Verdict> {
             limit_bytes,
             used_bytes,
             killed,
-            scene,
+            scene: snapshot,
         } => {
             let fate = if *killed {
                 "was killed"
             } else {
                 "would have been killed"
             };
-            let together = *used_bytes > scene.memory_bytes;
+            let together = *used_bytes > snapshot.memory_bytes;
             let (limit, used) = (size(*limit_bytes), size(*used_bytes));
             let holder = if together {
                 "the job's steps together held"
@@ -78,14 +79,20 @@ pub fn verdict(record: &Record, event: &Event) -> Option<Verdict> {
             // A step that was only warned runs on, and shows what it really needs.
             let seen = (*used_bytes).max(record.job_memory.peak_bytes);
             let is_cut_short = *killed || !record.has_ended();
-            Some(with_scene(record, headline, scene, seen, is_cut_short))
+            Some(with_snapshot(
+                record,
+                headline,
+                snapshot,
+                seen,
+                is_cut_short,
+            ))
         }
         EventKind::KernelOom {
             scope,
             limit_bytes,
             kills,
             victims,
-            scene,
+            scene: snapshot,
         } => {
             let whom = name_victims(*kills, victims);
             if *scope == Scope::Node {
@@ -93,8 +100,8 @@ pub fn verdict(record: &Record, event: &Event) -> Option<Verdict> {
                     headline: format!(
                         "{step}: the whole node ran out of memory after {after}, and the kernel killed {whom}"
                     ),
-                    details: scene_lines(scene),
-                    advice: node_advice(record, scene),
+                    details: snapshot_lines(snapshot),
+                    advice: node_advice(record, snapshot),
                     mem_bytes: None,
                     is_cut_short: true,
                 });
@@ -104,8 +111,8 @@ pub fn verdict(record: &Record, event: &Event) -> Option<Verdict> {
                 "{step} ran out of memory after {after}: it reached {scope} memory limit{limit}, \
                  and the kernel killed {whom}"
             );
-            let seen = scene.memory_bytes.max(limit_bytes.unwrap_or(0));
-            let mut verdict = with_scene(record, headline, scene, seen, true);
+            let seen = snapshot.memory_bytes.max(limit_bytes.unwrap_or(0));
+            let mut verdict = with_snapshot(record, headline, snapshot, seen, true);
             let requested = record.memory.limit_bytes.unwrap_or(0);
             if limit_bytes.is_some_and(|limit| limit < requested / 10 * 9) {
                 verdict.advice = format!(
@@ -140,14 +147,14 @@ pub fn constraint_lines(record: &Record) -> Vec<String> {
     lines.collect()
 }
 
-fn with_scene(
+fn with_snapshot(
     record: &Record,
     headline: String,
-    scene: &ProcessSnapshot,
+    snapshot: &ProcessSnapshot,
     seen: u64,
     is_cut_short: bool,
 ) -> Verdict {
-    let need = seen.saturating_add(scene.breakdown.kernel_bytes);
+    let need = seen.saturating_add(snapshot.breakdown.kernel_bytes);
     let option = if record.origin == Origin::Run {
         "--mem "
     } else {
@@ -157,8 +164,8 @@ fn with_scene(
     if is_cut_short {
         // A sudden climb is often a copy of what was there, and a copy may be twice as large.
         // Where the copy began is not seen unless the job paused first.
-        let doubled = if is_sudden(scene) {
-            (scene.climb_from_bytes.saturating_mul(3)).max(need.saturating_add(need / 4 * 3))
+        let doubled = if is_sudden(snapshot) {
+            (snapshot.climb_from_bytes.saturating_mul(3)).max(need.saturating_add(need / 4 * 3))
         } else {
             0
         };
@@ -179,7 +186,7 @@ fn with_scene(
             request(mem_bytes)
         );
     }
-    let mut details = scene_lines(scene);
+    let mut details = snapshot_lines(snapshot);
     details.extend(constraint_lines(record));
     Verdict {
         headline,
@@ -249,15 +256,15 @@ pub fn slurm_kill(record: &Record) -> Option<Verdict> {
     })
 }
 
-fn node_advice(record: &Record, scene: &ProcessSnapshot) -> String {
+fn node_advice(record: &Record, snapshot: &ProcessSnapshot) -> String {
     match record.memory.limit_bytes {
-        Some(limit) if scene.memory_bytes <= limit => format!(
+        Some(limit) if snapshot.memory_bytes <= limit => format!(
             "this step was within its {}, so something else filled the node: run it again, and tell your admin",
             size(limit)
         ),
         _ => format!(
             "it needs at least {}: request that, or a larger node",
-            size(scene.memory_bytes)
+            size(snapshot.memory_bytes)
         ),
     }
 }

@@ -5,16 +5,17 @@ use std::path::PathBuf;
 use steptally_core::record::Record;
 
 use crate::archive::{Archive, Owner};
+use crate::error::StoreError;
 use crate::folder::Folder;
+use crate::found::Found;
 use crate::reader::JobReader;
-use crate::{Found, StoreError};
 
 /// A job's folder holds files, and subfolders of files.
 const DEEPEST: u32 = 2;
 
 /// One folder `UID/CLUSTER/THOUSAND`. It holds no descriptor, as there may be very many.
 #[derive(Debug)]
-pub struct Shelf {
+pub struct JobIdBucket {
     root: PathBuf,
     uid: u32,
     cluster: String,
@@ -29,15 +30,15 @@ pub struct Pruned {
 }
 
 impl Archive {
-    pub fn shelves(&self, uid: u32) -> Vec<Shelf> {
-        let mut shelves = Vec::new();
+    pub fn buckets(&self, uid: u32) -> Vec<JobIdBucket> {
+        let mut buckets = Vec::new();
         for cluster in self.clusters(uid) {
             let name = cluster.path.file_name().unwrap_or_default();
-            shelves.extend(
+            buckets.extend(
                 numbered(&cluster)
                     .into_iter()
                     .flatten()
-                    .map(|(_, thousand)| Shelf {
+                    .map(|(_, thousand)| JobIdBucket {
                         root: self.root.clone(),
                         uid,
                         cluster: name.to_string_lossy().into_owned(),
@@ -45,26 +46,26 @@ impl Archive {
                     }),
             );
         }
-        shelves
+        buckets
     }
 
-    /// The shelves as their owner sees them, which works where root is squashed.
-    pub fn shelves_as_owner(&self, uid: u32) -> Result<Vec<Shelf>, StoreError> {
-        Owner::without_group(uid).act(&Folder::open(&self.root)?, || Ok(self.shelves(uid)))
+    /// The buckets as their owner sees them, which works where root is squashed.
+    pub fn buckets_as_owner(&self, uid: u32) -> Result<Vec<JobIdBucket>, StoreError> {
+        Owner::without_group(uid).act(&Folder::open(&self.root)?, || Ok(self.buckets(uid)))
     }
 }
 
-impl Shelf {
+impl JobIdBucket {
     /// Passes on the outlines of each job's records, unless it was last written before `since_ms`.
     pub fn read_outlines(
         &self,
         since_ms: Option<u64>,
         mut each: impl FnMut(Found),
     ) -> Result<(), StoreError> {
-        let shelf = self.open_cluster()?.child(&self.thousand)?;
-        for (job_id, name) in numbered(&shelf)? {
+        let bucket = self.open_cluster()?.child(&self.thousand)?;
+        for (job_id, name) in numbered(&bucket)? {
             let mut found = Found::default();
-            match shelf.child(&name) {
+            match bucket.child(&name) {
                 Ok(job) if since_ms.is_some_and(|it| is_certainly_older(&job, it)) => continue,
                 Ok(job) => {
                     let reader = JobReader {
@@ -92,11 +93,11 @@ impl Shelf {
     ) -> Result<(), StoreError> {
         Owner::without_group(self.uid).act(&Folder::open(&self.root)?, || {
             let cluster = self.open_cluster()?;
-            let shelf = cluster.child(&self.thousand)?;
-            let is_idle = changed_ms(&shelf.stat()?) < before_ms;
-            for (_, name) in numbered(&shelf)? {
+            let bucket = cluster.child(&self.thousand)?;
+            let is_idle = changed_ms(&bucket.stat()?) < before_ms;
+            for (_, name) in numbered(&bucket)? {
                 let (mut newest_ms, mut bytes) = (0, 0);
-                let measured = walk(&shelf, &name, DEEPEST, &mut |folder, name| {
+                let measured = walk(&bucket, &name, DEEPEST, &mut |folder, name| {
                     let stat = folder.stat_of(name)?;
                     newest_ms = changed_ms(&stat).max(newest_ms);
                     bytes += stat.st_blocks as u64 * 512;
@@ -104,10 +105,10 @@ impl Shelf {
                 });
                 let removed = match measured {
                     Ok(()) if newest_ms >= before_ms => continue,
-                    Ok(()) if !is_dry_run => walk(&shelf, &name, DEEPEST, &mut Folder::unlink),
+                    Ok(()) if !is_dry_run => walk(&bucket, &name, DEEPEST, &mut Folder::unlink),
                     other => other,
                 };
-                let path = shelf.path.join(name);
+                let path = bucket.path.join(name);
                 each(removed.map(|()| Pruned { path, bytes }));
             }
             if is_idle && !is_dry_run {

@@ -14,14 +14,14 @@ use steptally_slurm::options::Options;
 use steptally_store::{Archive, JobFolder, Spool, StoreError, mark_interrupted};
 
 use super::identity::Identity;
-use super::timetable::{Plan, Situation, Timetable, went_well};
+use super::schedule::{DeliverySchedule, Disposition, Situation, went_well};
 
 /// One step in this many checks the spool's size, which means listing it.
 const TRIMMING_STEPS: u32 = 64;
 const UMASK: u32 = 0o022;
 
 #[derive(Debug)]
-struct Shared {
+struct Destinations {
     identity: Identity,
     archive: Archive,
     spool: Spool,
@@ -30,24 +30,24 @@ struct Shared {
 }
 
 #[derive(Debug, Clone)]
-pub struct Courier {
-    shared: Arc<Shared>,
+pub struct RecordDelivery {
+    destinations: Arc<Destinations>,
     worker: Worker<()>,
-    timetable: Timetable,
+    schedule: DeliverySchedule,
 }
 
 #[derive(Debug, Default)]
-pub struct Receipt {
+pub struct DeliveryResult {
     /// The job's records, as far as they were wanted and could be read.
     pub records: Vec<Record>,
     /// What to tell the user if delivery failed.
     pub problem: Option<String>,
 }
 
-impl Courier {
+impl RecordDelivery {
     pub fn start(options: &Options, identity: Identity, record: &Record) -> io::Result<Self> {
         Ok(Self {
-            shared: Arc::new(Shared {
+            destinations: Arc::new(Destinations {
                 identity,
                 archive: Archive {
                     root: options.dir.clone(),
@@ -57,29 +57,29 @@ impl Courier {
                 is_delivering: AtomicBool::new(false),
             }),
             worker: Worker::start_steady("tally-deliver", || set_own_umask(UMASK))?,
-            timetable: Timetable::new(options.record_after.as_secs_f64()),
+            schedule: DeliverySchedule::new(options.record_after.as_secs_f64()),
         })
     }
 
     pub fn record_path(&self, record: &Record) -> PathBuf {
-        self.shared.archive.path_of(record)
+        self.destinations.archive.path_of(record)
     }
 
     /// Enters the job's folder on the node, and sees to what other jobs have left in the spool.
     pub fn enter(&self) -> Result<PathBuf, StoreError> {
-        let shared = self.shared.clone();
-        let identity = shared.identity;
-        shared
+        let destinations = self.destinations.clone();
+        let identity = destinations.identity;
+        destinations
             .folder
-            .get_or_try_init(|| shared.spool.enter(identity.job_id.into()))?;
-        let path = shared.spool.job_path(identity.job_id.into());
+            .get_or_try_init(|| destinations.spool.enter(identity.job_id.into()))?;
+        let path = destinations.spool.job_path(identity.job_id.into());
         if !identity.is_extern()
-            && (identity.is_carrier() || identity.step_id.is_multiple_of(TRIMMING_STEPS))
+            && (identity.is_job_long() || identity.step_id.is_multiple_of(TRIMMING_STEPS))
         {
             self.worker.submit(move |()| {
                 shed_privileges(&[]);
-                shared.spool.trim();
-                shared.spool.drain(&shared.archive);
+                destinations.spool.trim();
+                destinations.spool.drain(&destinations.archive);
             });
         }
         Ok(path)
@@ -87,63 +87,66 @@ impl Courier {
 
     /// Stores a running step's record. It does not wait for dir=.
     pub fn checkpoint(&mut self, record: &Record) {
-        let shared = self.shared.clone();
-        let folder = shared.spool(record);
-        if !self.timetable.is_due(record.elapsed_seconds) || shared.identity.is_extern() {
+        let destinations = self.destinations.clone();
+        let folder = destinations.spool(record);
+        if !self.schedule.is_due(record.elapsed_seconds) || destinations.identity.is_extern() {
             return;
         }
-        let is_carried = !shared.identity.is_carrier()
+        let has_deliverer = !destinations.identity.is_job_long()
             && folder
-                .and_then(JobFolder::carrier)
+                .and_then(JobFolder::job_long_step)
                 .is_some_and(|it| !it.is_extern);
-        if !is_carried && !shared.is_delivering.swap(true, Ordering::Relaxed) {
+        if !has_deliverer && !destinations.is_delivering.swap(true, Ordering::Relaxed) {
             let (record, is_spooled) = (record.clone(), folder.is_some());
             self.worker.submit(move |()| {
                 // The step's end reports a failure that lasts.
-                let _ = shared.deliver(&record, is_spooled);
-                shared.is_delivering.store(false, Ordering::Relaxed);
+                let _ = destinations.deliver(&record, is_spooled);
+                destinations.is_delivering.store(false, Ordering::Relaxed);
             });
         }
     }
 
-    /// Stores a final record. With `read_back`, the receipt holds the whole job's records.
-    pub fn hand_in(&self, record: &Record, read_back: bool) -> Receipt {
-        let folder = self.shared.spool(record);
+    /// Stores a final record. With `read_back`, the result holds the whole job's records.
+    pub fn store_final(&self, record: &Record, read_back: bool) -> DeliveryResult {
+        let folder = self.destinations.spool(record);
         let on_node = || folder.map(JobFolder::records).unwrap_or_default();
-        let plan = folder.map_or(Plan::Deliver, |folder| {
+        let disposition = folder.map_or(Disposition::Deliver, |folder| {
             let situation = Situation {
-                carrier: folder.carrier(),
-                spans_the_job: self.shared.identity.is_carrier()
-                    || self.shared.identity.is_whole_job,
+                job_long_step: folder.job_long_step(),
+                spans_the_job: self.destinations.identity.is_job_long()
+                    || self.destinations.identity.is_whole_job,
                 seconds_since_delivery: folder.seconds_since_delivery(),
                 needs_other_nodes: read_back && record.node_count > 1,
             };
-            self.timetable.at_end(record, situation)
+            self.schedule.at_end(record, situation)
         });
-        let mut receipt = Receipt::default();
-        let discarded = (plan == Plan::Discard)
+        let mut result = DeliveryResult::default();
+        let discarded = (disposition == Disposition::Discard)
             .then(on_node)
             .filter(|records| records.iter().all(went_well));
         if let Some((folder, records)) = folder.zip(discarded.as_ref()) {
             folder.forget(records);
-        } else if plan != Plan::Leave {
+        } else if disposition != Disposition::Leave {
             match self.deliver(record, folder.is_some(), read_back) {
-                Ok(records) => receipt.records = records,
+                Ok(records) => result.records = records,
                 Err(cause) => {
-                    receipt.problem = Some(self.shared.undelivered(&cause, folder.is_some()))
+                    result.problem = Some(self.destinations.undelivered(&cause, folder.is_some()))
                 }
             }
         }
         if read_back {
-            receipt.records.extend(discarded.unwrap_or_else(on_node));
-            receipt.records.push(record.clone());
-            mark_interrupted(&mut receipt.records);
+            result.records.extend(discarded.unwrap_or_else(on_node));
+            result.records.push(record.clone());
+            mark_interrupted(&mut result.records);
         }
-        receipt
+        result
     }
 
     pub fn leave(&self) {
-        self.shared.folder.get().inspect(|folder| folder.leave());
+        self.destinations
+            .folder
+            .get()
+            .inspect(|folder| folder.leave());
     }
 
     fn deliver(
@@ -152,15 +155,18 @@ impl Courier {
         is_spooled: bool,
         read_back: bool,
     ) -> Result<Vec<Record>, String> {
-        let (shared, record) = (self.shared.clone(), record.clone());
+        let (destinations, record) = (self.destinations.clone(), record.clone());
         let deliver = move || {
-            shared.deliver(&record, is_spooled)?;
-            let everyones =
-                read_back.then(|| shared.archive.read_as(shared.identity.owner, &record.job));
+            destinations.deliver(&record, is_spooled)?;
+            let everyones = read_back.then(|| {
+                destinations
+                    .archive
+                    .read_as(destinations.identity.owner, &record.job)
+            });
             Ok::<_, StoreError>(everyones.transpose()?.unwrap_or_default().records)
         };
         let no_answer = format!("no answer within {} s", DEADLINE.as_secs());
-        if !self.shared.identity.is_extern() {
+        if !self.destinations.identity.is_extern() {
             let delivered = self.worker.call(DEADLINE, move |()| deliver());
             return delivered.ok_or(no_answer)?.map_err(|it| it.to_string());
         }
@@ -182,7 +188,7 @@ impl Courier {
     }
 }
 
-impl Shared {
+impl Destinations {
     /// The folder that now holds the record, if one does.
     fn spool(&self, record: &Record) -> Option<&JobFolder> {
         self.folder.get().filter(|it| it.checkpoint(record).is_ok())

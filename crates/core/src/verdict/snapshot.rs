@@ -1,6 +1,6 @@
 //! What a step looked like when its memory ran out.
 
-use super::counted;
+use crate::label::counted;
 use crate::name::printable;
 use crate::record::{Process, ProcessSnapshot};
 use crate::units::{MIB, size, time};
@@ -23,31 +23,33 @@ fn describe(process: &Process) -> String {
     )
 }
 
-pub(super) fn is_sudden(scene: &ProcessSnapshot) -> bool {
-    let climbed = scene.memory_bytes.saturating_sub(scene.climb_from_bytes) as f64;
+pub(super) fn is_sudden(snapshot: &ProcessSnapshot) -> bool {
+    let climbed = snapshot
+        .memory_bytes
+        .saturating_sub(snapshot.climb_from_bytes) as f64;
     // A fifth of the total or more, at a pace that would build all of it within half a minute.
-    climbed >= scene.memory_bytes as f64 / 5.0
-        && scene.climb_seconds * scene.memory_bytes as f64 <= 30.0 * climbed
+    climbed >= snapshot.memory_bytes as f64 / 5.0
+        && snapshot.climb_seconds * snapshot.memory_bytes as f64 <= 30.0 * climbed
 }
 
-pub(super) fn scene_lines(scene: &ProcessSnapshot) -> Vec<String> {
-    let (from, to) = (size(scene.climb_from_bytes), size(scene.memory_bytes));
-    let kind = if is_sudden(scene) {
+pub(super) fn snapshot_lines(snapshot: &ProcessSnapshot) -> Vec<String> {
+    let (from, to) = (size(snapshot.climb_from_bytes), size(snapshot.memory_bytes));
+    let kind = if is_sudden(snapshot) {
         "a sudden spike"
     } else {
         "steady growth"
     };
     let mut lines = vec![format!(
         "it was {kind}: from {from} to {to} in {}",
-        time(scene.climb_seconds)
+        time(snapshot.climb_seconds)
     )];
 
-    let largest: Vec<String> = scene.largest.iter().take(3).map(describe).collect();
+    let largest: Vec<String> = snapshot.largest.iter().take(3).map(describe).collect();
     if !largest.is_empty() {
-        let of = counted(scene.process_count, "process", "processes");
+        let of = counted(snapshot.process_count, "process", "processes");
         lines.push(format!("largest of {of}: {}", largest.join(", ")));
     }
-    let kinds = &scene.breakdown;
+    let kinds = &snapshot.breakdown;
     let parts: Vec<String> = [
         (kinds.shared_bytes, "in /dev/shm or other shared memory"),
         (kinds.hugetlb_bytes, "in huge pages"),

@@ -1,0 +1,36 @@
+//! How jobs, steps, outcomes and counts are written in a sentence.
+
+use crate::name::printable;
+use crate::record::{Job, Outcome, Record};
+
+/// As Slurm writes it: `123`, or `120_3` for a task of an array.
+pub fn job_label(job: &Job) -> String {
+    match job.array {
+        Some(array) => format!("{}_{}", array.job_id, array.task_id),
+        None => job.job_id.to_string(),
+    }
+}
+
+/// `step 123.0 on node7`.
+pub fn step_label(record: &Record) -> String {
+    let (step, node) = (printable(&record.step), printable(&record.node));
+    format!("step {}.{step} on {node}", job_label(&record.job))
+}
+
+pub fn outcome_label(outcome: Outcome) -> &'static str {
+    match outcome {
+        Outcome::Running => "running",
+        Outcome::Completed => "completed",
+        Outcome::Failed => "failed",
+        Outcome::Cancelled => "cancelled",
+        Outcome::Timeout => "timed out",
+        Outcome::OverLimit => "over its memory limit",
+        Outcome::KernelOom => "out of memory",
+        Outcome::Interrupted => "interrupted",
+    }
+}
+
+/// `1 CPU`, `2 CPUs`.
+pub fn counted(count: u64, one: &str, many: &str) -> String {
+    format!("{count} {}", if count == 1 { one } else { many })
+}

@@ -1,0 +1,87 @@
+//! Merges the records of one step's nodes and ranks.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use crate::record::{Cpu, Io, Memory, Outcome, Record};
+
+/// The name of the step through which `steptally top` looks into a job. Its end is not the job's.
+pub const WATCHER: &str = "steptally-top";
+
+#[derive(Debug, Clone, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+pub struct Step {
+    pub step: String,
+    pub outcome: Outcome,
+    pub elapsed_seconds: f64,
+    pub memory: Memory,
+    pub cpu: Cpu,
+    pub io: Io,
+    /// How many nodes it ran on. `nodes` has those whose records have arrived.
+    pub node_count: u32,
+    pub nodes: Vec<Record>,
+}
+
+impl Step {
+    pub fn is_watcher(&self) -> bool {
+        let name = self.nodes.first().and_then(|it| it.job.name.as_deref());
+        name == Some(WATCHER) && self.step != "batch"
+    }
+
+    pub(super) fn of(records: Vec<Record>) -> Self {
+        let mut by_node: BTreeMap<String, Vec<Record>> = BTreeMap::new();
+        for record in records {
+            by_node.entry(record.node.clone()).or_default().push(record);
+        }
+        let nodes: Vec<Record> = by_node.into_values().map(merge_ranks).collect();
+        let heaviest = nodes.iter().max_by_key(|it| it.memory.peak_bytes);
+        Self {
+            step: nodes.first().map(|it| it.step.clone()).unwrap_or_default(),
+            outcome: nodes.iter().map(|it| it.outcome).max().unwrap_or_default(),
+            elapsed_seconds: span(&nodes).1,
+            memory: heaviest.map(|it| it.memory).unwrap_or_default(),
+            cpu: nodes.iter().map(|it| it.cpu).sum(),
+            io: nodes.iter().map(|it| it.io).sum(),
+            node_count: nodes.iter().map(|it| it.node_count).max().unwrap_or(0),
+            nodes,
+        }
+    }
+}
+
+/// Each `steptally run` of a step writes its own record. The heaviest one lends its detail.
+fn merge_ranks(mut ranks: Vec<Record>) -> Record {
+    let (started_ms, elapsed_seconds) = span(&ranks);
+    ranks.sort_by_key(|it| it.memory.peak_bytes);
+    let mut merged = ranks.pop().unwrap_or_default();
+    merged.memory = merged
+        .memory
+        .higher(merged.ranks_memory.unwrap_or_default());
+    for rank in ranks {
+        let together = rank.ranks_memory.unwrap_or_default();
+        merged.memory = merged.memory.higher(rank.memory).higher(together);
+        merged.job_memory = merged.job_memory.higher(rank.job_memory);
+        merged.outcome = merged.outcome.max(rank.outcome);
+        merged.cpu = [merged.cpu, rank.cpu].into_iter().sum();
+        merged.io = [merged.io, rank.io].into_iter().sum();
+        // A record does not say how its gauges combine. Each rank's commands keep theirs.
+        merged.gauges.clear();
+        merged.complete &= rank.complete;
+        merged.tasks.extend(rank.tasks);
+        merged.commands.extend(rank.commands);
+        merged.events.extend(rank.events);
+    }
+    merged.tasks.sort_by_key(|task| task.task);
+    Record {
+        started_ms,
+        elapsed_seconds,
+        ..merged
+    }
+}
+
+/// The start of the first record, and the time until the end of the last.
+pub(super) fn span(records: &[Record]) -> (u64, f64) {
+    let start_ms = records.iter().map(|it| it.started_ms).min().unwrap_or(0);
+    let end_ms = records.iter().map(Record::updated_ms).max().unwrap_or(0);
+    (start_ms, (end_ms - start_ms) as f64 / 1000.0)
+}

@@ -1,0 +1,24 @@
+//! From a measured peak to a memory request. Verdicts and advice share this rule.
+
+use crate::record::{Doubt, Record};
+use crate::units::{MIB, round_request};
+
+/// A cgroup also charges slurmstepd, kernel stacks and the file pages in active use.
+const HEADROOM_BYTES: u64 = 32 * MIB;
+
+/// The request for a job that is known to need this much.
+pub fn with_margin(need_bytes: u64) -> u64 {
+    round_request(need_bytes.saturating_add(need_bytes / 10 + HEADROOM_BYTES))
+}
+
+/// What a cgroup's limit on the whole job had to allow while this step ran.
+pub fn need_on_node(record: &Record) -> u64 {
+    let kernel_bytes = (record.with_kernel_peak_bytes).saturating_sub(record.memory.peak_bytes);
+    let peak = record.memory.peak().higher(record.job_memory.peak());
+    // Shared memory of unknown owner is really there, and a cgroup would charge it if it is ours.
+    let held_bytes = match record.doubt {
+        Some(Doubt::SharedMemory) => peak.max,
+        _ => peak.best,
+    };
+    held_bytes.saturating_add(kernel_bytes)
+}
