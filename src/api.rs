@@ -86,7 +86,7 @@ pub unsafe extern "C" fn steptally_get_precs(
     capacity: usize,
     size: usize,
 ) -> c_int {
-    let copy = |account: &mut Account| account.table().iter().map(prec_of).collect::<Vec<_>>();
+    let copy = |account: &Account| account.table().iter().map(prec_of).collect::<Vec<_>>();
     let Some(found) = contain("steptally_get_precs", None, || {
         step::current()?.sampler.with_account(copy)
     }) else {
@@ -115,8 +115,8 @@ unsafe fn write_sized<T>(value: &T, to: *mut u8, size: usize) {
     }
 }
 
-fn totals_of(account: &mut Account) -> Totals {
-    let level = account.memory_mut().level_now();
+fn totals_of(account: &Account) -> Totals {
+    let level = account.memory().level_now();
     let (peak, usage) = (account.memory().peak(), account.usage());
     let (live_count, dead_count) = account.population();
     Totals {

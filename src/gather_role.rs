@@ -137,7 +137,7 @@ unsafe fn overwrite(layout: Layout, step: &Step, records: &[usize]) {
                 .or_else(|| adopted.take())
                 .copied()
                 .unwrap_or_default();
-            record.set_task(share.usage, share.now_bytes, share.peak_bytes);
+            record.set_task(share.usage, share.now, share.peak_bytes);
         }
     }
 }

@@ -23,7 +23,7 @@ pub fn correct(sampler: &Sampler) {
     let Some((layout, address)) = SUM.get().copied().flatten() else {
         return;
     };
-    let figures = |account: &mut Account| {
+    let figures = |account: &Account| {
         let largest = account.task_shares().iter().map(|it| it.peak_bytes).max();
         (
             account.usage(),

@@ -4,7 +4,7 @@
 use libfuzzer_sys::fuzz_target;
 use steptally_core::name::Name;
 use steptally_fuzz::assert_printable;
-use steptally_sampler::oom::parse_kill;
+use steptally_linux::kmsg::parse_kill;
 
 const SIZES: &str = "total-vm:9000kB, anon-rss:2048kB, file-rss:4kB, shmem-rss:1024kB, UID:5\n";
 

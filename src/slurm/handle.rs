@@ -3,7 +3,7 @@
 use std::ffi::{CStr, CString, c_int};
 use std::marker::PhantomData;
 
-use steptally_accounting::account::Exit;
+use steptally_accounting::observation::Exit;
 use steptally_core::limit::Limits;
 use steptally_core::units::MIB;
 use steptally_slurm::environment::Environment;

@@ -8,6 +8,7 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::ptr::null_mut;
 
+use steptally_accounting::enforceable::EnforceableBytes;
 use steptally_accounting::usage::Usage;
 use steptally_core::units::{MILLISECOND_NS, SECOND_NS};
 
@@ -161,12 +162,12 @@ impl Jobacct {
     }
 
     /// As the stock gatherer fills a task's record: the minimum over one task is its maximum.
-    pub fn set_task(&mut self, usage: Usage, now_bytes: u64, peak_bytes: u64) {
+    pub fn set_task(&mut self, usage: Usage, now: EnforceableBytes, peak_bytes: u64) {
         self.set_times(usage);
         for offset in [0, MIN, TOTAL] {
             *self.figure(offset, CPU) = usage.cpu_ns / MILLISECOND_NS;
             *self.figure(offset, MEMORY) = if offset == TOTAL {
-                now_bytes
+                now.get()
             } else {
                 peak_bytes
             };

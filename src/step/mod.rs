@@ -10,6 +10,7 @@ mod host;
 mod identity;
 mod schedule;
 mod slurmctld;
+mod trace_file;
 
 use std::ffi::CString;
 use std::os::unix::ffi::OsStringExt;
@@ -109,6 +110,9 @@ impl Step {
             spank.set_env(LEAD, &job_id);
         }
         let mark = Mark::new().filter(|_| !identity.is_extern());
+        // A thread that hung on the trace's disk would keep the extern step from ever ending.
+        let trace = (options.trace.filter(|_| !identity.is_extern()))
+            .map(|folder| trace_file::opener(folder, &record));
         let config = Config {
             record,
             role: Role::Step {
@@ -135,7 +139,7 @@ impl Step {
             ended: Mutex::new(None),
         };
         Ok(Self {
-            sampler: Sampler::spawn(config, host)?,
+            sampler: Sampler::spawn(config, host, trace)?,
             identity,
             ending,
             early_fault: OnceCell::new(),

@@ -17,10 +17,10 @@ const ROUNDING_NS: u64 = 20 * MILLISECOND_NS;
 /// Faults that we saw and the kernel's count lacks may be a system call's, which it never gets.
 /// So only this many may explain its later rise, and hide memory.
 const MOST_EARLY_FAULTS: u64 = 256;
-/// Up to one for each of these in the sweep may explain that it is no sign of a fork.
+/// Up to one for each of these in the sample may explain that it is no sign of a fork.
 const FAULT_NS: u64 = 10_000;
 
-/// What a sweep learnt of processes that it did not see.
+/// What a sample learnt of processes that it did not see.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Unseen {
     pub faults: u64,
@@ -45,7 +45,7 @@ pub struct Ledger {
     /// What the kernel's count gained on ours while we saw every process. It is time on a CPU,
     /// which includes what interrupts and a hypervisor took.
     stolen_ns: u64,
-    /// Watched in the last sweep, but taken after the kernel's count was read.
+    /// Watched in the last sample, but taken after the kernel's count was read.
     early_faults: u64,
     reported: Usage,
 }
@@ -72,8 +72,8 @@ impl Ledger {
         self.counted = counted;
     }
 
-    /// Ends a sweep. While a payment is known to be on its way, `hold_debts` keeps debts open.
-    pub fn settle(&mut self, now_ns: u64, sweep_ns: u64, hold_debts: bool) -> Unseen {
+    /// Ends a sample. While a payment is known to be on its way, `hold_debts` keeps debts open.
+    pub fn settle(&mut self, now_ns: u64, sample_ns: u64, hold_debts: bool) -> Unseen {
         let saw_departure = std::mem::take(&mut self.saw_departure);
         let mut found = std::mem::take(&mut self.incoming);
         for debt in [&mut self.old_debt, &mut self.new_debt] {
@@ -98,7 +98,7 @@ impl Ledger {
         let early = watched
             .faults
             .saturating_sub(counted_faults)
-            .min(MOST_EARLY_FAULTS + sweep_ns / FAULT_NS);
+            .min(MOST_EARLY_FAULTS + sample_ns / FAULT_NS);
         let early = std::mem::replace(&mut self.early_faults, early);
         let beyond = |early: u64| counted_faults.saturating_sub(watched.faults + early);
         if self.counted.faults > 0 && beyond(early) == 0 && !saw_departure {

@@ -1,15 +1,33 @@
+//! The pure centre of steptally: plain data in, figures and actions out.
+//!
+//! A [`tracker::Tracker`] takes each [`input::Input`] and answers with [`action::Action`]s for the
+//! sampler to carry out. It keeps the process [`table`], counts [`cpu`] time, estimates [`memory`],
+//! and asks the [`enforcer`] whether a limit is broken. Nothing here does I/O, reads a clock or
+//! iterates in hash order, so a [`trace`] of the inputs replays to the same figures and actions.
+//!
+//! The crate is internal to steptally and unpublished: its types may change in any release.
+
 #![forbid(unsafe_code)]
 
 pub mod account;
-pub mod cpu;
+pub mod action;
+mod cpu;
+pub mod enforceable;
+pub mod enforcer;
 pub mod gauge;
-pub mod guard;
+pub mod input;
 pub mod memory;
 pub mod observation;
+mod oom;
 pub mod overlap;
 pub mod pace;
-pub mod steady;
+mod scan_policy;
+pub mod siblings;
+mod steady;
 pub mod table;
-pub mod timeline;
-pub mod totals;
+mod timeline;
+mod totals;
+pub mod trace;
+pub mod tracker;
 pub mod usage;
+pub mod warning;

@@ -1,7 +1,10 @@
-//! What the probe tells the core. Fields carry the kernel's names where it has one.
+//! What the readers of Linux tell the accounting. Fields carry the kernel's names where it has one.
 
+use serde::{Deserialize, Serialize};
 use steptally_core::bounds::Bounds;
+use steptally_core::limit::Scope;
 use steptally_core::name::Name;
+use steptally_core::record::Process;
 use steptally_core::units::MILLISECOND_NS;
 
 use crate::gauge::Gauges;
@@ -11,7 +14,7 @@ use crate::usage::Usage;
 pub const CLOCK_LAG_NS: u64 = 12 * MILLISECOND_NS;
 
 /// A pid alone may be reused; with the start time it names one process for good.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ProcessId {
     pub pid: u32,
     pub start_ticks: u64,
@@ -21,14 +24,15 @@ pub struct ProcessId {
 pub type TaskId = u32;
 
 /// Names one run of a program. Fork keeps it and exec changes it, so only processes
-/// with the same exec_id can share anonymous pages.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+/// with the same one can share anonymous pages.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ExecId(pub u64);
 
 /// The counters of one address space. Each counts shared pages in full.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Footprint {
-    /// `RssAnon` plus `VmSwap`. Includes pages given back with `MADV_FREE`.
+    /// `RssAnon` plus `VmSwap`. Includes `MADV_FREE` pages.
     pub anon_bytes: u64,
     /// `VmSwap`.
     pub swap_bytes: u64,
@@ -56,7 +60,7 @@ impl Footprint {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AddressSpace {
     pub exec_id: ExecId,
     /// Forked and not yet exec'd, so some of its pages may be a relative's.
@@ -64,7 +68,7 @@ pub struct AddressSpace {
     pub footprint: Footprint,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ProcessState {
     /// Alive, in an address space of its own.
     Owner(AddressSpace),
@@ -74,7 +78,7 @@ pub enum ProcessState {
     Exited,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Reading {
     pub id: ProcessId,
     pub parent_pid: u32,
@@ -84,15 +88,17 @@ pub struct Reading {
     pub own: Usage,
     /// All the descendants that it has waited for, as in `cutime`.
     pub reaped: Usage,
+    #[serde(default)]
     pub gauges: Gauges,
 }
 
 /// Node-wide counters. Other jobs move them too, so they only ever cap a figure.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct NodeCounters {
     /// Transparent huge pages ever allocated.
     pub huge_allocated_bytes: u64,
-    /// Pages ever given back with `MADV_FREE`.
+    /// `pglazyfree`: pages ever marked with `MADV_FREE`.
     pub lazily_freed_bytes: u64,
     /// Shared memory now resident.
     pub shmem_bytes: u64,
@@ -100,12 +106,13 @@ pub struct NodeCounters {
 }
 
 /// The step's memory cgroup, in the same terms for v1 and v2.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct CgroupMemory {
-    /// Anonymous pages, those given back with `MADV_FREE` included.
+    /// Anonymous pages, `MADV_FREE` ones included.
     pub anon_bytes: u64,
     pub shmem_bytes: u64,
-    /// The anonymous and unevictable LRU lists. Pages leave them when given back,
+    /// The anonymous and unevictable LRU lists. Pages leave them at `MADV_FREE`,
     /// and do not return when they are used again.
     pub unreclaimable_bytes: u64,
     /// Swapped out and no longer in RAM. Not every kernel can tell.
@@ -134,37 +141,55 @@ impl CgroupMemory {
 }
 
 /// The kernel's own count over a task and all its descendants, dead or detached.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Counted {
     pub cpu_ns: u64,
     pub faults: u64,
 }
 
-/// One look at the step.
-#[derive(Debug, Clone, Default)]
+/// One look at the step. Each source that could not be read is `None`.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Sample {
-    /// Monotonic time at which the last read was done.
+    /// Monotonic times: when the sampler began, and when its last read was done.
+    pub began_ns: u64,
     pub at_ns: u64,
+    /// From the first read of a counter to the last.
     pub duration_ns: u64,
+    /// Every process was read, even those whose clocks stood still.
+    pub is_thorough: bool,
+    /// Some process could not be read.
+    pub is_partial: bool,
+    /// No process was looked at.
+    pub is_cgroup_only: bool,
+    /// It is taken as the step ends.
+    pub is_last: bool,
+    /// The kernel's counts, which are read before the processes.
+    pub counted: Vec<(TaskId, Counted)>,
     /// New processes and those that have run, ancestors first.
     pub readings: Vec<Reading>,
     /// Processes that no longer exist, each checked after its ancestors were read.
     pub gone: Vec<ProcessId>,
     /// Processes in exit or exec, whose old pages the kernel may not have unmapped yet.
     pub unmapping: Vec<ProcessId>,
-    /// Read before the processes.
-    pub counted: Vec<(TaskId, Counted)>,
-    /// No process was looked at.
-    pub is_cgroup_only: bool,
-    pub node: Option<NodeCounters>,
+    /// The cgroup is read after the processes, and the node last.
     pub cgroup: Option<CgroupMemory>,
-    /// Slow reads that finished before this sweep began.
-    pub inspection: Option<ScanResult>,
+    pub node: Option<NodeCounters>,
+    /// Slow reads that finished before this sample began.
+    pub scan: Option<ScanResult>,
 }
 
-/// A look at the step's totals, at a fraction of a sweep's cost.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+impl Sample {
+    /// A sample that looked at no process cannot rule it out.
+    pub fn job_ran(&self) -> bool {
+        !self.readings.is_empty() || !self.gone.is_empty() || self.is_cgroup_only
+    }
+}
+
+/// A look at the step's totals, at a fraction of a sample's cost.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct QuickCheck {
+    pub at_ns: u64,
     /// How far each process's resident size is from its last reading, summed.
     pub resident_change_bytes: u64,
     /// A total that also moves with memory that no process maps: the cgroup's, or else the
@@ -174,19 +199,21 @@ pub struct QuickCheck {
 }
 
 impl QuickCheck {
-    pub fn totals_of(sweep: &Sample) -> Self {
+    pub fn totals_of(sample: &Sample) -> Self {
         let charged = |it: CgroupMemory| it.anon_bytes + it.shmem_bytes + it.unlisted_bytes();
-        let of_node = sweep.node.map_or(0, |it| it.shmem_bytes);
+        let of_node = sample.node.map_or(0, |it| it.shmem_bytes);
         Self {
+            at_ns: sample.at_ns,
             resident_change_bytes: 0,
-            outside_bytes: sweep.cgroup.map_or(of_node, charged),
-            faults: sweep.counted.iter().map(|(_, it)| it.faults).sum(),
+            outside_bytes: sample.cgroup.map_or(of_node, charged),
+            faults: sample.counted.iter().map(|(_, it)| it.faults).sum(),
         }
     }
 }
 
 /// A walk over one process's page tables.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct PageDetail {
     /// The anonymous memory, swap included, that the other fields account for.
     pub walked_bytes: u64,
@@ -199,7 +226,8 @@ pub struct PageDetail {
 }
 
 /// The shared memory objects that the step holds, each counted once.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct SharedMemory {
     pub bytes: Bounds,
     /// The part that would stay on the node if the step ended now.
@@ -210,25 +238,83 @@ pub struct SharedMemory {
     pub hugetlb_bytes: u64,
 }
 
-/// Slow reads that the core asks for.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+/// Slow reads that the accounting asks for.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct ScanRequest {
+    /// The fork groups whose page-table scans begin with this request. Later ones may continue them.
+    pub groups: Vec<ExecId>,
+    /// The processes whose page tables are to be read.
     pub pages: Vec<ProcessId>,
     pub shared_memory: bool,
     /// A kill may depend on it, so it may stall a large process.
     pub urgent: bool,
 }
 
+impl ScanRequest {
+    pub fn of_shared_memory() -> Self {
+        Self {
+            shared_memory: true,
+            ..Self::default()
+        }
+    }
+}
+
 /// The answer to a [`ScanRequest`].
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct ScanResult {
     /// `None` where the process was gone or the kernel refused.
     pub pages: Vec<(ProcessId, Option<PageDetail>)>,
     pub shared_memory: Option<SharedMemory>,
+    /// What the reads cost.
+    pub cpu_ns: u64,
+}
+
+/// A line of the kernel's log that reports a kill for lack of memory.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LoggedKill {
+    pub sequence: u64,
+    pub at_ns: u64,
+    pub by_cgroup: bool,
+    pub victim: Process,
+}
+
+/// What the kernel says of its kills for lack of memory.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OomEvidence {
+    pub cgroup_kills: Option<u64>,
+    pub logged: Vec<LoggedKill>,
+    /// The cgroup limit that has been reached, if any.
+    pub reached_limit: Option<(Scope, u64)>,
+}
+
+/// How a task's first process ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Exit {
+    Code(u8),
+    Signal(u8),
+}
+
+impl Exit {
+    pub fn from_wait_status(status: i32) -> Self {
+        match status & 0x7f {
+            0 => Self::Code((status >> 8) as u8),
+            signal => Self::Signal(signal as u8),
+        }
+    }
+
+    /// As a shell would report it.
+    pub fn shell_code(self) -> u8 {
+        match self {
+            Self::Code(code) => code,
+            Self::Signal(signal) => 128 + signal,
+        }
+    }
 }
 
 /// The sizes of pages on this machine.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PageSizes {
     pub base_bytes: u64,
     pub huge_bytes: u64,

@@ -26,7 +26,7 @@ const OVERSHOOT_BYTES: u64 = 16 * MIB;
 /// Page tables are walked at about 7 ms per GiB.
 const WALKED_BYTES_PER_NS: u64 = 150;
 const LONGEST_BATCH_NS: u64 = 50 * MILLISECOND_NS;
-const LONGEST_SURVEY_REST_NS: u64 = 30 * SECOND_NS;
+const LONGEST_SCAN_REST_NS: u64 = 30 * SECOND_NS;
 
 #[derive(Debug)]
 struct Bucket {
@@ -88,8 +88,8 @@ pub struct Pace {
     was_alarmed: bool,
     /// The peak when it last rose by more than noise, and when that was.
     noted_peak: (u64, u64),
-    survey_rest_ns: u64,
-    next_survey_ns: u64,
+    scan_rest_ns: u64,
+    next_scan_ns: u64,
 }
 
 impl Pace {
@@ -105,8 +105,8 @@ impl Pace {
             gap_ns: SHORTEST_GAP_NS,
             was_alarmed: false,
             noted_peak: (0, 0),
-            survey_rest_ns: 0,
-            next_survey_ns: 0,
+            scan_rest_ns: 0,
+            next_scan_ns: 0,
         }
     }
 
@@ -121,8 +121,8 @@ impl Pace {
         let elapsed_ns = sample.at_ns - last.at_ns;
         if sample.peak.best > self.noted_peak.0 + tolerance(self.noted_peak.0) {
             self.noted_peak = (sample.peak.best, sample.at_ns);
-            self.survey_rest_ns = 0;
-            self.next_survey_ns = self.next_survey_ns.min(sample.at_ns + WATCHFUL_GAP_NS);
+            self.scan_rest_ns = 0;
+            self.next_scan_ns = self.next_scan_ns.min(sample.at_ns + WATCHFUL_GAP_NS);
         }
         let is_climbing = sample.at_ns < self.noted_peak.1 + WATCHFUL_GAP_NS;
 
@@ -175,7 +175,7 @@ impl Pace {
     }
 
     /// Returns the gap to the next look, which may turn out to be a whole sample.
-    pub fn after_glance(&mut self, at_ns: u64, cost_ns: u64) -> u64 {
+    pub fn after_quick_check(&mut self, at_ns: u64, cost_ns: u64) -> u64 {
         self.pay(at_ns, cost_ns, true);
         let sample_cost_ns = self.last.map_or(0, |it| it.cost_ns);
         self.longest_gap_ns
@@ -200,25 +200,26 @@ impl Pace {
     }
 
     /// How many bytes of pages the budget lets slow reads walk now. A reserve is kept for samples.
-    pub fn survey_allowance_bytes(&self) -> u64 {
+    pub fn scan_allowance_bytes(&self) -> u64 {
         let spare_ns = (self.total.balance_ns - self.total.burst_ns / 6.0).max(0.0) as u64;
         spare_ns.min(LONGEST_BATCH_NS) * WALKED_BYTES_PER_NS
     }
 
-    pub fn may_begin_survey(&self, now_ns: u64) -> bool {
-        now_ns >= self.next_survey_ns
+    /// Whether a new scan of page tables may begin.
+    pub fn may_begin_scan(&self, now_ns: u64) -> bool {
+        now_ns >= self.next_scan_ns
     }
 
-    /// Surveys that find no new peak come ever more rarely, once the budget has been dented.
-    pub fn surveyed(&mut self, now_ns: u64, cost_ns: u64) {
+    /// Page-table scans that find no new peak come ever more rarely, once the budget has been dented.
+    pub fn note_page_table_scan(&mut self, now_ns: u64, cost_ns: u64) {
         let rest_ns = self.rest_ns(cost_ns.min(LONGEST_BATCH_NS));
         let backed_off_ns = if self.is_flush() {
             0
         } else {
-            self.survey_rest_ns * 2
+            self.scan_rest_ns * 2
         };
-        self.survey_rest_ns = backed_off_ns.clamp(rest_ns, LONGEST_SURVEY_REST_NS);
-        self.next_survey_ns = now_ns + self.survey_rest_ns;
+        self.scan_rest_ns = backed_off_ns.clamp(rest_ns, LONGEST_SCAN_REST_NS);
+        self.next_scan_ns = now_ns + self.scan_rest_ns;
     }
 
     /// How long to pause after a slow read of this cost.

@@ -1,6 +1,6 @@
-//! When a glance may stand in for a sample: many processes run, and their total stands still.
+//! When a quick check may stand in for a sample: many processes run, and their total stands still.
 //!
-//! A glance changes no figure. It only puts the next sample off, and that sample's faults and
+//! A quick check changes no figure. It only puts the next sample off, and that sample's faults and
 //! high-water marks bound the whole time since the last.
 
 use steptally_core::bounds::tolerance;
@@ -8,14 +8,56 @@ use steptally_core::units::SECOND_NS;
 
 use crate::observation::{PageSizes, QuickCheck, Sample};
 
-/// Glances put a sample off by no more than this.
+/// Quick checks put a sample off by no more than this.
 pub const LONGEST_POSTPONEMENT_NS: u64 = 10 * SECOND_NS;
-/// With fewer running processes a sample costs little more than a glance.
+/// With fewer running processes a sample costs little more than a quick check.
 const FEWEST_RUNNING: usize = 64;
 
-/// What a sample found, as far as a glance is compared with it.
+#[derive(Debug, Default)]
+pub struct SteadyState {
+    baseline: Option<Baseline>,
+    /// When the last sample began, if it left nothing pending and the budget allows no extra ones.
+    since_ns: Option<u64>,
+    /// The room under a limit that is being watched.
+    room_bytes: Option<u64>,
+}
+
+impl SteadyState {
+    pub fn note_sample(&mut self, sample: &Sample, level_bytes: u64, stray_bytes: u64) {
+        self.baseline = Some(Baseline::new(
+            self.baseline,
+            sample,
+            level_bytes,
+            stray_bytes,
+        ));
+        self.end();
+    }
+
+    pub fn begin(&mut self, since_ns: u64, room_bytes: Option<u64>) {
+        (self.since_ns, self.room_bytes) = (Some(since_ns), room_bytes);
+    }
+
+    pub fn end(&mut self) {
+        self.since_ns = None;
+    }
+
+    /// `None` unless a quick check may be tried, given that the look after it would be at `next_ns`.
+    pub fn since_ns(&self, next_ns: u64) -> Option<u64> {
+        (self.since_ns).filter(|_| {
+            self.baseline
+                .is_some_and(|it| it.invites_quick_check(next_ns))
+        })
+    }
+
+    pub fn is_confirmed_by(&self, check: &QuickCheck, pages: PageSizes) -> bool {
+        self.since_ns.is_some()
+            && (self.baseline).is_some_and(|it| it.is_confirmed_by(check, pages, self.room_bytes))
+    }
+}
+
+/// What a sample found, as far as a quick check is compared with it.
 #[derive(Debug, Clone, Copy)]
-pub struct Baseline {
+struct Baseline {
     at_ns: u64,
     level_bytes: u64,
     totals: QuickCheck,
@@ -25,47 +67,47 @@ pub struct Baseline {
 
 impl Baseline {
     /// `stray_bytes` is the most that processes can have touched which no sample saw.
-    pub fn new(before: Option<Self>, sweep: &Sample, level_bytes: u64, stray_bytes: u64) -> Self {
-        let totals = QuickCheck::totals_of(sweep);
+    fn new(before: Option<Self>, sample: &Sample, level_bytes: u64, stray_bytes: u64) -> Self {
+        let totals = QuickCheck::totals_of(sample);
         let is_steady = |before: &Self| {
-            sweep.readings.len() >= FEWEST_RUNNING
-                && sweep.gone.is_empty()
+            sample.readings.len() >= FEWEST_RUNNING
+                && sample.gone.is_empty()
                 && before.level_bytes.abs_diff(level_bytes) <= noise(level_bytes)
                 && stray_bytes <= tolerance(level_bytes)
         };
         let rate = |before: Self| {
             let faults = totals.faults.saturating_sub(before.totals.faults);
-            faults as f64 / sweep.at_ns.saturating_sub(before.at_ns).max(1) as f64
+            faults as f64 / sample.at_ns.saturating_sub(before.at_ns).max(1) as f64
         };
         Self {
-            at_ns: sweep.at_ns,
+            at_ns: sample.at_ns,
             level_bytes,
             totals,
             steady_rate: before.filter(is_steady).map(rate),
         }
     }
 
-    /// Whether to try a glance, if the look after it would come at `next_ns`.
-    pub fn invites_glance(&self, next_ns: u64) -> bool {
+    /// Whether to try a quick check, if the look after it would come at `next_ns`.
+    fn invites_quick_check(&self, next_ns: u64) -> bool {
         self.steady_rate.is_some() && next_ns <= self.at_ns + LONGEST_POSTPONEMENT_NS
     }
 
     /// Whether nothing has changed. Copies on write show only as faults, so those must keep their
     /// rate, and must all fit into the `room_bytes` under a limit.
-    pub fn is_confirmed_by(
+    fn is_confirmed_by(
         &self,
-        (at_ns, glance): (u64, &QuickCheck),
+        check: &QuickCheck,
         pages: PageSizes,
         room_bytes: Option<u64>,
     ) -> bool {
         let (then, noise) = (&self.totals, noise(self.level_bytes));
         let faulted_bytes =
-            (glance.faults.saturating_sub(then.faults)).saturating_mul(pages.base_bytes);
+            (check.faults.saturating_sub(then.faults)).saturating_mul(pages.base_bytes);
         let usual_faults =
-            self.steady_rate.unwrap_or(0.0) * at_ns.saturating_sub(self.at_ns) as f64;
+            self.steady_rate.unwrap_or(0.0) * check.at_ns.saturating_sub(self.at_ns) as f64;
         let usual_bytes = (usual_faults as u64).saturating_mul(pages.base_bytes);
-        glance.resident_change_bytes <= noise
-            && glance.outside_bytes.abs_diff(then.outside_bytes) <= noise
+        check.resident_change_bytes <= noise
+            && check.outside_bytes.abs_diff(then.outside_bytes) <= noise
             && faulted_bytes <= usual_bytes.saturating_add(usual_bytes / 2 + noise)
             && room_bytes.is_none_or(|room| faulted_bytes < room)
     }
@@ -107,20 +149,20 @@ mod tests {
         };
         let sample = |before, second: u64, mib: u64| {
             let faults = second * FAULTS_A_SECOND;
-            let sweep = Sample {
+            let sample = Sample {
                 at_ns: second * SECOND_NS,
                 readings: vec![reading; running],
                 counted: vec![(0, Counted { cpu_ns: 0, faults })],
                 ..Sample::default()
             };
-            Baseline::new(before, &sweep, mib * MIB, stray_mib * MIB)
+            Baseline::new(before, &sample, mib * MIB, stray_mib * MIB)
         };
         sample(Some(sample(None, 1, levels_mib[0])), 2, levels_mib[1])
     }
 
     #[test]
-    fn only_a_large_step_at_a_steady_level_is_glanced_at_and_not_for_long() {
-        let invites = |it: Baseline, second| it.invites_glance(second * SECOND_NS);
+    fn only_a_large_step_at_a_steady_level_gets_quick_checks_and_not_for_long() {
+        let invites = |it: Baseline, second| it.invites_quick_check(second * SECOND_NS);
         assert!(invites(baseline(500, [50, 50], 0), 12));
         assert!(!invites(baseline(500, [50, 50], 0), 13));
         assert!(!invites(baseline(5, [50, 50], 0), 4));
@@ -131,12 +173,13 @@ mod tests {
     #[test]
     fn any_sign_of_change_calls_for_a_sample() {
         let usual = QuickCheck {
+            at_ns: 4 * SECOND_NS,
             faults: 4 * FAULTS_A_SECOND,
             ..QuickCheck::default()
         };
-        let confirms = |glance: QuickCheck, room_mib: u64| {
+        let confirms = |check: QuickCheck, room_mib: u64| {
             let steady = baseline(500, [50, 50], 0);
-            steady.is_confirmed_by((4 * SECOND_NS, &glance), PAGES, Some(room_mib * MIB))
+            steady.is_confirmed_by(&check, PAGES, Some(room_mib * MIB))
         };
         assert!(confirms(usual, 1000));
         assert!(!confirms(usual, 150));

@@ -1,6 +1,6 @@
 //! Totals over groups of precs, into which the dead are folded.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use steptally_core::name::Name;
 
@@ -39,7 +39,7 @@ impl Total {
 
 #[derive(Debug, Clone, Default)]
 pub struct Commands {
-    named: HashMap<Name, Total>,
+    named: BTreeMap<Name, Total>,
     rest: Total,
 }
 

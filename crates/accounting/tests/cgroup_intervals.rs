@@ -17,7 +17,7 @@ const CHILD: ProcessId = ProcessId {
 };
 
 /// The cgroup's anonymous memory, cache and peak, in MiB.
-fn sweep([anon, cache, peak]: [u64; 3]) -> Sample {
+fn sample([anon, cache, peak]: [u64; 3]) -> Sample {
     Sample {
         duration_ns: 3 * MILLISECOND_NS,
         node: Some(NodeCounters::default()),
@@ -58,11 +58,11 @@ fn child([anon, high_water, touched]: [u64; 3]) -> Reading {
     }
 }
 
-fn peak_of(sweeps: impl IntoIterator<Item = Sample>) -> Bounds {
-    account_of(sweeps).memory().peak()
+fn peak_of(samples: impl IntoIterator<Item = Sample>) -> Bounds {
+    account_of(samples).memory().peak()
 }
 
-fn account_of(sweeps: impl IntoIterator<Item = Sample>) -> Account {
+fn account_of(samples: impl IntoIterator<Item = Sample>) -> Account {
     let mut account = Account::new(
         PageSizes {
             base_bytes: 4096,
@@ -70,21 +70,21 @@ fn account_of(sweeps: impl IntoIterator<Item = Sample>) -> Account {
         },
         0,
     );
-    for (sweep, index) in sweeps.into_iter().zip(1..) {
+    for (sample, index) in samples.into_iter().zip(1..) {
         account.poll(&Sample {
             at_ns: index * 10 * MILLISECOND_NS,
-            ..sweep
+            ..sample
         });
     }
     account
 }
 
 fn with_a_child(while_seen: [u64; 3], afterwards: [u64; 3]) -> Bounds {
-    peak_of(child_sweeps(while_seen, afterwards))
+    peak_of(child_samples(while_seen, afterwards))
 }
 
 /// Over a base of 50 MiB, a child is seen at 20, grows to 50 and is gone.
-fn child_sweeps(while_seen: [u64; 3], afterwards: [u64; 3]) -> [Sample; 3] {
+fn child_samples(while_seen: [u64; 3], afterwards: [u64; 3]) -> [Sample; 3] {
     let counted = |mib: u64| {
         vec![(
             0,
@@ -95,16 +95,16 @@ fn child_sweeps(while_seen: [u64; 3], afterwards: [u64; 3]) -> [Sample; 3] {
         )]
     };
     [
-        sweep([50, 0, while_seen[2].min(50)]),
+        sample([50, 0, while_seen[2].min(50)]),
         Sample {
             readings: vec![child([20, 20, 20])],
             counted: counted(20),
-            ..sweep(while_seen)
+            ..sample(while_seen)
         },
         Sample {
             gone: vec![CHILD],
             counted: counted(50),
-            ..sweep(afterwards)
+            ..sample(afterwards)
         },
     ]
 }
@@ -119,22 +119,22 @@ fn a_child_that_ends_between_its_own_reading_and_the_cgroups_is_within_the_bound
     assert!(with_a_child([50, 0, 0], [50, 0, 0]).max >= 100 * MIB);
 }
 
-/// A process goes from 50 MiB to 100 and down again. Each sweep is its reading and the cgroup's.
-fn assert_spike_reaches_100(sweeps: [([u64; 3], u64); 2]) {
+/// A process goes from 50 MiB to 100 and down again. Each sample is its reading and the cgroup's.
+fn assert_spike_reaches_100(samples: [([u64; 3], u64); 2]) {
     for others in [0, 200] {
-        let all = [([50, 50, 50], 50)].into_iter().chain(sweeps);
+        let all = [([50, 50, 50], 50)].into_iter().chain(samples);
         let bystander = Reading {
             id: ProcessId { pid: 3, ..CHILD },
             ..child([others; 3])
         };
         let peak = peak_of(all.map(|(process, charged)| {
-            let mut sweep = sweep([others + charged, 0, 0]);
-            sweep.readings = vec![child(process), bystander];
-            sweep.cgroup = sweep.cgroup.map(|it| CgroupMemory {
+            let mut sample = sample([others + charged, 0, 0]);
+            sample.readings = vec![child(process), bystander];
+            sample.cgroup = sample.cgroup.map(|it| CgroupMemory {
                 usage_bytes: Some(it.anon_bytes),
                 ..it
             });
-            sweep
+            sample
         }));
         assert_eq!(peak.best, (others + 100) * MIB, "beside {others} MiB");
     }
@@ -161,7 +161,7 @@ fn cache_that_rises_and_falls_around_two_quiet_samples_is_no_spike() {
     let figures = [[100, 0, 100], [100, 900, 1000], [100, 900, 1100]];
     let quiet = figures.map(|it| Sample {
         is_cgroup_only: true,
-        ..sweep(it)
+        ..sample(it)
     });
     assert_eq!(peak_of(quiet).best, 100 * MIB);
 }
@@ -169,9 +169,9 @@ fn cache_that_rises_and_falls_around_two_quiet_samples_is_no_spike() {
 #[test]
 fn growth_counts_while_the_breakdown_stands_still() {
     let lagging = |mib: u64| {
-        let mut sweep = sweep([50, 0, mib]);
-        sweep.cgroup.as_mut().unwrap().usage_bytes = Some(mib * MIB);
-        sweep.counted = vec![(
+        let mut sample = sample([50, 0, mib]);
+        sample.cgroup.as_mut().unwrap().usage_bytes = Some(mib * MIB);
+        sample.counted = vec![(
             0,
             Counted {
                 cpu_ns: 0,
@@ -180,7 +180,7 @@ fn growth_counts_while_the_breakdown_stands_still() {
         )];
         Sample {
             duration_ns: 0,
-            ..sweep
+            ..sample
         }
     };
     assert_eq!(peak_of([50, 60, 70, 80].map(lagging)).best, 80 * MIB);
@@ -188,8 +188,8 @@ fn growth_counts_while_the_breakdown_stands_still() {
 
 #[test]
 fn a_child_whose_memory_outlasts_it_by_a_moment_is_in_the_scene() {
-    let [_, seen, gone] = child_sweeps([20, 0, 20], [50, 0, 50]);
-    let scene = account_of([seen, gone]).scene_at_top();
+    let [_, seen, gone] = child_samples([20, 0, 20], [50, 0, 50]);
+    let scene = account_of([seen, gone]).snapshot_at_top();
     assert_eq!(
         (scene.memory_bytes, scene.largest[0].pid),
         (50 * MIB, CHILD.pid)
@@ -198,15 +198,15 @@ fn a_child_whose_memory_outlasts_it_by_a_moment_is_in_the_scene() {
 
 #[test]
 fn a_cgroup_that_is_ahead_of_its_processes_does_not_fix_their_shares() {
-    let [_, seen, _] = child_sweeps([20, 0, 20], [0; 3]);
-    let scene = account_of([sweep([20, 0, 20]), seen]).scene_at_top();
+    let [_, seen, _] = child_samples([20, 0, 20], [0; 3]);
+    let scene = account_of([sample([20, 0, 20]), seen]).snapshot_at_top();
     assert_eq!(scene.largest[0].size_bytes, 20 * MIB);
 }
 
 #[test]
 fn a_peak_that_is_set_while_the_sampler_waits_for_a_cpu_stays_in_the_upper_bound() {
     let figures = [[50, 0, 50], [50, 0, 60], [50, 0, 60]];
-    assert_eq!(peak_of(figures.map(sweep)).max, 60 * MIB);
+    assert_eq!(peak_of(figures.map(sample)).max, 60 * MIB);
 }
 
 #[test]
@@ -215,7 +215,7 @@ fn pages_given_back_between_a_process_and_the_nodes_counters_leave_the_lower_bou
         lazily_freed_bytes: 20 * MIB,
         ..NodeCounters::default()
     });
-    let [_, seen, _] = child_sweeps([20, 0, 20], [0; 3]);
+    let [_, seen, _] = child_samples([20, 0, 20], [0; 3]);
     let mut later = Sample {
         node,
         ..seen.clone()
@@ -232,19 +232,19 @@ fn pages_given_back_between_a_process_and_the_nodes_counters_leave_the_lower_bou
 
 #[test]
 fn a_cgroup_that_creeps_up_as_its_processes_exit_keeps_them_at_the_peak() {
-    let [_, seen, _] = child_sweeps([200, 0, 200], [0; 3]);
+    let [_, seen, _] = child_samples([200, 0, 200], [0; 3]);
     let gone = Sample {
         gone: vec![CHILD],
-        ..sweep([201, 0, 201])
+        ..sample([201, 0, 201])
     };
-    let scene = account_of([seen, gone]).scene_at_top();
+    let scene = account_of([seen, gone]).snapshot_at_top();
     assert_eq!((scene.memory_bytes, scene.process_count), (201 * MIB, 1));
 }
 
-/// A child writes files, which takes no faults. Each sweep is the shared memory and the cache that
+/// A child writes files, which takes no faults. Each sample is the shared memory and the cache that
 /// the breakdown lists, the whole charge, and the node's shared memory, in MiB.
 fn peak_of_writes(figures: &[[u64; 4]]) -> Bounds {
-    let sweeps = figures.iter().zip(1..).map(|(figures, cpu_ns)| {
+    let samples = figures.iter().zip(1..).map(|(figures, cpu_ns)| {
         let [shmem, cache, charged, on_node] = figures.map(|it| it * MIB);
         let mut writer = child([0; 3]);
         writer.own.cpu_ns = cpu_ns;
@@ -264,7 +264,7 @@ fn peak_of_writes(figures: &[[u64; 4]]) -> Bounds {
             ..Sample::default()
         }
     });
-    peak_of(sweeps)
+    peak_of(samples)
 }
 
 #[test]

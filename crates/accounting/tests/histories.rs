@@ -78,14 +78,15 @@ fn play(
                 }
             }
             Turn::Sample(first, meanwhile) => {
-                let mut sweep = kernel.sweep(with_counter, *first, meanwhile);
-                sweep.inspection = survey
+                let mut sample = kernel.sample(with_counter, *first, meanwhile);
+                sample.scan = survey
                     .take_if(|(unread, _)| unread.is_empty())
                     .map(|it| it.1);
-                account.poll(&sweep);
+                account.poll(&sample);
                 check(&kernel, &account);
                 if survey.is_none() {
-                    let request = account.memory_mut().request(0, 20 * PAGE, true);
+                    let request = account.memory().wanted_scan(20 * PAGE, true);
+                    request.as_ref().inspect(|it| account.start_scan(it));
                     survey = request.map(|it| (it.pages, ScanResult::default()));
                 }
             }

@@ -43,16 +43,16 @@ fn process(pid: u32, [mapped, high_water, touched]: [u64; 3]) -> Reading {
     }
 }
 
-/// Each sweep is the step's shared memory, how much of it a reader maps, and a worker's mark and
+/// Each sample is the step's shared memory, how much of it a reader maps, and a worker's mark and
 /// all that it has touched, in MiB. The worker is never seen to hold anything.
-fn peak_of(sweeps: &[[u64; 4]]) -> Bounds {
+fn peak_of(samples: &[[u64; 4]]) -> Bounds {
     let mut account = Account::new(PAGES, 0);
-    for (&[shared, mapped, mark, touched], index) in sweeps.iter().zip(1..) {
+    for (&[shared, mapped, mark, touched], index) in samples.iter().zip(1..) {
         account.poll(&Sample {
             at_ns: index * 10 * MILLISECOND_NS,
             node: Some(NodeCounters::default()),
             readings: vec![process(2, [mapped, 200, 0]), process(3, [0, mark, touched])],
-            inspection: Some(ScanResult {
+            scan: Some(ScanResult {
                 shared_memory: Some(SharedMemory {
                     bytes: Bounds::exact(shared * MIB),
                     ..SharedMemory::default()
@@ -77,18 +77,18 @@ fn a_batch_that_replaces_another_is_not_added_to_it() {
 
 #[test]
 fn nor_is_it_when_only_an_earlier_sample_saw_a_batch_go() {
-    let sweeps = [EMPTY, FIRST_BATCH, [200, 0, 50, 50], [200, 0, 51, 101]];
-    assert_eq!(peak_of(&sweeps).best, 200 * MIB);
+    let samples = [EMPTY, FIRST_BATCH, [200, 0, 50, 50], [200, 0, 51, 101]];
+    assert_eq!(peak_of(&samples).best, 200 * MIB);
 }
 
 #[test]
 fn a_spike_well_above_the_old_mark_counts_in_full() {
-    let sweeps = [EMPTY, FIRST_BATCH, [200, 190, 300, 350]];
-    assert_eq!(peak_of(&sweeps).best, 500 * MIB);
+    let samples = [EMPTY, FIRST_BATCH, [200, 190, 300, 350]];
+    assert_eq!(peak_of(&samples).best, 500 * MIB);
 }
 
 #[test]
 fn a_repeated_spike_counts_beside_shared_memory_that_stays() {
-    let sweeps = [EMPTY, FIRST_BATCH, [200, 200, 51, 101]];
-    assert_eq!(peak_of(&sweeps).best, 251 * MIB);
+    let samples = [EMPTY, FIRST_BATCH, [200, 200, 51, 101]];
+    assert_eq!(peak_of(&samples).best, 251 * MIB);
 }

@@ -80,14 +80,14 @@ impl Step {
         step
     }
 
-    fn poll(&mut self, sweep: Sample) -> Bounds {
+    fn poll(&mut self, sample: Sample) -> Bounds {
         self.now_ns += 10 * MILLISECOND_NS;
-        let sweep = Sample {
+        let sample = Sample {
             at_ns: self.now_ns,
             node: Some(NodeCounters::default()),
-            ..sweep
+            ..sample
         };
-        self.account.poll(&sweep).level
+        self.account.poll(&sample).level
     }
 
     fn see(&mut self, reading: Reading) {
@@ -110,11 +110,12 @@ impl Step {
 
     /// The level after a survey that finds these in the parent and the child.
     fn survey(&mut self, [parents, childs]: [PageDetail; 2], unmapping: &[u32]) -> Bounds {
-        let request = self.account.memory_mut().request(0, u64::MAX, true);
+        let request = self.account.memory().wanted_scan(u64::MAX, true);
+        request.as_ref().inspect(|it| self.account.start_scan(it));
         let detail = |id: ProcessId| (id, Some(if id.pid == CHILD { childs } else { parents }));
         let asked = request.expect("no survey was asked for").pages;
         self.poll(Sample {
-            inspection: Some(ScanResult {
+            scan: Some(ScanResult {
                 pages: asked.into_iter().map(detail).collect(),
                 ..ScanResult::default()
             }),

@@ -67,6 +67,9 @@ pub struct RunOptions {
     /// Keep the record here [default: ~/.local/state/steptally]
     #[arg(long)]
     pub dir: Option<PathBuf>,
+    /// Write all that was measured to FILE, for a bug report; it holds no arguments or environment
+    #[arg(long, value_name = "FILE")]
+    pub trace: Option<PathBuf>,
     /// Print problems, but no summary
     #[arg(long, short)]
     pub quiet: bool,

@@ -17,7 +17,7 @@ pub enum Enforce {
 }
 
 /// How far over its limit a job may go.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Margin {
     Bytes(u64),
     Share(f64),
@@ -41,7 +41,7 @@ impl FromStr for Margin {
     }
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct Policy {
     pub enforce: Enforce,
     pub margin: Margin,
@@ -50,7 +50,7 @@ pub struct Policy {
 }
 
 /// Allocations on this node. `None` is no limit.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Limits {
     pub step_bytes: Option<u64>,
     pub job_bytes: Option<u64>,

@@ -2,9 +2,38 @@
 
 use std::fmt::{self, Write};
 
+use serde::{Deserialize, Serialize};
+
 /// A process's name as the kernel keeps it: up to 15 bytes of anything but NUL.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize,
+)]
+#[serde(from = "StoredName", into = "StoredName")]
 pub struct Name([u8; 15]);
+
+/// A name in JSON: text where it is UTF-8, and otherwise its bytes.
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+enum StoredName {
+    Text(String),
+    Bytes(Vec<u8>),
+}
+
+impl From<Name> for StoredName {
+    fn from(name: Name) -> Self {
+        String::from_utf8(name.as_bytes().into())
+            .map_or_else(|it| Self::Bytes(it.into_bytes()), Self::Text)
+    }
+}
+
+impl From<StoredName> for Name {
+    fn from(stored: StoredName) -> Self {
+        match stored {
+            StoredName::Text(text) => Self::new(text.as_bytes()),
+            StoredName::Bytes(bytes) => Self::new(&bytes),
+        }
+    }
+}
 
 impl Name {
     pub fn new(bytes: &[u8]) -> Self {

@@ -5,16 +5,17 @@
 
 #![deny(unsafe_code)]
 
-pub mod board;
 pub mod cgroup;
 pub mod clock;
 pub mod constraints;
 pub mod counter;
 pub mod gauges;
 pub mod inspect;
+pub mod kmsg;
 pub mod mark;
 pub mod procfs;
 pub mod reaper;
+pub mod siblings;
 pub mod signal;
 pub mod sweep;
 #[allow(unsafe_code)]

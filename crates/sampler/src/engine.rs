@@ -1,314 +1,471 @@
-//! The sampler's state, and its part in a step's life cycle.
+//! The sampler's work: collect, step the accounting, carry out its actions.
 
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
-use steptally_accounting::account::{Account, Exit};
-use steptally_accounting::guard::Guard;
-use steptally_accounting::observation::{PageSizes, TaskId};
-use steptally_accounting::pace::Pace;
-use steptally_accounting::steady::Baseline;
-use steptally_core::limit::{Enforce, Limits, Policy};
-use steptally_core::record::{Enforcer, EventKind, Record, Source};
+use rustix::process::Signal;
+use steptally_accounting::action::Action;
+use steptally_accounting::input::{Input, Surroundings};
+use steptally_accounting::observation::{Exit, Sample, ScanRequest, TaskId};
+use steptally_accounting::pace::Wait;
+use steptally_accounting::siblings::retention_ns;
+use steptally_accounting::tracker::Tracker;
+use steptally_core::limit::{Enforce, Limits};
+use steptally_core::record::{Enforcer, Event, EventKind, Record};
 use steptally_core::units::MILLISECOND_NS;
-use steptally_linux::board::{Board, Member};
-use steptally_linux::cgroup::{Cgroups, MemoryCgroup, MemoryFiles};
-use steptally_linux::clock::monotonic_ns;
+use steptally_linux::clock::{monotonic_ns, thread_cpu_ns, unix_ns};
 use steptally_linux::counter::Counters;
 use steptally_linux::inspect::Setup;
-use steptally_linux::procfs::node;
-use steptally_linux::reaper::Reaper;
-use steptally_linux::sweep::{Orphans, Sweeper, Window};
+use steptally_linux::procfs::process::handles_signal;
+use steptally_linux::siblings::{Participant, SiblingExchange};
+use steptally_linux::signal;
 
-use crate::glance::Lull;
-use crate::inspection::Inspections;
-use crate::oom::OomWatch;
+use crate::collector::Collector;
+use crate::config::{Config, Host, OpenTrace};
 use crate::recording::Recording;
-use crate::thread::{Bell, Schedule};
-use crate::watch::Watch;
-use crate::{Config, Host, Role};
+use crate::scans::{Scans, order_for};
+use crate::schedule::{Schedule, Waker};
+use crate::trace_writer::TraceWriter;
 
 /// We share the job's CPUs, and must get one when the job is filling memory on all of them.
 const NICENESS: i32 = -10;
 const SWITCH_CHECK_GAP_NS: u64 = 100 * MILLISECOND_NS;
 /// After this many panics the sampler only answers orders.
 const MOST_PANICS: u32 = 3;
+/// How long the end of a step waits for a last scan of shared memory.
+const LAST_SCAN_DEADLINE: Duration = Duration::from_millis(300);
+/// How often the end of a killed step looks again for what its processes forked as they died.
+const MOST_KILL_ROUNDS: usize = 20;
 
 pub struct Engine {
-    pub config: Config,
-    pub account: Arc<Mutex<Account>>,
+    pub collector: Collector,
     pub schedule: Schedule,
-    pub pace: Pace,
-    pub baseline: Option<Baseline>,
-    pub lull: Option<Lull>,
-    pub counters: Counters,
-    pub recording: Recording,
-    pub watch: Watch,
-    pub board: Option<Board>,
-    pub sweeper: Sweeper,
-    pub inspections: Inspections,
-    pub memory_cgroup: Option<MemoryCgroup>,
-    pub pages: PageSizes,
-    pub memory_files: Option<MemoryFiles>,
-    pub vmstat: Option<std::fs::File>,
-    pub oom: OomWatch,
-    pub reaper: Reaper,
-    pub first_task: Option<TaskId>,
-    /// This thread's CPU time at the end of the last sample.
-    pub spent_ns: u64,
+    config: Config,
+    host: Box<dyn Host>,
+    /// The host's threads read it, so its lock is never held across a system call.
+    tracker: Arc<Mutex<Tracker>>,
+    trace: Option<TraceWriter>,
+    scans: Scans,
+    /// `None` for a step that cannot meet the others, or has left them.
+    siblings: Option<SiblingExchange>,
+    recording: Recording,
+    first_task: Option<TaskId>,
+    /// This thread's CPU time at the end of the last look.
+    spent_ns: u64,
     panics: u32,
-    pub has_concluded: bool,
-    pub is_quiet: bool,
-    pub is_switched_off: bool,
-    next_switch_check_ns: u64,
+    /// When to ask the host about its off switch. `None` once it is off.
+    next_switch_check_ns: Option<u64>,
 }
 
 impl Engine {
     pub fn new(
         config: Config,
         mut host: Box<dyn Host>,
-        account: Arc<Mutex<Account>>,
-        bell: Bell,
+        trace: Option<OpenTrace>,
+        tracker: Arc<Mutex<Tracker>>,
+        waker: Waker,
     ) -> Self {
-        let now_ns = monotonic_ns();
-        let interval_ns = config.interval_ns();
-        let record = &config.record;
         let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), NICENESS);
-
-        let member = Member {
-            step: record.step.clone(),
-            started_ms: record.started_ms,
+        let (at_ns, setup) = (monotonic_ns(), tracker.lock().setup());
+        let who = Participant {
+            step: config.record.step.clone(),
+            started_ms: config.record.started_ms,
             pid: std::process::id(),
         };
-        let board = host.meeting_place().and_then(|place| {
+        let joined = host.meeting_place().and_then(|place| {
             let join = |folder: std::path::PathBuf| {
-                let board = Board::join(&folder, &member, interval_ns, now_ns);
-                board.map_err(|error| format!("cannot use {}: {error}", folder.display()))
+                SiblingExchange::join(&folder, &who)
+                    .map_err(|error| format!("cannot use {}: {error}", folder.display()))
             };
             place.map(join).transpose()
         });
-        let orphans = match config.role {
-            Role::Command => Orphans::Reparented,
-            Role::Step {
-                mark: Some(mark), ..
-            } => Orphans::Marked {
-                mark,
-                uid: record.job.uid,
-            },
-            Role::Step { mark: None, .. } => Orphans::Unmarked,
+        let scan_setup = Setup {
+            uid: config.record.job.uid,
+            started_ms: config.record.started_ms,
+            claims: joined.iter().flatten().next().map(|(it, _)| it.claims()),
         };
-        let mut sweeper = Sweeper::new(Window::new(now_ns, interval_ns), orphans);
-        let setup = Setup {
-            uid: record.job.uid,
-            started_ms: record.started_ms,
-            claims: board.iter().flatten().next().map(Board::claims),
-        };
-        let cpus = std::thread::available_parallelism().map_or(1, |it| it.get() as u64);
         let mut engine = Self {
-            account,
+            collector: Collector::new(&config, setup.pages),
             schedule: Schedule::NEVER,
-            pace: Pace::new(
-                interval_ns,
-                record.cpus.map_or(cpus, |it| cpus.min(it.into())),
-            ),
-            baseline: None,
-            lull: None,
-            counters: Counters::default(),
-            recording: Recording::new(record.clone(), host),
-            watch: Watch::new(Guard::new(config.policy, config.limits), config.warning),
-            board: None,
-            reaper: Reaper::start(&mut sweeper.reader),
-            sweeper,
-            inspections: Inspections::new(setup, bell),
-            memory_cgroup: None,
-            pages: node::page_sizes(),
-            memory_files: None,
-            vmstat: std::fs::File::open("/proc/vmstat").ok(),
-            oom: OomWatch::new(None, false, now_ns),
+            tracker,
+            trace: trace.and_then(|open| TraceWriter::start(open, setup)),
+            scans: Scans::new(scan_setup, waker),
+            siblings: None,
+            recording: Recording::new(&config),
             first_task: None,
             spent_ns: 0,
             panics: 0,
-            has_concluded: false,
-            is_quiet: false,
-            is_switched_off: false,
-            next_switch_check_ns: 0,
+            next_switch_check_ns: Some(0),
             config,
+            host,
         };
-        match board {
-            Ok(board) => engine.board = board,
+        match joined {
+            Ok(Some((siblings, has_company))) => {
+                engine.siblings = Some(siblings);
+                if engine.config.role.is_command() {
+                    engine.recording.expect_ranks();
+                }
+                engine.step(Input::Joined {
+                    at_ns,
+                    member: who.name(),
+                    step: who.step,
+                    has_company,
+                });
+            }
+            Ok(None) => {}
             Err(cause) => engine.fault(format!("{cause}; the job's steps cannot see each other")),
         }
         engine
     }
 
-    pub fn start_task(&mut self, task: TaskId, pid: u32) {
-        if self.first_task.is_none() {
-            self.begin(task, pid);
+    /// The only way into the accounting, so a trace misses nothing.
+    pub fn step(&mut self, input: Input) {
+        if let Some(trace) = &mut self.trace {
+            trace.add(&input);
         }
-        if let Some(root) = self.sweeper.follow_root(pid, task, monotonic_ns()) {
-            self.account.lock().start_task(&root);
-        }
-        if self.is_quiet || !self.counters.attach(task, pid) {
-            self.count_by_cgroup(task, pid);
-        }
-    }
-
-    pub fn start_adopting(&mut self) {
-        let own_pid = std::process::id();
-        self.begin(0, own_pid);
-        self.sweeper.window.adopts = true;
-        self.count_by_cgroup(0, own_pid);
-    }
-
-    pub fn end_task(&mut self, task: TaskId, exit: Exit) {
-        let collected = self.reaper.take(&mut self.sweeper.reader);
-        let mut account = self.account.lock();
-        account.end_task(task, exit);
-        if let Some((usage, largest_bytes)) = collected {
-            account.collect(task, usage, largest_bytes);
-        }
-        if account.running_roots().next().is_none() {
-            self.watch.stand_down();
+        let actions = self.tracker.lock().step(&input);
+        for action in actions {
+            if let Some(answer) = self.carry_out(action) {
+                self.step(answer);
+            }
         }
     }
 
-    pub fn set_limits(&mut self, limits: Limits) {
-        if std::mem::replace(&mut self.watch.guard.limits, limits) != limits {
-            self.note(EventKind::LimitChanged {
-                limit_bytes: limits.tightest(),
-            });
-            self.lull = None;
-            self.schedule.hurry();
+    fn carry_out(&mut self, action: Action) -> Option<Input> {
+        let reader = &mut self.collector.processes.reader;
+        match action {
+            Action::Kill(processes) => {
+                for id in processes {
+                    signal::send(id, Signal::KILL, reader);
+                }
+            }
+            Action::Warn { signal, processes } => {
+                let named = Signal::from_named_raw(signal)?;
+                for id in processes {
+                    let status = reader.read(format!("/proc/{}/status", id.pid));
+                    // The signal would end a process that does not expect it.
+                    if handles_signal(status.unwrap_or_default(), signal) {
+                        signal::send(id, named, reader);
+                    }
+                }
+            }
+            Action::Note(what) => self.note(what),
+            Action::Announce(event) => {
+                if self.recording.note_announced(&event) {
+                    self.fill_record();
+                    self.host.announce(&self.recording.record, &event);
+                }
+            }
+            Action::Scan(request) => return Some(self.start_scan(request)),
+            Action::Exchange(own) => {
+                let retention_ns = retention_ns(self.config.interval_ns());
+                let others = self
+                    .siblings
+                    .as_ref()
+                    .map(|it| it.exchange(&own, retention_ns));
+                return Some(Input::Siblings(others.unwrap_or_default()));
+            }
+            Action::WakeSiblings => {
+                let siblings = self.siblings.as_mut()?;
+                if siblings.try_job_lock(false) {
+                    siblings.wake_siblings();
+                }
+            }
+            Action::TakeJobLock => {
+                let is_ours = self
+                    .siblings
+                    .as_mut()
+                    .is_none_or(|it| it.try_job_lock(true));
+                return Some(Input::JobLock { is_ours });
+            }
+            Action::CheckExemption => {
+                return Some(Input::Exemption {
+                    is_upheld: !self.host.insists_on_kill(),
+                });
+            }
+            Action::ReadOomEvidence { known_kills, pids } => {
+                return Some(Input::OomEvidence(
+                    self.collector.oom_evidence(known_kills, &pids),
+                ));
+            }
+            Action::Schedule { wait, due_ns } => {
+                self.schedule = self.schedule_after(wait);
+                due_ns.inspect(|it| self.schedule.insist(*it));
+            }
         }
+        None
+    }
+
+    /// The look that is due: a quick check if that shows no change, and otherwise a sample.
+    pub fn look(&mut self) {
+        let now_ns = monotonic_ns();
+        let since_ns = self.tracker.lock().quick_check_since_ns(now_ns);
+        if let Some(since_ns) = since_ns
+            && !self.heeds_off_switch(false)
+            && let Some(check) = self.collector.quick_check(now_ns, since_ns)
+        {
+            self.step(Input::QuickCheck(check));
+            if self.tracker.lock().is_looking() {
+                self.recording.count_quick_check(check.at_ns);
+                return self.end_look();
+            }
+        }
+        self.sample();
     }
 
     pub fn sample(&mut self) {
         self.take_sample(false);
     }
 
+    pub fn checkpoint_now(&mut self) {
+        self.recording.want_checkpoint();
+        self.sample();
+    }
+
+    pub fn start_task(&mut self, task: TaskId, pid: u32) {
+        if self.first_task.is_none() {
+            self.begin(task, pid, None);
+        }
+        if let Some(root) = self.collector.start_task(&self.config, task, pid) {
+            self.step(Input::TaskStarted(root));
+        }
+    }
+
+    pub fn start_adopting(&mut self) {
+        let own_pid = std::process::id();
+        self.begin(0, own_pid, Some(own_pid));
+        self.collector.start_adopting(&self.config);
+    }
+
+    pub fn end_task(&mut self, task: TaskId, exit: Exit) {
+        let reaped = self.collector.reaped(task);
+        self.step(Input::TaskEnded { task, exit });
+        reaped.into_iter().for_each(|it| self.step(it));
+    }
+
+    pub fn set_limits(&mut self, limits: Limits) {
+        if self.tracker.lock().limits() != limits {
+            self.step(Input::LimitsChanged(limits));
+            self.schedule.hurry();
+        }
+    }
+
     pub fn conclude(&mut self) -> Record {
-        self.watch.stand_down();
-        self.take_sample(true);
-        self.complete_kill();
-        if !self.is_switched_off && self.scan_last_time() {
+        self.step(Input::StandDown);
+        // The last sample of a killed step kills whatever it finds, which may be newly forked.
+        let mut signalled = Vec::new();
+        for _ in 0..=MOST_KILL_ROUNDS {
             self.take_sample(true);
-        }
-        if let Some(board) = self.board.as_mut().filter(|_| !self.has_concluded) {
-            board.leave();
-        }
-        (self.has_concluded, self.schedule) = (true, Schedule::NEVER);
-        self.final_record()
-    }
-
-    /// Whether an admin has switched us off. Before a sample that `matters`, it is never out of date.
-    pub(super) fn heeds_off_switch(&mut self, matters: bool) -> bool {
-        let now_ns = monotonic_ns();
-        if !self.is_switched_off && (matters || now_ns >= self.next_switch_check_ns) {
-            self.next_switch_check_ns = now_ns + SWITCH_CHECK_GAP_NS;
-            if self.recording.host.is_switched_off() {
-                self.switch_off();
+            let mut targets = self.tracker.lock().kill_targets();
+            if targets.iter().all(|id| signalled.binary_search(id).is_ok()) {
+                break;
             }
+            targets.sort_unstable();
+            signalled = targets;
         }
-        if self.is_switched_off {
-            self.schedule = Schedule::NEVER;
+        if self.next_switch_check_ns.is_some() {
+            self.scan_last_time();
         }
-        self.is_switched_off
+        self.step(Input::Concluded);
+        if let Some(mut siblings) = self.siblings.take() {
+            siblings.leave();
+        }
+        self.schedule = Schedule::NEVER;
+        self.trace.as_ref().inspect(|it| it.flush());
+        self.fill_record();
+        self.recording.final_record(&self.tracker.lock())
     }
 
-    /// Lets go of the job for good. Its tasks' exits still reach the record.
-    fn switch_off(&mut self) {
-        self.watch.stand_down();
-        self.is_switched_off = true;
-        self.counters = Counters::default();
-        self.fault("an admin switched steptally off while it ran".into());
-        self.checkpoint_if_due(monotonic_ns(), true);
+    /// Marks the record incomplete. Only the first fault is kept: the rest tend to follow from it.
+    pub fn fault(&mut self, message: String) {
+        if std::mem::replace(&mut self.recording.record.complete, false) {
+            log::warn!("{message}");
+            self.note(EventKind::Fault { message });
+        }
     }
 
     /// After a panic the figures are in doubt, and nothing is killed on a doubt.
     pub fn recover(&mut self) {
-        self.watch.stand_down();
+        self.step(Input::StandDown);
         self.panics += 1;
-        let retry_ns = monotonic_ns() + self.config.interval_ns();
         self.schedule = match self.panics {
             MOST_PANICS.. => Schedule::NEVER,
-            _ => Schedule::at(retry_ns),
+            _ => Schedule::at(monotonic_ns() + self.config.interval_ns()),
         };
         self.fault("the sampler panicked, so limits are no longer enforced".into());
     }
 
-    pub fn doorbell(&self) -> Option<BorrowedFd<'_>> {
-        self.board
-            .as_ref()
-            .filter(|_| !self.has_concluded && !self.is_switched_off)
-            .map(Board::doorbell)
+    /// Readable when a sibling has joined, or needs to know exactly what this step holds.
+    pub fn sibling_questions(&self) -> Option<BorrowedFd<'_>> {
+        let siblings = self.next_switch_check_ns.and(self.siblings.as_ref());
+        siblings.map(SiblingExchange::questions)
     }
 
-    /// A sibling has joined, or needs to know exactly what we hold.
     pub fn answer_sibling(&mut self, now_ns: u64) {
-        if let Some(board) = &mut self.board {
-            board.answer();
-            self.watch.wants_thorough_sweep = true;
+        if let Some(siblings) = &mut self.siblings {
+            siblings.clear_questions();
+            self.step(Input::SiblingAsked);
             self.schedule.insist(now_ns + MILLISECOND_NS);
         }
     }
 
-    /// Finds the step's cgroups from where its first process is.
-    fn begin(&mut self, task: TaskId, pid: u32) {
-        let now_ns = monotonic_ns();
+    fn begin(&mut self, task: TaskId, pid: u32, spared_parent_pid: Option<u32>) {
         self.first_task = Some(task);
-        self.sweeper.window.open_after(pid);
-        let record = &self.config.record;
-        if matches!(self.config.role, Role::Command) {
-            self.memory_cgroup = Cgroups::enclosing_memory();
-            self.oom = OomWatch::new(self.memory_cgroup.clone(), false, now_ns);
-            self.recording.add_source(Source::Subreaper);
-        } else {
-            let cgroups = Cgroups::of_step(pid, record.job.job_id, &record.step);
-            self.memory_files = cgroups
-                .memory
-                .as_ref()
-                .and_then(|it| it.open(&mut self.sweeper.reader));
-            self.oom = OomWatch::new(cgroups.memory.clone(), true, now_ns);
-            (self.memory_cgroup, self.sweeper.window.cgroup) = (cgroups.memory, cgroups.processes);
-        }
-
-        let kernel_enforces = self
-            .memory_cgroup
-            .as_ref()
-            .is_some_and(MemoryCgroup::is_limited);
+        let found = self.collector.begin(&self.config, pid);
+        let we_enforce = !found.kernel_enforces
+            && self.config.policy.enforce == Enforce::Kill
+            && self.config.limits.tightest().is_some();
         let enforcers = &mut self.recording.record.enforcers;
-        enforcers.extend(kernel_enforces.then_some(Enforcer::Kernel));
-        if kernel_enforces && !matches!(self.config.role, Role::Command) {
-            let leave_it = Policy {
-                enforce: Enforce::Off,
-                ..self.config.policy
-            };
-            self.watch.guard = Guard::new(leave_it, self.config.limits);
-        } else if self.config.policy.enforce == Enforce::Kill
-            && self.config.limits.tightest().is_some()
-        {
-            enforcers.push(Enforcer::Steptally);
-        }
-        if self.config.is_quiet {
-            let memory = self
-                .memory_files
-                .as_ref()
-                .and_then(|it| it.read(&mut self.sweeper.reader));
-            // Quiet samples find no processes, so only the kernel could enforce a limit.
-            self.is_quiet = kernel_enforces && memory.is_some_and(|it| it.peak_bytes.is_some());
-        }
+        enforcers.extend(self.collector.is_limited.then_some(Enforcer::Kernel));
+        enforcers.extend(we_enforce.then_some(Enforcer::Steptally));
+        self.step(Input::Began(Surroundings {
+            spared_parent_pid,
+            ..found
+        }));
         // The task is still held, so this sample sets the node's counters before it can move them.
         self.sample();
     }
 
-    fn count_by_cgroup(&mut self, task: TaskId, pid: u32) {
-        if let Role::Step { task_count, .. } = self.config.role {
-            let cgroups =
-                Cgroups::of_step(pid, self.config.record.job.job_id, &self.config.record.step);
-            if let Some(file) = cgroups.task_cpu(task_count <= 1) {
-                self.counters.attach_cgroup(task, file);
+    fn take_sample(&mut self, is_last: bool) {
+        let is_thorough = is_last || self.tracker.lock().wants_thorough_sample();
+        if self.heeds_off_switch(is_thorough) {
+            return;
+        }
+        let sample = self.collect(is_thorough, is_last);
+        let at_ns = sample.at_ns;
+        self.recording.count_sample(at_ns, sample.job_ran());
+        self.recording
+            .add_sources(self.collector.sources_of(&sample));
+        self.step(Input::Sample(sample));
+        if self.tracker.lock().is_looking() {
+            self.checkpoint_if_due(at_ns);
+            self.end_look();
+        }
+    }
+
+    fn collect(&mut self, is_thorough: bool, is_last: bool) -> Sample {
+        let mut faults = Vec::from_iter(self.recording.check_clock());
+        let began_ns = monotonic_ns();
+        let (scan, scan_fault) = self.scans.collect(began_ns, &mut self.recording).unzip();
+        faults.extend(scan_fault.flatten());
+        // As a subreaper we wait for orphans too, and like any ancestor are read before them.
+        let subreaper_task = self.first_task.filter(|_| self.config.role.is_command());
+        if let Some(reaped) = subreaper_task.and_then(|task| self.collector.reaped(task)) {
+            self.step(reaped);
+        }
+        let mut sample = Sample {
+            began_ns,
+            is_thorough,
+            is_last,
+            scan,
+            ..Sample::default()
+        };
+        if self.collector.is_quiet {
+            // No process is read, so only the tasks' exits take any out of the table.
+            let tracker = self.tracker.lock();
+            let dead = tracker.account().table().iter().filter(|it| !it.is_live());
+            sample.gone = dead.map(|it| it.id).collect();
+        }
+        if let Err(error) = self.collector.fill(&mut sample) {
+            faults.push(format!("some samples could not read /proc: {error}"));
+        }
+        faults.into_iter().for_each(|it| self.fault(it));
+        sample
+    }
+
+    fn end_look(&mut self) {
+        let spent_ns = thread_cpu_ns();
+        let cost_ns = spent_ns - std::mem::replace(&mut self.spent_ns, spent_ns);
+        let has_alarm = self.collector.counters.alarm().is_some();
+        self.step(Input::LookEnded { cost_ns, has_alarm });
+    }
+
+    fn schedule_after(&self, mut wait: Wait) -> Schedule {
+        if self.collector.is_quiet {
+            // Noise that hits all of an MPI job's nodes at once costs it only once.
+            let interval_ns = self.config.interval_ns();
+            let to_tick_ns = interval_ns - unix_ns() % interval_ns;
+            (wait.at_least_ns, wait.at_most_ns) = (to_tick_ns, to_tick_ns);
+        }
+        let now_ns = monotonic_ns();
+        Schedule {
+            earliest_ns: now_ns + wait.at_least_ns,
+            latest_ns: now_ns + wait.at_most_ns,
+        }
+    }
+
+    fn start_scan(&mut self, request: ScanRequest) -> Input {
+        let (at_ns, processes) = (monotonic_ns(), self.collector.processes.followed());
+        let order = order_for(&request, at_ns, processes, &self.tracker.lock());
+        self.scans.start(order, at_ns);
+        Input::ScanStarted { at_ns, request }
+    }
+
+    /// Finds the shared memory that the step leaves on the node.
+    fn scan_last_time(&mut self) {
+        if self.scans.wait(LAST_SCAN_DEADLINE / 3) {
+            self.take_sample(true);
+        }
+        let Some(request) = self.tracker.lock().last_scan() else {
+            return;
+        };
+        let started = self.start_scan(request);
+        self.step(started);
+        if self.scans.wait(LAST_SCAN_DEADLINE) {
+            self.take_sample(true);
+        }
+    }
+
+    /// Whether an admin has switched us off. Before a sample that `matters`, it is never out of date.
+    fn heeds_off_switch(&mut self, matters: bool) -> bool {
+        let now_ns = monotonic_ns();
+        if self
+            .next_switch_check_ns
+            .is_some_and(|it| matters || now_ns >= it)
+        {
+            self.next_switch_check_ns =
+                (!self.host.is_switched_off()).then_some(now_ns + SWITCH_CHECK_GAP_NS);
+            if self.next_switch_check_ns.is_none() {
+                self.let_go();
             }
         }
+        if self.next_switch_check_ns.is_none() {
+            self.schedule = Schedule::NEVER;
+        }
+        self.next_switch_check_ns.is_none()
+    }
+
+    /// Lets go of the job for good. Its tasks' exits still reach the record.
+    fn let_go(&mut self) {
+        self.step(Input::StandDown);
+        self.collector.counters = Counters::default();
+        self.fault("an admin switched steptally off while it ran".into());
+        self.recording.want_checkpoint();
+        self.checkpoint_if_due(monotonic_ns());
+    }
+
+    fn note(&mut self, what: EventKind) {
+        let seconds = self.tracker.lock().account().elapsed_seconds();
+        self.recording.note(Event { seconds, what });
+    }
+
+    fn checkpoint_if_due(&mut self, now_ns: u64) {
+        let request_bytes = self.tracker.lock().limits().tightest();
+        self.recording
+            .find_constraints(&self.collector, request_bytes);
+        if self
+            .recording
+            .take_checkpoint_turn(now_ns, self.tracker.lock().account())
+        {
+            self.fill_record();
+            self.host.checkpoint(&self.recording.record);
+        }
+    }
+
+    fn fill_record(&mut self) {
+        self.recording.fill_figures(&self.tracker.lock());
+        self.recording.fill_method(&self.collector);
     }
 }

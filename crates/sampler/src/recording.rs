@@ -1,17 +1,16 @@
 //! Builds the step's record, and decides when it is worth a checkpoint.
 
-use steptally_accounting::account::Exit;
-use steptally_core::record::{
-    Assumption, Effort, Event, EventKind, Memory, Outcome, Record, Source, Writer,
-};
+use steptally_accounting::account::Account;
+use steptally_accounting::observation::{Exit, ScanResult};
+use steptally_accounting::tracker::Tracker;
+use steptally_core::record::{Assumption, Event, EventKind, Outcome, Record, Source, Writer};
 use steptally_core::units::{MIB, MILLISECOND_NS, SECOND_NS, seconds, time};
 use steptally_linux::clock::{monotonic_ns, thread_cpu_ns, unix_ms, unix_ns};
-use steptally_linux::constraints;
 use steptally_linux::procfs::process::Stat;
 use steptally_linux::procfs::{Reader, node};
 
-use crate::engine::Engine;
-use crate::{Host, Role};
+use crate::collector::Collector;
+use crate::config::Config;
 
 /// A host must store a new checkpoint well within this time, or readers take the step for dead.
 const CHECKPOINT_LIFE_MS: u64 = 30 * 60 * 1000;
@@ -23,17 +22,19 @@ const MOST_EVENTS: usize = 32;
 
 pub struct Recording {
     pub record: Record,
-    pub host: Box<dyn Host>,
+    has_ranks: bool,
     /// How far the wall clock is ahead of the monotonic one.
     clock_offset_seconds: f64,
+    scan_cpu_ns: u64,
     sampled_ns: Option<u64>,
+    /// When the last checkpoint was taken. `None` if one is due at once.
     checkpoint_ns: Option<u64>,
     is_outdated: bool,
     has_constraints: bool,
 }
 
 impl Recording {
-    pub fn new(record: Record, host: Box<dyn Host>) -> Self {
+    pub fn new(config: &Config) -> Self {
         let pid = std::process::id();
         let writer = Writer {
             pid_space: node::pid_space(),
@@ -45,10 +46,11 @@ impl Recording {
             record: Record {
                 writer: Some(writer),
                 complete: true,
-                ..record
+                ..config.record.clone()
             },
-            host,
+            has_ranks: false,
             clock_offset_seconds: clock_offset_seconds(),
+            scan_cpu_ns: 0,
             sampled_ns: None,
             checkpoint_ns: None,
             is_outdated: false,
@@ -56,138 +58,156 @@ impl Recording {
         }
     }
 
-    pub fn add_source(&mut self, source: Source) {
-        if let Err(index) = self.record.sources.binary_search(&source) {
-            self.record.sources.insert(index, source);
+    /// The record is one rank's of `steptally run`, and the ranks on the node see each other.
+    pub fn expect_ranks(&mut self) {
+        self.has_ranks = true;
+    }
+
+    pub fn add_sources(&mut self, sources: impl IntoIterator<Item = Source>) {
+        for source in sources {
+            if let Err(index) = self.record.sources.binary_search(&source) {
+                self.record.sources.insert(index, source);
+            }
         }
     }
 
-    pub fn count_sample(&mut self, at_ns: u64) {
+    pub fn count_sample(&mut self, at_ns: u64, job_ran: bool) {
         let gap = seconds(at_ns - self.sampled_ns.replace(at_ns).unwrap_or(at_ns));
         let effort = &mut self.record.effort;
         effort.samples += 1;
         effort.longest_gap_seconds = effort.longest_gap_seconds.max(gap);
+        self.is_outdated |= job_ran;
     }
-}
 
-impl Engine {
-    pub(super) fn note(&mut self, what: EventKind) {
-        let seconds = self.account.lock().elapsed_seconds();
-        if self.recording.record.events.len() < MOST_EVENTS {
-            self.recording.record.events.push(Event { seconds, what });
+    pub fn count_quick_check(&mut self, at_ns: u64) {
+        self.count_sample(at_ns, false);
+        self.record.effort.glances += 1;
+    }
+
+    pub fn count_scan(&mut self, result: &ScanResult) {
+        let read = result.pages.iter().filter(|(_, detail)| detail.is_some());
+        self.record.effort.deep_reads += read.count() as u64;
+        self.scan_cpu_ns += result.cpu_ns;
+    }
+
+    pub fn note(&mut self, event: Event) {
+        if self.record.events.len() < MOST_EVENTS {
+            self.record.events.push(event);
         }
-        self.recording.checkpoint_ns = None;
+        self.want_checkpoint();
     }
 
-    /// Records an event and tells the user. Of a run of the kernel's kills, only the first is told.
-    pub(super) fn announce(&mut self, event: Event) {
-        let events = &mut self.recording.record.events;
-        let is_like = |it: &&mut Event| {
-            std::mem::discriminant(&it.what) == std::mem::discriminant(&event.what)
-        };
-        let earlier = events.iter_mut().find(is_like).map(|it| &mut it.what);
-        match (earlier, &event.what) {
-            (
-                Some(EventKind::KernelOom { kills, .. }),
-                EventKind::KernelOom { kills: more, .. },
-            ) => *kills += more,
-            _ => {
-                events.push(event.clone());
-                self.fill_record();
-                self.recording.host.announce(&self.recording.record, &event);
+    /// Returns whether the user is to be told: of a run of the kernel's kills, only the first is.
+    pub fn note_announced(&mut self, event: &Event) -> bool {
+        self.want_checkpoint();
+        if let EventKind::KernelOom { kills: more, .. } = event.what {
+            for earlier in &mut self.record.events {
+                if let EventKind::KernelOom { kills, .. } = &mut earlier.what {
+                    *kills += more;
+                    return false;
+                }
             }
         }
-        self.recording.checkpoint_ns = None;
+        self.record.events.push(event.clone());
+        true
     }
 
-    /// Marks the record incomplete. Only the first fault is kept: the rest tend to follow from it.
-    pub fn fault(&mut self, message: String) {
-        if std::mem::replace(&mut self.recording.record.complete, false) {
-            log::warn!("{message}");
-            self.note(EventKind::Fault { message });
-        }
-    }
-
-    /// All times are monotonic, but for files' ages, which tell whose shared memory is.
-    pub(super) fn check_clock(&mut self) {
+    /// The fault to report if the wall clock has been set back. All times are monotonic, but for
+    /// files' ages, which tell whose shared memory is.
+    pub fn check_clock(&mut self) -> Option<String> {
         let offset = clock_offset_seconds();
-        let jump = offset - std::mem::replace(&mut self.recording.clock_offset_seconds, offset);
-        if jump < -CLOCK_JUMP_SECONDS {
-            self.fault(format!(
-                "the node's clock was set back by {}, so shared memory made since may be missing",
-                time(-jump)
-            ));
-        } else if jump > CLOCK_JUMP_SECONDS {
+        let jump = offset - std::mem::replace(&mut self.clock_offset_seconds, offset);
+        if jump > CLOCK_JUMP_SECONDS {
             log::info!(
                 "the node's clock jumped ahead by {}, which changes no figure",
                 time(jump)
             );
         }
-    }
-
-    pub fn checkpoint_now(&mut self) {
-        self.recording.checkpoint_ns = None;
-        self.sample();
-    }
-
-    pub(super) fn checkpoint_if_due(&mut self, now_ns: u64, job_ran: bool) {
-        self.find_constraints();
-        let recording = &mut self.recording;
-        recording.is_outdated |= job_ran;
-        let (level, peak, rss_sum, elapsed) = {
-            let account = self.account.lock();
-            (
-                account.memory().level().total.best,
-                account.memory().peak().best,
-                account.rss_sum_peak_bytes(),
-                account.elapsed_seconds(),
+        (jump < -CLOCK_JUMP_SECONDS).then(|| {
+            format!(
+                "the node's clock was set back by {}, so shared memory made since may be missing",
+                time(-jump)
             )
-        };
+        })
+    }
+
+    pub fn find_constraints(&mut self, collector: &Collector, request_bytes: Option<u64>) {
+        if !self.has_constraints
+            && let Some(constraints) = collector.constraints(request_bytes)
+        {
+            (self.record.constraints, self.has_constraints) = (constraints, true);
+        }
+    }
+
+    pub fn want_checkpoint(&mut self) {
+        self.checkpoint_ns = None;
+    }
+
+    /// Returns whether a checkpoint is due, and if so takes it as done.
+    pub fn take_checkpoint_turn(&mut self, now_ns: u64, account: &Account) -> bool {
         // A cgroup's figures can go on moving after the job has come to rest.
-        let shown = recording.record.now.as_ref();
-        recording.is_outdated |= shown.is_some_and(|it| it.memory_bytes.abs_diff(level) > MIB);
+        let (level, shown) = (
+            account.memory().level().total.best,
+            self.record.now.as_ref(),
+        );
+        self.is_outdated |= shown.is_some_and(|it| it.memory_bytes.abs_diff(level) > MIB);
         // What would explain a kill must be on record before the kill.
-        let stored = recording.record.memory;
+        let stored = self.record.memory;
         let has_risen = |now: u64, then: u64| {
             now > then + then / 8
                 || stored
                     .limit_bytes
                     .is_some_and(|limit| then <= limit && now > limit)
         };
-        let gap_ns = if has_risen(peak, stored.peak_bytes)
-            || has_risen(rss_sum, stored.rss_sum_peak_bytes)
+        let gap_ns = if has_risen(account.memory().peak().best, stored.peak_bytes)
+            || has_risen(account.rss_sum_peak_bytes(), stored.rss_sum_peak_bytes)
         {
             SHORTEST_GAP_NS
-        } else if recording.is_outdated {
-            ((elapsed / 20.0).clamp(0.5, 10.0) * SECOND_NS as f64) as u64
+        } else if self.is_outdated {
+            ((account.elapsed_seconds() / 20.0).clamp(0.5, 10.0) * SECOND_NS as f64) as u64
         } else {
             IDLE_GAP_NS
         };
         // The first sample is taken while the tasks are held, and must not hold them longer.
-        if recording.record.effort.samples > 1
-            && recording
-                .checkpoint_ns
-                .is_none_or(|it| now_ns >= it + gap_ns)
-        {
-            (recording.checkpoint_ns, recording.is_outdated) = (Some(now_ns), false);
-            self.fill_record();
-            self.recording.host.checkpoint(&self.recording.record);
+        let is_due = self.record.effort.samples > 1
+            && self.checkpoint_ns.is_none_or(|it| now_ns >= it + gap_ns);
+        if is_due {
+            (self.checkpoint_ns, self.is_outdated) = (Some(now_ns), false);
+        }
+        is_due
+    }
+
+    /// Brings the figures up to date.
+    pub fn fill_figures(&mut self, tracker: &Tracker) {
+        tracker.fill(&mut self.record, self.has_ranks);
+    }
+
+    /// Brings up to date how the figures were measured.
+    pub fn fill_method(&mut self, collector: &Collector) {
+        self.add_sources(collector.process_sources());
+        let record = &mut self.record;
+        record.assumptions = vec![
+            Assumption::NoFleetingTmpfs,
+            Assumption::PlainHugePages,
+            Assumption::PlainFaults,
+        ];
+        if !collector.counters.has_perf() {
+            record.assumptions.push(Assumption::UnseenAreWaitedFor);
+        }
+        record.effort.reads = collector.processes.reader.reads;
+        record.effort.cpu_seconds = seconds(thread_cpu_ns() + self.scan_cpu_ns);
+        if let Some(writer) = &mut record.writer {
+            writer.expires_ms = unix_ms() + CHECKPOINT_LIFE_MS;
         }
     }
 
-    pub(super) fn final_record(&mut self) -> Record {
-        self.fill_record();
-        let account = self.account.lock();
-        let record = &self.recording.record;
-        let outcome = if self.watch.has_killed {
+    pub fn final_record(&self, tracker: &Tracker) -> Record {
+        let is_oom = |it: &Event| matches!(it.what, EventKind::KernelOom { .. });
+        let outcome = if tracker.has_killed() {
             Outcome::OverLimit
-        } else if record
-            .events
-            .iter()
-            .any(|it| matches!(it.what, EventKind::KernelOom { .. }))
-        {
+        } else if self.record.events.iter().any(is_oom) {
             Outcome::KernelOom
-        } else if account.exits().all(|exit| exit == Exit::Code(0)) {
+        } else if tracker.account().exits().all(|exit| exit == Exit::Code(0)) {
             Outcome::Completed
         } else {
             Outcome::Failed
@@ -195,79 +215,8 @@ impl Engine {
         Record {
             outcome,
             writer: None,
-            shared_left_bytes: Some(account.memory().shared_left_bytes()),
-            ..record.clone()
-        }
-    }
-
-    /// A task's limits are final only once it runs its own program.
-    fn find_constraints(&mut self) {
-        if !self.recording.has_constraints
-            && let Some(task) = self
-                .sweeper
-                .followed()
-                .iter()
-                .find(|it| it.space().is_some())
-        {
-            let request = self.watch.guard.limits.tightest();
-            self.recording.record.constraints =
-                constraints::tighter_than(request, task.id.pid, self.memory_cgroup.as_ref());
-            self.recording.has_constraints = true;
-        }
-    }
-
-    fn fill_record(&mut self) {
-        let has_perf = self.counters.has_perf();
-        let sources = [
-            (Source::Proc, !self.is_quiet),
-            (Source::Perf, has_perf),
-            (Source::CgroupCpu, self.counters.has_cgroup_cpu()),
-            (Source::FaultAlarm, self.counters.alarm().is_some()),
-            (Source::Kcmp, self.sweeper.has_kcmp),
-            (Source::CgroupProcs, self.sweeper.window.cgroup.is_some()),
-            (
-                Source::Mark,
-                matches!(self.config.role, Role::Step { mark: Some(_), .. }),
-            ),
-        ];
-        for (source, _) in sources.into_iter().filter(|(_, is_used)| *is_used) {
-            self.recording.add_source(source);
-        }
-
-        let record = &mut self.recording.record;
-        let limits = self.watch.guard.limits;
-        record.memory.limit_bytes = limits.tightest();
-        self.account.lock().fill(record);
-        let own = record.memory;
-        let together =
-            |joint: steptally_accounting::overlap::Joint, limit_bytes: Option<u64>| Memory {
-                limit_bytes,
-                ..own.higher(Memory::new(joint.peak, None, joint.rss_sum_bytes))
-            };
-        let board = self.board.as_ref();
-        record.job_memory = together(
-            board.map(|it| it.job).unwrap_or_default(),
-            limits.job_bytes.or(own.limit_bytes),
-        );
-        let ranks = board.filter(|_| matches!(self.config.role, Role::Command));
-        record.ranks_memory = ranks.map(|it| together(it.same_step, own.limit_bytes));
-
-        record.assumptions = vec![
-            Assumption::NoFleetingTmpfs,
-            Assumption::PlainHugePages,
-            Assumption::PlainFaults,
-        ];
-        record
-            .assumptions
-            .extend((!has_perf).then_some(Assumption::UnseenAreWaitedFor));
-        record.effort = Effort {
-            reads: self.sweeper.reader.reads,
-            deep_reads: self.inspections.deep_reads,
-            cpu_seconds: seconds(thread_cpu_ns() + self.inspections.cpu_ns),
-            ..record.effort
-        };
-        if let Some(writer) = &mut record.writer {
-            writer.expires_ms = unix_ms() + CHECKPOINT_LIFE_MS;
+            shared_left_bytes: Some(tracker.account().memory().shared_left_bytes()),
+            ..self.record.clone()
         }
     }
 }

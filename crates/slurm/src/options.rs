@@ -24,13 +24,14 @@ pub fn parse_interval(text: &str) -> Result<Duration, String> {
 }
 
 /// The options that have no say in who is killed.
-const HARMLESS: [&str; 6] = [
+const HARMLESS: [&str; 7] = [
     "dir",
     "state",
     "summary",
     "interval",
     "mode",
     "record_after",
+    "trace",
 ];
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -66,6 +67,8 @@ pub struct Options {
     pub is_quiet: bool,
     /// A job that goes well and is shorter than this leaves no record.
     pub record_after: Duration,
+    /// The folder for traces, if steps are to write any.
+    pub trace: Option<PathBuf>,
     /// The jobs to measure, and those among them that `enforce=kill` applies to.
     pub measured: Selection,
     pub killable: Selection,
@@ -83,6 +86,7 @@ impl Options {
             interval: DEFAULT_INTERVAL,
             is_quiet: false,
             record_after: Duration::ZERO,
+            trace: None,
             measured: Selection::default(),
             killable: Selection::default(),
             problems: Vec::new(),
@@ -134,6 +138,7 @@ impl Options {
             "record_after" => self.record_after = parse_time(value).map_err(|it| it.to_string())?,
             "dir" => self.dir = folder()?,
             "state" => self.state = folder()?,
+            "trace" => self.trace = Some(folder()?),
             "summary" => self.summary = value.parse()?,
             "interval" => self.interval = parse_interval(value)?,
             "margin" => {
@@ -162,7 +167,7 @@ impl Options {
             }
             _ => {
                 return Err("the options are dir=, enforce=, summary=, interval=, margin=, grace=, mode=, \
-                     state=, record_after=, partitions=, accounts=, kill_partitions= and kill_accounts="
+                     state=, record_after=, trace=, partitions=, accounts=, kill_partitions= and kill_accounts="
                     .into());
             }
         }
@@ -189,7 +194,7 @@ mod tests {
     fn every_option_is_read() {
         let options = parse(
             "dir=/r state=/s Enforce=KILL summary=step interval=250ms margin=5% grace=2 mode=quiet \
-             record_after=1m partitions=a,b accounts=c kill_partitions=a kill_accounts=d",
+             record_after=1m trace=/t partitions=a,b accounts=c kill_partitions=a kill_accounts=d",
         );
         let policy = Policy {
             enforce: Enforce::Kill,
@@ -211,6 +216,7 @@ mod tests {
                 interval,
                 is_quiet: true,
                 record_after: Duration::from_secs(60),
+                trace: Some("/t".into()),
                 measured: selection(&["a", "b"], "c"),
                 killable: selection(&["a"], "d"),
                 problems: Vec::new()
@@ -227,6 +233,7 @@ mod tests {
             "interval=0",
             "interval=fast",
             "dir=here",
+            "trace=on",
             "summary=",
             "partitions=a,,b",
             "record_after=soon",

@@ -11,8 +11,8 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{XattrFlags, fsetxattr};
 use steptally_core::record::{JOB_LONG_STEPS, Outcome, Record};
-use steptally_linux::board::{live_members, private_file};
 use steptally_linux::clock::unix_ms;
+use steptally_linux::siblings::{live_members, private_file};
 
 use crate::archive::{Archive, Owner};
 use crate::error::StoreError;

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use steptally_core::record::{Command, Memory, Now, Record, Task};
 
-use super::{Account, Exit};
+use super::Account;
+use crate::enforceable::EnforceableBytes;
 use crate::gauge::Gauges;
-use crate::observation::TaskId;
+use crate::observation::{Exit, TaskId};
 use crate::totals::Total;
 use crate::usage::Usage;
 
@@ -20,8 +21,8 @@ pub struct TaskShare {
     pub usage: Usage,
     /// Its part of the step's peak. The parts add up to the peak.
     pub peak_bytes: u64,
-    /// An even part of the step's lower bound now. Slurm shows only the mean, and may kill on the sum.
-    pub now_bytes: u64,
+    /// An even part of the step's enforceable memory. Slurm shows only the mean, and may kill on the sum.
+    pub now: EnforceableBytes,
 }
 
 impl Account {
@@ -59,7 +60,7 @@ impl Account {
     pub fn task_shares(&self) -> Vec<TaskShare> {
         let weights = &self.at_peak.task_weights;
         let sum: u64 = weights.values().sum();
-        let (peak, level) = (self.memory.peak(), self.memory.level().total);
+        let peak = self.memory.peak();
         let share = |(id, task): (&TaskId, &super::Task)| {
             let part = match sum {
                 0 => 1.0 / self.tasks.len() as f64,
@@ -69,7 +70,7 @@ impl Account {
                 root_pid: task.root.map(|it| it.pid),
                 usage: task.ledger.total(),
                 peak_bytes: (peak.best as f64 * part) as u64,
-                now_bytes: level.min / self.tasks.len() as u64,
+                now: EnforceableBytes::of(&self.memory).divided(self.tasks.len()),
             }
         };
         self.tasks.iter().map(share).collect()

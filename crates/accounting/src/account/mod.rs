@@ -16,35 +16,12 @@ pub use self::figures::TaskShare;
 use self::sightings::RecentlyDead;
 use self::snapshot::Snapshot;
 use crate::cpu::{Ledger, Unseen};
-use crate::memory::{Interval, Memory, RssSum};
-use crate::observation::{PageSizes, ProcessId, Reading, Sample, TaskId};
+use crate::memory::{Estimator, Interval, RssSum};
+use crate::observation::{Exit, PageSizes, ProcessId, Reading, Sample, ScanRequest, TaskId};
 use crate::table::{Change, Prec, Table};
 use crate::timeline::Timeline;
 use crate::totals::{Commands, Total};
 use crate::usage::Usage;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Exit {
-    Code(u8),
-    Signal(u8),
-}
-
-impl Exit {
-    pub fn from_wait_status(status: i32) -> Self {
-        match status & 0x7f {
-            0 => Self::Code((status >> 8) as u8),
-            signal => Self::Signal(signal as u8),
-        }
-    }
-
-    /// As a shell would report it.
-    pub fn shell_code(self) -> u8 {
-        match self {
-            Self::Code(code) => code,
-            Self::Signal(signal) => 128 + signal,
-        }
-    }
-}
 
 #[derive(Debug, Default)]
 struct Task {
@@ -64,11 +41,11 @@ pub struct Account {
     table: Table,
     tasks: BTreeMap<TaskId, Task>,
     commands: Commands,
-    /// The usage that belongs to some prec, and the rest as of the last sweep.
+    /// The usage that belongs to some prec, and the rest as of the last sample.
     attributed: Usage,
     unattributed: Usage,
     recently_dead: RecentlyDead,
-    memory: Memory,
+    memory: Estimator,
     largest_child_bytes: u64,
     rss_sum_peak: RssSum,
     with_kernel_peak_bytes: u64,
@@ -90,7 +67,7 @@ impl Account {
             attributed: Usage::default(),
             unattributed: Usage::default(),
             recently_dead: RecentlyDead::default(),
-            memory: Memory::new(pages),
+            memory: Estimator::new(pages),
             largest_child_bytes: 0,
             rss_sum_peak: RssSum::default(),
             with_kernel_peak_bytes: 0,
@@ -119,7 +96,7 @@ impl Account {
 
     /// The host waited for processes of this task. It counts at the next poll, which also
     /// sees that the processes are gone.
-    pub fn collect(&mut self, task: TaskId, usage: Usage, largest_rss_bytes: u64) {
+    pub fn add_reaped(&mut self, task: TaskId, usage: Usage, largest_rss_bytes: u64) {
         let entry = self.tasks.entry(task).or_default();
         let before = entry.collected;
         entry.collected += usage;
@@ -128,22 +105,22 @@ impl Account {
     }
 
     /// Poll: takes in one look at the step.
-    pub fn poll(&mut self, sweep: &Sample) -> Interval {
-        self.memory.begin(sweep.node);
-        for reading in &sweep.readings {
+    pub fn poll(&mut self, sample: &Sample) -> Interval {
+        self.memory.begin(sample.node);
+        for reading in &sample.readings {
             let change = self.table.update(reading);
             self.apply(&change);
         }
-        let departed: Vec<Prec> = sweep
+        let departed: Vec<Prec> = sample
             .gone
             .iter()
             .filter_map(|id| self.remove(*id))
             .collect();
-        let unseen = self.settle(sweep);
-        self.fold(departed, sweep.at_ns.saturating_sub(self.sampled_ns));
-        let interval = self.memory.finish(sweep, &self.table, unseen);
+        let unseen = self.settle(sample);
+        self.fold(departed, sample.at_ns.saturating_sub(self.sampled_ns));
+        let interval = self.memory.finish(sample, &self.table, unseen);
         self.memory.note_largest_child(self.largest_child_bytes);
-        self.note_level(sweep.at_ns, &interval);
+        self.note_level(sample.at_ns, &interval);
         interval
     }
 
@@ -151,12 +128,13 @@ impl Account {
         &self.table
     }
 
-    pub fn memory(&self) -> &Memory {
+    pub fn memory(&self) -> &Estimator {
         &self.memory
     }
 
-    pub fn memory_mut(&mut self) -> &mut Memory {
-        &mut self.memory
+    /// A worker has been given these slow reads.
+    pub fn start_scan(&mut self, request: &ScanRequest) {
+        self.memory.start_scan(request, &self.table);
     }
 
     /// Of all processes, live and dead.
@@ -190,12 +168,12 @@ impl Account {
         seconds(self.sampled_ns - self.started_ns)
     }
 
-    pub fn scene_now(&self) -> ProcessSnapshot {
+    pub fn snapshot_now(&self) -> ProcessSnapshot {
         self.snapshot(self.memory.level().total.best).scene()
     }
 
     /// The step at the top of its latest climb.
-    pub fn scene_at_top(&self) -> ProcessSnapshot {
+    pub fn snapshot_at_top(&self) -> ProcessSnapshot {
         self.at_top.scene()
     }
 
@@ -244,9 +222,9 @@ impl Account {
         self.unattributed = self.usage().minus(self.attributed);
     }
 
-    /// Closes the sweep's books.
-    fn settle(&mut self, sweep: &Sample) -> Unseen {
-        for (task, counted) in &sweep.counted {
+    /// Closes the sample's books.
+    fn settle(&mut self, sample: &Sample) -> Unseen {
+        for (task, counted) in &sample.counted {
             self.tasks
                 .entry(*task)
                 .or_default()
@@ -260,7 +238,7 @@ impl Account {
             let hold_debts = root_is_gone && task.exit.is_none();
             let of_task = task
                 .ledger
-                .settle(sweep.at_ns, sweep.duration_ns, hold_debts);
+                .settle(sample.at_ns, sample.duration_ns, hold_debts);
             unseen.faults += of_task.faults;
             unseen.has_unknown_parent |= of_task.has_unknown_parent;
         }

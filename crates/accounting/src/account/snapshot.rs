@@ -1,6 +1,6 @@
 //! Who held what at a moment worth remembering.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 
 use steptally_core::bounds::tolerance;
 use steptally_core::record::{Breakdown, Process, ProcessSnapshot};
@@ -100,7 +100,7 @@ fn largest_with_ancestors(live: &[(&Prec, u64, u64)]) -> Vec<Process> {
         ranked.select_nth_unstable_by_key(LARGEST_KEPT, |it| std::cmp::Reverse(it.0));
         ranked.truncate(LARGEST_KEPT);
     }
-    let mut wanted: HashSet<u32> = ranked.into_iter().map(|(_, pid)| pid).collect();
+    let mut wanted: BTreeSet<u32> = ranked.into_iter().map(|(_, pid)| pid).collect();
     let mut tree = Vec::new();
     for (prec, size_bytes, own_bytes) in live.iter().rev() {
         if wanted.contains(&prec.id.pid) {

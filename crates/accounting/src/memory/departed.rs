@@ -2,7 +2,7 @@
 //!
 //! Until it is done they keep their share of each page, so a survey of the others comes out low.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::observation::{ExecId, ProcessId};
 
@@ -14,12 +14,12 @@ pub enum Kin {
     Anyone,
 }
 
-/// As of the last sweep, after which the reads that this one collects were ordered.
-#[derive(Debug, Default)]
+/// As of the last sample, after which the reads that this one collects were ordered.
+#[derive(Debug, Clone, Default)]
 pub struct Departed {
-    kin: HashMap<ProcessId, Kin>,
-    bytes_by_family: HashMap<ExecId, u64>,
-    parents: HashSet<u32>,
+    kin: BTreeMap<ProcessId, Kin>,
+    bytes_by_family: BTreeMap<ExecId, u64>,
+    parents: BTreeSet<u32>,
     has_orphan: bool,
 }
 
@@ -28,7 +28,7 @@ impl Departed {
         self.kin.insert(id, kin);
     }
 
-    /// Ends a sweep, which found these processes still unmapping.
+    /// Ends a sample, which found these processes still unmapping.
     pub fn settle(&mut self, unmapping: &[ProcessId]) {
         let mut known = std::mem::take(self).kin;
         for (id, kin) in unmapping.iter().filter_map(|id| known.remove_entry(id)) {

@@ -10,12 +10,12 @@ pub const FILL_BYTES_PER_NS: u64 = 4;
 /// And faster than it takes them back.
 const FREE_BYTES_PER_NS: u64 = 32;
 
-/// What one sweep found.
+/// What one sample found.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct SampleState {
     pub level: Level,
     pub cgroup: Option<CgroupMemory>,
-    pub sweep_ns: u64,
+    pub sample_ns: u64,
     /// How far above its level the step may have been while it ran.
     pub excess_bytes: u64,
 }
@@ -25,13 +25,13 @@ impl SampleState {
         self.level.breakdown.shared_bytes + self.level.breakdown.hugetlb_bytes
     }
 
-    /// The most that can have been allocated while the sweep ran.
+    /// The most that can have been allocated while the sample ran.
     pub fn fillable_bytes(&self) -> u64 {
-        self.sweep_ns.saturating_mul(FILL_BYTES_PER_NS)
+        self.sample_ns.saturating_mul(FILL_BYTES_PER_NS)
     }
 
     pub fn freeable_bytes(&self) -> u64 {
-        self.sweep_ns.saturating_mul(FREE_BYTES_PER_NS)
+        self.sample_ns.saturating_mul(FREE_BYTES_PER_NS)
     }
 
     /// Swap and huge pages are no part of a cgroup's peak.
@@ -44,7 +44,7 @@ impl SampleState {
 pub struct CgroupPeak {
     /// Memory in use was never above this.
     pub cap_bytes: u64,
-    /// A new peak less the cache and kernel memory, if those stayed as the two sweeps saw them.
+    /// A new peak less the cache and kernel memory, if those stayed as the two samples saw them.
     attested_bytes: Option<u64>,
     /// Kernel memory goes with its processes, so there may have been this much less at the peak.
     kernel_swing_bytes: u64,

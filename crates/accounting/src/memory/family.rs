@@ -5,7 +5,7 @@
 //! that amount, however old, therefore gives a lower bound on the total from cheap counters.
 //! The upper bound follows the page faults. A survey of page tables narrows both.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use steptally_core::bounds::Bounds;
 
@@ -15,9 +15,9 @@ use crate::observation::{AddressSpace, Footprint, PageDetail, ProcessId};
 use crate::table::Seniority;
 
 /// One pass over all members' page tables. It is not atomic, so it tracks what disturbs it.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 struct PageTableScan {
-    unread: Vec<Seniority>,
+    unread: BTreeSet<Seniority>,
     awaited: usize,
     /// The sum of proportional shares, as a range. No upper end once a member is missed.
     at_least: u64,
@@ -29,7 +29,7 @@ struct PageTableScan {
     found_before: Bounds,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct ForkGroup {
     members: BTreeMap<Seniority, Member>,
     by_pid: BTreeMap<u32, Seniority>,
@@ -38,7 +38,7 @@ pub struct ForkGroup {
     /// Possible copies since the last survey, and the share of them that it confirmed.
     unconfirmed_bytes: u64,
     confirmed_share: f64,
-    /// In this sweep: what newcomers with no known parent may have inherited, and what was
+    /// In this sample: what newcomers with no known parent may have inherited, and what was
     /// taken for freed because its owner was not known to have forked.
     orphaned_bytes: u64,
     presumed_freed_bytes: u64,
@@ -188,11 +188,14 @@ impl ForkGroup {
             member.own_bytes()
         };
         self.presumed_freed_bytes += surely_freed;
+        if let Some(survey) = &mut self.survey {
+            survey.unread.remove(&who);
+        }
         self.shrink(member.footprint.anon_bytes, surely_freed);
         member.footprint.anon_bytes
     }
 
-    /// Ends a sweep, and returns what orphans add to the upper bound. Their pages are known
+    /// Ends a sample, and returns what orphans add to the upper bound. Their pages are known
     /// already, but for what processes that we did not see brought in: at most `unseen_bytes`.
     pub fn account_for_orphans(&mut self, unseen_bytes: u64) -> u64 {
         let unknown = unseen_bytes.saturating_add(std::mem::take(&mut self.presumed_freed_bytes));
@@ -229,7 +232,7 @@ impl ForkGroup {
         }
     }
 
-    /// Works out the figures after a sweep's changes.
+    /// Works out the figures after a sample's changes.
     pub fn refresh(&mut self) {
         let (mut proven, mut juniors_own, mut plain_sum) = (0, 0, 0);
         let (mut lazy, mut lazy_doubt) = (0, 0);
@@ -296,32 +299,38 @@ impl ForkGroup {
     pub fn begin_survey(&mut self) {
         self.disturbed = false;
         self.survey = Some(PageTableScan {
-            unread: self.members.keys().rev().copied().collect(),
+            unread: self.members.keys().copied().collect(),
             at_most: Some(0),
             found_before: self.anon,
             ..PageTableScan::default()
         });
     }
 
-    /// Hands out members to be read, until their sizes use up `allowance_bytes`.
-    pub fn next_to_survey(&mut self, allowance_bytes: &mut u64) -> Vec<(Seniority, ProcessId)> {
-        let mut batch = Vec::new();
-        let Some(survey) = &mut self.survey else {
-            return batch;
+    /// The members to be read next, until their sizes use up `allowance_bytes`.
+    pub fn next_to_survey(&self, begins: bool, allowance_bytes: &mut u64) -> Vec<ProcessId> {
+        let unread: Vec<&Member> = match &self.survey {
+            Some(survey) => survey
+                .unread
+                .iter()
+                .filter_map(|it| self.members.get(it))
+                .collect(),
+            None if begins => self.members.values().collect(),
+            None => Vec::new(),
         };
-        while *allowance_bytes > 0
-            && let Some(who) = survey.unread.pop()
-        {
-            if let Some(member) = self.members.get(&who) {
-                // Even a tiny process costs as much as walking a few MiB.
-                let cost = member.footprint.rss_bytes() + (8 << 20);
-                *allowance_bytes = allowance_bytes.saturating_sub(cost);
-                survey.awaited += 1;
-                batch.push((who, member.id));
-            }
+        let affordable = unread.into_iter().take_while(|member| {
+            let is_affordable = *allowance_bytes > 0;
+            // Even a tiny process costs as much as walking a few MiB.
+            let cost = member.footprint.rss_bytes() + (8 << 20);
+            *allowance_bytes = allowance_bytes.saturating_sub(cost);
+            is_affordable
+        });
+        affordable.map(|it| it.id).collect()
+    }
+
+    pub fn await_detail(&mut self, who: Seniority) {
+        if let Some(survey) = &mut self.survey {
+            survey.awaited += usize::from(survey.unread.remove(&who));
         }
-        self.finish_survey_if_done();
-        batch
     }
 
     /// `lazy_since_bytes` is what the node gave back since the read was asked for.
@@ -347,7 +356,7 @@ impl ForkGroup {
         self.finish_survey_if_done();
     }
 
-    fn finish_survey_if_done(&mut self) {
+    pub fn finish_survey_if_done(&mut self) {
         let Some(survey) = (self.survey).take_if(|it| it.awaited == 0 && it.unread.is_empty())
         else {
             return;

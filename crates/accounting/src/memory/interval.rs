@@ -1,6 +1,6 @@
 //! What can have happened between two samples.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 
 use steptally_core::bounds::Bounds;
 
@@ -10,7 +10,7 @@ use super::peak::Interval;
 use crate::observation::NodeCounters;
 
 /// The motion of all processes over one interval, in bytes.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct StepDelta {
     /// Whether any process ran, arrived or left.
     pub ran: bool,
@@ -32,7 +32,7 @@ pub struct StepDelta {
     pub node_shmem_rise: u64,
     pub node_shmem_fall: u64,
     /// Processes whose child came and went, or came and called exec.
-    pub forkers: HashSet<u32>,
+    pub forkers: BTreeSet<u32>,
     pub has_unknown_forker: bool,
     /// By process: copies whose originals such a child would have kept.
     copies: Vec<(u32, u64)>,
@@ -96,7 +96,7 @@ impl StepDelta {
         self.rise + self.unsampled + by.at_most(self.unseen_faults) + shared_rise
     }
 
-    /// With how far above its level the sweep that ends it may have been.
+    /// With how far above its level the sample that ends it may have been.
     pub fn interval(
         &self,
         from: &SampleState,
@@ -110,8 +110,8 @@ impl StepDelta {
             (from.level.unlisted_bytes).min(self.node_shmem_fall.max(self.unmapped));
         let held = self.held(before, now, fall);
 
-        // A sweep is not an instant: one process may have grown into what another, read
-        // earlier, has since freed. The next sweep confirms what this one leaves out.
+        // A sample is not an instant: one process may have grown into what another, read
+        // earlier, has since freed. The next sample confirms what this one leaves out.
         let skew = if has_cgroup {
             0
         } else {
@@ -132,7 +132,7 @@ impl StepDelta {
         let grown = before.max + drawdown.min(freeable) + growth;
         let mut max = (now.max + drawdown).min(grown);
         let excess = max.saturating_sub(now.max);
-        // While the earlier sweep ran, those read first may have begun to grow, and those read last
+        // While the earlier sample ran, those read first may have begun to grow, and those read last
         // may have had yet to shrink.
         max = max.max(from.excess_bytes + max.min(before.max + from.fillable_bytes()));
 

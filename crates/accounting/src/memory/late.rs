@@ -6,25 +6,25 @@
 use super::FILL_BYTES_PER_NS;
 use crate::observation::{CLOCK_LAG_NS, Sample};
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct LateRise {
     bytes: u64,
     seen_ns: u64,
 }
 
 impl LateRise {
-    /// The rise to put down to the step in this sweep.
-    pub fn settle(&mut self, sweep: &Sample, step_ran: bool, rise_bytes: u64) -> u64 {
+    /// The rise to put down to the step in this sample.
+    pub fn settle(&mut self, sample: &Sample, step_ran: bool, rise_bytes: u64) -> u64 {
         if step_ran {
             return rise_bytes + std::mem::take(&mut self.bytes);
         }
-        let unwatched_ns = sweep.duration_ns + CLOCK_LAG_NS;
-        if sweep.at_ns >= self.seen_ns + unwatched_ns {
+        let unwatched_ns = sample.duration_ns + CLOCK_LAG_NS;
+        if sample.at_ns >= self.seen_ns + unwatched_ns {
             self.bytes = 0;
         }
         if rise_bytes > 0 {
             self.bytes = (self.bytes + rise_bytes).min(unwatched_ns * FILL_BYTES_PER_NS);
-            self.seen_ns = sweep.at_ns;
+            self.seen_ns = sample.at_ns;
         }
         0
     }
@@ -35,28 +35,28 @@ mod tests {
     use super::*;
     use steptally_core::units::{GIB, MIB, MILLISECOND_NS};
 
-    /// Each sweep is its millisecond, whether the step ran, and the node's rise.
-    fn put_down(sweeps: &[(u64, bool, u64)]) -> u64 {
+    /// Each sample is its millisecond, whether the step ran, and the node's rise.
+    fn put_down(samples: &[(u64, bool, u64)]) -> u64 {
         let mut late = LateRise::default();
         let settle = |&(ms, ran, rise): &(u64, bool, u64)| {
-            let sweep = Sample {
+            let sample = Sample {
                 at_ns: ms * MILLISECOND_NS,
                 ..Sample::default()
             };
-            late.settle(&sweep, ran, rise)
+            late.settle(&sample, ran, rise)
         };
-        sweeps.iter().map(settle).sum()
+        samples.iter().map(settle).sum()
     }
 
     #[test]
     fn a_rise_that_shows_before_its_writer_counts_once() {
-        let sweeps = [
+        let samples = [
             (100, false, 4 * MIB),
             (102, false, 0),
             (900, true, MIB),
             (901, true, 0),
         ];
-        assert_eq!(put_down(&sweeps), 5 * MIB);
+        assert_eq!(put_down(&samples), 5 * MIB);
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use steptally_core::bounds::Bounds;
 use steptally_core::record::{Breakdown, Doubt};
 
-use super::Memory;
+use super::Estimator;
 use super::family::ForkGroup;
 use crate::observation::Footprint;
 use crate::table::Table;
@@ -42,7 +42,7 @@ pub struct Level {
     pub doubt: Doubt,
 }
 
-impl Memory {
+impl Estimator {
     pub(super) fn measure(&self) -> Level {
         let (mut anon, mut hugetlb) = (Bounds::default(), Bounds::default());
         let (mut lazy, mut lazy_doubt) = (0, 0);

@@ -6,7 +6,7 @@ use crate::observation::{Footprint, PageDetail, ProcessId};
 
 const COUNTER_NOISE_BYTES: u64 = MIB;
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Member {
     pub id: ProcessId,
     pub footprint: Footprint,

@@ -14,7 +14,7 @@ mod survey;
 mod unlisted;
 mod unseen;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 
 use steptally_core::bounds::{Bounds, tolerance};
 use steptally_core::record::Doubt;
@@ -37,11 +37,11 @@ use crate::cpu::Unseen;
 use crate::observation::{AddressSpace, ExecId, NodeCounters, PageSizes, Sample};
 use crate::table::{Change, Prec, Table};
 
-#[derive(Debug)]
-pub struct Memory {
+#[derive(Debug, Clone)]
+pub struct Estimator {
     pages: PageSizes,
-    families: HashMap<ExecId, ForkGroup>,
-    changed: HashSet<ExecId>,
+    families: BTreeMap<ExecId, ForkGroup>,
+    changed: BTreeSet<ExecId>,
     departed: Departed,
     shared: Shared,
     late_rise: LateRise,
@@ -57,17 +57,18 @@ pub struct Memory {
     movement: StepDelta,
     unseen: UnseenSpike,
     sums: Sums,
-    /// The latest sweep's.
+    /// The latest sample's.
     edge: SampleState,
+    reached_min_bytes: u64,
     peak: Peak,
 }
 
-impl Memory {
+impl Estimator {
     pub fn new(pages: PageSizes) -> Self {
         Self {
             pages,
-            families: HashMap::new(),
-            changed: HashSet::new(),
+            families: BTreeMap::new(),
+            changed: BTreeSet::new(),
             departed: Departed::default(),
             shared: Shared::default(),
             late_rise: LateRise::default(),
@@ -84,14 +85,15 @@ impl Memory {
             unseen: UnseenSpike::default(),
             sums: Sums::default(),
             edge: SampleState::default(),
+            reached_min_bytes: 0,
             peak: Peak::default(),
         }
     }
 
-    /// Starts on a sweep's changes.
+    /// Starts on a sample's changes.
     pub fn begin(&mut self, node: Option<NodeCounters>) {
         self.movement.note_node(self.node, node);
-        // The node's counters are read after the processes, so they can be a sweep ahead of them.
+        // The node's counters are read after the processes, so they can be a sample ahead of them.
         for (rise, last) in [
             (&mut self.movement.node_huge, &mut self.last_huge_bytes),
             (
@@ -175,24 +177,24 @@ impl Memory {
         (motion.spike > 0).then(|| space.footprint.held_bytes() + motion.fall + motion.spike)
     }
 
-    /// Ends a sweep.
-    pub fn finish(&mut self, sweep: &Sample, table: &Table, unseen: Unseen) -> Interval {
-        let measured = sweep.inspection.is_some();
+    /// Ends a sample.
+    pub fn finish(&mut self, sample: &Sample, table: &Table, unseen: Unseen) -> Interval {
+        let measured = sample.scan.is_some();
         self.movement.unseen_faults += unseen.faults;
         self.movement.has_unknown_forker |= unseen.has_unknown_parent;
         self.movement.ran |= unseen.faults > 0;
-        if sweep.is_cgroup_only {
+        if sample.is_cgroup_only {
             // Anything may have happened, so only the cgroup's own peak bounds the interval.
-            let peak_bytes = sweep.cgroup.and_then(|it| it.peak_bytes).unwrap_or(0);
+            let peak_bytes = sample.cgroup.and_then(|it| it.peak_bytes).unwrap_or(0);
             self.movement.unseen_faults = peak_bytes.div_ceil(self.pages.base_bytes);
             self.movement.is_blind = true;
         }
         let by = self.fault_yield();
         let mut movement = std::mem::take(&mut self.movement);
-        // A process may be found a sweep after its birth.
+        // A process may be found a sample after its birth.
         let stray_bytes = by.at_most(movement.unseen_faults) + movement.before_exec;
         let recent_bytes = stray_bytes + std::mem::replace(&mut self.last_stray_bytes, stray_bytes);
-        let counts_faults = sweep.counted.iter().any(|(_, it)| it.faults > 0);
+        let counts_faults = sample.counted.iter().any(|(_, it)| it.faults > 0);
         for exec_id in &self.changed {
             if let Some(family) = self.families.get_mut(exec_id) {
                 let added = family.account_for_orphans(if counts_faults {
@@ -203,7 +205,7 @@ impl Memory {
                 movement.unsampled += if counts_faults { 0 } else { added };
             }
         }
-        let shmem_rise = (self.late_rise).settle(sweep, movement.ran, movement.node_shmem_rise);
+        let shmem_rise = (self.late_rise).settle(sample, movement.ran, movement.node_shmem_rise);
         self.shared.drift(
             shmem_rise,
             movement.node_shmem_fall,
@@ -211,34 +213,44 @@ impl Memory {
             movement.remapped,
         );
         self.note_other_sharers(&movement);
-        self.departed.settle(&sweep.unmapping);
-        if let Some(inspection) = &sweep.inspection {
+        self.departed.settle(&sample.unmapping);
+        if let Some(inspection) = &sample.scan {
             self.take_inspection(inspection);
         }
 
+        for exec_id in &self.changed {
+            self.families
+                .entry(*exec_id)
+                .and_modify(ForkGroup::finish_survey_if_done);
+        }
+
         let previous = self.edge;
-        let unlisted = sweep.cgroup.map_or(0, |it| it.unlisted_bytes());
-        self.edge.cgroup = sweep.cgroup;
-        self.edge.sweep_ns = sweep.duration_ns;
+        let unlisted = sample.cgroup.map_or(0, |it| it.unlisted_bytes());
+        self.edge.cgroup = sample.cgroup;
+        self.edge.sample_ns = sample.duration_ns;
         self.edge.level.lagging_bytes =
             unlisted.min(previous.level.lagging_bytes + movement.growth(by));
-        if let Some((old, new)) = previous.cgroup.zip(sweep.cgroup) {
+        if let Some((old, new)) = previous.cgroup.zip(sample.cgroup) {
             self.unlisted_shared.advance(old, new, shmem_rise);
         }
         if movement.ran {
             self.sums = Sums::over(table);
         }
-        let level = self.level_now();
+        let level = self.refresh();
         self.edge.level = level;
-        let cache_moves = previous.cgroup.zip(sweep.cgroup).is_some_and(|(old, new)| {
-            old.cache_bytes.abs_diff(new.cache_bytes) > tolerance(level.total.best)
-        });
+        let cache_moves = previous
+            .cgroup
+            .zip(sample.cgroup)
+            .is_some_and(|(old, new)| {
+                old.cache_bytes.abs_diff(new.cache_bytes) > tolerance(level.total.best)
+            });
         movement.cache_is_moving =
             std::mem::replace(&mut self.cache_has_moved, cache_moves) || cache_moves;
         self.has_unmapped_shared |= movement.unmapped > 0;
         movement.shared_is_moving = self.has_unmapped_shared || movement.remapped > 0;
         let interval;
         (interval, self.edge.excess_bytes) = movement.interval(&previous, &self.edge, by);
+        self.reached_min_bytes = interval.reached.min;
         // A child's mark adds to the others' memory only if it can be told from theirs.
         if !movement.is_blind {
             self.unseen
@@ -269,9 +281,17 @@ impl Memory {
         interval
     }
 
-    /// The level, less the tasks that have exited since the last sweep.
-    pub fn level_now(&mut self) -> Level {
-        for exec_id in self.changed.drain() {
+    /// The level, less the tasks that have exited since the last sample.
+    pub fn level_now(&self) -> Level {
+        if self.changed.is_empty() {
+            self.measure()
+        } else {
+            self.clone().refresh()
+        }
+    }
+
+    fn refresh(&mut self) -> Level {
+        for exec_id in std::mem::take(&mut self.changed) {
             match self.families.get_mut(&exec_id) {
                 Some(family) if family.is_empty() => drop(self.families.remove(&exec_id)),
                 Some(family) => family.refresh(),

@@ -19,7 +19,7 @@ pub struct Interval {
     pub gain_bytes: u64,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Peak {
     settled: Bounds,
     settled_doubt: Option<Doubt>,

@@ -17,7 +17,7 @@ struct Drift {
     possible_rise: u64,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Shared {
     scanned: SharedMemory,
     /// Since the last finished scan was asked for.

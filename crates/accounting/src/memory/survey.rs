@@ -1,74 +1,86 @@
 //! Decides which slow reads are worth their cost, and takes in their results.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use steptally_core::bounds::tolerance;
 
-use super::Memory;
+use super::Estimator;
 use super::family::ForkGroup;
 use super::interval::StepDelta;
 use crate::observation::{ExecId, ProcessId, ScanRequest, ScanResult};
-use crate::table::Seniority;
+use crate::table::{Seniority, Table};
 
 /// The request under way.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Plan {
-    awaited: HashMap<ProcessId, (ExecId, Seniority)>,
+    awaited: BTreeMap<ProcessId, (ExecId, Seniority)>,
     lazily_freed_at_request: u64,
 }
 
-impl Memory {
-    /// The slow reads that could show more than `matters_above` bytes in use, if any.
-    /// They walk about `allowance_bytes` of pages. `may_begin` permits a new survey.
-    pub fn request(
-        &mut self,
-        matters_above: u64,
-        mut allowance_bytes: u64,
-        may_begin: bool,
-    ) -> Option<ScanRequest> {
-        let total = self.edge.level.total;
-        if may_begin && total.max > matters_above {
-            self.begin_surveys(tolerance(total.best));
-        }
+impl Estimator {
+    /// The slow reads that could narrow the level, if any. They walk about `allowance_bytes` of
+    /// pages. `may_begin` permits new page-table scans.
+    pub fn wanted_scan(&self, mut allowance_bytes: u64, may_begin: bool) -> Option<ScanRequest> {
         let mut request = ScanRequest::default();
-        for (exec_id, family) in &mut self.families {
-            for (who, id) in family.next_to_survey(&mut allowance_bytes) {
-                self.survey.awaited.insert(id, (*exec_id, who));
-                request.pages.push(id);
-            }
+        if may_begin {
+            request.groups = self.doubtful_groups(tolerance(self.edge.level.total.best));
+        }
+        for (exec_id, family) in &self.families {
+            let begins = request.groups.contains(exec_id);
+            request
+                .pages
+                .extend(family.next_to_survey(begins, &mut allowance_bytes));
         }
         let has_hugetlb = self.edge.level.breakdown.hugetlb_bytes > 0;
         request.shared_memory =
             (self.edge.cgroup.is_none() || has_hugetlb) && self.shared.wants_scan();
+        (request != ScanRequest::default()).then_some(request)
+    }
+
+    pub fn start_scan(&mut self, request: &ScanRequest, table: &Table) {
+        for exec_id in &request.groups {
+            self.families
+                .entry(*exec_id)
+                .and_modify(ForkGroup::begin_survey);
+        }
+        for prec in request.pages.iter().filter_map(|id| table.get(*id)) {
+            if let Some(exec_id) = prec.space().map(|it| it.exec_id)
+                && let Some(family) = self.families.get_mut(&exec_id)
+            {
+                family.await_detail(prec.seniority);
+                self.survey
+                    .awaited
+                    .insert(prec.id, (exec_id, prec.seniority));
+            }
+        }
+        self.families
+            .values_mut()
+            .for_each(ForkGroup::finish_survey_if_done);
         if request.shared_memory {
             self.shared.begin_scan();
         }
         self.survey.lazily_freed_at_request = self.node.map_or(0, |it| it.lazily_freed_bytes);
-        (request != ScanRequest::default()).then_some(request)
     }
 
-    /// A scan of shared memory, whether or not anything seems to have changed.
-    pub fn request_shared_memory(&mut self) -> ScanRequest {
-        self.shared.begin_scan();
-        ScanRequest {
-            shared_memory: true,
-            ..ScanRequest::default()
+    /// The part of the level that rests on a scan, which may be out of date.
+    pub fn scanned_bytes(&self) -> u64 {
+        let breakdown = self.edge.level.breakdown;
+        let rests_on_scan = self.shared.scanned().hugetlb_bytes > 0
+            || (self.edge.cgroup.is_none() && breakdown.shared_bytes > 0);
+        if rests_on_scan {
+            breakdown.shared_bytes + breakdown.hugetlb_bytes
+        } else {
+            0
         }
     }
 
-    /// Whether the level rests on a scan, which may be out of date.
-    pub fn rests_on_scan(&self) -> bool {
-        let scanned = self.shared.scanned();
-        scanned.hugetlb_bytes > 0
-            || (self.edge.cgroup.is_none() && self.edge.level.breakdown.shared_bytes > 0)
-    }
-
-    /// The part of the lower bound that is mapped, but may be another's until a scan has seen it.
-    pub fn presumed_bytes(&self) -> u64 {
-        match self.edge.cgroup {
-            Some(_) => 0,
-            None => self.shared.presumed_bytes(self.sums.largest_shmem_bytes),
-        }
+    /// The lower bound, less what is mapped but may be another's until a scan has seen it.
+    pub(crate) fn proven_bytes(&self) -> u64 {
+        self.reached_min_bytes
+            .saturating_sub(match self.edge.cgroup {
+                Some(_) => 0,
+                None => self.shared.presumed_bytes(self.sums.largest_shmem_bytes),
+            })
     }
 
     /// Whether only a scan can tell what the step leaves behind.
@@ -82,10 +94,10 @@ impl Memory {
         self.shared.node_gain_bytes()
     }
 
-    /// Surveys the most doubtful families, until the others' doubt is within `acceptable`.
-    fn begin_surveys(&mut self, acceptable: u64) {
+    /// The most doubtful families, until the others' doubt is within `acceptable`.
+    fn doubtful_groups(&self, acceptable: u64) -> Vec<ExecId> {
         if self.edge.level.total.width() <= acceptable {
-            return;
+            return Vec::new();
         }
         let has_cgroup = self.edge.cgroup.is_some();
         let doubt = |family: &ForkGroup| {
@@ -93,17 +105,17 @@ impl Memory {
             let sharing = if has_cgroup { 0 } else { figures.anon.width() };
             sharing + figures.hugetlb.width() + figures.lazy_bytes + figures.lazy_doubt_bytes
         };
-        let mut doubtful: Vec<&mut ForkGroup> = (self.families.values_mut())
-            .filter(|family| family.may_have_changed() && !family.is_being_surveyed())
+        let mut doubtful: Vec<_> = (self.families.iter())
+            .filter(|(_, family)| family.may_have_changed() && !family.is_being_surveyed())
+            .map(|(exec_id, family)| (doubt(family), *exec_id))
             .collect();
-        doubtful.sort_by_key(|family| doubt(family));
+        doubtful.sort_unstable();
         let mut sum = 0;
-        for family in doubtful {
-            sum += doubt(family);
-            if sum > acceptable {
-                family.begin_survey();
-            }
-        }
+        doubtful.retain(|(doubt, _)| {
+            sum += doubt;
+            sum > acceptable
+        });
+        doubtful.into_iter().map(|(_, exec_id)| exec_id).collect()
     }
 
     /// Tells the surveys under way of sharers that they cannot read.
@@ -120,7 +132,7 @@ impl Memory {
     pub(super) fn take_inspection(&mut self, inspection: &ScanResult) {
         let lazily_freed = self.node.map_or(0, |it| it.lazily_freed_bytes);
         let lazy_since = lazily_freed.saturating_sub(self.survey.lazily_freed_at_request);
-        let mut details: HashMap<_, _> = inspection.pages.iter().copied().collect();
+        let mut details: BTreeMap<_, _> = inspection.pages.iter().copied().collect();
         // Whatever was asked for and not answered counts as refused.
         for (id, (exec_id, who)) in std::mem::take(&mut self.survey.awaited) {
             let detail = details.remove(&id).flatten();

@@ -6,7 +6,7 @@ use steptally_core::units::MIB;
 
 use crate::observation::CgroupMemory;
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct UnlistedShared {
     /// What the node has gained that the breakdown may lack.
     node_rise_bytes: u64,
@@ -26,7 +26,7 @@ impl UnlistedShared {
         }
         let last_rise_bytes = std::mem::replace(&mut self.last_rise_bytes, rise_bytes);
         if shared_change + cache_change + old.anon_bytes.abs_diff(new.anon_bytes) > 0 {
-            // The node's counter is read after the cgroup, so it can be a sweep ahead.
+            // The node's counter is read after the cgroup, so it can be a sample ahead.
             self.node_rise_bytes = self.bytes + last_rise_bytes;
         }
         self.node_rise_bytes += rise_bytes;

@@ -6,7 +6,7 @@ use super::motion::FaultYield;
 use super::peak::Interval;
 
 /// Ties a waited-for child's high-water mark, which comes with no time, to an interval.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct UnseenSpike {
     largest_seen_bytes: u64,
     /// The interval with the most memory that no sample saw, and what was held throughout it.

@@ -1,6 +1,6 @@
 //! A toy kernel that knows the truth: which page frames exist, and how much CPU was ever used.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 
 use steptally_accounting::observation::*;
 use steptally_accounting::usage::Usage;
@@ -45,8 +45,8 @@ pub struct Kernel {
     processes: Vec<Process>,
     last_number: u64,
     last_pid: u32,
-    /// What the last sweep saw.
-    seen: HashMap<ProcessId, Reading>,
+    /// What the last sample saw.
+    seen: BTreeMap<ProcessId, Reading>,
     pub now_ns: u64,
     pub peak_bytes: u64,
     pub used: Usage,
@@ -73,7 +73,7 @@ impl Kernel {
     }
 
     pub fn bytes_in_use(&self) -> u64 {
-        let frames: HashSet<_> = self.processes.iter().flat_map(|it| &it.frames).collect();
+        let frames: BTreeSet<_> = self.processes.iter().flat_map(|it| &it.frames).collect();
         frames.len() as u64 * PAGE
     }
 
@@ -161,7 +161,7 @@ impl Kernel {
     }
 
     /// The sampler loses its CPU after reading `first` processes, and the job acts `meanwhile`.
-    pub fn sweep(
+    pub fn sample(
         &mut self,
         with_counter: bool,
         first: usize,

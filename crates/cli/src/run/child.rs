@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use rustix::process::{
     Resource, Rlimit, WaitOptions, getpid, set_child_subreaper, setrlimit, wait,
 };
-use steptally_accounting::account::Exit;
+use steptally_accounting::observation::Exit;
 use steptally_linux::sys::signal_set;
 
 const ENDINGS: [c_int; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM];

@@ -11,7 +11,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
-use steptally_accounting::account::Exit;
+use steptally_accounting::observation::Exit;
 use steptally_core::record::{Outcome, Record};
 use steptally_core::report::Report;
 use steptally_core::view;
@@ -30,11 +30,16 @@ pub fn run(options: RunOptions) -> Result<ExitCode> {
         File::create(path).with_context(|| format!("cannot write to {}", path.display()))
     };
     let mut json = options.json.as_deref().map(create).transpose()?;
+    let trace = options.trace.as_deref().map(create).transpose()?;
 
     let setting = Setting::find(&options);
     let mut child = Child::fork_held(&options.command).context("cannot start the command")?;
     let host = RunHost::start(&setting)?;
-    let sampler = Sampler::spawn(setting.config.clone(), host.clone())?;
+    let sampler = Sampler::spawn(
+        setting.config.clone(),
+        host.clone(),
+        trace.map(|file| Box::new(|| Ok(file)) as _),
+    )?;
     sampler.start_task(setting.rank, child.pid());
     child.release();
 

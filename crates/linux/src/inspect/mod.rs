@@ -17,9 +17,9 @@ use steptally_core::units::{GIB, SECOND_NS};
 
 pub use self::shared::Activity;
 use self::shared::Scanner;
-use crate::board::Claims;
 use crate::clock::thread_cpu_ns;
 use crate::procfs::Reader;
+use crate::siblings::Claims;
 use crate::worker::Worker;
 
 /// A running process larger than this would stall for over 15 ms under `smaps_rollup`.

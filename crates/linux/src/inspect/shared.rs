@@ -13,7 +13,7 @@ use steptally_core::bounds::Bounds;
 use super::Target;
 use super::holdings::{self, Facts, Holding, Key};
 use super::unheld::{MemoryMounts, sysv_segments};
-use crate::board::Claims;
+use crate::siblings::Claims;
 
 /// File times come from a clock that lags by a tick.
 const CLOCK_SLACK_MS: u64 = 12;

@@ -88,7 +88,7 @@ impl Sweeper {
             .filter_map(|it| Some([it.host?, it.id]));
         // Page tables must not be newer than counters, and a running process's clock lags.
         let surveyed = sweep
-            .inspection
+            .scan
             .iter()
             .flat_map(|it| &it.pages)
             .map(|(id, _)| *id);

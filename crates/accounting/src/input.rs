@@ -1,0 +1,108 @@
+//! Everything that goes into the accounting. It is plain data, so a trace can hold it all.
+
+use serde::{Deserialize, Serialize};
+use steptally_core::limit::{Limits, Policy};
+
+use crate::observation::{
+    Exit, OomEvidence, PageSizes, QuickCheck, Reading, Sample, ScanRequest, TaskId,
+};
+use crate::siblings::Sibling;
+use crate::usage::Usage;
+use crate::warning::Warning;
+
+/// What is fixed before a step's first task starts.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Setup {
+    pub started_ns: u64,
+    pub pages: PageSizes,
+    /// The longest gap between samples.
+    pub interval_ns: u64,
+    /// How many CPUs the step can fill memory with.
+    pub cpus: u64,
+    pub policy: Policy,
+    pub limits: Limits,
+    pub warning: Option<Warning>,
+}
+
+/// What the sampler finds out when the step's first process exists.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Surroundings {
+    pub at_ns: u64,
+    pub memory_cgroup: Option<EnclosingCgroup>,
+    /// Slurm has had the kernel limit the step, so the killing is left to the kernel.
+    pub kernel_enforces: bool,
+    /// The extern step's slurmstepd. Its own children are spared, as the job may end with them.
+    pub spared_parent_pid: Option<u32>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct EnclosingCgroup {
+    /// It holds this step alone, so any kill in it is the step's.
+    pub is_steps_own: bool,
+    pub oom_kills: Option<u64>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Input {
+    /// The step has entered the folder where the job's steps on the node meet.
+    Joined {
+        at_ns: u64,
+        member: String,
+        step: String,
+        has_company: bool,
+    },
+    Began(Surroundings),
+    /// Task init: the task's first process, while it is still held.
+    TaskStarted(Reading),
+    /// Task exit, once the host has waited for the process.
+    TaskEnded {
+        task: TaskId,
+        exit: Exit,
+    },
+    /// What the host has collected by waiting for a task's processes.
+    Reaped {
+        task: TaskId,
+        usage: Usage,
+        largest_rss_bytes: u64,
+    },
+    LimitsChanged(Limits),
+    /// Poll.
+    Sample(Sample),
+    QuickCheck(QuickCheck),
+    /// All that a sample or a quick check called for is done, at this cost in CPU time.
+    /// `has_alarm` says whether the kernel can wake the sampler when the job takes page faults.
+    LookEnded {
+        cost_ns: u64,
+        has_alarm: bool,
+    },
+    /// The job has just taken a run of page faults.
+    Alarm,
+    /// A worker has been given these slow reads. A later sample brings the result.
+    ///
+    /// The estimator acts on this, and not on its own request, so a trace stays usable when the
+    /// rules for ordering scans change.
+    ScanStarted {
+        at_ns: u64,
+        request: ScanRequest,
+    },
+    /// A sibling has joined, or needs to know exactly what this step holds.
+    SiblingAsked,
+    /// The answer to `Action::Exchange`.
+    Siblings(Vec<Sibling>),
+    /// The answer to `Action::TakeJobLock`.
+    JobLock {
+        is_ours: bool,
+    },
+    /// The answer to `Action::CheckExemption`.
+    Exemption {
+        is_upheld: bool,
+    },
+    /// The answer to `Action::ReadOomEvidence`.
+    OomEvidence(OomEvidence),
+    /// No new kill, report or warning signal may follow: the step is ending, the sampler has
+    /// panicked, or an admin has switched steptally off.
+    StandDown,
+    /// The last samples have been taken.
+    Concluded,
+}

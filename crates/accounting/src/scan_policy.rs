@@ -1,0 +1,97 @@
+//! When the slow reads of page tables and shared memory are worth their cost.
+
+use steptally_core::bounds::tolerance;
+use steptally_core::record::Doubt;
+use steptally_core::units::SECOND_NS;
+
+use crate::memory::Estimator;
+use crate::observation::{ScanRequest, ScanResult};
+use crate::pace::Pace;
+
+/// The rest after a scan that ignored the budget: over a hundred times as long as it took.
+const FORCED_REST_NS_PER_BYTE: u64 = 1;
+
+/// How the step stands against its limits.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct LimitStatus {
+    /// The most that the step may hold, under `warn` too.
+    pub allowance_bytes: Option<u64>,
+    /// The room until a signal or a kill is due.
+    pub headroom_bytes: Option<u64>,
+    pub is_confirming: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct ScanPolicy {
+    /// When the scan under way was ordered.
+    ordered_ns: Option<u64>,
+    /// When the last finished scan of shared memory was ordered.
+    pub scanned_ns: u64,
+    rested_ns: u64,
+    next_forced_ns: u64,
+}
+
+impl ScanPolicy {
+    pub fn is_busy(&self) -> bool {
+        self.ordered_ns.is_some()
+    }
+
+    pub fn note_start(&mut self, at_ns: u64) {
+        self.ordered_ns = Some(at_ns);
+    }
+
+    pub fn note_result(&mut self, now_ns: u64, result: &ScanResult, pace: &mut Pace) {
+        if let Some(ordered_ns) = self.ordered_ns.take()
+            && result.shared_memory.is_some()
+        {
+            self.scanned_ns = ordered_ns;
+        }
+        pace.charge(result.cpu_ns);
+        if result.pages.is_empty() {
+            self.rested_ns = now_ns + pace.rest_ns(result.cpu_ns);
+        } else {
+            pace.note_page_table_scan(now_ns, result.cpu_ns);
+        }
+    }
+
+    pub fn wanted(
+        &mut self,
+        now_ns: u64,
+        estimator: &Estimator,
+        status: LimitStatus,
+        pace: &Pace,
+    ) -> Option<ScanRequest> {
+        if self.is_busy() {
+            return None;
+        }
+        let (peak, level) = (estimator.peak(), estimator.level().total);
+        let allowance = status.allowance_bytes.unwrap_or(u64::MAX);
+        // Only page tables can prove some breaches. They get a look now and then, whatever the
+        // budget, under `warn` too, and when `MADV_FREE` pages may be in use again.
+        let may_be_over = level.best > allowance
+            || level.max > allowance && estimator.level().doubt == Doubt::LazilyFreed;
+        let is_forced = may_be_over && now_ns >= self.next_forced_ns;
+        if is_forced {
+            self.next_forced_ns = now_ns + SECOND_NS + level.max * FORCED_REST_NS_PER_BYTE;
+        }
+        if status.is_confirming && estimator.scanned_bytes() > 0 {
+            return Some(ScanRequest::of_shared_memory());
+        }
+        let is_near_limit = status.headroom_bytes.is_some()
+            && level.max > allowance
+            && level.best > allowance / 10 * 9;
+        let budget_bytes = if is_forced || is_near_limit {
+            u64::MAX
+        } else {
+            pace.scan_allowance_bytes()
+        };
+        if !is_forced && (budget_bytes == 0 || now_ns < self.rested_ns) {
+            return None;
+        }
+        let urgent = is_forced || is_near_limit && level.best > allowance;
+        let matters_above = (peak.min + tolerance(peak.min)).min(allowance);
+        let may_begin = level.max > matters_above && (urgent || pace.may_begin_scan(now_ns));
+        let request = estimator.wanted_scan(budget_bytes, may_begin)?;
+        Some(ScanRequest { urgent, ..request })
+    }
+}

@@ -1,0 +1,241 @@
+//! Collects samples: reads each source in turn, and returns plain data.
+
+use std::fs::File;
+use std::io;
+
+use steptally_accounting::input::{EnclosingCgroup, Input, Surroundings};
+use steptally_accounting::observation::{
+    OomEvidence, PageSizes, QuickCheck, Reading, Sample, TaskId,
+};
+use steptally_core::record::{Constraint, Source};
+use steptally_linux::cgroup::{Cgroups, MemoryCgroup, MemoryFiles, Version};
+use steptally_linux::clock::monotonic_ns;
+use steptally_linux::counter::Counters;
+use steptally_linux::procfs::node;
+use steptally_linux::reaper::Reaper;
+use steptally_linux::sweep::{Orphans, Sweeper, Window};
+use steptally_linux::{constraints, kmsg};
+
+use crate::config::{Config, Role};
+
+pub struct Collector {
+    pub processes: Sweeper,
+    pub counters: Counters,
+    /// Only the cgroup is read.
+    pub is_quiet: bool,
+    /// Slurm has had the kernel limit the step or its job.
+    pub is_limited: bool,
+    role: Role,
+    reaper: Reaper,
+    memory_cgroup: Option<MemoryCgroup>,
+    memory_files: Option<MemoryFiles>,
+    vmstat: Option<File>,
+    pages: PageSizes,
+}
+
+impl Collector {
+    pub fn new(config: &Config, pages: PageSizes) -> Self {
+        let uid = config.record.job.uid;
+        let orphans = match config.role {
+            Role::Command => Orphans::Reparented,
+            Role::Step {
+                mark: Some(mark), ..
+            } => Orphans::Marked { mark, uid },
+            Role::Step { mark: None, .. } => Orphans::Unmarked,
+        };
+        let mut processes =
+            Sweeper::new(Window::new(monotonic_ns(), config.interval_ns()), orphans);
+        Self {
+            reaper: Reaper::start(&mut processes.reader),
+            processes,
+            counters: Counters::default(),
+            is_quiet: false,
+            is_limited: false,
+            role: config.role,
+            memory_cgroup: None,
+            memory_files: None,
+            vmstat: File::open("/proc/vmstat").ok(),
+            pages,
+        }
+    }
+
+    /// Finds the step's cgroups from where its first process is.
+    pub fn begin(&mut self, config: &Config, pid: u32) -> Surroundings {
+        let at_ns = monotonic_ns();
+        self.processes.window.open_after(pid);
+        let is_step = !self.role.is_command();
+        if is_step {
+            let cgroups = Cgroups::of_step(pid, config.record.job.job_id, &config.record.step);
+            let reader = &mut self.processes.reader;
+            self.memory_files = cgroups.memory.as_ref().and_then(|it| it.open(reader));
+            (self.memory_cgroup, self.processes.window.cgroup) =
+                (cgroups.memory, cgroups.processes);
+        } else {
+            self.memory_cgroup = Cgroups::enclosing_memory();
+        }
+        self.is_limited = (self.memory_cgroup.as_ref()).is_some_and(MemoryCgroup::is_limited);
+        // `steptally run --mem` is a limit of the user's own, which no cgroup knows of.
+        let kernel_enforces = is_step && self.is_limited;
+        // Quiet samples find no processes, so only the kernel could enforce a limit.
+        self.is_quiet = config.is_quiet
+            && kernel_enforces
+            && (self.memory_files.as_ref())
+                .and_then(|it| it.read(&mut self.processes.reader)?.peak_bytes)
+                .is_some();
+        Surroundings {
+            at_ns,
+            memory_cgroup: self.memory_cgroup.as_ref().map(|it| EnclosingCgroup {
+                is_steps_own: is_step,
+                oom_kills: it.oom_kills(),
+            }),
+            kernel_enforces,
+            spared_parent_pid: None,
+        }
+    }
+
+    /// Follows a held task, and reads its first process.
+    pub fn start_task(&mut self, config: &Config, task: TaskId, pid: u32) -> Option<Reading> {
+        let root = self.processes.follow_root(pid, task, monotonic_ns());
+        if self.is_quiet || !self.counters.attach(task, pid) {
+            self.count_by_cgroup(config, task, pid);
+        }
+        root
+    }
+
+    pub fn start_adopting(&mut self, config: &Config) {
+        self.processes.window.adopts = true;
+        self.count_by_cgroup(config, 0, std::process::id());
+    }
+
+    /// What the host has collected by waiting for its children, since the last call.
+    pub fn reaped(&mut self, task: TaskId) -> Option<Input> {
+        let (usage, largest_rss_bytes) = self.reaper.take(&mut self.processes.reader)?;
+        Some(Input::Reaped {
+            task,
+            usage,
+            largest_rss_bytes,
+        })
+    }
+
+    /// Reads the sources into `sample`. After an error it is partial, but still of use.
+    pub fn fill(&mut self, sample: &mut Sample) -> io::Result<()> {
+        let reading_from_ns = monotonic_ns();
+        sample.counted = self.counters.read(&mut self.processes.reader);
+        sample.is_cgroup_only = self.is_quiet;
+        let result = if self.is_quiet {
+            Ok(())
+        } else {
+            self.processes
+                .sweep(sample, sample.began_ns, sample.is_thorough)
+        };
+        sample.is_partial = result.is_err();
+        self.read_totals(sample);
+        sample.duration_ns = sample.at_ns - reading_from_ns;
+        result
+    }
+
+    /// `None` if only a sample can tell how the step stands.
+    pub fn quick_check(&mut self, now_ns: u64, last_sample_ns: u64) -> Option<QuickCheck> {
+        if !self.counters.has_perf() {
+            return None;
+        }
+        let mut totals = Sample {
+            counted: self.counters.read(&mut self.processes.reader),
+            ..Sample::default()
+        };
+        let resident_change_bytes = self.processes.glance(now_ns, last_sample_ns)?;
+        self.read_totals(&mut totals);
+        Some(QuickCheck {
+            resident_change_bytes,
+            ..QuickCheck::totals_of(&totals)
+        })
+    }
+
+    /// The log's lines about other processes than `pids` are left out, as they would reach a trace.
+    pub fn oom_evidence(&self, known_kills: u64, pids: &[u32]) -> OomEvidence {
+        let cgroup = self.memory_cgroup.as_ref();
+        let cgroup_kills = cgroup.and_then(MemoryCgroup::oom_kills);
+        let mut evidence = OomEvidence {
+            cgroup_kills,
+            ..OomEvidence::default()
+        };
+        if cgroup_kills.is_none_or(|it| it > known_kills) {
+            evidence.logged = kmsg::logged_kills();
+            evidence.logged.retain(|it| pids.contains(&it.victim.pid));
+            evidence.reached_limit = cgroup.and_then(MemoryCgroup::reached_limit);
+        }
+        evidence
+    }
+
+    /// `None` until a task runs its own program, as its limits are final only then.
+    pub fn constraints(&self, request_bytes: Option<u64>) -> Option<Vec<Constraint>> {
+        let task = self
+            .processes
+            .followed()
+            .iter()
+            .find(|it| it.space().is_some())?;
+        Some(constraints::tighter_than(
+            request_bytes,
+            task.id.pid,
+            self.memory_cgroup.as_ref(),
+        ))
+    }
+
+    /// The sources that a sample's figures came from.
+    pub fn sources_of(&self, sample: &Sample) -> impl Iterator<Item = Source> + use<> {
+        let version = sample
+            .cgroup
+            .and(self.memory_cgroup.as_ref())
+            .map(|it| it.version);
+        let sources = [
+            (Source::CgroupV1, version == Some(Version::V1)),
+            (Source::CgroupV2, version == Some(Version::V2)),
+            (
+                Source::CgroupPeak,
+                sample.cgroup.is_some_and(|it| it.peak_bytes.is_some()),
+            ),
+            (Source::Vmstat, sample.node.is_some()),
+        ];
+        sources
+            .into_iter()
+            .filter_map(|(source, is_used)| is_used.then_some(source))
+    }
+
+    /// The sources that find and count the step's processes.
+    pub fn process_sources(&self) -> impl Iterator<Item = Source> + use<> {
+        let sources = [
+            (Source::Proc, !self.is_quiet),
+            (Source::Perf, self.counters.has_perf()),
+            (Source::CgroupCpu, self.counters.has_cgroup_cpu()),
+            (Source::FaultAlarm, self.counters.alarm().is_some()),
+            (Source::Kcmp, self.processes.has_kcmp),
+            (Source::CgroupProcs, self.processes.window.cgroup.is_some()),
+            (
+                Source::Mark,
+                matches!(self.role, Role::Step { mark: Some(_), .. }),
+            ),
+            (Source::Subreaper, self.role.is_command()),
+        ];
+        sources
+            .into_iter()
+            .filter_map(|(source, is_used)| is_used.then_some(source))
+    }
+
+    /// The cgroup's and the node's totals, which end a sample.
+    fn read_totals(&mut self, sample: &mut Sample) {
+        let reader = &mut self.processes.reader;
+        sample.cgroup = self.memory_files.as_ref().and_then(|it| it.read(reader));
+        sample.node = (self.vmstat.as_ref())
+            .and_then(|it| node::counters(reader.reread_lines(it).ok()?, self.pages));
+        sample.at_ns = monotonic_ns();
+    }
+
+    fn count_by_cgroup(&mut self, config: &Config, task: TaskId, pid: u32) {
+        if let Role::Step { task_count, .. } = self.role {
+            let cgroups = Cgroups::of_step(pid, config.record.job.job_id, &config.record.step);
+            if let Some(file) = cgroups.task_cpu(task_count <= 1) {
+                self.counters.attach_cgroup(task, file);
+            }
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! What a host program gives the sampler.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use steptally_accounting::input::Setup;
+use steptally_accounting::warning::Warning;
+use steptally_core::limit::{Limits, Policy};
+use steptally_core::record::{Event, Record};
+use steptally_linux::clock::monotonic_ns;
+use steptally_linux::mark::Mark;
+use steptally_linux::procfs::node;
+use steptally_linux::signal::WarningSignal;
+
+#[derive(Debug, Clone, Copy)]
+pub enum Role {
+    /// Inside slurmstepd. The extern step has no tasks, and adopts processes instead.
+    Step { mark: Option<Mark>, task_count: u32 },
+    /// Inside `steptally run`, which is the command's parent and a subreaper.
+    Command,
+}
+
+impl Role {
+    pub(crate) fn is_command(self) -> bool {
+        matches!(self, Self::Command)
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Config {
+    /// What is known before anything is measured.
+    pub record: Record,
+    pub role: Role,
+    pub interval: Duration,
+    /// Read only the step's cgroup, on ticks that all nodes share. It needs a cgroup with a peak.
+    pub is_quiet: bool,
+    pub limits: Limits,
+    pub policy: Policy,
+    pub warning: Option<WarningSignal>,
+}
+
+impl Config {
+    pub(crate) fn interval_ns(&self) -> u64 {
+        self.interval.as_nanos() as u64
+    }
+
+    pub(crate) fn setup(&self) -> Setup {
+        let cpus = std::thread::available_parallelism().map_or(1, |it| it.get() as u64);
+        Setup {
+            started_ns: monotonic_ns(),
+            pages: node::page_sizes(),
+            interval_ns: self.interval_ns(),
+            cpus: self.record.cpus.map_or(cpus, |it| cpus.min(it.into())),
+            policy: self.policy,
+            limits: self.limits,
+            warning: (self.warning).map(|it| Warning {
+                signal: it.signal.as_raw(),
+                share: it.share,
+            }),
+        }
+    }
+}
+
+/// Opens the file for a trace. It runs on the trace's own thread, so it may block.
+pub type OpenTrace = Box<dyn FnOnce() -> Result<std::fs::File, String> + Send>;
+
+/// What the sampler needs from the program that it runs in. All calls come from its thread.
+pub trait Host: Send + 'static {
+    /// Makes the folder where the job's steps on this node meet, if there is to be one.
+    fn meeting_place(&mut self) -> Result<Option<PathBuf>, String>;
+    /// Stores a running step's record. It must not block.
+    fn checkpoint(&mut self, record: &Record);
+    /// Tells the user of an event, once.
+    fn announce(&mut self, record: &Record, event: &Event);
+    /// Asked before samples. Once it is true, nothing more is measured.
+    fn is_switched_off(&mut self) -> bool {
+        false
+    }
+    /// Asked of a step that is over its limit, and that its policy would only warn.
+    fn insists_on_kill(&mut self) -> bool {
+        false
+    }
+}

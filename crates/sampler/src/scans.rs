@@ -1,0 +1,106 @@
+//! Hands the slow reads of page tables and shared memory to their worker, and collects the results.
+
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use steptally_accounting::observation::{ScanRequest, ScanResult};
+use steptally_accounting::tracker::Tracker;
+use steptally_core::record::Source;
+use steptally_core::units::SECOND_NS;
+use steptally_linux::inspect::{Activity, Inspector, Order, Setup, Target};
+use steptally_linux::sweep::Followed;
+
+use crate::recording::Recording;
+use crate::schedule::Waker;
+
+#[derive(Debug)]
+pub struct Scans {
+    worker: Inspector,
+    waker: Waker,
+}
+
+impl Scans {
+    pub fn new(setup: Setup, waker: Waker) -> Self {
+        Self {
+            worker: Inspector::start(setup),
+            waker,
+        }
+    }
+
+    /// Wakes the sampler when the result can be collected.
+    pub fn start(&mut self, order: Order, now_ns: u64) {
+        let waker = self.waker.clone();
+        self.worker.submit(order, now_ns, move || waker.wake());
+    }
+
+    /// Returns whether a result came in time. It is still to be collected.
+    pub fn wait(&mut self, deadline: Duration) -> bool {
+        self.worker.wait(deadline)
+    }
+
+    /// With the fault to report, if the worker got stuck.
+    pub fn collect(
+        &mut self,
+        now_ns: u64,
+        recording: &mut Recording,
+    ) -> Option<(ScanResult, Option<String>)> {
+        let finding = self.worker.collect(now_ns)?;
+        let result = ScanResult {
+            cpu_ns: finding.cpu_ns,
+            ..finding.inspection
+        };
+        recording.count_scan(&result);
+        if !result.pages.is_empty() {
+            let source = if finding.was_denied {
+                Source::SmapsDenied
+            } else {
+                Source::Smaps
+            };
+            recording.add_sources([source]);
+        }
+        let fault = finding.stuck_on.map(|pid| {
+            format!("reading the memory map of process {pid} blocks, so it is no longer read")
+        });
+        Some((result, fault))
+    }
+}
+
+/// What the worker needs to know to carry out a request.
+pub fn order_for(
+    request: &ScanRequest,
+    now_ns: u64,
+    processes: &[Followed],
+    tracker: &Tracker,
+) -> Order {
+    let mut relatives = HashMap::new();
+    for space in processes.iter().filter_map(|it| it.space()) {
+        *relatives.entry(space.exec_id).or_insert(0) += 1;
+    }
+    let targets = processes.iter().filter_map(|it| {
+        Some(Target {
+            id: it.id,
+            thread: it.live_thread,
+            footprint: it.space()?.footprint,
+            may_stall: request.urgent || now_ns > it.ran_ns + SECOND_NS,
+            has_relatives: relatives[&it.space()?.exec_id] > 1,
+            ran_since_scan: it.ran_ns + SECOND_NS / 10 >= tracker.scanned_ns(),
+        })
+    });
+    let wanted: HashSet<_> = request.pages.iter().collect();
+    Order {
+        pages: (targets.clone().filter(|it| wanted.contains(&it.id))).collect(),
+        shared_memory: (request.shared_memory).then(|| (targets.collect(), activity(tracker))),
+    }
+}
+
+fn activity(tracker: &Tracker) -> Activity {
+    let (usage, memory) = (tracker.account().usage(), tracker.account().memory());
+    let faulted_bytes = usage
+        .faults
+        .saturating_mul(tracker.setup().pages.base_bytes);
+    Activity {
+        written_bytes: usage.write_bytes,
+        faulted_bytes: faulted_bytes.saturating_sub(memory.level().breakdown.anonymous_bytes),
+        node_gain_bytes: memory.node_shared_gain_bytes(),
+    }
+}
