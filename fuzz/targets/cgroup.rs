@@ -8,6 +8,7 @@ use steptally_fuzz::mutate::with_extreme_numbers;
 use steptally_fuzz::{parts, scratch};
 use steptally_linux::cgroup::{Cgroups, CpuFile, MemoryCgroup, Version, processes_under};
 use steptally_linux::procfs::{Reader, mounts, words};
+use steptally_linux::root::Root;
 
 fuzz_mutator!(|data: &mut [u8], size: usize, most: usize, seed: u32| {
     with_extreme_numbers(data, size, most, seed)
@@ -34,7 +35,7 @@ fn only_the_steps_own_is_found(listing: &str) {
         b"1 1 0:1 / /absent/v1 rw - cgroup none rw,freezer,memory,cpuacct\n\
           2 1 0:2 /pod /absent/v2 rw - cgroup2 none rw\n",
     );
-    if let Some(folder) = Cgroups::from_listing(listing, &mounts, 7, "0").processes {
+    if let Some(folder) = Cgroups::from_listing(&Root::SYSTEM, listing, &mounts, 7, "0").processes {
         let has = |name| folder.to_string_lossy().contains(name);
         assert!(has("/step_0") && (folder.starts_with("/absent/v2") || has("/job_7/")));
     }
@@ -56,7 +57,7 @@ fn furnish(cgroup: &Path) {
 
 fn read(version: Version, folder: &Path) {
     let reader = &mut Reader::default();
-    let cgroup = MemoryCgroup::at(version, folder.to_owned()).expect("memory.stat");
+    let cgroup = MemoryCgroup::at(&Root::SYSTEM, version, folder.to_owned()).expect("memory.stat");
     if let Some(files) = cgroup.open(reader) {
         assert!(files.read(reader).is_some(), "a second read must work too");
     }

@@ -8,7 +8,7 @@ fn read_ns(clock: ClockId) -> u64 {
     time.tv_sec as u64 * SECOND_NS + time.tv_nsec as u64
 }
 
-/// The same for all steps on the node, and unmoved when the wall clock is set.
+/// This clock is the same for all steps on the node, and does not move when the wall clock is set.
 pub fn monotonic_ns() -> u64 {
     read_ns(ClockId::Monotonic)
 }

@@ -12,7 +12,8 @@ use steptally_accounting::observation::{Counted, TaskId};
 
 use crate::cgroup::CpuFile;
 use crate::procfs::Reader;
-use crate::sys;
+use crate::root::Root;
+use crate::{query, sys};
 
 /// Faults by one thread that raise the alarm: 256 KiB of small pages, or 128 MiB of huge ones.
 const ALARM_PERIOD: u64 = 64;
@@ -27,12 +28,12 @@ pub struct Counters {
 }
 
 impl Counters {
-    /// Call it on the thread that waits for the alarm, while the task is still held.
-    pub fn attach(&mut self, task: TaskId, pid: u32) -> bool {
-        let open = |user_mode_only| sys::open_fault_counter(pid, ALARM_PERIOD, user_mode_only);
+    /// Returns whether the task is counted. Call this on the thread that waits for the alarm,
+    /// while the task is still held.
+    pub fn attach(&mut self, root: &Root, task: TaskId, pid: u32) -> bool {
         let has_room = self.perf.len() < sys::descriptor_allowance();
         let Some(counter) = has_room
-            .then(|| open(false).or_else(|_| open(true)).ok())
+            .then(|| query::open_fault_counter(root, pid, ALARM_PERIOD))
             .flatten()
         else {
             self.uncounted_tasks += 1;
@@ -49,7 +50,7 @@ impl Counters {
         true
     }
 
-    /// The second choice: it counts CPU time, but no faults.
+    /// For a task without a perf event. A cgroup counts CPU time, but no faults.
     pub fn attach_cgroup(&mut self, task: TaskId, file: CpuFile) {
         self.cgroups.push((task, file));
     }

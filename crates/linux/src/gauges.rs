@@ -8,7 +8,8 @@ use crate::procfs::process::Stat;
 fn source_of(gauge: Gauge) -> Source {
     match gauge {
         Gauge::MajorFaults => Source::Stat(|stat| Some(stat.major_faults)),
-        Gauge::Threads => Source::Stat(|stat| Some(stat.threads)),
+        // The kernel prints 0 for a process that is being reaped.
+        Gauge::Threads => Source::Stat(|stat| Some(stat.threads).filter(|it| *it > 0)),
     }
 }
 
@@ -25,7 +26,7 @@ impl Source {
     pub fn read(self, pid: u32, stat: &Stat, reader: &mut Reader) -> Option<u64> {
         match self {
             Self::Stat(value) => value(stat),
-            Self::File(name, parse) => parse(reader.read(format!("/proc/{pid}/{name}")).ok()?),
+            Self::File(name, parse) => parse(reader.read_process(pid, name).ok()?),
         }
     }
 }

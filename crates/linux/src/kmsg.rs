@@ -8,25 +8,25 @@ use steptally_accounting::observation::LoggedKill;
 use steptally_core::name::Name;
 use steptally_core::record::Process;
 
-use crate::procfs::{in_radix, kib, number};
+use crate::procfs::{in_radix, kib, lines, number};
+use crate::root::Root;
 
-/// Each read of /dev/kmsg gives one line. An ordinary user is mostly refused.
-pub fn logged_kills() -> Vec<LoggedKill> {
+/// `None` if /dev/kmsg cannot be opened, as it mostly cannot by an ordinary user.
+pub fn logged_kills(root: &Root) -> Option<Vec<LoggedKill>> {
     let mut kills = Vec::new();
-    let Ok(mut log) = OpenOptions::new()
+    let mut log = OpenOptions::new()
         .read(true)
         .custom_flags(libc::O_NONBLOCK)
-        .open("/dev/kmsg")
-    else {
-        return kills;
-    };
-    let mut line = vec![0; 8192];
+        .open(root.dev("kmsg"))
+        .ok()?;
+    // The device gives one entry for each read, and a file as many as fit.
+    let mut text = vec![0; 8192];
     loop {
-        match log.read(&mut line) {
-            Ok(length) if length > 0 => kills.extend(parse_kill(&line[..length])),
+        match log.read(&mut text) {
+            Ok(length) if length > 0 => kills.extend(lines(&text[..length]).filter_map(parse_kill)),
             // The line that we were at has been overwritten.
             Err(error) if error.kind() == ErrorKind::BrokenPipe => {}
-            _ => return kills,
+            _ => return Some(kills),
         }
     }
 }

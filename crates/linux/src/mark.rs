@@ -9,7 +9,8 @@ use steptally_accounting::observation::TaskId;
 
 use crate::procfs::Reader;
 use crate::procfs::process::soft_limit;
-use crate::sys;
+use crate::query;
+use crate::root::Root;
 
 const TAG: u64 = 0x53 << 56;
 const TAG_MASK: u64 = 0xff << 56;
@@ -19,26 +20,37 @@ const TASK_MASK: u64 = (1 << TASK_BITS) - 1;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Mark(u64);
 
+/// Whose mark a process has.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Bearer {
+pub(crate) enum MarkOwner {
     Ours(TaskId),
     AnotherStep,
     Unmarked,
 }
 
 impl Mark {
-    /// `None` where a hard limit leaves no room for it.
+    /// `None` where a hard limit leaves no room for a mark.
     pub fn new() -> Option<Self> {
         // The pid keeps it apart from running steps, and the time from dead steps' leftovers.
         let unique =
             u64::from(std::process::id()) << 10 | (crate::clock::monotonic_ns() >> 10) & 0x3ff;
         let has_room = getrlimit(Resource::Locks).maximum.is_none();
-        has_room.then_some(Self(TAG | unique << TASK_BITS))
+        has_room.then_some(Self::with_id(unique))
+    }
+
+    /// `id` tells one step from another, and must fit in 32 bits.
+    pub fn with_id(id: u64) -> Self {
+        Self(TAG | id << TASK_BITS)
+    }
+
+    /// The soft limit that marks the processes of this task.
+    pub fn limit(self, task: TaskId) -> u64 {
+        self.0 | u64::from(task) & TASK_MASK
     }
 
     /// Marks the calling process. It takes no lock and allocates nothing, so a fork may call it.
     pub fn put_on_self(self, task: TaskId) {
-        let current = Some(self.0 | u64::from(task) & TASK_MASK);
+        let current = Some(self.limit(task));
         let _ = setrlimit(
             Resource::Locks,
             Rlimit {
@@ -48,23 +60,22 @@ impl Mark {
         );
     }
 
-    /// One system call, but root in a container may lack the right to make it.
-    pub(crate) fn glance(self, pid: u32) -> Option<Bearer> {
-        sys::lock_limit(pid).ok().map(|limit| self.bearer_of(limit))
+    /// This costs one system call. `None` if it is refused, as it may be to root in a container.
+    pub(crate) fn by_prlimit(self, root: &Root, pid: u32) -> Option<MarkOwner> {
+        query::lock_limit(root, pid).map(|limit| self.owner_of(limit))
     }
 
-    pub(crate) fn look_up(self, pid: u32, reader: &mut Reader) -> Bearer {
-        let limits = reader
-            .read(format!("/proc/{pid}/limits"))
-            .unwrap_or_default();
-        soft_limit(limits, "Max file locks").map_or(Bearer::Unmarked, |limit| self.bearer_of(limit))
+    pub(crate) fn by_limits_file(self, pid: u32, reader: &mut Reader) -> MarkOwner {
+        let limits = reader.read_process(pid, "limits").unwrap_or_default();
+        soft_limit(limits, "Max file locks")
+            .map_or(MarkOwner::Unmarked, |limit| self.owner_of(limit))
     }
 
-    fn bearer_of(self, limit: u64) -> Bearer {
+    fn owner_of(self, limit: u64) -> MarkOwner {
         match limit {
-            _ if limit & !TASK_MASK == self.0 => Bearer::Ours((limit & TASK_MASK) as TaskId),
-            _ if limit & TAG_MASK == TAG => Bearer::AnotherStep,
-            _ => Bearer::Unmarked,
+            _ if limit & !TASK_MASK == self.0 => MarkOwner::Ours((limit & TASK_MASK) as TaskId),
+            _ if limit & TAG_MASK == TAG => MarkOwner::AnotherStep,
+            _ => MarkOwner::Unmarked,
         }
     }
 }

@@ -10,7 +10,7 @@ use steptally_core::units::parse_share;
 use crate::procfs::Reader;
 use crate::procfs::process::exists;
 
-/// Those that a program can catch and that mean nothing worse.
+/// The signals that a program can catch and that mean nothing worse.
 const WARNINGS: [(&str, Signal); 9] = [
     ("HUP", Signal::HUP),
     ("INT", Signal::INT),
@@ -58,9 +58,10 @@ impl FromStr for WarningSignal {
     }
 }
 
-/// Returns whether it was sent.
+/// Returns whether the signal was sent. A process in a folder never gets one: its pid may be
+/// that of any real process.
 pub fn send(id: ProcessId, signal: Signal, reader: &mut Reader) -> bool {
-    let Some(pid) = Pid::from_raw(id.pid as i32) else {
+    let Some(pid) = Pid::from_raw(id.pid as i32).filter(|_| reader.root().is_system()) else {
         return false;
     };
     // The descriptor pins one process. If the start time fits after opening it, it is ours.

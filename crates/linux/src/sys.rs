@@ -11,7 +11,7 @@ use rustix::process::{Gid, Pid};
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities, set_thread_groups};
 use steptally_core::units::SECOND_NS;
 
-/// Ignored by default, so a stray one cannot hurt the host, and never queued twice.
+/// This signal is ignored by default, so a stray one cannot hurt the host, and never queued twice.
 const ALARM_SIGNAL: c_int = libc::SIGURG;
 
 fn checked(result: c_long) -> io::Result<c_long> {
@@ -23,7 +23,7 @@ fn checked(result: c_long) -> io::Result<c_long> {
 }
 
 /// The CPU time of all of a process's threads. `None` if `pid` is no process, or only a thread.
-pub fn process_cpu_ns(pid: u32) -> Option<u64> {
+pub(crate) fn process_cpu_ns(pid: u32) -> Option<u64> {
     // The kernel's encoding of a process's scheduler clock; libc would spend a call checking it.
     let clock = (!(pid as i32) << 3) | 2;
     let mut time = libc::timespec {
@@ -52,7 +52,7 @@ pub fn share_address_space(pid: u32, other: u32) -> io::Result<bool> {
 }
 
 /// The soft `RLIMIT_LOCKS` of a process. Another user's needs `CAP_SYS_RESOURCE`.
-pub fn lock_limit(pid: u32) -> io::Result<u64> {
+pub(crate) fn lock_limit(pid: u32) -> io::Result<u64> {
     let mut limit = libc::rlimit {
         rlim_cur: 0,
         rlim_max: 0,
@@ -279,7 +279,6 @@ fn change_raw_mask(how: c_int, mask: u64) -> u64 {
 #[cfg(test)]
 mod tests {
     use std::sync::mpsc;
-    use std::time::Duration;
 
     use super::*;
 
@@ -315,7 +314,8 @@ mod tests {
             return eprintln!("skipped: changing identity needs root");
         }
         let pending = || {
-            let status = std::fs::read("/proc/thread-self/status").unwrap();
+            let status =
+                std::fs::read(crate::root::Root::SYSTEM.proc("thread-self/status")).unwrap();
             crate::procfs::process::status_field(&status, "SigPnd")
                 .unwrap()
                 .iter()
@@ -331,7 +331,8 @@ mod tests {
             while !pending() {
                 std::thread::yield_now();
             }
-            crate::worker::call_in_process(Duration::from_secs(60), String::new).unwrap();
+            let child = fork(|| ()).unwrap();
+            rustix::process::waitpid(Some(child), rustix::process::WaitOptions::empty()).unwrap();
             assert_eq!(set_file_identity(0, 0).unwrap(), (4321, 4321));
         });
         assert_eq!(changer.join().unwrap(), Ok(0));

@@ -26,12 +26,12 @@ pub type Job<S> = Box<dyn FnOnce(&mut S) + Send>;
 
 /// Waits for a thread's answers, but never twice for a thread that is stuck.
 #[derive(Debug, Clone, Default)]
-pub struct Patience {
-    /// Set while a job that missed its deadline has not ended.
+pub struct DeadlineCaller {
+    /// This is set while a job that missed its deadline has not ended.
     is_overdue: Arc<AtomicBool>,
 }
 
-impl Patience {
+impl DeadlineCaller {
     /// `None` if the job is not done in time. `submit` queues a job for the thread.
     pub fn call<S, T: Send + 'static>(
         &self,
@@ -62,14 +62,14 @@ impl Patience {
 #[derive(Debug)]
 pub struct Worker<S> {
     jobs: Sender<Job<S>>,
-    patience: Patience,
+    caller: DeadlineCaller,
 }
 
 impl<S> Clone for Worker<S> {
     fn clone(&self) -> Self {
         Self {
             jobs: self.jobs.clone(),
-            patience: self.patience.clone(),
+            caller: self.caller.clone(),
         }
     }
 }
@@ -102,7 +102,7 @@ impl<S: 'static> Worker<S> {
         })?;
         Ok(Self {
             jobs,
-            patience: Patience::default(),
+            caller: DeadlineCaller::default(),
         })
     }
 
@@ -116,7 +116,7 @@ impl<S: 'static> Worker<S> {
         deadline: Duration,
         job: impl FnOnce(&mut S) -> T + Send + 'static,
     ) -> Option<T> {
-        self.patience.call(deadline, job, |job| self.submit(job))
+        self.caller.call(deadline, job, |job| self.submit(job))
     }
 }
 
@@ -127,14 +127,14 @@ pub fn call_in_process(deadline: Duration, job: impl FnOnce() -> String) -> io::
     answered.set_read_timeout(Some(deadline))?;
     let child = sys::fork(move || drop(answer.write_all(job().as_bytes())))?;
     let text = io::read_to_string(answered);
-    let patience = match text {
+    let options = match text {
         Ok(_) => WaitOptions::empty(),
         Err(_) => {
             let _ = kill_process(child, Signal::KILL);
             WaitOptions::NOHANG
         }
     };
-    let status = waitpid(Some(child), patience).ok().flatten();
+    let status = waitpid(Some(child), options).ok().flatten();
     match text {
         Err(_) => Err(io::ErrorKind::TimedOut.into()),
         Ok(text) if status.is_none_or(|(_, it)| it.exit_status() == Some(0)) => Ok(text),

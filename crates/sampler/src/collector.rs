@@ -1,40 +1,38 @@
 //! Collects samples: reads each source in turn, and returns plain data.
 
-use std::fs::File;
 use std::io;
 
 use steptally_accounting::input::{EnclosingCgroup, Input, Surroundings};
-use steptally_accounting::observation::{
-    OomEvidence, PageSizes, QuickCheck, Reading, Sample, TaskId,
-};
+use steptally_accounting::observation::{OomEvidence, QuickCheck, Reading, Sample, TaskId};
 use steptally_core::record::{Constraint, Source};
 use steptally_linux::cgroup::{Cgroups, MemoryCgroup, MemoryFiles, Version};
+use steptally_linux::children::ReapedChildren;
 use steptally_linux::clock::monotonic_ns;
 use steptally_linux::counter::Counters;
-use steptally_linux::procfs::node;
-use steptally_linux::reaper::Reaper;
-use steptally_linux::sweep::{Orphans, Sweeper, Window};
+use steptally_linux::processes::{Orphans, PidCursor, ProcessCollector};
+use steptally_linux::procfs::node::Vmstat;
+use steptally_linux::root::Root;
 use steptally_linux::{constraints, kmsg};
 
 use crate::config::{Config, Role};
 
 pub struct Collector {
-    pub processes: Sweeper,
+    pub processes: ProcessCollector,
     pub counters: Counters,
     /// Only the cgroup is read.
     pub is_quiet: bool,
     /// Slurm has had the kernel limit the step or its job.
     pub is_limited: bool,
+    root: Root,
     role: Role,
-    reaper: Reaper,
+    children: ReapedChildren,
     memory_cgroup: Option<MemoryCgroup>,
     memory_files: Option<MemoryFiles>,
-    vmstat: Option<File>,
-    pages: PageSizes,
+    vmstat: Option<Vmstat>,
 }
 
 impl Collector {
-    pub fn new(config: &Config, pages: PageSizes) -> Self {
+    pub fn new(config: &Config, root: Root) -> Self {
         let uid = config.record.job.uid;
         let orphans = match config.role {
             Role::Command => Orphans::Reparented,
@@ -43,10 +41,12 @@ impl Collector {
             } => Orphans::Marked { mark, uid },
             Role::Step { mark: None, .. } => Orphans::Unmarked,
         };
-        let mut processes =
-            Sweeper::new(Window::new(monotonic_ns(), config.interval_ns()), orphans);
+        let mut processes = ProcessCollector::new(
+            PidCursor::new(&root, monotonic_ns(), config.interval_ns()),
+            orphans,
+        );
         Self {
-            reaper: Reaper::start(&mut processes.reader),
+            children: ReapedChildren::start(&mut processes.reader),
             processes,
             counters: Counters::default(),
             is_quiet: false,
@@ -54,24 +54,29 @@ impl Collector {
             role: config.role,
             memory_cgroup: None,
             memory_files: None,
-            vmstat: File::open("/proc/vmstat").ok(),
-            pages,
+            vmstat: Vmstat::open(&root),
+            root,
         }
     }
 
     /// Finds the step's cgroups from where its first process is.
     pub fn begin(&mut self, config: &Config, pid: u32) -> Surroundings {
         let at_ns = monotonic_ns();
-        self.processes.window.open_after(pid);
+        self.processes.cursor.start_after(pid);
         let is_step = !self.role.is_command();
         if is_step {
-            let cgroups = Cgroups::of_step(pid, config.record.job.job_id, &config.record.step);
+            let cgroups = Cgroups::of_step(
+                &self.root,
+                pid,
+                config.record.job.job_id,
+                &config.record.step,
+            );
             let reader = &mut self.processes.reader;
             self.memory_files = cgroups.memory.as_ref().and_then(|it| it.open(reader));
-            (self.memory_cgroup, self.processes.window.cgroup) =
+            (self.memory_cgroup, self.processes.cursor.cgroup) =
                 (cgroups.memory, cgroups.processes);
         } else {
-            self.memory_cgroup = Cgroups::enclosing_memory();
+            self.memory_cgroup = Cgroups::enclosing_memory(&self.root);
         }
         self.is_limited = (self.memory_cgroup.as_ref()).is_some_and(MemoryCgroup::is_limited);
         // `steptally run --mem` is a limit of the user's own, which no cgroup knows of.
@@ -95,25 +100,25 @@ impl Collector {
 
     /// Follows a held task, and reads its first process.
     pub fn start_task(&mut self, config: &Config, task: TaskId, pid: u32) -> Option<Reading> {
-        let root = self.processes.follow_root(pid, task, monotonic_ns());
-        if self.is_quiet || !self.counters.attach(task, pid) {
+        let root = self.processes.track_task(pid, task, monotonic_ns());
+        if self.is_quiet || !self.counters.attach(&self.root, task, pid) {
             self.count_by_cgroup(config, task, pid);
         }
         root
     }
 
     pub fn start_adopting(&mut self, config: &Config) {
-        self.processes.window.adopts = true;
+        self.processes.cursor.adopts = true;
         self.count_by_cgroup(config, 0, std::process::id());
     }
 
     /// What the host has collected by waiting for its children, since the last call.
     pub fn reaped(&mut self, task: TaskId) -> Option<Input> {
-        let (usage, largest_rss_bytes) = self.reaper.take(&mut self.processes.reader)?;
+        let (usage, largest_rss_bytes) = self.children.take(&mut self.processes.reader)?;
         Some(Input::Reaped {
             task,
             usage,
-            largest_rss_bytes,
+            largest_rss_bytes: largest_rss_bytes.unwrap_or(0),
         })
     }
 
@@ -126,7 +131,7 @@ impl Collector {
             Ok(())
         } else {
             self.processes
-                .sweep(sample, sample.began_ns, sample.is_thorough)
+                .collect(sample, sample.began_ns, sample.is_thorough)
         };
         sample.is_partial = result.is_err();
         self.read_totals(sample);
@@ -143,7 +148,7 @@ impl Collector {
             counted: self.counters.read(&mut self.processes.reader),
             ..Sample::default()
         };
-        let resident_change_bytes = self.processes.glance(now_ns, last_sample_ns)?;
+        let resident_change_bytes = self.processes.quick_check(now_ns, last_sample_ns)?;
         self.read_totals(&mut totals);
         Some(QuickCheck {
             resident_change_bytes,
@@ -160,7 +165,7 @@ impl Collector {
             ..OomEvidence::default()
         };
         if cgroup_kills.is_none_or(|it| it > known_kills) {
-            evidence.logged = kmsg::logged_kills();
+            evidence.logged = kmsg::logged_kills(&self.root).unwrap_or_default();
             evidence.logged.retain(|it| pids.contains(&it.victim.pid));
             evidence.reached_limit = cgroup.and_then(MemoryCgroup::reached_limit);
         }
@@ -171,10 +176,11 @@ impl Collector {
     pub fn constraints(&self, request_bytes: Option<u64>) -> Option<Vec<Constraint>> {
         let task = self
             .processes
-            .followed()
+            .tracked()
             .iter()
             .find(|it| it.space().is_some())?;
         Some(constraints::tighter_than(
+            &self.root,
             request_bytes,
             task.id.pid,
             self.memory_cgroup.as_ref(),
@@ -209,7 +215,7 @@ impl Collector {
             (Source::CgroupCpu, self.counters.has_cgroup_cpu()),
             (Source::FaultAlarm, self.counters.alarm().is_some()),
             (Source::Kcmp, self.processes.has_kcmp),
-            (Source::CgroupProcs, self.processes.window.cgroup.is_some()),
+            (Source::CgroupProcs, self.processes.cursor.cgroup.is_some()),
             (
                 Source::Mark,
                 matches!(self.role, Role::Step { mark: Some(_), .. }),
@@ -225,14 +231,18 @@ impl Collector {
     fn read_totals(&mut self, sample: &mut Sample) {
         let reader = &mut self.processes.reader;
         sample.cgroup = self.memory_files.as_ref().and_then(|it| it.read(reader));
-        sample.node = (self.vmstat.as_ref())
-            .and_then(|it| node::counters(reader.reread_lines(it).ok()?, self.pages));
+        sample.node = (self.vmstat.as_ref()).and_then(|it| it.read(reader));
         sample.at_ns = monotonic_ns();
     }
 
     fn count_by_cgroup(&mut self, config: &Config, task: TaskId, pid: u32) {
         if let Role::Step { task_count, .. } = self.role {
-            let cgroups = Cgroups::of_step(pid, config.record.job.job_id, &config.record.step);
+            let cgroups = Cgroups::of_step(
+                &self.root,
+                pid,
+                config.record.job.job_id,
+                &config.record.step,
+            );
             if let Some(file) = cgroups.task_cpu(task_count <= 1) {
                 self.counters.attach_cgroup(task, file);
             }

@@ -10,6 +10,7 @@ use steptally_core::record::{Event, Record};
 use steptally_linux::clock::monotonic_ns;
 use steptally_linux::mark::Mark;
 use steptally_linux::procfs::node;
+use steptally_linux::root::Root;
 use steptally_linux::signal::WarningSignal;
 
 #[derive(Debug, Clone, Copy)]
@@ -48,7 +49,7 @@ impl Config {
         let cpus = std::thread::available_parallelism().map_or(1, |it| it.get() as u64);
         Setup {
             started_ns: monotonic_ns(),
-            pages: node::page_sizes(),
+            pages: node::page_sizes(&Root::SYSTEM),
             interval_ns: self.interval_ns(),
             cpus: self.record.cpus.map_or(cpus, |it| cpus.min(it.into())),
             policy: self.policy,

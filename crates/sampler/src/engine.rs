@@ -17,8 +17,9 @@ use steptally_core::record::{Enforcer, Event, EventKind, Record};
 use steptally_core::units::MILLISECOND_NS;
 use steptally_linux::clock::{monotonic_ns, thread_cpu_ns, unix_ns};
 use steptally_linux::counter::Counters;
-use steptally_linux::inspect::Setup;
 use steptally_linux::procfs::process::handles_signal;
+use steptally_linux::root::Root;
+use steptally_linux::scan::ScanConfig;
 use steptally_linux::siblings::{Participant, SiblingExchange};
 use steptally_linux::signal;
 
@@ -81,13 +82,14 @@ impl Engine {
             };
             place.map(join).transpose()
         });
-        let scan_setup = Setup {
+        let scan_setup = ScanConfig {
+            root: Root::SYSTEM,
             uid: config.record.job.uid,
             started_ms: config.record.started_ms,
             claims: joined.iter().flatten().next().map(|(it, _)| it.claims()),
         };
         let mut engine = Self {
-            collector: Collector::new(&config, setup.pages),
+            collector: Collector::new(&config, Root::SYSTEM),
             schedule: Schedule::NEVER,
             tracker,
             trace: trace.and_then(|open| TraceWriter::start(open, setup)),
@@ -144,7 +146,7 @@ impl Engine {
             Action::Warn { signal, processes } => {
                 let named = Signal::from_named_raw(signal)?;
                 for id in processes {
-                    let status = reader.read(format!("/proc/{}/status", id.pid));
+                    let status = reader.read_process(id.pid, "status");
                     // The signal would end a process that does not expect it.
                     if handles_signal(status.unwrap_or_default(), signal) {
                         signal::send(id, named, reader);
@@ -397,7 +399,7 @@ impl Engine {
     }
 
     fn start_scan(&mut self, request: ScanRequest) -> Input {
-        let (at_ns, processes) = (monotonic_ns(), self.collector.processes.followed());
+        let (at_ns, processes) = (monotonic_ns(), self.collector.processes.tracked());
         let order = order_for(&request, at_ns, processes, &self.tracker.lock());
         self.scans.start(order, at_ns);
         Input::ScanStarted { at_ns, request }

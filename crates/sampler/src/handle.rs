@@ -11,7 +11,7 @@ use steptally_accounting::observation::{Exit, TaskId};
 use steptally_accounting::tracker::Tracker;
 use steptally_core::limit::Limits;
 use steptally_core::record::Record;
-use steptally_linux::worker::{self, Job, Patience};
+use steptally_linux::worker::{self, DeadlineCaller, Job};
 
 use crate::config::{Config, Host, OpenTrace};
 use crate::engine::Engine;
@@ -26,7 +26,7 @@ pub struct Sampler {
     orders: mpsc::Sender<Job<Engine>>,
     waker: Waker,
     tracker: Arc<Mutex<Tracker>>,
-    patience: Patience,
+    caller: DeadlineCaller,
 }
 
 impl Sampler {
@@ -46,7 +46,7 @@ impl Sampler {
             orders,
             waker,
             tracker,
-            patience: Patience::default(),
+            caller: DeadlineCaller::default(),
         })
     }
 
@@ -99,7 +99,7 @@ impl Sampler {
         &self,
         order: impl FnOnce(&mut Engine) -> T + Send + 'static,
     ) -> Option<T> {
-        self.patience.call(DEADLINE, order, |order| {
+        self.caller.call(DEADLINE, order, |order| {
             let _ = self.orders.send(order);
             self.waker.wake();
         })

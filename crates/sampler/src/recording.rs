@@ -8,6 +8,7 @@ use steptally_core::units::{MIB, MILLISECOND_NS, SECOND_NS, seconds, time};
 use steptally_linux::clock::{monotonic_ns, thread_cpu_ns, unix_ms, unix_ns};
 use steptally_linux::procfs::process::Stat;
 use steptally_linux::procfs::{Reader, node};
+use steptally_linux::root::Root;
 
 use crate::collector::Collector;
 use crate::config::Config;
@@ -37,7 +38,7 @@ impl Recording {
     pub fn new(config: &Config) -> Self {
         let pid = std::process::id();
         let writer = Writer {
-            pid_space: node::pid_space(),
+            pid_space: node::pid_space(&Root::SYSTEM),
             pid,
             start_ticks: Stat::of(pid, &mut Reader::default()).map_or(0, |it| it.start_ticks),
             expires_ms: 0,

@@ -7,28 +7,28 @@ use steptally_accounting::observation::{ScanRequest, ScanResult};
 use steptally_accounting::tracker::Tracker;
 use steptally_core::record::Source;
 use steptally_core::units::SECOND_NS;
-use steptally_linux::inspect::{Activity, Inspector, Order, Setup, Target};
-use steptally_linux::sweep::Followed;
+use steptally_linux::processes::TrackedProcess;
+use steptally_linux::scan::{Activity, BackgroundScanner, ScanConfig, ScanJob, ScanTarget};
 
 use crate::recording::Recording;
 use crate::schedule::Waker;
 
 #[derive(Debug)]
 pub struct Scans {
-    worker: Inspector,
+    worker: BackgroundScanner,
     waker: Waker,
 }
 
 impl Scans {
-    pub fn new(setup: Setup, waker: Waker) -> Self {
+    pub fn new(setup: ScanConfig, waker: Waker) -> Self {
         Self {
-            worker: Inspector::start(setup),
+            worker: BackgroundScanner::start(setup),
             waker,
         }
     }
 
     /// Wakes the sampler when the result can be collected.
-    pub fn start(&mut self, order: Order, now_ns: u64) {
+    pub fn start(&mut self, order: ScanJob, now_ns: u64) {
         let waker = self.waker.clone();
         self.worker.submit(order, now_ns, move || waker.wake());
     }
@@ -44,21 +44,21 @@ impl Scans {
         now_ns: u64,
         recording: &mut Recording,
     ) -> Option<(ScanResult, Option<String>)> {
-        let finding = self.worker.collect(now_ns)?;
+        let outcome = self.worker.collect(now_ns)?;
         let result = ScanResult {
-            cpu_ns: finding.cpu_ns,
-            ..finding.inspection
+            cpu_ns: outcome.cpu_ns,
+            ..outcome.result
         };
         recording.count_scan(&result);
         if !result.pages.is_empty() {
-            let source = if finding.was_denied {
+            let source = if outcome.was_denied {
                 Source::SmapsDenied
             } else {
                 Source::Smaps
             };
             recording.add_sources([source]);
         }
-        let fault = finding.stuck_on.map(|pid| {
+        let fault = outcome.stuck_on.map(|pid| {
             format!("reading the memory map of process {pid} blocks, so it is no longer read")
         });
         Some((result, fault))
@@ -69,15 +69,15 @@ impl Scans {
 pub fn order_for(
     request: &ScanRequest,
     now_ns: u64,
-    processes: &[Followed],
+    processes: &[TrackedProcess],
     tracker: &Tracker,
-) -> Order {
+) -> ScanJob {
     let mut relatives = HashMap::new();
     for space in processes.iter().filter_map(|it| it.space()) {
         *relatives.entry(space.exec_id).or_insert(0) += 1;
     }
     let targets = processes.iter().filter_map(|it| {
-        Some(Target {
+        Some(ScanTarget {
             id: it.id,
             thread: it.live_thread,
             footprint: it.space()?.footprint,
@@ -87,7 +87,7 @@ pub fn order_for(
         })
     });
     let wanted: HashSet<_> = request.pages.iter().collect();
-    Order {
+    ScanJob {
         pages: (targets.clone().filter(|it| wanted.contains(&it.id))).collect(),
         shared_memory: (request.shared_memory).then(|| (targets.collect(), activity(tracker))),
     }

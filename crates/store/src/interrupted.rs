@@ -6,6 +6,7 @@ use steptally_core::record::{Outcome, Record, Writer};
 use steptally_linux::clock::unix_ms;
 use steptally_linux::procfs::process::Stat;
 use steptally_linux::procfs::{Reader, node};
+use steptally_linux::root::Root;
 
 /// Turns the checkpoints of writers that have died into `interrupted` records.
 pub fn mark_interrupted(records: &mut [Record]) {
@@ -15,7 +16,7 @@ pub fn mark_interrupted(records: &mut [Record]) {
         .peekable();
     let pid_space = running
         .peek()
-        .map(|_| node::pid_space())
+        .map(|_| node::pid_space(&Root::SYSTEM))
         .unwrap_or_default();
     for record in running {
         if !record
@@ -50,7 +51,7 @@ mod tests {
         let pid = std::process::id();
         let start_ticks = Stat::of(pid, &mut Reader::default()).unwrap().start_ticks;
         let here = Writer {
-            pid_space: node::pid_space(),
+            pid_space: node::pid_space(&Root::SYSTEM),
             pid,
             start_ticks,
             expires_ms: 0,

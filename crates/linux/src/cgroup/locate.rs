@@ -2,15 +2,19 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{CpuFile, MemoryCgroup, Version};
+use super::cpu::CpuFile;
+use super::memory::MemoryCgroup;
+use super::version::Version;
 use crate::procfs::mounts::{Mount, mounts};
+use crate::query;
+use crate::root::Root;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Cgroups {
     pub memory: Option<MemoryCgroup>,
     /// The top of the cgroups that hold the step's processes, and no other step's.
     pub processes: Option<PathBuf>,
-    /// The step's, and that of the process itself.
+    /// The step's CPU cgroup, and that of the process itself.
     cpu: Option<(Version, PathBuf, PathBuf)>,
 }
 
@@ -22,20 +26,24 @@ struct Place {
 
 impl Cgroups {
     /// The cgroups of this very step. One that slurmd itself runs in is never taken for them.
-    pub fn of_step(pid: u32, job_id: u64, step: &str) -> Self {
-        Self::from_listing(&listing(pid), &mounts(), job_id, step)
+    pub fn of_step(root: &Root, pid: u32, job_id: u64, step: &str) -> Self {
+        Self::from_listing(root, &listing(root, pid), &mounts(root), job_id, step)
     }
 
     /// The memory cgroup that we are in, whatever else it holds.
-    pub fn enclosing_memory() -> Option<MemoryCgroup> {
-        let Place { version, folder } = place(&listing(std::process::id()), &mounts(), "memory")?;
+    pub fn enclosing_memory(root: &Root) -> Option<MemoryCgroup> {
+        let Place { version, folder } = place(
+            &listing(root, query::own_pid(root)?),
+            &mounts(root),
+            "memory",
+        )?;
         let is_task = folder.file_name()?.to_string_lossy().starts_with("task_");
         let step = if is_task {
             folder.parent()?.to_owned()
         } else {
             folder
         };
-        MemoryCgroup::at(version, step)
+        MemoryCgroup::at(root, version, step)
     }
 
     /// CPU time that is this task's alone.
@@ -51,7 +59,14 @@ impl Cgroups {
         CpuFile::open(*version, folder)
     }
 
-    pub fn from_listing(listing: &str, mounts: &[Mount], job_id: u64, step: &str) -> Self {
+    /// `listing` is the text of `/proc/PID/cgroup`.
+    pub fn from_listing(
+        root: &Root,
+        listing: &str,
+        mounts: &[Mount],
+        job_id: u64,
+        step: &str,
+    ) -> Self {
         let locate = |controller| {
             let place = place(listing, mounts, controller)?;
             Some((
@@ -65,14 +80,14 @@ impl Cgroups {
             processes: locate("freezer")
                 .or(memory.clone())
                 .map(|(_, step, _)| step),
-            memory: memory.and_then(|(version, step, _)| MemoryCgroup::at(version, step)),
+            memory: memory.and_then(|(version, step, _)| MemoryCgroup::at(root, version, step)),
             cpu: locate("cpuacct"),
         }
     }
 }
 
-fn listing(pid: u32) -> String {
-    String::from_utf8_lossy(&std::fs::read(format!("/proc/{pid}/cgroup")).unwrap_or_default())
+fn listing(root: &Root, pid: u32) -> String {
+    String::from_utf8_lossy(&std::fs::read(root.process(pid, "cgroup")).unwrap_or_default())
         .into_owned()
 }
 
@@ -137,7 +152,7 @@ mod tests {
                             2 1 0:2 /pod /cg/unified rw - cgroup2 none rw\n";
 
     fn processes(listing: &str, step: &str) -> Option<PathBuf> {
-        Cgroups::from_listing(listing, &parse(MOUNTS), 7, step).processes
+        Cgroups::from_listing(&Root::SYSTEM, listing, &parse(MOUNTS), 7, step).processes
     }
 
     #[test]

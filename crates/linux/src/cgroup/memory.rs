@@ -7,20 +7,27 @@ use steptally_accounting::observation::CgroupMemory;
 use steptally_core::limit::Scope;
 use steptally_core::record::Constraint;
 
-use super::{Version, subtree};
-use crate::procfs::{Reader, node, number, number_in, values, words};
+use super::tree::subtree;
+use super::version::Version;
+use crate::procfs::{Reader, number, number_in, values, words};
+use crate::query;
+use crate::root::Root;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct MemoryCgroup {
     pub version: Version,
     step: PathBuf,
+    /// A limit that is no lower than the node's RAM is no limit.
+    node_bytes: Option<u64>,
 }
 
 impl MemoryCgroup {
-    pub fn at(version: Version, step: PathBuf) -> Option<Self> {
-        step.join("memory.stat")
-            .exists()
-            .then_some(Self { version, step })
+    pub fn at(root: &Root, version: Version, step: PathBuf) -> Option<Self> {
+        step.join("memory.stat").exists().then(|| Self {
+            version,
+            step,
+            node_bytes: query::memory_bytes(root),
+        })
     }
 
     /// `None` if the breakdown cannot be read. The other files are optional.
@@ -36,7 +43,7 @@ impl MemoryCgroup {
         files.read(reader).map(|_| files)
     }
 
-    /// How many of its processes the kernel has killed, for whatever shortage.
+    /// How many of the cgroup's processes the kernel has killed, for whatever shortage.
     pub fn oom_kills(&self) -> Option<u64> {
         let count = |folder: &Path| {
             key_in(
@@ -94,7 +101,7 @@ impl MemoryCgroup {
     fn limits(&self) -> impl Iterator<Item = (Scope, &Path, u64)> {
         let (name, node_bytes) = (
             self.either("memory.limit_in_bytes", "memory.max"),
-            node::memory_bytes(),
+            self.node_bytes.unwrap_or(u64::MAX),
         );
         self.lineage().filter_map(move |(scope, folder)| {
             let bytes = number_in(folder.join(name)).filter(|bytes| *bytes < node_bytes)?;
@@ -130,14 +137,14 @@ fn key_in(path: &Path, key: &str) -> Option<u64> {
     values(Reader::default().read(path).ok()?, [key])[0]
 }
 
-/// Kept open, as every sample reads them.
+/// A memory cgroup's files, kept open because every sample reads them.
 #[derive(Debug)]
 pub struct MemoryFiles {
     version: Version,
     stat: File,
     peak: Option<File>,
     usage: Option<File>,
-    /// Kernel memory in v1, swap in v2.
+    /// The file of kernel memory in v1, and of swap in v2.
     extra: Option<File>,
 }
 
@@ -164,11 +171,9 @@ impl MemoryFiles {
     }
 }
 
-fn sum(parts: &[Option<u64>]) -> u64 {
-    parts
-        .iter()
-        .flatten()
-        .fold(0, |sum, part| sum.saturating_add(*part))
+/// `None` if no part is there.
+fn sum(parts: &[Option<u64>]) -> Option<u64> {
+    parts.iter().flatten().copied().reduce(u64::saturating_add)
 }
 
 pub fn parse_v1(stat: &[u8], kernel_bytes: Option<u64>) -> Option<CgroupMemory> {
@@ -185,7 +190,7 @@ pub fn parse_v1(stat: &[u8], kernel_bytes: Option<u64>) -> Option<CgroupMemory> 
     Some(CgroupMemory {
         anon_bytes: anon?,
         shmem_bytes: shmem?,
-        unreclaimable_bytes: sum(&[active, inactive, unevictable]),
+        unreclaimable_bytes: sum(&[active, inactive, unevictable]).unwrap_or(0),
         swap_bytes: swap,
         cache_bytes: cache?.saturating_sub(shmem?),
         kernel_bytes,
@@ -224,13 +229,13 @@ pub fn parse_v2(stat: &[u8], swap_bytes: Option<u64>) -> Option<CgroupMemory> {
     Some(CgroupMemory {
         anon_bytes: anon?,
         shmem_bytes: shmem?,
-        unreclaimable_bytes: sum(&[active, inactive, unevictable]),
+        unreclaimable_bytes: sum(&[active, inactive, unevictable]).unwrap_or(0),
         // A page that is in swap and still in RAM is in both counters.
         swap_bytes: swap_bytes
             .zip(swap_cached)
             .map(|(all, cached)| all.saturating_sub(cached)),
         cache_bytes: file?.saturating_sub(shmem?),
-        kernel_bytes: kernel.or(Some(sum(&[stacks, tables, slab]))),
+        kernel_bytes: kernel.or(sum(&[stacks, tables, slab])),
         peak_bytes: None,
         usage_bytes: None,
     })
@@ -284,6 +289,7 @@ mod tests {
         let cgroup = MemoryCgroup {
             version: Version::V1,
             step: step.path().into(),
+            node_bytes: None,
         };
         assert_eq!(cgroup.oom_kills(), Some(u64::MAX));
     }

@@ -2,7 +2,7 @@
 
 use steptally_accounting::observation::PageDetail;
 
-use super::{in_radix, kib, number, values, words};
+use super::text::{in_radix, kib, kib_to_bytes, number, values, words};
 
 /// A line of `maps`, or a heading in `smaps`.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -15,7 +15,7 @@ pub struct Mapping<'a> {
     pub offset: u64,
     pub device: u64,
     pub inode: u64,
-    /// Up to its first space.
+    /// The path, up to its first space.
     pub path: &'a [u8],
 }
 
@@ -94,13 +94,15 @@ pub fn page_detail(rollup: &[u8], node_has_swap: bool) -> Option<PageDetail> {
     let with_swap = |bytes: u64| bytes.saturating_add(kib(swap_pss));
     Some(PageDetail {
         walked_bytes: anon.saturating_add(kib(swap)),
-        shared_bytes: kib(dirty)
-            .saturating_add(clean_anon)
+        shared_bytes: dirty
+            .map_or(by_share, |it| kib_to_bytes(it).saturating_add(clean_anon))
             .min(by_share)
             .saturating_add(shared_swap),
         // The kernel rounds the share down to a KiB.
-        proportional_bytes: Some((with_swap(low), with_swap(high).saturating_add(1024))),
-        lazily_freed_bytes: Some(lazy_bytes),
+        proportional_bytes: pss
+            .or(pss_anon)
+            .map(|_| (with_swap(low), with_swap(high).saturating_add(1024))),
+        lazily_freed_bytes: lazy.map(kib_to_bytes),
         exclusive_hugetlb_bytes: kib(hugetlb),
     })
 }

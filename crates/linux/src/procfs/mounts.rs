@@ -4,7 +4,8 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
-use super::{in_radix, lines, number};
+use super::text::{in_radix, lines, number};
+use crate::root::Root;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Mount {
@@ -16,9 +17,15 @@ pub struct Mount {
     pub options: String,
 }
 
-/// In the order of mounting, so a later one may hide an earlier one.
-pub fn mounts() -> Vec<Mount> {
-    parse(&std::fs::read("/proc/self/mountinfo").unwrap_or_default())
+/// Our mounts in the order of mounting, so a later one may hide an earlier one. Their mount
+/// points are below `root`.
+pub fn mounts(root: &Root) -> Vec<Mount> {
+    let listed = parse(&std::fs::read(root.proc("self/mountinfo")).unwrap_or_default());
+    let below_root = |mount: Mount| Mount {
+        point: root.resolve(mount.point),
+        ..mount
+    };
+    listed.into_iter().map(below_root).collect()
 }
 
 pub fn parse(mountinfo: &[u8]) -> Vec<Mount> {

@@ -1,17 +1,40 @@
-//! Facts about the whole node.
+//! The files that describe the whole node.
 
 use std::fs::File;
 
 use steptally_accounting::observation::{NodeCounters, PageSizes};
 use steptally_core::units::MIB;
 
-use super::{Reader, lines, number, number_in, values, words};
+use super::reader::{Reader, number_in};
+use super::text::{lines, number, values, words};
+use crate::root::Root;
 
-pub fn page_sizes() -> PageSizes {
+pub fn page_sizes(root: &Root) -> PageSizes {
     PageSizes {
         base_bytes: rustix::param::page_size() as u64,
-        huge_bytes: number_in("/sys/kernel/mm/transparent_hugepage/hpage_pmd_size")
+        huge_bytes: number_in(root.sys("kernel/mm/transparent_hugepage/hpage_pmd_size"))
             .unwrap_or(2 * MIB),
+    }
+}
+
+/// `/proc/vmstat`, kept open because every sample reads it.
+#[derive(Debug)]
+pub struct Vmstat {
+    file: File,
+    pages: PageSizes,
+}
+
+impl Vmstat {
+    pub fn open(root: &Root) -> Option<Self> {
+        Some(Self {
+            file: File::open(root.proc("vmstat")).ok()?,
+            pages: page_sizes(root),
+        })
+    }
+
+    /// `None` if the file is masked.
+    pub fn read(&self, reader: &mut Reader) -> Option<NodeCounters> {
+        counters(reader.reread_lines(&self.file).ok()?, self.pages)
     }
 }
 
@@ -51,12 +74,13 @@ pub fn last_pid(loadavg: &[u8]) -> Option<u32> {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct SysVRow {
     pub id: u64,
-    /// Resident or swapped.
+    /// The memory that is resident or swapped.
     pub bytes: u64,
     pub creator_uid: u32,
     pub creator_pid: u32,
     pub changed_ms: u64,
-    pub is_doomed: bool,
+    /// `SHM_DEST`: the segment goes when the last process detaches.
+    pub is_removed: bool,
 }
 
 /// From `/proc/sysvipc/shm`.
@@ -69,33 +93,24 @@ pub fn sysv_rows(table: &[u8]) -> impl Iterator<Item = SysVRow> {
             bytes: field(14)?.saturating_add(field(15)?),
             creator_uid: field(9)? as u32,
             creator_pid: field(4)? as u32,
-            // Kept in whole seconds.
+            // The kernel keeps this time in whole seconds.
             changed_ms: field(13)?.saturating_mul(1000).saturating_add(999),
             // The mode is printed in octal, and SHM_DEST is 01000.
-            is_doomed: field(2)? / 1000 % 2 == 1,
+            is_removed: field(2)? / 1000 % 2 == 1,
         })
     })
 }
 
 /// How many processes and threads have been started since boot.
-pub fn forks() -> Option<u64> {
-    let stat = File::open("/proc/stat").ok()?;
+pub fn forks(root: &Root) -> Option<u64> {
+    let stat = File::open(root.proc("stat")).ok()?;
     values(Reader::default().reread_lines(&stat).ok()?, ["processes"])[0]
 }
 
-pub fn memory_bytes() -> u64 {
-    let info = rustix::system::sysinfo();
-    info.totalram * u64::from(info.mem_unit)
-}
-
-pub fn has_swap() -> bool {
-    rustix::system::sysinfo().totalswap > 0
-}
-
 /// Names this boot and our pid namespace: where a pid and a start time mean one process.
-pub fn pid_space() -> String {
-    let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-    let namespace = rustix::fs::stat("/proc/self/ns/pid").map_or(0, |it| it.st_ino);
+pub fn pid_space(root: &Root) -> String {
+    let boot = std::fs::read_to_string(root.proc("sys/kernel/random/boot_id")).unwrap_or_default();
+    let namespace = rustix::fs::stat(root.proc("self/ns/pid")).map_or(0, |it| it.st_ino);
     format!("{}/{namespace}", boot.trim())
 }
 
@@ -117,7 +132,7 @@ mod tests {
             b"key shmid perms size cpid lpid nattch uid gid cuid cgid atime dtime ctime rss swap\n\
                       -5 32769 1600 999999 41 42 1 7 7 8 8 0 0 1700 4096 8192\n";
         let rows: Vec<_> = sysv_rows(table)
-            .map(|it| (it.bytes, it.creator_uid, it.creator_pid, it.is_doomed))
+            .map(|it| (it.bytes, it.creator_uid, it.creator_pid, it.is_removed))
             .collect();
         assert_eq!(rows, [(12288, 8, 41, true)]);
     }

@@ -5,32 +5,36 @@ use steptally_accounting::usage::Usage;
 use steptally_core::name::Name;
 use steptally_core::units::SECOND_NS;
 
-use super::{Reader, in_radix, kib, lines, number, values, words};
+use super::reader::Reader;
+use super::text::{in_radix, kib, lines, number, values, words};
 
 /// `/proc/PID/stat`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Stat {
     pub name: Name,
     pub parent_pid: u32,
+    pub process_group: u32,
+    /// `PF_FORKNOEXEC`.
     pub forked_without_exec: bool,
-    /// By a signal.
+    /// The process has been stopped by a signal.
     pub is_stopped: bool,
-    /// Its exit is complete. It stops showing its memory before the kernel has unmapped that.
+    /// The exit is complete. A process stops showing its memory earlier, before that is unmapped.
     pub is_zombie: bool,
-    /// Minor and major together.
+    /// Minor and major faults together.
     pub faults: u64,
     pub major_faults: u64,
     pub children_faults: u64,
+    pub user_ticks: u64,
     pub system_ticks: u64,
     pub children_user_ticks: u64,
     pub children_system_ticks: u64,
     pub threads: u64,
     pub start_ticks: u64,
-    /// 0 once this thread has exited.
+    /// `vsize`, which is 0 once this thread has exited.
     pub virtual_bytes: u64,
     pub rss_pages: u64,
-    /// Random at each exec and kept by fork. 0 where the kernel hides it from us.
-    pub start_stack: u64,
+    /// The stack's address is random at each exec, and kept by fork. `None` where it is hidden.
+    pub start_stack: Option<u64>,
 }
 
 /// Why a process's `stat` was not read.
@@ -57,12 +61,14 @@ impl Stat {
         Some(Self {
             name: Name::new(text.get(open + 1..close)?),
             parent_pid: field[4] as u32,
+            process_group: field[5] as u32,
             forked_without_exec: field[9] & PF_FORKNOEXEC != 0,
             is_stopped: state == b"T",
             is_zombie: matches!(state, b"Z" | b"X"),
             faults: field[10].saturating_add(field[12]),
             major_faults: field[12],
             children_faults: field[11].saturating_add(field[13]),
+            user_ticks: field[14],
             system_ticks: field[15],
             children_user_ticks: field[16],
             children_system_ticks: field[17],
@@ -70,16 +76,16 @@ impl Stat {
             start_ticks: field[22],
             virtual_bytes: field[23],
             rss_pages: field[24],
-            start_stack: field[28],
+            start_stack: Some(field[28]).filter(|it| *it != 0),
         })
     }
 
     pub fn of(pid: u32, reader: &mut Reader) -> Result<Self, Unread> {
-        let statm = reader.read(format!("/proc/{pid}/statm"));
+        let statm = reader.read_process(pid, "statm");
         if is_in_exec(statm.map_err(|_| Unread::Gone)?) {
             return Err(Unread::InExec);
         }
-        let stat = reader.read(format!("/proc/{pid}/stat"));
+        let stat = reader.read_process(pid, "stat");
         stat.ok().and_then(Self::parse).ok_or(Unread::Gone)
     }
 
@@ -90,7 +96,7 @@ impl Stat {
         }
     }
 
-    /// What its waited-for children used, but for their I/O.
+    /// What the process's waited-for children used, but for their I/O.
     pub fn reaped(&self) -> Usage {
         Usage {
             cpu_ns: ticks_to_ns(
@@ -107,7 +113,7 @@ impl Stat {
 ///
 /// Reads of its `stat` and `io` then wait for it, and it may be closing a file on a dead server.
 pub fn is_in_exec(statm: &[u8]) -> bool {
-    /// Its arguments are all that it holds.
+    /// A process in exec holds nothing but its arguments.
     const MOST_PAGES: u64 = 4096;
     let mut pages = words(statm).map(number);
     let [size, resident, _, text] = [(); 4].map(|()| pages.next().flatten());
@@ -168,14 +174,14 @@ pub fn handles_signal(status: &[u8], signal: i32) -> bool {
             .any(|mask| mask >> (signal - 1) & 1 == 1)
 }
 
-/// From `io`.
-pub fn io(text: &[u8]) -> Usage {
-    let [read_bytes, write_bytes] = values(text, ["rchar", "wchar"]).map(Option::unwrap_or_default);
-    Usage {
-        read_bytes,
-        write_bytes,
+/// From `io`. `None` if the file is masked.
+pub fn io(text: &[u8]) -> Option<Usage> {
+    let [read_bytes, write_bytes] = values(text, ["rchar", "wchar"]);
+    Some(Usage {
+        read_bytes: read_bytes?,
+        write_bytes: write_bytes?,
         ..Usage::default()
-    }
+    })
 }
 
 /// From `limits`: the soft limit on the line with this title. `None` if unlimited.
@@ -201,7 +207,7 @@ mod tests {
         );
         assert_eq!(
             (stat.start_ticks, stat.rss_pages, stat.start_stack),
-            (9000, 55, 140000)
+            (9000, 55, Some(140000))
         );
         assert!(stat.forked_without_exec && !stat.is_zombie);
         assert_eq!(Stat::parse(&line[..60]), None);
@@ -235,7 +241,7 @@ mod tests {
             },
             &mut reader
         ));
-        let footprint = footprint(reader.read("/proc/self/status").unwrap()).unwrap();
+        let footprint = footprint(reader.read_process(pid, "status").unwrap()).unwrap();
         assert!(footprint.anon_bytes > 0 && footprint.file_bytes > 0);
     }
 

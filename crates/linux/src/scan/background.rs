@@ -1,9 +1,4 @@
-//! The slow reads: page tables and shared memory. They can block, so a worker does them.
-
-mod holdings;
-mod pages;
-mod shared;
-mod unheld;
+//! Runs scans on a worker thread, and replaces a worker that is stuck.
 
 use std::collections::HashSet;
 use std::io;
@@ -12,13 +7,15 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::mpsc::{self, Receiver, TryRecvError};
 use std::time::Duration;
 
-use steptally_accounting::observation::{Footprint, ProcessId, ScanResult};
+use steptally_accounting::observation::ScanResult;
 use steptally_core::units::{GIB, SECOND_NS};
 
-pub use self::shared::Activity;
-use self::shared::Scanner;
+use super::page_tables;
+use super::shared_memory::{Activity, SharedMemoryScanner};
+use super::target::ScanTarget;
 use crate::clock::thread_cpu_ns;
 use crate::procfs::Reader;
+use crate::root::Root;
 use crate::siblings::Claims;
 use crate::worker::Worker;
 
@@ -29,46 +26,39 @@ const STUCK_NS: u64 = 5 * SECOND_NS;
 /// Each abandoned worker is a thread that may never end.
 const MOST_ABANDONED: usize = 8;
 
-#[derive(Debug, Clone, Copy)]
-pub struct Target {
-    pub id: ProcessId,
-    pub thread: u32,
-    pub footprint: Footprint,
-    /// It has been idle for a while, or a kill depends on the answer.
-    pub may_stall: bool,
-    pub has_relatives: bool,
-    pub ran_since_scan: bool,
-}
-
 #[derive(Debug, Default)]
-pub struct Order {
-    pub pages: Vec<Target>,
+pub struct ScanJob {
+    /// The processes whose page tables are to be scanned.
+    pub pages: Vec<ScanTarget>,
     /// All live processes, if shared memory is to be scanned.
-    pub shared_memory: Option<(Vec<Target>, Activity)>,
+    pub shared_memory: Option<(Vec<ScanTarget>, Activity)>,
 }
 
 #[derive(Debug, Default)]
-pub struct Finding {
-    pub inspection: ScanResult,
+pub struct ScanOutcome {
+    pub result: ScanResult,
     pub cpu_ns: u64,
     pub was_denied: bool,
-    /// The process that blocked the worker, if that is why the finding is empty.
+    /// The process that blocked the worker, if that is why the outcome is empty.
     pub stuck_on: Option<u32>,
 }
 
 #[derive(Debug, Clone)]
-pub struct Setup {
+pub struct ScanConfig {
+    pub root: Root,
+    /// The job's user.
     pub uid: u32,
+    /// The Unix time at which the step started.
     pub started_ms: u64,
     pub claims: Option<Claims>,
 }
 
 #[derive(Debug)]
-pub struct Inspector {
-    setup: Setup,
-    worker: Option<Worker<Scanner>>,
-    pending: Option<Receiver<Finding>>,
-    arrived: Option<Finding>,
+pub struct BackgroundScanner {
+    config: ScanConfig,
+    worker: Option<Worker<SharedMemoryScanner>>,
+    pending: Option<Receiver<ScanOutcome>>,
+    arrived: Option<ScanOutcome>,
     /// The process that the worker is reading, and since when we have seen it there.
     reading: Arc<AtomicU32>,
     progress: (u32, u64),
@@ -76,11 +66,11 @@ pub struct Inspector {
     abandoned: usize,
 }
 
-impl Inspector {
-    pub fn start(setup: Setup) -> Self {
+impl BackgroundScanner {
+    pub fn start(config: ScanConfig) -> Self {
         Self {
-            worker: start_worker(setup.clone()),
-            setup,
+            worker: start_worker(config.clone()),
+            config,
             pending: None,
             arrived: None,
             reading: Arc::default(),
@@ -94,24 +84,24 @@ impl Inspector {
         self.pending.is_some()
     }
 
-    /// `done` is called from the worker when the finding can be collected.
-    pub fn submit(&mut self, order: Order, now_ns: u64, done: impl FnOnce() + Send + 'static) {
+    /// `done` is called from the worker when the outcome can be collected.
+    pub fn submit(&mut self, job: ScanJob, now_ns: u64, done: impl FnOnce() + Send + 'static) {
         let (answer, pending) = mpsc::channel();
         (self.pending, self.progress) = (Some(pending), (0, now_ns));
         let (reading, blockers) = (self.reading.clone(), self.blockers.clone());
         if let Some(worker) = &self.worker {
             worker.submit(move |scanner| {
-                let enter = |target: &Target| {
+                let enter = |target: &ScanTarget| {
                     reading.store(target.id.pid, Ordering::Relaxed);
                     !blockers.contains(&target.id.pid)
                 };
-                let _ = answer.send(inspect(&order, scanner, enter));
+                let _ = answer.send(run(&job, scanner, enter));
                 done();
             });
         }
     }
 
-    /// Returns whether the finding came in time. It is still to be collected.
+    /// Returns whether the outcome came in time. It is still to be collected.
     pub fn wait(&mut self, deadline: Duration) -> bool {
         self.arrived = self
             .arrived
@@ -120,19 +110,19 @@ impl Inspector {
         self.arrived.is_some()
     }
 
-    /// Every order gets exactly one finding, though it may be empty.
-    pub fn collect(&mut self, now_ns: u64) -> Option<Finding> {
+    /// Every job gets exactly one outcome, though it may be empty.
+    pub fn collect(&mut self, now_ns: u64) -> Option<ScanOutcome> {
         let pending = self.pending.as_ref()?;
-        let finding = match self.arrived.take().map_or_else(|| pending.try_recv(), Ok) {
-            Ok(finding) => finding,
-            Err(TryRecvError::Disconnected) => Finding::default(),
+        let outcome = match self.arrived.take().map_or_else(|| pending.try_recv(), Ok) {
+            Ok(outcome) => outcome,
+            Err(TryRecvError::Disconnected) => ScanOutcome::default(),
             Err(TryRecvError::Empty) => self.abandon_if_stuck(now_ns)?,
         };
         self.pending = None;
-        Some(finding)
+        Some(outcome)
     }
 
-    fn abandon_if_stuck(&mut self, now_ns: u64) -> Option<Finding> {
+    fn abandon_if_stuck(&mut self, now_ns: u64) -> Option<ScanOutcome> {
         let pid = self.reading.load(Ordering::Relaxed);
         if pid != self.progress.0 {
             self.progress = (pid, now_ns);
@@ -144,47 +134,51 @@ impl Inspector {
         self.abandoned += 1;
         self.reading = Arc::default();
         self.worker = (self.abandoned < MOST_ABANDONED)
-            .then(|| start_worker(self.setup.clone()))
+            .then(|| start_worker(self.config.clone()))
             .flatten();
-        Some(Finding {
+        Some(ScanOutcome {
             stuck_on: Some(pid),
-            ..Finding::default()
+            ..ScanOutcome::default()
         })
     }
 }
 
-fn start_worker(setup: Setup) -> Option<Worker<Scanner>> {
+fn start_worker(config: ScanConfig) -> Option<Worker<SharedMemoryScanner>> {
     Worker::start("tally-inspect", move || {
-        Scanner::new(setup.uid, setup.started_ms, setup.claims)
+        SharedMemoryScanner::new(config.root, config.uid, config.started_ms, config.claims)
     })
     .ok()
 }
 
-fn inspect(order: &Order, scanner: &mut Scanner, enter: impl Fn(&Target) -> bool) -> Finding {
+fn run(
+    job: &ScanJob,
+    scanner: &mut SharedMemoryScanner,
+    enter: impl Fn(&ScanTarget) -> bool,
+) -> ScanOutcome {
     let began_ns = thread_cpu_ns();
-    let mut finding = Finding::default();
-    let mut reader = Reader::default();
-    for target in order.pages.iter().filter(|it| enter(it)) {
+    let mut outcome = ScanOutcome::default();
+    let mut reader = Reader::new(scanner.root().clone());
+    for target in job.pages.iter().filter(|it| enter(it)) {
         let detail = if target.may_stall || target.footprint.rss_bytes() <= LARGEST_STALLED_BYTES {
-            pages::by_rollup(target.thread, &mut reader)
+            page_tables::by_rollup(target.thread, &mut reader)
         } else if target.has_relatives {
-            pages::by_pagemap(target.thread, target.footprint.anon_bytes)
+            page_tables::by_pagemap(reader.root(), target.thread, target.footprint.anon_bytes)
         } else {
             Ok(None)
         };
-        finding.was_denied |= detail
+        outcome.was_denied |= detail
             .as_ref()
             .is_err_and(|it| it.kind() == io::ErrorKind::PermissionDenied);
-        finding
-            .inspection
+        outcome
+            .result
             .pages
             .push((target.id, detail.ok().flatten()));
     }
-    if let Some((targets, activity)) = &order.shared_memory {
-        finding.inspection.shared_memory = Some(scanner.scan(targets, *activity, &enter));
+    if let Some((targets, activity)) = &job.shared_memory {
+        outcome.result.shared_memory = Some(scanner.scan(targets, *activity, &enter));
     }
-    finding.cpu_ns = thread_cpu_ns() - began_ns;
-    finding
+    outcome.cpu_ns = thread_cpu_ns() - began_ns;
+    outcome
 }
 
 #[cfg(test)]
@@ -193,7 +187,8 @@ mod tests {
 
     #[test]
     fn stuck_workers_are_replaced_only_so_often() {
-        let mut inspector = Inspector::start(Setup {
+        let mut scanner = BackgroundScanner::start(ScanConfig {
+            root: Root::SYSTEM,
             uid: 0,
             started_ms: 0,
             claims: None,
@@ -202,17 +197,14 @@ mod tests {
         for _ in 0..MOST_ABANDONED {
             let (release, held) = mpsc::channel::<()>();
             releases.push(release);
-            inspector.submit(Order::default(), 0, move || assert!(held.recv().is_err()));
-            assert!(inspector.wait(Duration::MAX) && inspector.collect(0).is_some());
-            inspector.submit(Order::default(), 0, || ());
-            assert!(inspector.collect(STUCK_NS - 1).is_none());
-            assert!(inspector.collect(STUCK_NS).unwrap().stuck_on.is_some());
+            scanner.submit(ScanJob::default(), 0, move || assert!(held.recv().is_err()));
+            assert!(scanner.wait(Duration::MAX) && scanner.collect(0).is_some());
+            scanner.submit(ScanJob::default(), 0, || ());
+            assert!(scanner.collect(STUCK_NS - 1).is_none());
+            assert!(scanner.collect(STUCK_NS).unwrap().stuck_on.is_some());
         }
-        inspector.submit(Order::default(), 0, || ());
-        assert!(
-            !inspector.wait(Duration::MAX),
-            "yet another worker answered"
-        );
-        assert!(inspector.collect(0).is_some() && !inspector.is_busy());
+        scanner.submit(ScanJob::default(), 0, || ());
+        assert!(!scanner.wait(Duration::MAX), "yet another worker answered");
+        assert!(scanner.collect(0).is_some() && !scanner.is_busy());
     }
 }

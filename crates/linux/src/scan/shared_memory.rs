@@ -10,9 +10,12 @@ use rustix::fs::AtFlags;
 use steptally_accounting::observation::SharedMemory;
 use steptally_core::bounds::Bounds;
 
-use super::Target;
-use super::holdings::{self, Facts, Holding, Key};
-use super::unheld::{MemoryMounts, sysv_segments};
+use super::holdings::{self, Holding};
+use super::object::{ObjectKey, ObjectStat};
+use super::sysv::sysv_segments;
+use super::target::ScanTarget;
+use super::tmpfs::MemoryMounts;
+use crate::root::Root;
 use crate::siblings::Claims;
 
 /// File times come from a clock that lags by a tick.
@@ -24,18 +27,18 @@ const MOST_CLAIMS: usize = 1024;
 struct Object {
     name: Option<PathBuf>,
     is_hugetlb: bool,
-    /// One that the step only reads may be the same user's other job's.
+    /// An object that the step only reads may be the same user's other job's.
     was_writable: bool,
-    /// Another step may be counting it too.
+    /// Another step may be counting the object too.
     is_unclaimed: bool,
-    /// Its size when first seen, if it is older than the step, another user's or another step's.
+    /// The size when first seen of an object that is older than the step, or not the step's.
     foreign_bytes: Option<u64>,
     /// The most that page tables have shown, where the object itself cannot be measured.
     mapped_bytes: u64,
     resident_bytes: u64,
 }
 
-fn has_touched(target: &Target) -> bool {
+fn has_touched(target: &ScanTarget) -> bool {
     target.footprint.shmem_bytes + target.footprint.hugetlb_bytes > 0
 }
 
@@ -43,40 +46,47 @@ fn has_touched(target: &Target) -> bool {
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Activity {
     pub written_bytes: u64,
-    /// What its faults brought in beyond its anonymous peak.
+    /// What the step's faults brought in beyond its anonymous peak.
     pub faulted_bytes: u64,
     /// What the node's shared memory has gained since the step began.
     pub node_gain_bytes: u64,
 }
 
 #[derive(Debug)]
-pub struct Scanner {
+pub struct SharedMemoryScanner {
+    root: Root,
     uid: u32,
     started_ms: u64,
     claims: Option<Claims>,
     mounts: MemoryMounts,
-    /// By process, so that one that has not run is not read again.
+    /// What each process holds, so that one that has not run is not read again.
     holdings: HashMap<u32, Vec<Holding>>,
-    objects: HashMap<Key, Object>,
+    objects: HashMap<ObjectKey, Object>,
 }
 
-impl Scanner {
-    pub fn new(uid: u32, started_ms: u64, claims: Option<Claims>) -> Self {
+impl SharedMemoryScanner {
+    pub fn new(root: Root, uid: u32, started_ms: u64, claims: Option<Claims>) -> Self {
         Self {
             uid,
             started_ms: started_ms.saturating_sub(CLOCK_SLACK_MS),
             claims,
-            mounts: MemoryMounts::find(uid),
+            mounts: MemoryMounts::find(&root, uid),
+            root,
             holdings: HashMap::new(),
             objects: HashMap::new(),
         }
     }
 
+    pub fn root(&self) -> &Root {
+        &self.root
+    }
+
+    /// `enter` is called before each process is read, and returns whether it may be.
     pub fn scan(
         &mut self,
-        targets: &[Target],
+        targets: &[ScanTarget],
         activity: Activity,
-        mut enter: impl FnMut(&Target) -> bool,
+        mut enter: impl FnMut(&ScanTarget) -> bool,
     ) -> SharedMemory {
         let mut holdings = HashMap::new();
         let mut hidden_bytes = 0;
@@ -94,21 +104,21 @@ impl Scanner {
             }
             holdings.insert(target.id.pid, held);
         }
-        let mut holders: HashMap<Key, Vec<&Holding>> = HashMap::new();
+        let mut holders: HashMap<ObjectKey, Vec<&Holding>> = HashMap::new();
         for holding in holdings.values().flatten() {
             holders.entry(holding.key).or_default().push(holding);
         }
 
-        let segments: HashMap<Key, _> = sysv_segments()
+        let segments: HashMap<ObjectKey, _> = sysv_segments(&self.root)
             .into_iter()
-            .map(|it| (it.facts.key, it))
+            .map(|it| (it.stat.key, it))
             .collect();
         for (key, segment) in &segments {
             if holdings.contains_key(&segment.creator_pid) {
                 holders.entry(*key).or_default();
             }
         }
-        let mut keys: HashSet<Key> = holders.keys().copied().collect();
+        let mut keys: HashSet<ObjectKey> = holders.keys().copied().collect();
         keys.extend(self.objects.keys());
 
         let mut total = SharedMemory::default();
@@ -117,24 +127,24 @@ impl Scanner {
             let held_by = holders.get(&key).map(Vec::as_slice);
             let known_name = self.objects.get(&key).and_then(|it| it.name.clone());
             let name = known_name.or_else(|| held_by?.iter().find_map(|it| it.name.clone()));
-            let is_it = |facts: &Facts| facts.key == key;
+            let is_it = |stat: &ObjectStat| stat.key == key;
             let by_name = name
                 .as_ref()
-                .and_then(|it| Facts::of(it, AtFlags::SYMLINK_NOFOLLOW))
+                .and_then(|it| ObjectStat::of(it, AtFlags::SYMLINK_NOFOLLOW))
                 .filter(is_it);
             let by_link = || {
                 held_by?
                     .iter()
-                    .find_map(|it| Facts::of(&it.link, AtFlags::empty()).filter(is_it))
+                    .find_map(|it| ObjectStat::of(&it.link, AtFlags::empty()).filter(is_it))
             };
-            let facts = segments
+            let stat = segments
                 .get(&key)
-                .map(|it| it.facts)
+                .map(|it| it.stat)
                 .or(by_name)
                 .or_else(by_link);
-            let lasts = by_name.is_some() || segments.get(&key).is_some_and(|it| !it.is_doomed);
+            let lasts = by_name.is_some() || segments.get(&key).is_some_and(|it| !it.is_removed);
 
-            let Some(bytes) = self.measure(key, name, facts, held_by, activity) else {
+            let Some(bytes) = self.measure(key, name, stat, held_by, activity) else {
                 let was_ours = self
                     .objects
                     .remove(&key)
@@ -164,14 +174,14 @@ impl Scanner {
         }
         self.holdings = holdings;
 
-        let is_stray = |it: &Facts| {
+        let is_stray = |it: &ObjectStat| {
             it.uid == self.uid
                 && it.born_ms >= self.started_ms
                 && !self.objects.contains_key(&it.key)
         };
         let stray_segments: u64 = segments
             .values()
-            .map(|it| it.facts)
+            .map(|it| it.stat)
             .filter(is_stray)
             .map(|it| it.bytes)
             .sum();
@@ -181,11 +191,12 @@ impl Scanner {
         total
     }
 
-    fn read_holdings(&self, target: &Target, may_have_inherited: bool) -> Vec<Holding> {
-        let mut held = holdings::open_files(target.thread, &self.mounts.all);
+    fn read_holdings(&self, target: &ScanTarget, may_have_inherited: bool) -> Vec<Holding> {
+        let mut held = holdings::open_files(&self.root, target.thread, &self.mounts.all);
         // A fork keeps its parent's objects alive, though none of their pages is mapped in it yet.
         if has_touched(target) || may_have_inherited {
             held.extend(holdings::mappings(
+                &self.root,
                 target.thread,
                 has_touched(target),
                 &self.mounts.all,
@@ -197,20 +208,20 @@ impl Scanner {
     /// The size of an object. `None` if it no longer exists.
     fn measure(
         &mut self,
-        key: Key,
+        key: ObjectKey,
         name: Option<PathBuf>,
-        facts: Option<Facts>,
+        stat: Option<ObjectStat>,
         held_by: Option<&[&Holding]>,
         activity: Activity,
     ) -> Option<Bounds> {
         let holders = held_by.unwrap_or_default();
         let mapped = || holders.iter().filter_map(|it| it.mapped);
         let largest_mapped = mapped().map(|it| it.resident_bytes).max();
-        let first_size = facts.map(|it| it.bytes).or(largest_mapped)?;
+        let first_size = stat.map(|it| it.bytes).or(largest_mapped)?;
         let may_claim = self.objects.len() < MOST_CLAIMS;
         let object = self.objects.entry(key).or_insert_with(|| {
             let is_others =
-                facts.is_some_and(|it| it.born_ms < self.started_ms || it.uid != self.uid);
+                stat.is_some_and(|it| it.born_ms < self.started_ms || it.uid != self.uid);
             let claims = self.claims.as_ref().filter(|_| may_claim);
             let is_taken = || claims.is_some_and(|it| !it.claim(&key.to_string()));
             Object {
@@ -224,9 +235,9 @@ impl Scanner {
         object.was_writable |=
             held_by.is_some_and(<[_]>::is_empty) || holders.iter().any(|it| it.is_writable);
         object.is_hugetlb |= holders.iter().any(|it| it.is_hugetlb);
-        if let Some(facts) = facts {
-            let min = if held_by.is_some() { facts.bytes } else { 0 };
-            return Some(Bounds::new(min, facts.bytes, facts.bytes));
+        if let Some(stat) = stat {
+            let min = if held_by.is_some() { stat.bytes } else { 0 };
+            return Some(Bounds::new(min, stat.bytes, stat.bytes));
         }
         // Pages that only a dead sharer touched are in nobody's page tables.
         let extent = mapped().map(|it| it.extent_bytes).max().unwrap_or(0);

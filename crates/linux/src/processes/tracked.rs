@@ -1,7 +1,8 @@
 //! Reads one process, as little as it can.
 //!
-//! Its CPU clock costs a microsecond. A process whose clock has stood still needs nothing more.
+//! The CPU clock costs a microsecond. A process whose clock has stood still needs nothing more.
 
+use std::fmt;
 use std::fs::File;
 use std::io;
 
@@ -13,7 +14,7 @@ use steptally_core::units::{MILLISECOND_NS, SECOND_NS};
 
 use crate::procfs::process::{self, Stat, ticks_to_ns};
 use crate::procfs::{Reader, numbered_entries};
-use crate::{gauges, sys};
+use crate::{gauges, query};
 
 /// Others can change an idle process's memory: reclaim, khugepaged, a debugger.
 const IDLE_REFRESH_NS: u64 = 300 * SECOND_NS;
@@ -21,37 +22,38 @@ const IDLE_REFRESH_NS: u64 = 300 * SECOND_NS;
 const IO_CPU_NS: u64 = 5 * MILLISECOND_NS;
 const IO_GAP_NS: u64 = 30 * SECOND_NS;
 
-/// What reading a process needs to know about the sweep.
-pub struct Context<'a> {
+/// What reading a process needs to know about the sample.
+pub struct ReadContext<'a> {
     pub reader: &'a mut Reader,
     pub now_ns: u64,
-    /// Read everything, whatever the clock says.
+    /// Whether to read everything, whatever the CPU clock says.
     pub is_thorough: bool,
     /// How many more descriptors may be kept open.
     pub spare_descriptors: &'a mut usize,
 }
 
-impl Context<'_> {
+impl ReadContext<'_> {
     /// Reading a file that is kept open costs half as much as opening it again.
     fn read(
         &mut self,
         kept: &mut Option<File>,
         may_keep: bool,
-        path: impl FnOnce() -> String,
+        pid: u32,
+        name: &str,
     ) -> io::Result<&[u8]> {
         match kept {
             Some(file) => self.reader.reread(file),
             None if may_keep && *self.spare_descriptors > 0 => {
-                let file = kept.insert(self.reader.open(path())?);
+                let file = kept.insert(self.reader.open(self.reader.root().process(pid, name))?);
                 *self.spare_descriptors -= 1;
                 self.reader.reread(file)
             }
-            None => self.reader.read(path()),
+            None => self.reader.read_process(pid, name),
         }
     }
 }
 
-pub enum Look {
+pub enum ReadOutcome {
     Unchanged,
     Gone,
     InExec,
@@ -59,17 +61,18 @@ pub enum Look {
 }
 
 #[derive(Debug)]
-pub struct Followed {
+pub struct TrackedProcess {
     pub id: ProcessId,
     pub task: TaskId,
-    /// Its last reading.
+    /// The last reading of the process.
     pub reading: Option<Reading>,
     /// A thread that has not exited. Its files show the process's memory.
     pub live_thread: u32,
-    /// The process whose address space it runs in.
-    pub host: Option<ProcessId>,
+    /// The process whose address space this one runs in, as after `vfork`.
+    pub space_owner: Option<ProcessId>,
+    /// When the process was last seen to have run.
     pub ran_ns: u64,
-    /// It is in exit or exec, and may still map its old pages.
+    /// The process is in exit or exec, and may still map its old pages.
     pub is_unmapping: bool,
     statm_file: Option<File>,
     stat_file: Option<File>,
@@ -77,19 +80,20 @@ pub struct Followed {
     clock_ns: u64,
     /// When `status` was last read, and what `stat` said then.
     full_read: (u64, [u64; 3]),
-    /// Its own and its children's, and its clock and ours when they were read.
+    /// The I/O of the process itself, and that of its reaped children.
     io: (Usage, Usage),
+    /// The process's CPU clock and our own clock when `io` was read.
     io_read: (u64, u64),
 }
 
-impl Followed {
+impl TrackedProcess {
     pub fn new(id: ProcessId, task: TaskId) -> Self {
         Self {
             id,
             task,
             reading: None,
             live_thread: id.pid,
-            host: None,
+            space_owner: None,
             ran_ns: 0,
             is_unmapping: false,
             statm_file: None,
@@ -109,7 +113,7 @@ impl Followed {
         }
     }
 
-    /// Returns how many there were.
+    /// Returns how many files were open.
     pub fn close_files(&mut self) -> usize {
         let files = [
             &mut self.statm_file,
@@ -120,9 +124,9 @@ impl Followed {
     }
 
     /// Fails only if we are short of something, such as descriptors.
-    pub fn look(&mut self, context: &mut Context<'_>) -> io::Result<Look> {
-        let Some(clock_ns) = sys::process_cpu_ns(self.id.pid) else {
-            return Ok(Look::Gone);
+    pub fn check(&mut self, context: &mut ReadContext<'_>) -> io::Result<ReadOutcome> {
+        let Some(clock_ns) = query::process_cpu_ns(context.reader.root(), self.id.pid) else {
+            return Ok(ReadOutcome::Gone);
         };
         let has_run = clock_ns != self.clock_ns;
         let may_be_running = context.now_ns < self.ran_ns + CLOCK_LAG_NS;
@@ -130,37 +134,41 @@ impl Followed {
         let refresh_ns = IDLE_REFRESH_NS + u64::from(self.id.pid % 256) * SECOND_NS;
         let is_stale = self.reading.is_none() || context.now_ns > self.full_read.0 + refresh_ns;
         if !(has_run || may_be_running || is_stale || self.is_unmapping || context.is_thorough) {
-            return Ok(Look::Unchanged);
+            return Ok(ReadOutcome::Unchanged);
         }
-        let look = match self.read_stat(context) {
+        let outcome = match self.read_stat(context) {
             Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ESRCH)) => {
-                Look::Gone
+                ReadOutcome::Gone
             }
             other => other?,
         };
-        if has_run && matches!(look, Look::Read(_)) {
+        if has_run && matches!(outcome, ReadOutcome::Read(_)) {
             (self.clock_ns, self.ran_ns) = (clock_ns, context.now_ns);
         }
-        Ok(look)
+        Ok(outcome)
     }
 
-    /// Since its last reading. `None` if `statm` cannot tell.
+    /// How far the resident size is from the last reading. `None` if `statm` cannot tell.
     pub fn resident_change_bytes(
         &mut self,
-        last_sweep_ns: u64,
-        context: &mut Context<'_>,
+        last_sample_ns: u64,
+        context: &mut ReadContext<'_>,
     ) -> Option<u64> {
         let state = self.reading?.state;
-        // One that was running at the last sweep has most likely run again.
-        if self.ran_ns < last_sweep_ns && sys::process_cpu_ns(self.id.pid)? == self.clock_ns {
+        // A process that was running at the last sample has most likely run again.
+        if self.ran_ns < last_sample_ns
+            && query::process_cpu_ns(context.reader.root(), self.id.pid)? == self.clock_ns
+        {
             return Some(0);
         }
         let ProcessState::Owner(space) = state else {
             return None;
         };
-        let path = || format!("/proc/{}/statm", self.id.pid);
-        let resident =
-            process::resident_bytes(context.read(&mut self.statm_file, true, path).ok()?);
+        let resident = process::resident_bytes(
+            context
+                .read(&mut self.statm_file, true, self.id.pid, "statm")
+                .ok()?,
+        );
         Some(
             resident
                 .filter(|it| *it > 0)?
@@ -168,12 +176,12 @@ impl Followed {
         )
     }
 
-    /// Its old program's memory is gone. Returns the new reading, if that is news.
+    /// Notes that the old program's memory is gone. Returns the new reading, if that is news.
     pub fn enter_exec(&mut self) -> Option<Reading> {
         self.is_unmapping = true;
         let state = ProcessState::Guest { rss_bytes: 0 };
         let reading = self.reading.as_mut().filter(|it| it.state != state)?;
-        (reading.state, self.host) = (state, None);
+        (reading.state, self.space_owner) = (state, None);
         Some(*reading)
     }
 
@@ -184,9 +192,14 @@ impl Followed {
             self.live_thread = pid;
             return Some(stat);
         }
-        let threads = (stat.threads > 1).then(|| numbered_entries(format!("/proc/{pid}/task")))?;
+        let threads =
+            (stat.threads > 1).then(|| numbered_entries(reader.root().process(pid, "task")))?;
         threads.into_iter().find_map(|tid| {
-            let thread = Stat::parse(reader.read(format!("/proc/{pid}/task/{tid}/stat")).ok()?)?;
+            let thread = Stat::parse(
+                reader
+                    .read_process(pid, format_args!("task/{tid}/stat"))
+                    .ok()?,
+            )?;
             self.live_thread = tid;
             (thread.virtual_bytes > 0).then_some(Stat {
                 virtual_bytes: thread.virtual_bytes,
@@ -197,17 +210,17 @@ impl Followed {
         })
     }
 
-    /// Its counters: the last ones, if `stat` shows that they cannot have moved much.
+    /// The process's memory counters. `status` is read again only if `stat` shows a change.
     pub fn footprint(
         &mut self,
         stat: &Stat,
         exec_id: ExecId,
-        context: &mut Context<'_>,
+        context: &mut ReadContext<'_>,
     ) -> Option<Footprint> {
         let (read_ns, then) = self.full_read;
-        let telltale = [stat.faults, stat.rss_pages, stat.virtual_bytes];
+        let counters = [stat.faults, stat.rss_pages, stat.virtual_bytes];
         let is_as_it_was =
-            !context.is_thorough && context.now_ns < read_ns + IDLE_REFRESH_NS && telltale == then;
+            !context.is_thorough && context.now_ns < read_ns + IDLE_REFRESH_NS && counters == then;
         if let Some(space) = self
             .space()
             .filter(|it| is_as_it_was && it.exec_id == exec_id)
@@ -218,28 +231,22 @@ impl Followed {
         if self.live_thread != self.id.pid && self.status_file.take().is_some() {
             *context.spare_descriptors += 1;
         }
-        let status = context.read(&mut self.status_file, may_keep, || {
-            format!("/proc/{}/status", self.live_thread)
-        });
+        let status = context.read(&mut self.status_file, may_keep, self.live_thread, "status");
         let footprint = process::footprint(status.ok()?)?;
-        self.full_read = (context.now_ns, telltale);
+        self.full_read = (context.now_ns, counters);
         Some(footprint)
     }
 
     pub fn read_footprint(&self, reader: &mut Reader) -> Option<Footprint> {
-        process::footprint(
-            reader
-                .read(format!("/proc/{}/status", self.live_thread))
-                .ok()?,
-        )
+        process::footprint(reader.read_process(self.live_thread, "status").ok()?)
     }
 
-    /// Makes and remembers its reading.
-    pub fn conclude(
+    /// Makes and remembers the process's reading.
+    pub fn make_reading(
         &mut self,
         stat: &Stat,
         state: ProcessState,
-        context: &mut Context<'_>,
+        context: &mut ReadContext<'_>,
     ) -> Reading {
         let last_faults = self.reading.map(|it| it.reaped.faults);
         let has_reaped = last_faults != Some(stat.children_faults);
@@ -271,29 +278,31 @@ impl Followed {
         reading
     }
 
-    fn read_stat(&mut self, context: &mut Context<'_>) -> io::Result<Look> {
+    fn read_stat(&mut self, context: &mut ReadContext<'_>) -> io::Result<ReadOutcome> {
         // Only a process that has been seen to run again is worth a descriptor.
         let may_keep = self.reading.is_some() && context.now_ns > self.ran_ns + CLOCK_LAG_NS;
-        let path = |file| format!("/proc/{}/{file}", self.id.pid);
-        if process::is_in_exec(context.read(&mut self.statm_file, may_keep, || path("statm"))?) {
-            return Ok(Look::InExec);
+        let pid = self.id.pid;
+        if process::is_in_exec(context.read(&mut self.statm_file, may_keep, pid, "statm")?) {
+            return Ok(ReadOutcome::InExec);
         }
-        let stat = Stat::parse(context.read(&mut self.stat_file, may_keep, || path("stat"))?);
+        let stat = Stat::parse(context.read(&mut self.stat_file, may_keep, pid, "stat")?);
         let is_the_same = |it: &Stat| it.start_ticks == self.id.start_ticks;
-        Ok(stat.filter(is_the_same).map_or(Look::Gone, Look::Read))
+        Ok(stat
+            .filter(is_the_same)
+            .map_or(ReadOutcome::Gone, ReadOutcome::Read))
     }
 
-    /// `io` includes the children that it has waited for, and its main thread's does not.
+    /// A process's `io` includes its reaped children, and its main thread's does not.
     fn read_io(&mut self, stat: &Stat, reader: &mut Reader) {
         let pid = self.id.pid;
-        let mut read = |path: String| reader.read(path).ok().map(process::io);
-        let Some(all) = read(format!("/proc/{pid}/io")) else {
+        let mut read = |name: fmt::Arguments<'_>| process::io(reader.read_process(pid, name).ok()?);
+        let Some(all) = read(format_args!("io")) else {
             return;
         };
         let (own, reaped) = self.io;
         let own = match stat.children_faults {
             0 => all,
-            _ => read(format!("/proc/{pid}/task/{pid}/io")).map_or(own, |it| it.higher(own)),
+            _ => read(format_args!("task/{pid}/io")).map_or(own, |it| it.higher(own)),
         };
         self.io = (own, all.minus(own).higher(reaped));
     }

@@ -1,4 +1,4 @@
-//! Which of a process's anonymous pages it shares.
+//! The page-table scan: which of a process's anonymous pages it shares.
 
 use std::fs::File;
 use std::io;
@@ -7,16 +7,23 @@ use std::os::unix::fs::FileExt;
 use steptally_accounting::observation::PageDetail;
 
 use crate::procfs::maps::{Mapping, page_detail};
-use crate::procfs::{Reader, lines, node};
+use crate::procfs::{Reader, lines};
+use crate::query;
+use crate::root::Root;
 
-/// Holds the process's mmap lock for each whole mapping: about 7 ms a GiB.
+/// This holds the process's mmap lock for each whole mapping: about 7 ms a GiB.
 pub fn by_rollup(thread: u32, reader: &mut Reader) -> io::Result<Option<PageDetail>> {
-    let rollup = reader.read(format!("/proc/{thread}/smaps_rollup"))?;
-    Ok(page_detail(rollup, node::has_swap()))
+    // Where it is not known, swap is assumed: that can only widen the result.
+    let has_swap = query::has_swap(reader.root()).unwrap_or(true);
+    Ok(page_detail(
+        reader.read_process(thread, "smaps_rollup")?,
+        has_swap,
+    ))
 }
 
-/// Holds the lock for 2 MiB at a time. It cannot tell how many share a page, or see `MADV_FREE`.
-pub fn by_pagemap(thread: u32, anon_bytes: u64) -> io::Result<Option<PageDetail>> {
+/// This holds the mmap lock for 2 MiB at a time. It cannot tell how many share a page, or see
+/// `MADV_FREE`.
+pub fn by_pagemap(root: &Root, thread: u32, anon_bytes: u64) -> io::Result<Option<PageDetail>> {
     const PRESENT: u64 = 1 << 63;
     const FILE_OR_SHMEM: u64 = 1 << 61;
     const EXCLUSIVE: u64 = 1 << 56;
@@ -24,8 +31,8 @@ pub fn by_pagemap(thread: u32, anon_bytes: u64) -> io::Result<Option<PageDetail>
     const SPAN_PER_BYTE: u64 = 8;
 
     let page_bytes = rustix::param::page_size() as u64;
-    let maps = std::fs::read(format!("/proc/{thread}/maps"))?;
-    let pagemap = File::open(format!("/proc/{thread}/pagemap"))?;
+    let maps = std::fs::read(root.process(thread, "maps"))?;
+    let pagemap = File::open(root.process(thread, "pagemap"))?;
     let mut entries = vec![[0; 8]; 4096];
     let mut pages_left = anon_bytes / page_bytes * SPAN_PER_BYTE;
     let (mut exclusive_bytes, mut shared_bytes) = (0, 0);
@@ -55,7 +62,7 @@ pub fn by_pagemap(thread: u32, anon_bytes: u64) -> io::Result<Option<PageDetail>
             (page, pages_left) = (page + count, pages_left - count);
         }
     }
-    // It may have grown meanwhile, so only what was seen shared, or not seen, is taken as such.
+    // The process may have grown meanwhile, so only pages seen shared, or not seen, count as shared.
     let unseen_bytes = anon_bytes.saturating_sub(exclusive_bytes + shared_bytes);
     Ok(Some(PageDetail {
         walked_bytes: exclusive_bytes + shared_bytes + unseen_bytes,
@@ -79,11 +86,14 @@ mod tests {
         let block = std::hint::black_box(vec![1_u8; 64 << 20]);
         let mut reader = Reader::default();
         let pid = std::process::id();
-        let anon_bytes = footprint(reader.read("/proc/self/status").unwrap())
+        let anon_bytes = footprint(reader.read_process(pid, "status").unwrap())
             .unwrap()
             .anon_bytes;
         // Threads' arenas reserve far more than they use, so the walk is allowed a wide span.
-        for detail in [by_rollup(pid, &mut reader), by_pagemap(pid, anon_bytes)] {
+        for detail in [
+            by_rollup(pid, &mut reader),
+            by_pagemap(&Root::SYSTEM, pid, anon_bytes),
+        ] {
             let detail = detail.unwrap().unwrap();
             assert!(
                 detail.proportional_bytes.unwrap().0 >= 64 * MIB,

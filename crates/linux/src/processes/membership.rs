@@ -2,46 +2,45 @@
 
 use std::collections::{HashMap, HashSet};
 
-use rustix::process::{Pid, getpgid};
 use steptally_accounting::observation::{ProcessId, TaskId};
 
-use super::window::Candidates;
-use crate::mark::{Bearer, Mark};
+use super::pid_cursor::Candidates;
+use crate::mark::{Mark, MarkOwner};
 use crate::procfs::process::{Stat, Unread};
 use crate::procfs::{Reader, values};
-use crate::sys;
+use crate::query;
 
 /// How processes whose parents have died are recognised.
 #[derive(Debug, Clone, Copy)]
 pub enum Orphans {
-    /// We are a subreaper, so they become our children.
+    /// We are a subreaper, so orphans become our children.
     Reparented,
-    /// They bear this mark. Anyone can forge it, so it counts only on the job's own user.
+    /// Orphans have this mark. Anyone can forge it, so it counts only on the job's own user.
     Marked { mark: Mark, uid: u32 },
-    /// Only a cgroup can find them.
+    /// Only a cgroup can find orphans.
     Unmarked,
 }
 
-pub struct Search<'a> {
+pub struct MembershipSearch<'a> {
     pub orphans: Orphans,
+    pub own_pid: Option<u32>,
     pub members: &'a HashMap<u32, (ProcessId, TaskId)>,
-    /// For a process whose task cannot be told.
+    /// The task of a process whose own task cannot be told.
     pub first_task: TaskId,
     /// Whether this is a step without tasks of its own.
     pub adopts: bool,
     pub reader: &'a mut Reader,
 }
 
-impl Search<'_> {
+impl MembershipSearch<'_> {
     /// The candidates that are the step's, ancestors first, and those that cannot be judged yet.
     pub fn newcomers(&mut self, candidates: &Candidates) -> (Vec<(ProcessId, TaskId)>, Vec<u32>) {
-        let own_pid = std::process::id();
         let in_cgroup: HashSet<u32> = (candidates.in_cgroup.iter().copied())
             .filter(|pid| !self.members.contains_key(pid))
             .collect();
         let (mut read, mut undecided) = (Vec::new(), HashSet::new());
         for &pid in candidates.pids.iter().chain(&in_cgroup) {
-            let is_known = pid == own_pid || self.members.contains_key(&pid);
+            let is_known = Some(pid) == self.own_pid || self.members.contains_key(&pid);
             let is_unlikely = || {
                 !candidates.is_listing && !in_cgroup.contains(&pid) && self.is_another_steps(pid)
             };
@@ -65,7 +64,6 @@ impl Search<'_> {
         in_cgroup: &HashSet<u32>,
         undecided: &mut HashSet<u32>,
     ) -> Vec<(ProcessId, TaskId)> {
-        let own_pid = std::process::id();
         let mut unjudged: HashMap<u32, Stat> = read.iter().copied().collect();
         let mut tasks: HashMap<u32, Option<TaskId>> = HashMap::new();
         let mut found = Vec::new();
@@ -77,16 +75,17 @@ impl Search<'_> {
             }
             for (pid, stat) in lineage.into_iter().rev() {
                 let parent = stat.parent_pid;
+                let is_our_child = Some(parent) == self.own_pid;
                 // A task that is in the cgroup before its task init must wait for its rank.
-                let is_adopted = in_cgroup.contains(&pid) && (parent != own_pid || self.adopts);
+                let is_adopted = in_cgroup.contains(&pid) && (!is_our_child || self.adopts);
                 let by_parent = *tasks
                     .entry(parent)
                     .or_insert_with(|| self.task_of_member(parent));
-                let task = (by_parent.or_else(|| self.task_of_orphan(pid, parent == own_pid)))
+                let task = (by_parent.or_else(|| self.task_of_orphan(pid, is_our_child)))
                     .or(is_adopted.then_some(self.first_task));
                 tasks.insert(pid, task);
                 found.extend(task.map(|task| (stat.id(pid), task)));
-                if task.is_none() && (undecided.contains(&parent) || has_gone(parent)) {
+                if task.is_none() && (undecided.contains(&parent) || self.has_gone(parent)) {
                     undecided.insert(pid);
                 }
             }
@@ -99,13 +98,12 @@ impl Search<'_> {
         let Orphans::Marked { mark, .. } = self.orphans else {
             return false;
         };
-        let group =
-            || getpgid(Pid::from_raw(pid as i32)).map(|it| it.as_raw_nonzero().get() as u32);
-        mark.glance(pid) == Some(Bearer::AnotherStep)
-            && !group().is_ok_and(|it| self.members.contains_key(&it))
+        let root = self.reader.root();
+        mark.by_prlimit(root, pid) == Some(MarkOwner::AnotherStep)
+            && !query::process_group(root, pid).is_some_and(|it| self.members.contains_key(&it))
     }
 
-    /// The member may have died since the last sweep, and a stranger may have its pid.
+    /// The member may have died since the last sample, and a stranger may have its pid.
     fn task_of_member(&mut self, pid: u32) -> Option<TaskId> {
         let (id, task) = *self.members.get(&pid)?;
         let is_there = Stat::of(pid, self.reader)
@@ -117,23 +115,23 @@ impl Search<'_> {
         match self.orphans {
             Orphans::Reparented => is_our_child.then_some(self.first_task),
             Orphans::Marked { mark, uid } => {
-                let Bearer::Ours(task) = mark
-                    .glance(pid)
-                    .unwrap_or_else(|| mark.look_up(pid, self.reader))
+                let MarkOwner::Ours(task) = mark
+                    .by_prlimit(self.reader.root(), pid)
+                    .unwrap_or_else(|| mark.by_limits_file(pid, self.reader))
                 else {
                     return None;
                 };
-                let status = self.reader.read(format!("/proc/{pid}/status")).ok()?;
+                let status = self.reader.read_process(pid, "status").ok()?;
                 (values(status, ["Uid"]) == [Some(uid.into())]).then_some(task)
             }
             Orphans::Unmarked => None,
         }
     }
-}
 
-/// A parent outside our pid namespace shows as 0.
-fn has_gone(parent: u32) -> bool {
-    parent != 0 && sys::process_cpu_ns(parent).is_none()
+    /// A parent outside our pid namespace shows as 0.
+    fn has_gone(&self, parent: u32) -> bool {
+        parent != 0 && query::process_cpu_ns(self.reader.root(), parent).is_none()
+    }
 }
 
 #[cfg(test)]
@@ -148,8 +146,9 @@ mod tests {
     fn undecided_with(parent_pid: u32, in_exec: &[u32]) -> HashSet<u32> {
         let mut reader = Reader::default();
         let stat = Stat::of(std::process::id(), &mut reader).unwrap();
-        let mut search = Search {
+        let mut search = MembershipSearch {
             orphans: Orphans::Reparented,
+            own_pid: Some(std::process::id()),
             members: &HashMap::new(),
             first_task: 0,
             adopts: false,

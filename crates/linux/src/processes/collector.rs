@@ -1,0 +1,243 @@
+//! One sample of the step's processes: finds new ones, reads those that ran, notes those that left.
+
+use std::collections::{HashMap, HashSet};
+use std::io;
+
+use steptally_accounting::observation::{ProcessId, ProcessState, Reading, Sample, TaskId};
+use steptally_core::units::SECOND_NS;
+
+use super::address_space::live_state;
+use super::membership::{MembershipSearch, Orphans};
+use super::pid_cursor::PidCursor;
+use super::tracked::{ReadContext, ReadOutcome, TrackedProcess};
+use crate::procfs::Reader;
+use crate::procfs::process::Stat;
+use crate::{query, sys};
+
+/// No exec takes this long unless it waits for a file system.
+const STUCK_NS: u64 = 5 * SECOND_NS;
+
+#[derive(Debug)]
+pub struct ProcessCollector {
+    pub cursor: PidCursor,
+    pub reader: Reader,
+    pub has_kcmp: bool,
+    orphans: Orphans,
+    /// Ancestors come first, so a child that a parent's counters include is seen gone in the
+    /// same sample.
+    tracked: Vec<TrackedProcess>,
+    members: HashMap<u32, (ProcessId, TaskId)>,
+    first_task: Option<TaskId>,
+    own_pid: Option<u32>,
+    /// A fork that still has our stack is a task that has not started its program.
+    own_stack: Option<u64>,
+    spare_descriptors: usize,
+    /// A process that is in exec, and since when.
+    in_exec: Option<(ProcessId, u64)>,
+    has_told_of_pause: bool,
+}
+
+impl ProcessCollector {
+    pub fn new(cursor: PidCursor, orphans: Orphans) -> Self {
+        let mut reader = Reader::new(cursor.root().clone());
+        let own_pid = query::own_pid(reader.root());
+        Self {
+            own_pid,
+            own_stack: own_pid.and_then(|pid| Stat::of(pid, &mut reader).ok()?.start_stack),
+            has_kcmp: own_pid
+                .and_then(|pid| query::share_address_space(reader.root(), pid, pid))
+                .is_some(),
+            cursor,
+            reader,
+            orphans,
+            tracked: Vec::new(),
+            members: HashMap::new(),
+            first_task: None,
+            in_exec: None,
+            has_told_of_pause: false,
+            spare_descriptors: sys::descriptor_allowance(),
+        }
+    }
+
+    pub fn tracked(&self) -> &[TrackedProcess] {
+        &self.tracked
+    }
+
+    /// Tracks a task's first process, and reads it.
+    pub fn track_task(&mut self, pid: u32, task: TaskId, now_ns: u64) -> Option<Reading> {
+        let id = Stat::of(pid, &mut self.reader).ok()?.id(pid);
+        self.first_task.get_or_insert(task);
+        if self.members.insert(pid, (id, task)).is_none() {
+            self.tracked.push(TrackedProcess::new(id, task));
+        }
+        let index = self.tracked.iter().rposition(|it| it.id == id)?;
+        self.visit(index, now_ns, true).ok()?;
+        self.tracked[index].reading
+    }
+
+    /// Fills in the sample's readings and departures. After an error they are incomplete.
+    pub fn collect(
+        &mut self,
+        sample: &mut Sample,
+        now_ns: u64,
+        is_thorough: bool,
+    ) -> io::Result<()> {
+        self.find_newcomers(now_ns, is_thorough);
+        // A vfork child changes its owner's memory without the owner running.
+        let sharing = self
+            .tracked
+            .iter()
+            .filter_map(|it| Some([it.space_owner?, it.id]));
+        // Page tables must not be newer than counters, and a running process's clock lags.
+        let scanned = sample
+            .scan
+            .iter()
+            .flat_map(|it| &it.pages)
+            .map(|(id, _)| *id);
+        let must_read: HashSet<ProcessId> = sharing.flatten().chain(scanned).collect();
+        let (mut result, mut in_exec) = (Ok(()), Vec::new());
+        for index in 0..self.tracked.len() {
+            let id = self.tracked[index].id;
+            match self.visit(index, now_ns, is_thorough || must_read.contains(&id)) {
+                Ok(ReadOutcome::Unchanged) => {}
+                Ok(ReadOutcome::Read(_)) => sample.readings.extend(self.tracked[index].reading),
+                Ok(ReadOutcome::InExec) => {
+                    sample.readings.extend(self.tracked[index].enter_exec());
+                    in_exec.push(id);
+                }
+                Ok(ReadOutcome::Gone) => sample.gone.push(id),
+                Err(error) => result = Err(error),
+            }
+        }
+        self.forget(&sample.gone);
+        let unmapping = self.tracked.iter().filter(|it| it.is_unmapping);
+        sample.unmapping = unmapping.map(|it| it.id).collect();
+        self.warn_if_stuck(&in_exec, now_ns);
+        match self.reader.take_shortage() {
+            Some(shortage) => {
+                self.release_descriptors();
+                Err(shortage)
+            }
+            None => result,
+        }
+    }
+
+    /// How far the processes' resident sizes are from their last readings, summed. `None` if one
+    /// has come or gone, or is in a state that only a sample can make sense of.
+    pub fn quick_check(&mut self, now_ns: u64, last_sample_ns: u64) -> Option<u64> {
+        self.find_newcomers(now_ns, false);
+        let context = &mut ReadContext {
+            reader: &mut self.reader,
+            now_ns,
+            is_thorough: false,
+            spare_descriptors: &mut self.spare_descriptors,
+        };
+        // Newcomers are last, and one of them ends the check at once.
+        let youngest_first = self.tracked.iter_mut().rev();
+        youngest_first
+            .map(|it| it.resident_change_bytes(last_sample_ns, context))
+            .sum()
+    }
+
+    fn find_newcomers(&mut self, now_ns: u64, is_thorough: bool) {
+        let candidates = self.cursor.advance(
+            now_ns,
+            is_thorough && self.cursor.cgroup.is_some(),
+            &mut self.reader,
+        );
+        let mut search = MembershipSearch {
+            orphans: self.orphans,
+            own_pid: self.own_pid,
+            members: &self.members,
+            first_task: self.first_task.unwrap_or(0),
+            adopts: self.cursor.adopts,
+            reader: &mut self.reader,
+        };
+        let (newcomers, undecided) = search.newcomers(&candidates);
+        for (id, task) in newcomers {
+            self.members.insert(id.pid, (id, task));
+            self.tracked.push(TrackedProcess::new(id, task));
+        }
+        undecided.into_iter().for_each(|pid| self.cursor.retry(pid));
+    }
+
+    /// The host needs descriptors more than we do. What was missed is found by a full listing.
+    fn release_descriptors(&mut self) {
+        for tracked in &mut self.tracked {
+            tracked.close_files();
+        }
+        self.spare_descriptors = 0;
+        self.cursor.lose_track();
+    }
+
+    fn warn_if_stuck(&mut self, in_exec: &[ProcessId], now_ns: u64) {
+        let still = self.in_exec.filter(|(id, _)| in_exec.contains(id));
+        self.in_exec = still.or(in_exec.first().map(|id| (*id, now_ns)));
+        if let Some((id, since_ns)) = &mut self.in_exec
+            && now_ns.saturating_sub(*since_ns) > STUCK_NS
+        {
+            log::warn!(
+                "process {} is stuck in exec, and is not read until it gets further",
+                id.pid
+            );
+            *since_ns = u64::MAX;
+        }
+    }
+
+    fn forget(&mut self, gone: &[ProcessId]) {
+        if gone.is_empty() {
+            return;
+        }
+        for id in gone {
+            self.members.remove(&id.pid);
+            // Its pid may already be another process's, which the search passed over.
+            self.cursor.retry(id.pid);
+        }
+        self.tracked.retain_mut(|tracked| {
+            let stays = self.members.contains_key(&tracked.id.pid);
+            self.spare_descriptors += if stays { 0 } else { tracked.close_files() };
+            stays
+        });
+    }
+
+    fn visit(&mut self, index: usize, now_ns: u64, is_thorough: bool) -> io::Result<ReadOutcome> {
+        let (elders, rest) = self.tracked.split_at_mut(index);
+        let tracked = &mut rest[0];
+        let context = &mut ReadContext {
+            reader: &mut self.reader,
+            now_ns,
+            is_thorough,
+            spare_descriptors: &mut self.spare_descriptors,
+        };
+        let stat = match tracked.check(context)? {
+            ReadOutcome::Read(stat) => stat,
+            other => return Ok(other),
+        };
+        let is_paused_task = stat.is_stopped && Some(stat.parent_pid) == self.own_pid;
+        if is_paused_task && !std::mem::replace(&mut self.has_told_of_pause, true) {
+            log::info!("the step is suspended or stopped; its elapsed time includes such pauses");
+        }
+        let before = tracked.reading;
+        let state = match tracked.with_live_thread(stat, context.reader) {
+            None if stat.threads <= 1 => Some(ProcessState::Exited),
+            // Its threads are changing under us, as when one of them calls exec.
+            None => None,
+            Some(stat) if stat.forked_without_exec && stat.start_stack == self.own_stack => {
+                Some(ProcessState::Guest { rss_bytes: 0 })
+            }
+            Some(stat) => live_state(tracked, &stat, elders, context),
+        };
+        let (state, name) = match (state, before) {
+            (Some(state), _) => (state, stat.name),
+            // The old memory keeps the old name, as the new one may be another program's.
+            (None, Some(before)) => (before.state, before.name),
+            (None, None) => return Ok(ReadOutcome::Unchanged),
+        };
+        let reading = tracked.make_reading(&Stat { name, ..stat }, state, context);
+        Ok(if Some(reading) == before {
+            ReadOutcome::Unchanged
+        } else {
+            ReadOutcome::Read(stat)
+        })
+    }
+}

@@ -1,0 +1,15 @@
+//! The slow reads: page-table scans and shared-memory scans. They can block, so
+//! [`BackgroundScanner`] runs them on a worker thread.
+
+mod background;
+mod holdings;
+mod object;
+mod page_tables;
+mod shared_memory;
+mod sysv;
+mod target;
+mod tmpfs;
+
+pub use self::background::{BackgroundScanner, ScanConfig, ScanJob, ScanOutcome};
+pub use self::shared_memory::Activity;
+pub use self::target::ScanTarget;

@@ -1,0 +1,196 @@
+//! Page-table scans and shared-memory scans.
+
+use std::os::unix::fs::MetadataExt;
+use std::time::Duration;
+
+use steptally_accounting::observation::{Footprint, PageDetail, ScanResult, SharedMemory};
+use steptally_core::bounds::Bounds;
+use steptally_core::units::{GIB, KIB, MIB};
+use steptally_linux::scan::{Activity, BackgroundScanner, ScanConfig, ScanJob, ScanTarget};
+
+use crate::fake::{HOST, Node, Process, TASK, page_bytes};
+
+const ROLLUP: &str = "Rss: 1100 kB\nPss: 750 kB\nPss_Anon: 700 kB\nShared_Clean: 100 kB\n\
+                      Shared_Dirty: 400 kB\nAnonymous: 1000 kB\nLazyFree: 40 kB\n";
+
+fn target(pid: u32, footprint: Footprint) -> ScanTarget {
+    ScanTarget {
+        id: Process::new(pid, HOST).id(),
+        thread: pid,
+        footprint,
+        may_stall: false,
+        has_relatives: true,
+        ran_since_scan: true,
+    }
+}
+
+/// The step is that of the user who owns the folder, and began at 1,000 s of Unix time.
+fn scan(node: &Node, job: ScanJob) -> ScanResult {
+    let mut scanner = BackgroundScanner::start(ScanConfig {
+        root: node.root(),
+        uid: own_uid(),
+        started_ms: 1_000_000,
+        claims: None,
+    });
+    scanner.submit(job, 0, || ());
+    assert!(scanner.wait(Duration::MAX));
+    scanner.collect(0).unwrap().result
+}
+
+fn own_uid() -> u32 {
+    rustix::process::geteuid().as_raw()
+}
+
+fn page_tables(node: &Node, footprint: Footprint) -> Option<PageDetail> {
+    let job = ScanJob {
+        pages: vec![target(TASK, footprint)],
+        shared_memory: None,
+    };
+    scan(node, job).pages[0].1
+}
+
+fn shared_memory(node: &Node, shmem_bytes: u64) -> SharedMemory {
+    let footprint = Footprint {
+        shmem_bytes,
+        ..Footprint::default()
+    };
+    let targets = vec![target(TASK, footprint), target(101, footprint)];
+    let activity = Activity {
+        node_gain_bytes: GIB,
+        ..Activity::default()
+    };
+    let job = ScanJob {
+        pages: vec![],
+        shared_memory: Some((targets, activity)),
+    };
+    scan(node, job).shared_memory.unwrap()
+}
+
+#[test]
+fn smaps_rollup_bounds_what_is_shared_and_more_widely_if_there_may_be_swap() {
+    let node = Node::new();
+    node.write("proc/100/smaps_rollup", ROLLUP);
+    let expected = PageDetail {
+        walked_bytes: 1000 * KIB,
+        shared_bytes: 440 * KIB,
+        proportional_bytes: Some((700 * KIB, 701 * KIB)),
+        lazily_freed_bytes: Some(40 * KIB),
+        exclusive_hugetlb_bytes: 0,
+    };
+    assert_eq!(page_tables(&node, Footprint::default()), Some(expected));
+    for meminfo in ["SwapTotal: 4 kB\n", ""] {
+        node.write("proc/meminfo", meminfo);
+        let detail = page_tables(&node, Footprint::default()).unwrap();
+        assert_eq!(detail.shared_bytes, 500 * KIB);
+    }
+}
+
+#[test]
+fn what_smaps_rollup_does_not_tell_is_absent_and_may_all_be_shared() {
+    let node = Node::new();
+    assert_eq!(page_tables(&node, Footprint::default()), None);
+    node.write("proc/100/smaps_rollup", "");
+    assert_eq!(page_tables(&node, Footprint::default()), None);
+    node.write("proc/100/smaps_rollup", "Anonymous: 1000 kB\n");
+    let detail = page_tables(&node, Footprint::default()).unwrap();
+    assert_eq!(
+        (detail.proportional_bytes, detail.lazily_freed_bytes),
+        (None, None)
+    );
+    assert!(detail.shared_bytes >= detail.walked_bytes);
+}
+
+#[test]
+fn a_large_running_process_is_read_through_pagemap() {
+    const PRESENT: u64 = 1 << 63;
+    let (exclusive, of_file) = (PRESENT | 1 << 56, PRESENT | 1 << 61);
+    let (node, page) = (Node::new(), page_bytes());
+    node.write("proc/100/smaps_rollup", ROLLUP);
+    node.write(
+        "proc/100/maps",
+        format!("0-{:x} rw-p 0 00:00 0\n", 6 * page),
+    );
+    let entries = [exclusive, exclusive, PRESENT, PRESENT, of_file, 0];
+    node.write(
+        "proc/100/pagemap",
+        entries.map(u64::to_ne_bytes).as_flattened(),
+    );
+    let footprint = Footprint {
+        anon_bytes: 5 * page,
+        file_bytes: 2 * GIB,
+        ..Footprint::default()
+    };
+    let expected = PageDetail {
+        walked_bytes: 5 * page,
+        shared_bytes: 3 * page,
+        proportional_bytes: Some((2 * page, 4 * page)),
+        ..PageDetail::default()
+    };
+    assert_eq!(page_tables(&node, footprint), Some(expected));
+}
+
+#[test]
+fn a_file_that_two_processes_hold_counts_once() {
+    let node = Node::new();
+    node.write(
+        "dev/shm/table",
+        (0..MIB).map(|it| (it * it % 251) as u8).collect::<Vec<_>>(),
+    );
+    let file = std::fs::File::open(node.path("dev/shm/table")).unwrap();
+    // Some file systems count a file's blocks only once it has been written out.
+    file.sync_all().unwrap();
+    let bytes = file.metadata().unwrap().blocks() * 512;
+    node.link("proc/100/fd/3", node.path("dev/shm/table"));
+    node.link("proc/101/fd/9", node.path("dev/shm/table"));
+    let shared = shared_memory(&node, 0);
+    assert!(bytes > 0);
+    assert_eq!(
+        (shared.bytes, shared.named_bytes),
+        (Bounds::exact(bytes), bytes)
+    );
+}
+
+#[test]
+fn a_sysv_segment_is_in_the_lower_bound_only_if_the_step_made_it() {
+    let node = Node::new();
+    let row = |id: u32, creator: u32, seconds: u32, bytes: u64| {
+        format!(
+            "0 {id} 600 {GIB} {creator} 0 0 0 0 {} 0 0 0 {seconds} {bytes} 0\n",
+            own_uid()
+        )
+    };
+    let rows = [
+        row(1, TASK, 2000, MIB),
+        row(2, 999, 2000, 2 * MIB),
+        row(3, TASK, 500, 8 * MIB),
+    ];
+    node.write("proc/sysvipc/shm", rows.concat());
+    let shared = shared_memory(&node, 0);
+    assert_eq!(shared.bytes, Bounds::new(MIB, MIB, 3 * MIB));
+    assert_eq!(shared.foreign_bytes, 8 * MIB);
+}
+
+#[test]
+fn a_mapping_whose_link_is_denied_is_bounded_by_its_pages_and_its_extent() {
+    let node = Node::new();
+    let mapping = "1000000-1800000 rw-s 00000000 00:01 77 /memfd:a (deleted)\n";
+    for pid in [TASK, 101] {
+        node.write(&format!("proc/{pid}/maps"), mapping);
+        node.write(
+            &format!("proc/{pid}/smaps"),
+            format!("{mapping}Rss: 2048 kB\nPss: 1536 kB\n"),
+        );
+    }
+    assert_eq!(
+        shared_memory(&node, 2 * MIB).bytes,
+        Bounds::new(2 * MIB, 3 * MIB, 8 * MIB)
+    );
+}
+
+#[test]
+fn the_shared_memory_of_processes_that_hide_their_files_is_in_the_upper_bound_only() {
+    assert_eq!(
+        shared_memory(&Node::new(), MIB).bytes,
+        Bounds::new(0, 0, 2 * MIB)
+    );
+}
