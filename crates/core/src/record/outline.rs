@@ -1,12 +1,20 @@
 //! A record's totals alone, for scans over many jobs: skipping the detail is several times faster.
+//!
+//! Only the text before `commands` is parsed, provided that it holds every total. Any other line
+//! goes to the full parser, so the order of the fields can change the speed but never the result.
 
+use memchr::memmem;
 use serde::Deserialize;
 
 use super::figures::{Cpu, Memory, Task};
 use super::step::{FORMAT, Job, Origin, Outcome, Record, RecordError, Writer};
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
+/// The keys of [`Outline`]'s optional fields, and the escape that could spell one in another way.
+const OPTIONAL_KEYS: [&str; 4] = [r#""cpus""#, r#""writer""#, r#""ranks_memory""#, r"\u"];
+
+/// No field has a default, so that parsing fails if one comes after `commands`.
+/// An optional field must be in [`OPTIONAL_KEYS`].
+#[derive(Deserialize)]
 struct Outline {
     format: u32,
     origin: Origin,
@@ -23,18 +31,21 @@ struct Outline {
     job_memory: Memory,
     ranks_memory: Option<Memory>,
     cpu: Cpu,
-    tasks: Option<Vec<Rank>>,
+    tasks: Vec<Rank>,
 }
 
 impl Outline {
-    /// We write the totals first and the tasks after them, so the rest need not be parsed.
-    /// `None` for a line that is cut short or in another order.
+    /// `None` if the line is cut short, or if a total may come after `commands`.
     fn from_head(line: &[u8]) -> Option<Self> {
-        let is_whole = line.trim_ascii_end().ends_with(b"}}");
-        let end = memchr::memmem::find(line, br#","commands":["#).filter(|_| is_whole)?;
-        let head = String::from_utf8([&line[..end], b"}"].concat()).ok()?;
+        let (head, tail) = line.split_at(memmem::find(line, br#","commands":["#)?);
+        let is_whole = tail.trim_ascii_end().ends_with(b"}}");
+        let is_in_tail = |key: &&str| memmem::find(tail, key.as_bytes()).is_some();
+        if !is_whole || OPTIONAL_KEYS.iter().any(is_in_tail) {
+            return None;
+        }
+        let head = String::from_utf8([head, b"}"].concat()).ok()?;
         let outline: Self = serde_json::from_str(&head).ok()?;
-        (outline.format == FORMAT && outline.tasks.is_some()).then_some(outline)
+        (outline.format == FORMAT).then_some(outline)
     }
 }
 
@@ -45,12 +56,13 @@ struct Rank {
 }
 
 impl Record {
-    /// Like [`Record::from_line`], but only with what identifies it and its memory and CPU totals.
+    /// Like [`Record::from_line`], but it may leave out all except what identifies the record,
+    /// and its memory and CPU totals.
     pub fn outline_from_line(line: &[u8]) -> Result<Self, RecordError> {
         let Some(outline) = Outline::from_head(line) else {
             return Self::from_line(line);
         };
-        let first_task = outline.tasks.iter().flatten().next().map(|it| Task {
+        let first_task = outline.tasks.first().map(|it| Task {
             task: it.task,
             ..Task::default()
         });
@@ -79,6 +91,7 @@ impl Record {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::bounds::Bounds;
     use crate::record::Point;
 
     #[test]
@@ -99,5 +112,59 @@ mod tests {
         .to_line();
         assert_eq!(Record::outline_from_line(line.as_bytes()).unwrap(), totals);
         assert!(Record::outline_from_line(&line.as_bytes()[..line.len() - 9]).is_err());
+    }
+
+    #[test]
+    fn the_order_of_the_fields_does_not_change_an_outline() {
+        let memory = |bytes| Memory::new(Bounds::exact(bytes), Some(9), bytes);
+        // No field of an outline has its default here, and there is no detail to leave out.
+        let record = Record {
+            format: FORMAT,
+            origin: Origin::Run,
+            job: Job {
+                job_id: 7,
+                ..Job::default()
+            },
+            step: "0".into(),
+            node: "a".into(),
+            node_count: 2,
+            cpus: Some(4),
+            started_ms: 5,
+            elapsed_seconds: 6.0,
+            outcome: Outcome::Failed,
+            writer: Some(Writer::default()),
+            memory: memory(1),
+            job_memory: memory(2),
+            ranks_memory: Some(memory(3)),
+            cpu: Cpu {
+                user_seconds: 2.0,
+                system_seconds: 1.0,
+            },
+            tasks: vec![Task {
+                task: 3,
+                ..Task::default()
+            }],
+            ..Record::default()
+        };
+        let serde_json::Value::Object(fields) = serde_json::json!(record) else {
+            panic!("a record is an object");
+        };
+        for (moved, value) in &fields {
+            let usual = fields.iter().filter(|(key, _)| *key != moved);
+            let (last, first): (Vec<_>, Vec<_>) = usual
+                .map(|(key, value)| format!(r#""{key}":{value}"#))
+                .partition(|it| it.starts_with(r#""commands""#) || it.starts_with(r#""effort""#));
+            let escaped = format!(r"\u{:04x}{}", moved.as_bytes()[0], &moved[1..]);
+            let others = [first, last].concat();
+            for key in [moved, &escaped] {
+                for place in 0..=others.len() {
+                    let mut all = others.clone();
+                    all.insert(place, format!(r#""{key}":{value}"#));
+                    let line = format!("{{{}}}", all.join(","));
+                    let outline = Record::outline_from_line(line.as_bytes()).unwrap();
+                    assert_eq!(outline, record, "{line}");
+                }
+            }
+        }
     }
 }
