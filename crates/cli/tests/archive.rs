@@ -174,6 +174,7 @@ fn a_browser_finds_the_charts_and_no_element_made_of_a_name() {
             scratch.path("profile").display()
         ))
         .arg(scratch.path("page.html"))
+        .env("HOME", scratch.path("home"))
         .output();
     let Ok(output) = browser else {
         return eprintln!("skipped: needs chromium");

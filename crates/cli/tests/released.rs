@@ -1,26 +1,17 @@
 //! Records that releases have written must open, whole, for good. Add to `released/`; never edit it.
 //!
-//! Each folder there is one user's part of a `dir=`, as the plugin wrote it under real Slurm.
+//! Each `format-N` folder there is one user's part of a `dir=`, as the plugin wrote it under real Slurm.
 
 mod common;
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use common::{Scratch, text};
+use common::{Scratch, files_under, text};
 use serde_json::Value;
 use steptally_core::record::Record;
 
 const RELEASED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/released");
-
-fn files_under(path: &Path) -> Vec<PathBuf> {
-    match fs::read_dir(path) {
-        Ok(entries) => entries
-            .flat_map(|it| files_under(&it.unwrap().path()))
-            .collect(),
-        Err(_) => vec![path.to_owned()],
-    }
-}
 
 /// A later release may add fields.
 fn keeps(read: &Value, stored: &Value) -> bool {
@@ -41,7 +32,12 @@ fn keeps(read: &Value, stored: &Value) -> bool {
 
 #[test]
 fn no_field_of_a_released_record_is_lost() {
-    let files = files_under(RELEASED.as_ref());
+    let mut files = files_under(RELEASED.as_ref());
+    files.retain(|it| {
+        it.to_str()
+            .unwrap()
+            .starts_with(&format!("{RELEASED}/format-"))
+    });
     let all: String = files
         .iter()
         .map(|it| fs::read_to_string(it).unwrap())

@@ -4,6 +4,7 @@
 
 pub mod records;
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
@@ -14,15 +15,26 @@ pub struct Scratch(TempDir);
 
 impl Scratch {
     pub fn new() -> Self {
-        Self(tempfile::tempdir().unwrap())
+        let scratch = Self(tempfile::tempdir().unwrap());
+        // Even with --dir, a job is looked for in state=, which is /run/steptally by default.
+        let site = scratch.path("site");
+        let line = format!(
+            "optional steptally.so dir={0}/dir state={0}/state",
+            site.display()
+        );
+        fs::create_dir(&site).unwrap();
+        fs::write(site.join("slurm.conf"), "").unwrap();
+        fs::write(site.join("plugstack.conf"), line).unwrap();
+        scratch
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
     }
 
-    /// It runs in the scratch folder, and sees nothing of a Slurm on this machine.
+    /// `steptally` in the scratch folder. It sees nothing of a Slurm on this machine.
     pub fn command(&self, words: &str) -> Command {
+        require_own_folder(words);
         let mut command = self.isolated(env!("CARGO_BIN_EXE_steptally"));
         command.args(words.split(' ')).env("PATH", self.path("bin"));
         command
@@ -30,6 +42,7 @@ impl Scratch {
 
     /// A script in the scratch folder, with this machine's programs and `steptally` on its path.
     pub fn shell(&self, script: &str) -> Command {
+        require_own_folder(script);
         let ours = Path::new(env!("CARGO_BIN_EXE_steptally")).parent().unwrap();
         let path = format!("{}:{}", ours.display(), std::env::var("PATH").unwrap());
         let mut command = self.isolated("/bin/sh");
@@ -50,9 +63,29 @@ impl Scratch {
         let mut command = Command::new(program);
         command.current_dir(self.0.path()).env_clear();
         command
-            .env("SLURM_CONF", self.path("slurm.conf"))
+            .env("SLURM_CONF", self.path("site/slurm.conf"))
+            .env("HOME", self.path("home"))
             .env("TZ", "UTC0");
         command
+    }
+}
+
+/// Without --dir, readers also take in the caller's folders in /tmp and /var/tmp, which no variable moves.
+fn require_own_folder(line: &str) {
+    const READERS: [&str; 6] = ["report", "explain", "advise", "top", "list", "prune"];
+    let words: Vec<&str> = line.split([' ', '\'']).collect();
+    let reads = READERS.contains(&words[0])
+        || (words.windows(2)).any(|it| it[0] == "steptally" && READERS.contains(&it[1]));
+    let is_confined = words.contains(&"--dir") || words.contains(&"--help");
+    assert!(!reads || is_confined, "{line} needs --dir");
+}
+
+pub fn files_under(path: &Path) -> Vec<PathBuf> {
+    match fs::read_dir(path) {
+        Ok(entries) => entries
+            .flat_map(|it| files_under(&it.unwrap().path()))
+            .collect(),
+        Err(_) => vec![path.to_owned()],
     }
 }
 
