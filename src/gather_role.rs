@@ -28,7 +28,7 @@ static LAYOUT: OnceCell<Option<Layout>> = OnceCell::new();
 static SAMPLED_NS: AtomicU64 = AtomicU64::new(0);
 static HAS_FINISHED: AtomicBool = AtomicBool::new(false);
 
-/// Loaded at the first call, which only slurmstepd makes.
+/// The stock gatherer. It is loaded at the first call, which only slurmstepd makes.
 fn stock() -> Option<StockGatherer> {
     *STOCK.get_or_init(|| {
         StockGatherer::load()

@@ -1,4 +1,4 @@
-//! The plugin: Slurm's entry points and a step's life cycle. The measuring is the probe's.
+//! The plugin: Slurm's entry points and a step's life cycle. The sampler crate does the measuring.
 //!
 //! One file serves as the SPANK plugin ([`hooks`]), the task plugin ([`task_role`]) and the
 //! jobacct_gather plugin ([`gather_role`]), and offers other plugins a C API ([`api`]).

@@ -39,7 +39,7 @@ pub extern "C" fn task_p_pre_setuid() -> c_int {
     0
 }
 
-/// Comes after each task's `task_exit`.
+/// Slurm calls it after each task's `task_exit`. ENOMEM makes the step OUT_OF_MEMORY.
 #[unsafe(no_mangle)]
 pub extern "C" fn task_p_post_term() -> c_int {
     if step::current().is_some_and(step::Step::was_killed) {

@@ -17,7 +17,7 @@ use super::symbol::host_symbol;
 
 /// The exit code that slurmctld takes to mean OUT_OF_MEMORY.
 const SIG_OOM: u32 = 253;
-/// Later headers spell it with a macro that bindgen cannot evaluate.
+/// Slurm's flag of this name, which later headers spell with a macro that bindgen cannot evaluate.
 const SHOW_LOCAL: u16 = 0x10;
 
 /// `slurm_step_id_t`, from 24.11.
@@ -73,7 +73,7 @@ pub struct Controller {
 }
 
 impl Controller {
-    /// `None` on a release whose signatures we cannot vouch for.
+    /// The controller's calls, or `None` on a release whose signatures we cannot vouch for.
     pub fn get() -> Option<Self> {
         let release = Release::running();
         (release.support() == Support::Full).then_some(Self { release })

@@ -141,7 +141,7 @@ impl Environment for Spank<'_> {
     }
 }
 
-/// 0 is no limit.
+/// Converts Slurm's limits, which are in MiB with 0 for no limit.
 pub fn limits_from_mib(step_mib: u64, job_mib: u64) -> Limits {
     let bytes = |mib: u64| mib.checked_mul(MIB).filter(|bytes| *bytes > 0);
     Limits {

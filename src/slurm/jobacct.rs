@@ -20,7 +20,7 @@ const LAYOUTS: [(usize, usize); 3] = [(304, 136), (312, 144), (320, 152)];
 /// `tres_usage_in_min` and `tres_usage_in_tot`, from `tres_usage_in_max`.
 const MIN: usize = 24;
 const TOTAL: usize = 48;
-/// Each is a u64 of seconds, followed by a u32 of microseconds.
+/// The offsets of the two CPU times. Each is a u64 of seconds, followed by a u32 of microseconds.
 const SYSTEM_TIME: usize = 8;
 const USER_TIME: usize = 24;
 /// Indexes in the `tres_usage` arrays: milliseconds and bytes.

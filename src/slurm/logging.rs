@@ -28,12 +28,12 @@ pub fn start() {
     }
 }
 
-/// To the job's stderr, and to slurmd's log. It can block for 5 s on a full pipe.
+/// Writes a line to the job's stderr and to slurmd's log. It can block for 5 s on a full pipe.
 pub fn tell_user(line: &str) {
     write(slurm_spank_log, line);
 }
 
-/// For slurmd and the client commands.
+/// Logs an error, in slurmd or a client command.
 pub fn error(line: &str) {
     write(slurm_error, line);
 }

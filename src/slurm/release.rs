@@ -13,15 +13,15 @@ use super::symbol::host_symbol;
 #[unsafe(export_name = "plugin_name")]
 static NAME: [u8; 10] = *b"steptally\0";
 
-/// Slurm does not check it for the other two roles, and checks only major and minor for this one.
+/// The plugin's type as SPANK wants it. Slurm does not check the type for our other two roles.
 #[unsafe(export_name = "plugin_type")]
 static TYPE: [u8; 6] = *b"spank\0";
 
 #[unsafe(export_name = "plugin_version")]
 static VERSION: AtomicU32 = AtomicU32::new(SLURM_VERSION_NUMBER);
 
-/// Never the release that we were built for by default: before 22.05, Slurm loads a SPANK plugin
-/// whatever its version.
+/// The release that loaded us. It does not default to the one that we were built for: before 22.05,
+/// Slurm loads a SPANK plugin whatever its version.
 static RUNNING: AtomicU32 = AtomicU32::new(Release::UNIDENTIFIED.0);
 
 #[used]
@@ -41,16 +41,16 @@ extern "C" fn adopt_host_version() {
     }
 }
 
-/// The year and the month, a byte each.
+/// A Slurm release: its year and its month, a byte each.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Release(u32);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Support {
     Full,
-    /// Only SPANK's own calls, which do not change.
+    /// We use only SPANK's own calls, which do not change.
     Stable,
-    /// Nothing but a message.
+    /// We log a message, and do nothing else.
     None,
 }
 

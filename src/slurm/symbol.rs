@@ -15,7 +15,7 @@ pub unsafe fn symbol<T: Copy>(library: *mut c_void, name: &CStr) -> Option<T> {
     }
 }
 
-/// [`symbol`], in the host program.
+/// Looks up a [`symbol`] in the host program.
 ///
 /// # Safety
 /// As for [`symbol`].

@@ -10,11 +10,12 @@ use steptally_slurm::rollout::{Membership, Selection};
 #[derive(Debug, PartialEq)]
 pub struct Admission {
     pub enforce: Enforce,
-    /// To be checked only if the step passes its limit, so that most jobs cost slurmctld nothing.
+    /// The killable jobs, if only the step's own claim exempts it. The claim is checked only when
+    /// the step passes its limit, so that most jobs cost slurmctld nothing.
     pub unproven_exemption: Option<Selection>,
 }
 
-/// `None` if the step is to be left alone.
+/// How the step is enforced, or `None` if it is to be left alone.
 pub fn admit(
     options: &Options,
     mut job: Membership,

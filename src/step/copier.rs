@@ -11,7 +11,7 @@ use steptally_store::{Archive, Owner};
 
 use crate::user_options::CopyFolder;
 
-/// It has a worker of its own, so that a user's folder that hangs cannot hold up dir=.
+/// Writes copies on a worker of its own, so that a user's folder that hangs cannot hold up dir=.
 pub struct Copier {
     worker: Worker<Archive>,
     owner: Owner,
@@ -31,7 +31,7 @@ impl Copier {
         })
     }
 
-    /// Returns what to tell the user if it fails.
+    /// Writes the copy, and returns what to tell the user if that fails.
     pub fn copy(&self, record: &Record) -> Option<String> {
         let (owner, groups, record) = (self.owner, self.groups.clone(), record.clone());
         let written = (self.worker).call(DEADLINE, move |it| {

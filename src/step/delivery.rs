@@ -1,4 +1,4 @@
-//! Carries the step's records to the node's spool, and from there to dir=, which may hang.
+//! Writes the step's records to the node's spool, and from there to dir=, which may hang.
 
 use std::io;
 use std::path::PathBuf;
@@ -189,7 +189,7 @@ impl RecordDelivery {
 }
 
 impl Destinations {
-    /// The folder that now holds the record, if one does.
+    /// Writes the record to the spool, and returns the job's folder there if that worked.
     fn spool(&self, record: &Record) -> Option<&JobFolder> {
         self.folder.get().filter(|it| it.checkpoint(record).is_ok())
     }

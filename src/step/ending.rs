@@ -48,7 +48,7 @@ impl Ending {
         self.has_killed.load(Ordering::Relaxed)
     }
 
-    /// The last task has ended.
+    /// Stores the record and tells the user, once the last task has ended.
     pub fn finish(&self, sampler: &Sampler) {
         let identity = self.identity;
         let Some(mut record) = sampler.conclude() else {

@@ -19,14 +19,14 @@ pub struct Identity {
     pub task_count: u32,
     pub node_count: u32,
     pub is_first_node: bool,
-    /// Its end is the end of the job as far as we can tell, so its first node prints the summary.
+    /// The step's end is the job's as far as we can tell, so its first node prints the summary.
     pub leads: bool,
-    /// The job certainly ends with it.
+    /// The job certainly ends with this step.
     pub is_whole_job: bool,
 }
 
 impl Identity {
-    /// With the part of the record that is known from the start.
+    /// Identifies the step, and returns the part of its record that is known from the start.
     pub fn of(spank: &Spank<'_>) -> Option<(Self, Record)> {
         let (job_id, step_id) = (spank.job_id()?, spank.step_id()?);
         let lead = spank.label(&LEAD.to_string_lossy());
@@ -90,7 +90,7 @@ impl Identity {
         self.step_id == SLURM_EXTERN_CONT
     }
 
-    /// Whether it lasts as long as the job, and so can deliver records for the other steps.
+    /// Whether the step lasts as long as the job, and so can deliver records for the other steps.
     pub fn is_job_long(&self) -> bool {
         matches!(
             self.step_id,

@@ -193,7 +193,7 @@ impl Step {
         }
     }
 
-    /// Returns whether a sample was taken.
+    /// Asks for a sample now, and returns whether one was taken.
     pub fn poll(&self) -> bool {
         self.has_started.load(Ordering::Relaxed) && self.sampler.poll()
     }

@@ -12,7 +12,7 @@ const PROMPT_STEPS: u32 = 4;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Disposition {
     Deliver,
-    /// It stays on the node for the job-long step to deliver.
+    /// The record stays on the node for the job-long step to deliver.
     Leave,
     /// The job is too short for a record, provided that all its steps went well.
     Discard,
@@ -25,7 +25,7 @@ pub struct Situation {
     /// Whether the job began and ends with this step. If not, only a job-long step knows its age.
     pub spans_the_job: bool,
     pub seconds_since_delivery: Option<f64>,
-    /// It prints a summary, and other nodes have a part in that.
+    /// The step prints a summary, and other nodes have a part in that.
     pub needs_other_nodes: bool,
 }
 
@@ -43,7 +43,7 @@ impl DeliverySchedule {
         }
     }
 
-    /// For a step that is running.
+    /// Whether a running step should deliver its record now.
     pub fn is_due(&mut self, elapsed_seconds: f64) -> bool {
         let is_due = elapsed_seconds >= self.next_seconds;
         if is_due {

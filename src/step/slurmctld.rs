@@ -1,4 +1,4 @@
-//! The step's dealings with slurmctld, which may be down: a worker calls it, with a deadline.
+//! The step's requests to slurmctld, which may be down: a worker calls it, with a deadline.
 
 use std::io;
 use std::time::Duration;
@@ -52,7 +52,7 @@ impl SlurmctldClient {
         });
     }
 
-    /// Does not wait.
+    /// Asks slurmctld to kill the step on its other nodes, and does not wait for the answer.
     pub fn kill_on_other_nodes(&self) {
         let (job_id, step_id) = (self.job_id, self.step_id);
         self.worker.submit(move |controller| {

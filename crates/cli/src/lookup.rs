@@ -14,7 +14,7 @@ use crate::job_spec::{JobSpec, Part};
 use crate::places::{Places, own_uid};
 use crate::print::print_lines;
 
-/// For a view that has room for one job only.
+/// The report that a query names, for a view that has room for one job only.
 pub fn report(query: &Query) -> Result<Report> {
     let places = Places::find(query.reading.dir.as_deref());
     match &named_or_last(&places, &query.jobs)?[..] {
@@ -75,7 +75,7 @@ pub fn with_array_tasks(places: &Places, spec: &JobSpec) -> Vec<JobSpec> {
     }
 }
 
-/// `run` counts from 1, and is the last if it is not given.
+/// The report of one run of a job. `run` counts from 1, and is the last if it is not given.
 pub fn report_of(
     places: &Places,
     spec: &JobSpec,
@@ -214,7 +214,8 @@ fn other_users(places: &Places, job_id: u64) -> Vec<u32> {
     uids
 }
 
-/// Of the highest id in each cluster and on this node, the one that started last.
+/// The caller's last job: of the highest id in each cluster and on this node, the one that started
+/// last.
 pub fn last_job(places: &Places) -> Result<JobSpec> {
     let uid = own_uid();
     let started = |id: u64| {

@@ -1,4 +1,4 @@
-//! The `steptally` command.
+//! The `steptally` command: it shows, lists and prunes records, checks a site, and measures a command.
 
 #![deny(unsafe_code)]
 

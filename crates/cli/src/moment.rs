@@ -12,7 +12,8 @@ pub fn parse(text: &str) -> Result<u64, &'static str> {
     )
 }
 
-/// Milliseconds. A bare number is refused, as a mistake about its unit would delete records.
+/// Parses an age into milliseconds. A bare number is refused, as a mistake about its unit would
+/// delete records.
 pub fn parse_age(text: &str) -> Result<u64, &'static str> {
     let text = text.to_ascii_lowercase();
     let clock = || parse_time(&text).ok().map(|it| it.as_millis() as i64);
@@ -24,7 +25,7 @@ pub fn parse_age(text: &str) -> Result<u64, &'static str> {
         .ok_or("write an age with its unit, such as 90d, 12weeks or 36h")
 }
 
-/// `2026-03-01T14:30:00`, in local time.
+/// Writes a Unix time as `2026-03-01T14:30:00`, in local time.
 pub fn local(unix_ms: u64) -> Option<String> {
     let moment = Timestamp::from_millisecond(unix_ms.try_into().ok()?).ok()?;
     Some(format!("{:.0}", TimeZone::system().to_datetime(moment)))
@@ -80,7 +81,7 @@ fn numbers<T: std::str::FromStr>(text: &str, separators: &[char]) -> Option<Vec<
     text.split(separators).map(|it| it.parse().ok()).collect()
 }
 
-/// `7days`, `7d`, or a number of seconds.
+/// Parses a span of time: `7days`, `7d`, or a number of seconds.
 fn duration_ms(text: &str) -> Option<i64> {
     const UNITS: [(&str, i64); 5] = [
         ("seconds", 1),

@@ -37,7 +37,7 @@ pub fn parse_user(text: &str) -> Result<u32, &'static str> {
         .ok_or("there is no such user; give a name or a uid")
 }
 
-/// The name and the id that either of them stands for.
+/// Looks up a user by name or by id, and returns both.
 fn entry(database: &str, key: &str) -> Option<(String, u32)> {
     let output = Command::new("getent").args([database, "--", key]).output();
     let line = String::from_utf8_lossy(&output.ok()?.stdout).into_owned();

@@ -9,7 +9,7 @@ use steptally_slurm::options::{DEFAULT_DIR, DEFAULT_STATE};
 use steptally_slurm::plugstack::PluginLine;
 use steptally_store::{Archive, Found, Spool, StoreError, own_folder};
 
-/// For a user with no home that can be written to. The first outlasts a reboot.
+/// Where records go for a user with no writable home. The first folder outlasts a reboot.
 const SHARED_TEMPORARY: [&str; 2] = ["/var/tmp", "/tmp"];
 
 #[derive(Debug)]

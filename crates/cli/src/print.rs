@@ -22,7 +22,7 @@ pub fn print_lines(lines: impl IntoIterator<Item = impl AsRef<str>>) -> Result<(
     Ok(out.flush()?)
 }
 
-/// With an empty line between those that have something to say.
+/// Prints the sections that are not empty, with an empty line between them.
 pub fn print_sections(sections: impl IntoIterator<Item = Vec<String>>) -> Result<()> {
     let filled: Vec<_> = sections.into_iter().filter(|it| !it.is_empty()).collect();
     print_lines(filled.join(&String::new()))

@@ -75,7 +75,7 @@ impl Layout {
     }
 }
 
-/// With a `+` at the cut, as sacct does it.
+/// Shortens text to a width, with a `+` at the cut, as sacct does it.
 fn shorten(text: &str, width: usize) -> std::borrow::Cow<'_, str> {
     if text.width() <= width {
         return text.into();

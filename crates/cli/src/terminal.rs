@@ -5,7 +5,8 @@ use std::io::{IsTerminal, stdout};
 
 const NARROWEST: usize = 20;
 
-/// `None` for a pipe or a file, whose lines stay whole unless `COLUMNS` says otherwise.
+/// The width of the output. `None` for a pipe or a file, whose lines stay whole unless `COLUMNS`
+/// says otherwise.
 pub fn width() -> Option<usize> {
     let chosen = env::var("COLUMNS").ok().and_then(|it| it.parse().ok());
     let real = || terminal_size::terminal_size_of(stdout()).map(|(width, _)| width.0.into());

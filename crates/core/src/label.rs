@@ -3,7 +3,7 @@
 use crate::name::printable;
 use crate::record::{Job, Outcome, Record};
 
-/// As Slurm writes it: `123`, or `120_3` for a task of an array.
+/// A job's id as Slurm writes it: `123`, or `120_3` for a task of an array.
 pub fn job_label(job: &Job) -> String {
     match job.array {
         Some(array) => format!("{}_{}", array.job_id, array.task_id),
@@ -11,7 +11,7 @@ pub fn job_label(job: &Job) -> String {
     }
 }
 
-/// `step 123.0 on node7`.
+/// Names a record's step and node: `step 123.0 on node7`.
 pub fn step_label(record: &Record) -> String {
     let (step, node) = (printable(&record.step), printable(&record.node));
     format!("step {}.{step} on {node}", job_label(&record.job))
@@ -30,7 +30,7 @@ pub fn outcome_label(outcome: Outcome) -> &'static str {
     }
 }
 
-/// `1 CPU`, `2 CPUs`.
+/// A count with its noun: `1 CPU`, `2 CPUs`.
 pub fn counted(count: u64, one: &str, many: &str) -> String {
     format!("{count} {}", if count == 1 { one } else { many })
 }

@@ -26,7 +26,7 @@ fn number_and_suffix(text: &str) -> Option<(f64, String)> {
     Some((number.parse().ok()?, suffix.to_ascii_lowercase()))
 }
 
-/// Bytes. Suffixes are binary, and a bare number is MiB, as in `--mem`.
+/// Parses a size into bytes. Suffixes are binary, and a bare number is MiB, as in `--mem`.
 pub fn parse_size(text: &str) -> Result<u64, UnitError> {
     let bytes = number_and_suffix(text).and_then(|(number, suffix)| {
         let unit = match suffix.as_str() {
@@ -43,7 +43,7 @@ pub fn parse_size(text: &str) -> Result<u64, UnitError> {
         .ok_or_else(|| UnitError::Size(text.into()))
 }
 
-/// A bare number is seconds, as in `JobAcctGatherFrequency`.
+/// Parses a time. A bare number is seconds, as in `JobAcctGatherFrequency`.
 pub fn parse_time(text: &str) -> Result<Duration, UnitError> {
     let seconds = if text.contains([':', '-']) {
         clock_seconds(text)
@@ -64,7 +64,7 @@ pub fn parse_time(text: &str) -> Result<Duration, UnitError> {
         .ok_or_else(|| UnitError::Time(text.into()))
 }
 
-/// `M:S`, `H:M:S`, `D-H`, `D-H:M` or `D-H:M:S`.
+/// Parses Slurm's `M:S`, `H:M:S`, `D-H`, `D-H:M` or `D-H:M:S`.
 fn clock_seconds(text: &str) -> Option<f64> {
     let number = |part: &str| part.parse::<u32>().ok().map(f64::from);
     let (days, clock) = match text.split_once('-') {
@@ -82,7 +82,7 @@ fn clock_seconds(text: &str) -> Option<f64> {
     Some(days.unwrap_or(0.0) * 86400.0 + seconds)
 }
 
-/// `90%` or `90`, as 0.9.
+/// Parses `90%` or `90` as 0.9.
 pub fn parse_share(text: &str) -> Result<f64, UnitError> {
     match number_and_suffix(text) {
         Some((number, suffix)) if matches!(suffix.as_str(), "" | "%") && number <= 100.0 => {
@@ -92,7 +92,7 @@ pub fn parse_share(text: &str) -> Result<f64, UnitError> {
     }
 }
 
-/// For people: `812 MiB`, `1.62 GiB`.
+/// A size for people to read: `812 MiB`, `1.62 GiB`.
 pub fn size(bytes: u64) -> String {
     let (unit, name) = match bytes {
         TIB.. => (TIB, "TiB"),
@@ -109,7 +109,8 @@ pub fn size(bytes: u64) -> String {
     format!("{value:.decimals$} {name}")
 }
 
-/// Up to a figure that a person would ask for. Never 0, which Slurm takes as the whole node.
+/// Rounds a size up to one that a person would ask for. Never 0, which Slurm takes as the whole
+/// node.
 pub fn round_request(bytes: u64) -> u64 {
     let mib = match bytes.div_ceil(MIB).max(1) {
         mib if mib > 10 * 1024 || mib % 1024 == 0 => mib.next_multiple_of(1024),
@@ -119,7 +120,7 @@ pub fn round_request(bytes: u64) -> u64 {
     mib.saturating_mul(MIB)
 }
 
-/// For `--mem`, rounded up: `1300M`, `12G`.
+/// A size for `--mem`, rounded up: `1300M`, `12G`.
 pub fn request(bytes: u64) -> String {
     match round_request(bytes) / MIB {
         mib if mib % 1024 == 0 => format!("{}G", mib / 1024),
@@ -127,7 +128,7 @@ pub fn request(bytes: u64) -> String {
     }
 }
 
-/// For people: `4.2 s`, `12:05`, `1-03:00:00`.
+/// A time for people to read: `4.2 s`, `12:05`, `1-03:00:00`.
 pub fn time(seconds: f64) -> String {
     let whole = seconds.round() as u64;
     let (hours, minutes, rest) = (whole / 3600 % 24, whole / 60 % 60, whole % 60);
@@ -140,7 +141,7 @@ pub fn time(seconds: f64) -> String {
     }
 }
 
-/// Rounded down to the millisecond, which keeps records short.
+/// Nanoseconds as seconds, rounded down to the millisecond, which keeps records short.
 pub fn seconds(ns: u64) -> f64 {
     (ns / MILLISECOND_NS) as f64 / 1000.0
 }

@@ -21,7 +21,7 @@ const USUAL_PLACES: [&str; 5] = [
 #[derive(Debug, Clone, Default)]
 pub struct SlurmConf {
     pub path: PathBuf,
-    /// Keys in lower case. Lines about nodes and partitions are left out.
+    /// The settings, with keys in lower case. Lines about nodes and partitions are left out.
     settings: Vec<(String, String)>,
     /// The value of each `NodeName`.
     node_lists: Vec<String>,
@@ -47,7 +47,7 @@ impl SlurmConf {
         Ok(conf)
     }
 
-    /// From the output of `scontrol show config`, for a configless site that keeps no files here.
+    /// Reads the output of `scontrol show config`, for a configless site that keeps no files here.
     pub fn from_listing(text: &str) -> Self {
         let pairs = text.lines().filter_map(|it| it.split_once('='));
         let pairs =
@@ -96,12 +96,12 @@ impl SlurmConf {
         lists.next().is_some_and(|it| !it.contains(['[', ','])) && lists.next().is_none()
     }
 
-    /// Slurm puts the name in lower case.
+    /// The cluster's name, in lower case as Slurm keeps it.
     pub fn cluster(&self) -> Option<String> {
         self.get("clustername").map(str::to_ascii_lowercase)
     }
 
-    /// Those that the configuration alone shows.
+    /// The enforcers that the configuration alone shows.
     pub fn enforcers(&self) -> Vec<Enforcer> {
         Vec::from_iter(
             self.has_over_memory_kill()
@@ -156,7 +156,7 @@ impl SlurmConf {
     }
 }
 
-/// Without comments and blank lines, and with continued lines joined.
+/// The lines of a file, without comments and blank lines, and with continued lines joined.
 pub fn logical_lines(text: &str) -> Vec<String> {
     let mut lines = Vec::new();
     let mut joined = String::new();

@@ -1,4 +1,7 @@
-//! What Slurm tells any program on the node: its configuration files and a job's environment.
+//! Reads what Slurm tells any program on a node: its configuration files, our options in
+//! plugstack.conf, and a job's environment. It calls none of Slurm's functions.
+//!
+//! This crate is internal to steptally and unpublished: its types may change in any release.
 
 #![forbid(unsafe_code)]
 

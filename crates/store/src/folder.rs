@@ -12,7 +12,7 @@ use steptally_core::record::Record;
 use crate::error::StoreError;
 use crate::found::Found;
 
-/// No record comes near this, even with thousands of tasks.
+/// The longest line that is read. No record comes near it, even with thousands of tasks.
 const LONGEST_LINE: u64 = 16 << 20;
 const LARGEST_FILE: u64 = 256 << 20;
 /// The most memory that one file may take once parsed. Its owner can write anything in it.
@@ -25,7 +25,7 @@ pub struct Folder {
 }
 
 impl Folder {
-    /// For a path that the admin or the caller chose, so links in it are followed.
+    /// Opens a path that the admin or the caller chose, so links in it are followed.
     pub fn open(path: &Path) -> Result<Self, StoreError> {
         let fd = fs::open(
             path,
@@ -50,7 +50,7 @@ impl Folder {
         })
     }
 
-    /// Returns whether it was made just now.
+    /// Makes a subfolder unless it exists, and returns whether it was made just now.
     pub fn make(&self, name: &str, mode: u32) -> Result<bool, StoreError> {
         match fs::mkdirat(&self.fd, name, Mode::from_raw_mode(mode)) {
             Ok(()) => Ok(true),
@@ -94,7 +94,7 @@ impl Folder {
         }
     }
 
-    /// Without drafts.
+    /// The names of the entries, without the drafts that `replace` writes.
     pub fn names(&self) -> Result<Vec<String>, StoreError> {
         let mut names = self.all_names()?;
         names.retain(|name| !name.starts_with('.'));
@@ -110,7 +110,7 @@ impl Folder {
         Ok(names.filter(|name| name != "." && name != "..").collect())
     }
 
-    /// Readers see the old content or the new, whenever we are killed.
+    /// Replaces a file. Readers see the old content or the new, whenever we are killed.
     pub fn replace(
         &self,
         name: &str,
@@ -221,7 +221,7 @@ impl Folder {
         found.problems.extend(problem);
     }
 
-    /// Of the entry itself, even if it is a link.
+    /// The status of an entry itself, even if it is a link.
     pub fn stat_of(&self, name: &str) -> Result<fs::Stat, StoreError> {
         fs::statat(&self.fd, name, AtFlags::SYMLINK_NOFOLLOW).map_err(|it| self.error(name, it))
     }

@@ -5,7 +5,7 @@ use steptally_core::record::Record;
 /// From this many nodes on, a job's files are spread over subfolders.
 const SPREAD_FROM_NODES: u32 = 256;
 const SUBFOLDERS: u32 = 64;
-/// In an array's first job: an empty file `TASK.JOB` for each task.
+/// The subfolder of an array's first job that holds an empty file `TASK.JOB` for each task.
 pub const ARRAY_INDEX: &str = "tasks";
 
 /// A name that is safe as one component of a path.

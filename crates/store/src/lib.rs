@@ -1,4 +1,6 @@
 //! Where records are kept: an [`Archive`] for good, and a [`Spool`] on the node until then.
+//!
+//! This crate is internal to steptally and unpublished: its types may change in any release.
 
 mod archive;
 mod bucket;

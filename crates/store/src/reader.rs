@@ -14,7 +14,7 @@ pub(super) struct JobReader {
     pub parse: fn(&[u8]) -> Result<Record, RecordError>,
     /// How many threads may share the subfolders of a large job.
     pub threads: usize,
-    /// It opens no further file once the records take this much memory.
+    /// No further file is opened once the records take this much memory.
     pub most_bytes: u64,
 }
 
@@ -45,7 +45,7 @@ impl JobReader {
         });
     }
 
-    /// Returns the names that may be subfolders of records.
+    /// Reads the folder's own files, and returns the names that may be subfolders of records.
     fn read_files(&self, folder: &Folder, found: &mut Found) -> Vec<String> {
         let names = folder.names().map_err(|it| found.problems.push(it));
         let (files, mut others): (Vec<_>, Vec<_>) =

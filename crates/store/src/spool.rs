@@ -21,7 +21,7 @@ use crate::found::Found;
 use crate::interrupted::mark_interrupted;
 use crate::layout::file_name;
 
-/// /run is memory.
+/// The most that waiting records may take, as /run is memory.
 const CAP_BYTES: u64 = 64 << 20;
 const DELIVERY_LOCK: &str = "delivery.lock";
 
@@ -152,7 +152,8 @@ impl JobFolder {
         }
     }
 
-    /// `path` is any entry of the spool.
+    /// The job whose lock file `path` is, if it has no live step. `path` may be any entry of the
+    /// spool.
     fn if_abandoned(path: &Path) -> Option<Self> {
         let job = Some(path.with_extension("")).filter(|job| lock_path(job) == path)?;
         let is_ours =
@@ -179,7 +180,7 @@ impl JobFolder {
         job_long_steps.min_by_key(|it| it.is_extern)
     }
 
-    /// `None` if no delivery has been tried.
+    /// The time since a delivery was last tried, or `None` if none has been.
     pub fn seconds_since_delivery(&self) -> Option<f64> {
         let tried = self
             .folder
@@ -276,7 +277,7 @@ fn children(folder: &Path) -> Vec<PathBuf> {
         .collect()
 }
 
-/// Whatever the umask, which in slurmstepd is the user's.
+/// Makes folders that anyone can list, whatever the umask, which in slurmstepd is the user's.
 fn make_readable_folders(path: &Path) -> io::Result<()> {
     match fs::create_dir(path) {
         Ok(()) => fs::set_permissions(path, Permissions::from_mode(0o755)),
@@ -289,7 +290,7 @@ fn make_readable_folders(path: &Path) -> io::Result<()> {
     }
 }
 
-/// By an access control list, so that the job's owner can read the file and not change it.
+/// Sets an access control list, so that the job's owner can read the file and not change it.
 fn let_read(file: &File, uid: u32) {
     const VERSION: u32 = 2;
     const ANYONE: u32 = u32::MAX;

@@ -73,7 +73,8 @@ fn without_line(site: &Site) -> CheckResult {
     }
 }
 
-/// With the plugin that was installed together with this command, if there is one.
+/// A line for plugstack.conf, naming the plugin that was installed with this command if there is
+/// one.
 fn example() -> String {
     let beside = |it: PathBuf| Some(it.parent()?.with_file_name("lib/slurm/steptally.so"));
     let installed = std::env::current_exe().ok().and_then(beside);
@@ -123,7 +124,8 @@ fn why_skipped(site: &Site, line: &PluginLine, place: &str) -> Option<CheckResul
     None
 }
 
-/// Empty for a bare name with no PluginDir, as that folder is compiled into Slurm.
+/// The paths that Slurm tries for the plugin. A bare name with no PluginDir has none, as that
+/// folder is compiled into Slurm.
 fn candidates(site: &Site, plugin: &Path) -> Vec<PathBuf> {
     if plugin.is_absolute() {
         return vec![plugin.to_owned()];

@@ -13,7 +13,7 @@ pub fn check(site: &Site, steptally_kills: bool) -> Vec<CheckResult> {
     findings
 }
 
-/// `None` where it depends on a release that is not known.
+/// The answer is `None` where it depends on a Slurm release that is not known.
 fn is_consumable(site: &Site) -> Option<bool> {
     let slurm = &site.slurm;
     match (slurm.get("selecttypeparameters"), slurm.get("selecttype")) {

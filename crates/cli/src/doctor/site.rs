@@ -14,7 +14,7 @@ use crate::places::{plugin_line, site_folder};
 #[derive(Debug, Default)]
 pub struct Site {
     pub slurm: SlurmConf,
-    /// Empty if there is no such file.
+    /// The settings of cgroup.conf, which are empty if there is no such file.
     pub cgroup: SlurmConf,
     pub plugin: Option<PluginLine>,
     /// A configless site that keeps no files on this machine, so plugstack.conf is out of reach.
@@ -26,7 +26,7 @@ pub struct Site {
 }
 
 impl Site {
-    /// With a path, it reads files only: they need not be those of the Slurm on this machine.
+    /// Gathers the configuration. With a path it reads only files, which may be another site's.
     pub fn find(path: Option<&Path>) -> Result<Self> {
         let named = path
             .map(Path::to_owned)
@@ -125,7 +125,7 @@ fn output_of(program: &str, arguments: &[&str]) -> Option<String> {
         .then(|| String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
-/// From `slurm-wlm 22.05.8`.
+/// The year and the month in a version such as `slurm-wlm 22.05.8`.
 fn release(version: &str) -> Option<(u32, u32)> {
     let mut numbers = version.split_whitespace().nth(1)?.split('.');
     Some((numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))

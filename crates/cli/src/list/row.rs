@@ -126,7 +126,7 @@ impl GroupBy {
 }
 
 impl SortBy {
-    /// Lower comes first. `None` for the orders that only a single job has a place in.
+    /// A row's place in this order, lowest first. `None` for an order that applies only to jobs.
     pub fn rank(self, usage: &Usage) -> Option<f64> {
         let figure = match self {
             Self::Start | Self::Elapsed | Self::Peak => return None,

@@ -48,7 +48,8 @@ pub struct Child {
 }
 
 impl Child {
-    /// Call it before any thread is started.
+    /// Forks the command's process, which waits for `release`. Call it before any thread is
+    /// started.
     pub fn fork_held(command: &[OsString]) -> io::Result<Self> {
         // Orphans then become our children, which is how they are found.
         set_child_subreaper(Some(getpid()))?;

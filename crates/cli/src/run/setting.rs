@@ -126,7 +126,7 @@ fn in_job(job_id: u64, owner: Owner) -> Record {
     }
 }
 
-/// Its job id is the Unix time, which is far above any id of Slurm's.
+/// The record of a command outside Slurm. Its job id is the Unix time, far above any of Slurm's.
 fn alone(options: &RunOptions, owner: Owner, archive: Option<&Archive>) -> Record {
     let program = Path::new(&options.command[0])
         .file_name()
@@ -164,7 +164,8 @@ fn allocated_bytes() -> Option<u64> {
     per_node.or_else(by_cpu).filter(|it| *it > 0)
 }
 
-/// Per node and per CPU. An srun that is its own job may not export them, so one rank asks.
+/// The job's memory request per node and per CPU. An srun that is its own job may not export it, so
+/// one rank asks scontrol.
 fn requested_bytes() -> Option<(Option<u64>, Option<u64>)> {
     let job_id = OwnEnvironment
         .label("SLURM_JOB_ID")

@@ -85,7 +85,7 @@ fn at_peak(record: &Record) -> Vec<String> {
     lines
 }
 
-/// `None` for an event that a verdict or a note tells of.
+/// A sentence about an event, or `None` if a verdict or a note already tells of it.
 pub fn minor_event(what: &EventKind) -> Option<String> {
     match what {
         EventKind::Signalled { signal, used_bytes } => Some(format!(

@@ -108,7 +108,7 @@ pub fn overview(report: &Report) -> Vec<(&'static str, String)> {
         .collect()
 }
 
-/// `None` if no process was read.
+/// The highest sum of RSS as text, or `None` if no process was read.
 pub fn rss_sum(report: &Report) -> Option<String> {
     let bytes = report.memory.rss_sum_peak_bytes;
     (bytes > 0).then(|| size(bytes))
@@ -138,7 +138,7 @@ fn allocation(report: &Report) -> String {
     printable(&parts.join(", "))
 }
 
-/// The script's, or else the worst of any task's.
+/// The exit status of the script, or else the worst of any task.
 fn exit(report: &Report) -> Option<String> {
     let has_script = report.steps.iter().any(|it| it.step == "batch");
     let steps = report.steps.iter().filter(|it| !it.is_watcher());
@@ -177,7 +177,7 @@ pub fn steps(report: &Report) -> Table<7> {
     }
 }
 
-/// The heaviest first. A job on one node has no rows.
+/// The table of nodes, heaviest first. A job on one node has no rows.
 pub fn nodes(report: &Report) -> Table<4> {
     let mut nodes: Vec<_> = report.nodes().into_iter().collect();
     if nodes.len() == 1 {

@@ -11,7 +11,7 @@ const LABEL_WIDTH: usize = 9;
 const WIDEST: usize = 80;
 const MEMORY_ROWS: usize = 5;
 const CPU_ROWS: usize = 3;
-/// From an empty cell to a full one.
+/// The characters of a bar, from an empty cell to a full one.
 const BLOCKS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 const ASCII: [char; 9] = [' ', '_', '_', '.', '.', ':', ':', '#', '#'];
 

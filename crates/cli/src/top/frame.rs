@@ -15,7 +15,7 @@ use crate::terminal::{self, wrap};
 
 const WIDEST_GAUGE: usize = 50;
 
-/// At most `height` lines. Of a job on several nodes, it shows the one that holds most now.
+/// One screen of at most `height` lines. Of a job's nodes, it shows the one that holds most now.
 pub fn frame(report: &Report, height: usize) -> Vec<String> {
     let running = report.records().filter(|it| it.outcome == Outcome::Running);
     let mut steps: Vec<(&Record, &Now)> = running

@@ -95,7 +95,7 @@ fn is_quit(event: &Event) -> bool {
         })
 }
 
-/// The whole terminal, given back as it was however the view ends.
+/// The whole terminal, which is restored however the view ends.
 struct Screen;
 
 impl Screen {

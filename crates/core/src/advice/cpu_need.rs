@@ -24,7 +24,7 @@ pub(super) struct CpuNeed {
     pub allocated_per_task: Option<u32>,
     pub tasks: usize,
     pub mean_busy: f64,
-    /// The share of the time in which a task had use for one CPU at most.
+    /// The share of the time in which a task used one CPU at most.
     pub serial_share: f64,
 }
 
@@ -66,7 +66,7 @@ impl CpuNeed {
     }
 }
 
-/// That of the busiest task.
+/// The CPU seconds of the record's busiest task.
 fn cpu_per_task(record: &Record) -> f64 {
     let tasks = record.tasks.iter().map(|it| it.cpu.total_seconds());
     tasks.reduce(f64::max).unwrap_or(record.cpu.total_seconds())

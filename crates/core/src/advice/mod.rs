@@ -15,7 +15,7 @@ pub use crate::request::{need_on_node, with_margin};
 use crate::units::request;
 
 impl Advice {
-    /// `None` if there are no runs.
+    /// The advice that these runs give, or `None` if there are none.
     pub fn of(runs: &[Run]) -> Option<Self> {
         let mut advice = Self {
             format: FORMAT,
@@ -28,7 +28,7 @@ impl Advice {
         Some(advice)
     }
 
-    /// As sbatch and srun take them: memory, CPUs and, if it is known, time.
+    /// The options as sbatch and srun take them: memory, CPUs and, if it is known, time.
     pub fn options(&self) -> Vec<String> {
         let mut options = vec![
             format!("--mem={}", request(self.mem_bytes)),

@@ -49,7 +49,7 @@ impl<'a> Finished<'a> {
         Self(by_task)
     }
 
-    /// Those that did the same work as `run`, later.
+    /// The finished runs that did the same work as `run`, later.
     pub fn redoing(&self, run: &Run) -> impl Iterator<Item = &'a Run> {
         let same_work = self.0.get(&run.array_task).into_iter().flatten();
         same_work
@@ -58,7 +58,7 @@ impl<'a> Finished<'a> {
     }
 }
 
-/// `jobs 7_1, 7_4 and 3 more`.
+/// Names some runs: `jobs 7_1, 7_4 and 3 more`.
 pub(super) fn name_runs<'a>(runs: impl Iterator<Item = &'a Run>) -> String {
     let labels: Vec<&str> = runs.map(|it| it.label.as_str()).collect();
     match labels.len() {
@@ -72,7 +72,7 @@ pub(super) fn name_runs<'a>(runs: impl Iterator<Item = &'a Run>) -> String {
     }
 }
 
-/// The lower middle, so that one large run of two stands out.
+/// The lower of the middle values, so that one large run of two stands out.
 pub(super) fn median(values: impl Iterator<Item = u64>) -> u64 {
     let mut values: Vec<u64> = values.collect();
     values.sort_unstable();

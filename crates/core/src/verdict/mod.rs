@@ -44,7 +44,7 @@ pub fn verdicts(report: &Report) -> Vec<Verdict> {
     verdicts
 }
 
-/// `None` for an event that is not about running out of memory.
+/// The verdict on an event, or `None` if it is not about running out of memory.
 pub fn verdict(record: &Record, event: &Event) -> Option<Verdict> {
     let (step, after) = (step_label(record), time(event.seconds));
     match &event.what {

@@ -45,7 +45,7 @@ struct Leader {
 }
 
 impl Leader {
-    /// `None` for a step with fewer than two ranks.
+    /// The step's leading rank by some figure, or `None` if it has fewer than two ranks.
     fn of(step: &Step, figure_of: impl Fn(&Task) -> f64) -> Option<Self> {
         let mut ranks = Vec::new();
         for record in &step.nodes {

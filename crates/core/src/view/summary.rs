@@ -13,7 +13,7 @@ pub fn summary(report: &Report) -> Vec<String> {
     lines
 }
 
-/// Only for a job that showed all that it needs; a verdict advises the others.
+/// One line of advice, for a job that showed all that it needs. A verdict advises the others.
 fn short_advice(report: &Report) -> Option<String> {
     let advice = Advice::of(&[Run::of(report)]).filter(|it| !it.is_at_least)?;
     let memory_and_cpus: Vec<String> = advice.options().into_iter().take(2).collect();
@@ -24,7 +24,7 @@ fn short_advice(report: &Report) -> Option<String> {
     ))
 }
 
-/// For a report of one step.
+/// The summary of a report that holds one step.
 pub fn step_summary(report: &Report) -> Vec<String> {
     let step = report
         .steps
@@ -44,7 +44,7 @@ fn lines(subject: &str, report: &Report) -> Vec<String> {
     lines
 }
 
-/// `1.02 GiB, 51% of the 2 GiB requested`.
+/// The peak against the request: `1.02 GiB, 51% of the 2 GiB requested`.
 pub fn memory_line(report: &Report) -> String {
     let peak = report.memory.peak();
     let mut line = size(peak.best);
@@ -61,7 +61,7 @@ pub fn memory_line(report: &Report) -> String {
     line
 }
 
-/// `12.0 s in 10.0 s: 1.2 of 4 CPUs busy`.
+/// The CPU time against the allocation: `12.0 s in 10.0 s: 1.2 of 4 CPUs busy`.
 pub fn cpu_line(report: &Report) -> String {
     let (used, elapsed) = (report.cpu.total_seconds(), report.elapsed_seconds);
     let busy = if elapsed > 0.0 { used / elapsed } else { 0.0 };

@@ -18,7 +18,7 @@ const TALLEST_IN_PEAKS: f64 = 4.0;
 pub struct Chart {
     pub title: &'static str,
     pub height: f64,
-    /// From back to front.
+    /// The shapes to draw, from back to front.
     pub shapes: Vec<Shape>,
     pub levels: Vec<Tick>,
     pub times: Vec<Tick>,
@@ -45,7 +45,7 @@ impl Scale {
         self.height * (1.0 - (value / self.top).clamp(0.0, 1.0))
     }
 
-    /// Steps from left to right. An area is closed along the bottom.
+    /// A stepped line from left to right. An area is closed along the bottom.
     fn path(&self, values: impl ExactSizeIterator<Item = f64>, is_area: bool) -> String {
         let step = WIDTH / values.len() as f64;
         let mut heights = values.map(|it| self.y(it)).enumerate().peekable();
@@ -68,7 +68,7 @@ impl Scale {
         format!("{path}H{WIDTH}{end}")
     }
 
-    /// One that is off the scale is only named: along the top, a far limit would look near.
+    /// A line that is off the scale is only named: along the top, a far limit would look near.
     fn line(&self, class: &'static str, label: String, value: f64) -> Shape {
         let path = (value <= self.top).then(|| self.path([value].into_iter(), false));
         Shape {
@@ -78,7 +78,7 @@ impl Scale {
         }
     }
 
-    /// At multiples of a power of two, which suits both bytes and CPUs.
+    /// The ticks of an axis, at multiples of a power of two, which suits both bytes and CPUs.
     fn ticks(&self, label: impl Fn(f64) -> String) -> Vec<Tick> {
         let step = (self.top / 5.0).log2().ceil().exp2().max(1.0);
         let values = (0..=5)
