@@ -4,8 +4,8 @@
 use std::os::unix::ffi::OsStrExt;
 
 use libfuzzer_sys::{fuzz_mutator, fuzz_target};
-use steptally_core::name::Name;
 use steptally_accounting::observation::PageSizes;
+use steptally_core::name::Name;
 use steptally_fuzz::assert_printable;
 use steptally_fuzz::mutate::with_extreme_numbers;
 use steptally_linux::procfs::maps::{Mapping, page_detail};
