@@ -1,7 +1,8 @@
 //! A dir= that fails, a host that is killed, and faults of memory.
 
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use steptally_core::record::{Outcome, Record};
 
@@ -47,31 +48,65 @@ fn a_killed_host_leaves_an_interrupted_record() {
     assert_eq!(node.outcomes(7), [Outcome::Interrupted]);
 }
 
+/// The records that a job has on the node, without drafts.
+fn spooled_files(node: &Node, job_id: u64) -> Vec<PathBuf> {
+    let entries = std::fs::read_dir(node.path(&format!("state/mock/n1/{job_id}")));
+    let paths = entries.into_iter().flatten().flatten().map(|it| it.path());
+    let is_record = |path: &PathBuf| {
+        let name = path.file_name().unwrap().to_string_lossy();
+        name.ends_with(".jsonl") && !name.starts_with('.')
+    };
+    paths.filter(is_record).collect()
+}
+
+/// How long a step lasts when nothing holds it up. The first also waits for the plugin's build.
+fn shortest_life(node: &Node) -> Duration {
+    let life = |_| {
+        let started = Instant::now();
+        node.step(&[], &[], Some("true"));
+        started.elapsed()
+    };
+    (0..4).map(life).min().unwrap()
+}
+
+/// Kills a step's host some time after its start or, with `after_record`, after its first record.
+/// Says whether the step is known to have had a record by then.
+fn kill_host(node: &Node, job_id: u64, after_record: bool, delay: Duration) -> bool {
+    let mut host = node.host("step");
+    host.env("MOCK_JOB", job_id.to_string())
+        .args(["--", "true"])
+        .stderr(Stdio::null());
+    let mut host = host.spawn().unwrap();
+    while after_record
+        && spooled_files(node, job_id).is_empty()
+        && host.try_wait().unwrap().is_none()
+    {
+        std::thread::sleep(Duration::from_micros(100));
+    }
+    std::thread::sleep(delay);
+    host.kill().unwrap();
+    host.wait().unwrap();
+    let spooled = spooled_files(node, job_id);
+    for path in &spooled {
+        Record::from_line(&std::fs::read(path).unwrap()).unwrap();
+    }
+    after_record || !spooled.is_empty()
+}
+
 #[test]
 fn no_moment_of_death_tears_a_record() {
     const JOBS: u64 = 120;
     let node = Node::new();
-    let started = Instant::now();
-    node.step(&[], &[], Some("true"));
-    let life = started.elapsed();
-    for job_id in 100..100 + JOBS {
-        let mut host = node.host("step");
-        host.env("MOCK_JOB", job_id.to_string())
-            .args(["--", "true"])
-            .stderr(Stdio::null());
-        let mut host = host.spawn().unwrap();
-        std::thread::sleep(life.mul_f64((job_id - 100) as f64 / JOBS as f64));
-        host.kill().unwrap();
-        host.wait().unwrap();
-        let spooled = std::fs::read_dir(node.path(&format!("state/mock/n1/{job_id}")));
-        for path in spooled.into_iter().flatten().map(|it| it.unwrap().path()) {
-            let name = path.file_name().unwrap().to_string_lossy();
-            if name.ends_with(".jsonl") && !name.starts_with('.') {
-                Record::from_line(&std::fs::read(&path).unwrap()).unwrap();
-            }
-        }
-    }
+    let life = shortest_life(&node);
+    // Every other kill waits for a record, so that on any machine half the jobs must have one.
+    let kill = |index| {
+        let (job_id, delay) = (100 + index, life.mul_f64(index as f64 / JOBS as f64));
+        (job_id, kill_host(&node, job_id, index % 2 == 0, delay))
+    };
+    let jobs: Vec<_> = (0..JOBS).map(kill).collect();
+
     // A task that was still held keeps its host's descriptors until it notices.
+    let started = Instant::now();
     while std::fs::read_dir(node.path("state/mock/n1"))
         .unwrap()
         .count()
@@ -83,14 +118,12 @@ fn no_moment_of_death_tears_a_record() {
         );
         node.step(&[], &[], Some("true"));
     }
-    for outcomes in (100..100 + JOBS).map(|it| node.outcomes(it)) {
-        assert!(
-            matches!(
-                outcomes[..],
-                [] | [Outcome::Completed | Outcome::Interrupted]
-            ),
-            "{outcomes:?}"
-        );
+    for (job_id, had_record) in jobs {
+        match node.outcomes(job_id)[..] {
+            [Outcome::Completed | Outcome::Interrupted] => {}
+            [] => assert!(!had_record, "job {job_id} lost its record"),
+            ref outcomes => panic!("job {job_id} has {outcomes:?}"),
+        }
     }
 }
 

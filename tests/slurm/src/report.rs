@@ -36,6 +36,8 @@ pub struct Node {
     #[serde(default)]
     pub sources: Vec<String>,
     #[serde(default)]
+    pub enforcers: Vec<String>,
+    #[serde(default)]
     pub tasks: Vec<serde_json::Value>,
     #[serde(default)]
     pub commands: Vec<Command>,
@@ -105,6 +107,15 @@ impl Report {
         Ok(())
     }
 
+    pub fn expect_note(&self, words: &str) -> Result<()> {
+        let notes = &self.notes;
+        ensure!(
+            notes.iter().any(|it| it.contains(words)),
+            "no note has '{words}': {notes:?}"
+        );
+        Ok(())
+    }
+
     pub fn step(&self, name: &str) -> Result<&Step> {
         self.steps
             .iter()
@@ -140,6 +151,13 @@ impl Node {
 
     pub fn used(&self, source: &str) -> bool {
         self.sources.iter().any(|used| used == source)
+    }
+}
+
+impl Memory {
+    /// False if there is no limit. A bare comparison of the options would be true then.
+    pub fn limit_is_below(&self, bytes: Option<u64>) -> bool {
+        self.limit_bytes.is_some() && bytes > self.limit_bytes
     }
 }
 

@@ -136,13 +136,12 @@ impl Truth {
         self.expect_within_bounds(&report.memory)?;
         // A report can only go by its own figure.
         let best = report.memory.peak_bytes.context("the peak is absent")?;
-        let explained = is_tight(&report.memory, best) || !report.notes.is_empty();
-        ensure!(
-            explained,
-            "no note explains bounds as wide as {}",
-            described(&report.memory)
-        );
-        Ok(())
+        if is_tight(&report.memory, best) {
+            return Ok(());
+        }
+        report
+            .expect_note("the peak's bounds are wide")
+            .with_context(|| format!("the peak is {}", described(&report.memory)))
     }
 
     pub fn expect_no_extra_cpu(&self, cpu: &Cpu) -> Result<()> {

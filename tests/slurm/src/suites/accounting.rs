@@ -121,7 +121,7 @@ fn the_stock_figure_kills_nobody() -> Result<()> {
     let job = job::srun(&options, &command)?.completed()?;
     let memory = &job.report.memory;
     ensure!(
-        memory.rss_sum_peak_bytes > memory.limit_bytes,
+        memory.limit_is_below(memory.rss_sum_peak_bytes),
         "the stock figure was within the limit: {memory:?}"
     );
     Ok(())
@@ -131,7 +131,10 @@ fn a_cancelled_pool_is_not_blamed_on_it() -> Result<()> {
     let job = Attached::srun(&mem(2048), &format!("{} --plateau 100 pool", workload()))?;
     job::report_when(&job.id, |report| {
         let memory = &report.memory;
-        ensure!(memory.rss_sum_peak_bytes > memory.limit_bytes, "{memory:?}");
+        ensure!(
+            memory.limit_is_below(memory.rss_sum_peak_bytes),
+            "{memory:?}"
+        );
         Ok(())
     })?;
     stdout_of(&format!("scancel {}", job.id))?;

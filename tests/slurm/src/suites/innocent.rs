@@ -1,14 +1,37 @@
 //! Jobs within their limits, which a sum of RSS or a count of file cache would kill.
 
-use anyhow::ensure;
+use anyhow::{Result, ensure};
 
 use crate::case::Case;
 use crate::job;
+use crate::report::Node;
 use crate::rig::{self, mem, workload};
+
+/// Survival proves something only about whoever could have killed, and on which figures. Where the
+/// kernel enforces, steptally stands down.
+fn expect_enforcement(node: &Node) -> Result<()> {
+    let enforcer = if (rig::KERNEL_LIMIT.is_met)() {
+        "kernel"
+    } else {
+        "steptally"
+    };
+    ensure!(
+        node.enforcers == [enforcer],
+        "the enforcers are {:?}, not {enforcer}",
+        node.enforcers
+    );
+    ensure!(
+        node.used("cgroup_v1") == (rig::CGROUP_V1.is_met)(),
+        "{:?} is wrong about the memory cgroup",
+        node.sources
+    );
+    Ok(())
+}
 
 fn finishes(name: &'static str, limit_mib: u64) -> Case {
     Case::new(&format!("{name}_under_{limit_mib}"), move || {
         let job = job::srun(&mem(limit_mib), &format!("{} {name}", workload()))?.completed()?;
+        expect_enforcement(job.report.node()?)?;
         let memory = &job.report.memory;
         ensure!(
             memory.peak_bytes < memory.limit_bytes,

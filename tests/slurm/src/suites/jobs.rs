@@ -51,15 +51,7 @@ fn a_missing_node_is_said_to_be() -> Result<()> {
     let path = job.process.expect("record 1 ")?;
     let id = job.finish()?.completed()?.id;
     eventually(rig::RECORD_PATIENCE, || Ok(std::fs::remove_file(&path)?))?;
-    job::report_when(&id, |report| {
-        let notes = &report.notes;
-        ensure!(
-            notes.iter().any(|it| it.contains("1 of 2 nodes")),
-            "{notes:?}"
-        );
-        Ok(())
-    })
-    .map(drop)
+    job::report_when(&id, |report| report.expect_note("1 of 2 nodes")).map(drop)
 }
 
 fn each_array_task_has_its_report() -> Result<()> {

@@ -9,8 +9,6 @@ use crate::rig;
 use crate::truth::{Truth, is_tight};
 
 const USUAL_SEEDS: u32 = 10;
-/// Fewer runs than this say too little about a share of 95%.
-const SEEDS_FOR_A_SHARE: u32 = 100;
 
 pub fn cases() -> Vec<Case> {
     vec![
@@ -31,6 +29,12 @@ fn under_run(command: &str) -> Result<(Truth, Report)> {
     Ok((Truth::in_turn(&output.succeeded()?.stdout)?, report))
 }
 
+/// 5% of the seeds. About 2% come out wide, as chance has it, so fewer than 100 seeds are allowed a
+/// larger share: 2 of 10, which a sound build exceeds once in 1,000 runs.
+fn most_wide(seeds: u32) -> u32 {
+    (seeds * 5 / 100).max(2 + seeds * 3 / 100)
+}
+
 fn tally(how: &str, measure: fn(&str) -> Result<(Truth, Report)>) -> Result<()> {
     let seeds = rig::setting("TEST_SEEDS").parse().unwrap_or(USUAL_SEEDS);
     let mut outside = Vec::new();
@@ -49,7 +53,7 @@ fn tally(how: &str, measure: fn(&str) -> Result<(Truth, Report)>) -> Result<()> 
     );
     ensure!(outside.is_empty(), "{}", outside.join("\n"));
     ensure!(
-        seeds < SEEDS_FOR_A_SHARE || tight * 100 >= seeds * 95,
+        seeds - tight <= most_wide(seeds),
         "only {tight} of {seeds} had tight bounds"
     );
     Ok(())

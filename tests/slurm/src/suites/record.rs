@@ -161,9 +161,8 @@ fn no_arguments_or_environment_are_kept() -> Result<()> {
         .arg(rig::path("records"))
         .output()?;
     ensure!(
-        search.stdout.is_empty(),
-        "found in {}",
-        String::from_utf8_lossy(&search.stdout)
+        search.status.code() == Some(1),
+        "grep found them, or could not search: {search:?}"
     );
     let json = stdout_of(&format!("steptally report {} --json", job.id))?;
     ensure!(!json.contains("private-"), "found in {json}");
@@ -174,7 +173,14 @@ fn the_task_is_told_where_its_record_is() -> Result<()> {
     let mut job = Attached::srun(ROOMY, "echo record $STEPTALLY_RECORD")?;
     let path = job.process.expect("record")?;
     ensure!(path.starts_with('/'), "STEPTALLY_RECORD is '{path}'");
-    job.finish()?.completed().map(drop)
+    job.finish()?.completed()?;
+    rig::eventually(rig::RECORD_PATIENCE, || {
+        ensure!(
+            rig::read(&path).contains("peak_bytes"),
+            "no record is in {path}"
+        );
+        Ok(())
+    })
 }
 
 fn shared_memory_left_behind() -> Result<()> {

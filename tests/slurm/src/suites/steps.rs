@@ -109,7 +109,7 @@ fn overlapping_steps() -> Result<()> {
         .with_helpers(3)
         .expect_memory(memory)?;
     ensure!(
-        memory.limit_bytes.is_some() && memory.peak_bytes > memory.limit_bytes,
+        memory.limit_is_below(memory.peak_bytes),
         "not over the limit: {memory:?}"
     );
     expect_bytes(

@@ -1,6 +1,6 @@
 //! Every workload's peak and CPU time, through the plugin and through `steptally run`.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
 use crate::case::Case;
 use crate::job::{self, ROOMY};
@@ -80,14 +80,12 @@ impl Means {
         truth.expect_honest_bounds(report)?;
         truth.expect_no_extra_cpu(&report.cpu_of_work())?;
         let complete = truth.expect_no_lost_cpu(&report.cpu_of_work());
-        if self.suffice_for_cpu(name) {
+        if complete.is_ok() || self.suffice_for_cpu(name) {
             return complete;
         }
-        ensure!(
-            complete.is_ok() || !report.notes.is_empty(),
-            "CPU time is missing, and no note says so"
-        );
-        Ok(())
+        report
+            .expect_note("CPU time is a lower bound")
+            .context("CPU time is missing")
     }
 }
 

@@ -10,7 +10,6 @@ use anyhow::{Result, ensure};
 use crate::case::Case;
 use crate::job::{Attached, Batch, ROOMY};
 use crate::process::Output;
-use crate::report::Report;
 use crate::rig::workload;
 use crate::slurm;
 
@@ -41,13 +40,4 @@ fn paused_before(script: &str) -> Result<(Attached, String)> {
     let stepd = job.process.expect("stepd ")?;
     job.process.expect("at holding")?;
     Ok((job, stepd))
-}
-
-fn expect_note(report: &Report, words: &str) -> Result<()> {
-    let notes = &report.notes;
-    ensure!(
-        notes.iter().any(|it| it.contains(words)),
-        "no note has '{words}': {notes:?}"
-    );
-    Ok(())
 }

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 
-use super::{expect_note, paused_before};
+use super::paused_before;
 use crate::case::{Case, case};
 use crate::job::{self, Attached, ROOMY};
 use crate::node::{self, Log};
@@ -50,7 +50,7 @@ fn descriptors_run_out() -> Result<()> {
     as_admin(&format!("prlimit --pid {stepd} --nofile=1024:"))?;
     expect_peak_soon(&job.id, 300)?;
     let job = job.finish()?.completed()?;
-    expect_note(&job.report, "Too many open files")?;
+    job.report.expect_note("Too many open files")?;
     job.truth()?.with_helpers(1).expect_report(&job.report)
 }
 
@@ -138,7 +138,7 @@ fn slurmstepd_is_killed() -> Result<()> {
     expect_peak_soon(&job.id, 600)?;
     let (stepd, task) = pids.split_once(' ').context("not two pids")?;
     as_admin(&format!("kill -KILL {stepd} -{task}"))?;
-    job::report_when(&job.id, |it| expect_note(it, "its writer was killed"))?;
+    job::report_when(&job.id, |it| it.expect_note("its writer was killed"))?;
     let job = job.finish()?;
     ensure!(job.output.status.success(), "{}", job.output);
     let outcomes: Vec<_> = job
@@ -163,7 +163,7 @@ fn the_clock_jumps_back_and_forth() -> Result<()> {
     let job = job.finish()?.completed()?;
     let elapsed = job.report.node()?.elapsed_seconds;
     ensure!((0.0..3000.0).contains(&elapsed), "it lasted {elapsed} s");
-    expect_note(&job.report, "clock was set back")?;
+    job.report.expect_note("clock was set back")?;
     job.truth()?
         .with_helpers(1)
         .expect_memory(&job.report.memory)

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 
-use super::{expect_note, runs_unharmed};
+use super::runs_unharmed;
 use crate::case::{Case, Need, case};
 use crate::job::{self, Attached};
 use crate::node::{self, Log};
@@ -58,7 +58,7 @@ fn panic_in_hook(hook: &str, is_recorded: bool) -> Result<()> {
     let (id, _) = with_panic_in(hook, runs_unharmed)?;
     log.expect(&format!("a panic in {hook}"))?;
     if is_recorded {
-        expect_note(&job::final_report(&id)?, &format!("{hook} panicked"))?;
+        job::final_report(&id)?.expect_note(&format!("{hook} panicked"))?;
     }
     Ok(())
 }
@@ -83,5 +83,5 @@ fn a_panic_in_the_sampler_stops_kills() -> Result<()> {
         "{}",
         job.output
     );
-    expect_note(&job.report, "limits are no longer enforced")
+    job.report.expect_note("limits are no longer enforced")
 }

@@ -33,7 +33,7 @@ fn is_spared(mib: u64) -> Result<()> {
     let job = job::srun(&mem(200), &command)?.completed()?;
     let memory = &job.report.memory;
     ensure!(
-        memory.peak_min_bytes > memory.limit_bytes,
+        memory.limit_is_below(memory.peak_min_bytes),
         "it never was over its limit: {memory:?}"
     );
     expect_said(&job.output, "killed", 0)
