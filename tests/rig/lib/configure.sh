@@ -58,8 +58,15 @@ cgroup_conf() {
     v1) printf '%s\n' CgroupPlugin=cgroup/v1 "ConstrainRAMSpace=$constrain" ;;
     v2) printf '%s\n' CgroupPlugin=cgroup/v2 IgnoreSystemd=yes "ConstrainRAMSpace=$constrain" \
       "ConstrainSwapSpace=$constrain" AllowedSwapSpace=100 ;;
-    # Before 24.05 there is no "disabled", but the v1 plugin does nothing unless it is asked to.
-    none) if [[ $(in_tree slurmd -V) =~ \ 2[0-3]\. ]]; then echo CgroupPlugin=cgroup/v1; else echo CgroupPlugin=disabled; fi ;;
+    none)
+      case $(in_tree slurmd -V) in
+        # Slurm 20 has no such setting.
+        *' 20.'*) ;;
+        # Before 24.05 there is no "disabled", but the v1 plugin does nothing unless it is asked to.
+        *' 2'[1-3].*) echo CgroupPlugin=cgroup/v1 ;;
+        *) echo CgroupPlugin=disabled ;;
+      esac
+      ;;
   esac
 }
 

@@ -9,6 +9,8 @@ source "$1"
 shift
 # shellcheck source=tests/rig/lib/configure.sh
 source "${BASH_SOURCE[0]%/*}/configure.sh"
+# shellcheck source=tests/rig/lib/hide.sh
+source "${BASH_SOURCE[0]%/*}/hide.sh"
 
 export RIG_DIR=$dir RIG_USER=tester RIG_UID=61234 RIG_CGROUPS=$cgroups RIG_CONSTRAIN=$constrain
 export RIG_PROCTRACK=$proctrack RIG_NODES=$nodes RIG_PID_MAX=$pid_max
@@ -58,7 +60,7 @@ set_up_network() {
 }
 
 add_user() {
-  overlay_etc passwd "$RIG_USER:x:$RIG_UID:$RIG_UID::$dir/home:/bin/bash"
+  overlay_etc passwd "root:x:0:0::$HOME:/bin/bash"$'\n'"$RIG_USER:x:$RIG_UID:$RIG_UID::$dir/home:/bin/bash"
   overlay_etc group "$RIG_USER:x:$RIG_UID:"
   install -d -o "$RIG_UID" -g "$RIG_UID" "$dir/home"
   install -m 755 /dev/stdin "$dir/prefix/bin/as-user" <<END
@@ -114,6 +116,7 @@ start_daemons() {
 }
 
 [[ -z $pid_max ]] || echo "$pid_max" >/proc/sys/kernel/pid_max
+hide_callers_records
 mount_file_systems
 set_up_network
 add_user
