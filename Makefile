@@ -10,7 +10,7 @@ ROOT := $(DESTDIR)$(PREFIX)
 ROLES := jobacct_gather_steptally.so task_steptally.so
 INSTALL_INPUT := install -D -m 644 /dev/stdin
 
-.PHONY: all install uninstall deb rpm static stage demo test test-matrix test-packages fuzz accuracy bench lint header clean
+.PHONY: all install uninstall deb rpm static stage demo test test-full test-matrix test-packages fuzz accuracy bench lint header clean
 
 # Apart, or the features that the command line turns on in the core would reach the plugin.
 all:
@@ -55,21 +55,28 @@ bench:
 demo:
 	scripts/demo
 
+# What is deterministic.
 test:
-	scripts/setup build test
+	scripts/setup test
 	$(MAKE) stage
-	$(CARGO) test --locked --workspace --exclude steptally-slurm-tests
+	$(CARGO) test --locked --workspace
 	scripts/test-slurm
 
-test-matrix:
-	scripts/setup build test matrix
+# All the rest. The next two targets are its halves.
+test-full:
+	scripts/setup matrix packages
 	$(MAKE) stage
-	scripts/test-matrix
+	scripts/test-full
+
+test-matrix:
+	scripts/setup matrix
+	$(MAKE) stage
+	LEGS="$${LEGS:-!(packages|20.11)}" scripts/test-full
 
 test-packages:
 	scripts/setup packages
-	$(MAKE) all
-	scripts/test-packages
+	$(MAKE) stage
+	LEGS='packages 20.11' scripts/test-full
 
 fuzz:
 	scripts/setup build fuzz

@@ -1,55 +1,32 @@
-# The legs that run one and the same binary on a release of Slurm. Source it after legs.sh.
-# shellcheck shell=bash disable=SC2154 # Lower-case variables come from legs.sh.
+# The releases of Slurm that the tests run, and where each comes from. Source it after common.sh.
+# shellcheck shell=bash disable=SC2034,SC2154 # Variables are shared with the scripts that source this.
 
-# reportseff, unmodified, as one file that any Python in the cluster can run.
-add_reportseff() {
-  local cache=${STEPTALLY_CACHE:-$HOME/.cache/steptally}/reportseff
-  if [[ ! -x $cache/reportseff ]] && ! {
-    python3 -m venv "$cache/venv" &&
-      "$cache/venv/bin/pip" install --quiet --disable-pip-version-check --upgrade --target "$cache/code" reportseff &&
-      python3 -m zipapp "$cache/code" --main reportseff.console:main --python '/usr/bin/env python3' \
-        --output "$cache/reportseff"
-  }; then
-    echo "${0##*/}: cannot install reportseff, so its case is skipped" >&2
-    return
+readonly releases=(24.11 26.05 22.05)
+# The Debian suite that has each. 22.05 is the Slurm of this system.
+declare -rA suite_of=([20.11]=bullseye [22.05]='' [24.11]=trixie [26.05]=sid)
+# The task and gather roles beside the SPANK line, with all of Slurm that they work with.
+readonly all_roles=(--slurmdbd --task-plugin steptally --gather steptally --gather-params OverMemoryKill
+  --conf PrologFlags=Contain)
+
+# tree_of RELEASE    Prints the Debian tree that has it, or nothing if this system has.
+tree_of() {
+  local suite=${suite_of[$1]} tree='' found=''
+  if [[ -z $suite ]] || tree=$(tests/rig/tree "$suite"); then
+    found=$(PATH=$PATH:/usr/sbin ${tree:+chroot "$tree"} slurmd -V) || true
   fi
-  contents+=(--add "$cache/reportseff")
+  if [[ $found != *" $1."* ]]; then
+    echo "${suite:-this system} has ${found:-no Slurm that can be run here}, and not $1" >&2
+    return "$cannot_start"
+  fi
+  echo "$tree"
 }
 
-# Compiles the plugin, and our own declarations, against the headers in a folder. The staged build
-# is left alone.
-check_headers() {
-  cc -fsyntax-only -I "$1" slurm-headers/check.c &&
-    SLURM_INCLUDE_DIR=$1 cargo check --quiet --locked --workspace --lib
-}
-
-# release_legs RELEASE [SUITE]
-# With no Debian suite, it takes the Slurm of this system. Makes the legs RELEASE-headers,
-# RELEASE-roles (all three roles, with slurmdbd) and RELEASE-spank (the SPANK line alone).
-release_legs() {
-  local release=$1 suite=${2:-} started=$SECONDS status=0 root='' found
-  local options=(--plugin-options enforce=kill --nodes 4)
-  [[ -z ${LEGS:-} || " $LEGS" == *" $release-"* ]] || return 0
-  if [[ -n $suite ]]; then
-    root=$(tests/rig/tree "$suite") || status=$?
-    options+=(--tree "$root")
-  fi
-  if ((status == 0)); then
-    found=$(PATH=$PATH:/usr/sbin ${root:+chroot "$root"} slurmd -V) || status=$?
-  fi
-  if [[ $status != 0 || $found != *" $release."* ]]; then
-    echo "== $release: skipped, as ${suite:-this system} has ${found:-no Slurm that can be installed}"
-    record_leg "$release" "$cannot_start" "$started"
-    return
-  fi
-
-  if is_wanted "$release-headers"; then
-    echo "== $release-headers"
-    check_headers "$root/usr/include" || status=1
-    record_leg "$release-headers" "$status" "$started"
-  fi
-  # It mostly waits for Slurm's timers.
-  scale=4 threads=5 in_background leg "$release-roles" 'slow accounting limits jobs storage removal' "${options[@]}" \
-    --slurmdbd --task-plugin steptally --gather steptally --gather-params OverMemoryKill --conf PrologFlags=Contain
-  scale=4 leg "$release-spank" 'processes limits rollout upkeep' "${options[@]}"
+# build_against RELEASE
+# Compiles the plugin, and our own declarations, against its headers. The staged build is left alone.
+build_against() {
+  local tree
+  tree=$(tree_of "$1") || return
+  # As a test, so that nothing but the plugin has to be compiled after `cargo test`.
+  cc -fsyntax-only -I "$tree/usr/include" slurm-headers/check.c &&
+    SLURM_INCLUDE_DIR=$tree/usr/include cargo test --quiet --locked --workspace --lib --no-run
 }

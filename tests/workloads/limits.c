@@ -81,6 +81,24 @@ static struct truth draining_pool(char **arguments)
     return (struct truth){.peak_bytes = mib(1000), .processes = workers + 1};
 }
 
+static struct truth paused_pool(char **arguments)
+{
+    enum { WORKERS = 20 };
+    struct crew crew = new_crew();
+    char *memory = hold(mib(100));
+    (void)arguments;
+    for (int i = 0; i < WORKERS; i++)
+        if (forked())
+            stand_by(crew);
+    await(crew.ready, WORKERS);
+    checkpoint("holding");
+    post(crew.dismissed, WORKERS);
+    for (int i = 0; i < WORKERS; i++)
+        reap();
+    release(memory, mib(100));
+    return (struct truth){.peak_bytes = mib(100), .processes = WORKERS + 1};
+}
+
 /* Not scaled: 10 is already near the least that a test can tell from nothing. */
 static struct truth killed_one_by_one(char **arguments)
 {
@@ -187,6 +205,7 @@ const struct workload limit_workloads[] = {
     {"burn", burner, "SECONDS burns that much CPU"},
     {"burn-and-stay", burn_and_stay, "SECONDS a child holds 100, burns CPU and waits to be killed"},
     {"draining-pool", draining_pool, "pool, with the workers exiting one by one"},
+    {"paused-pool", paused_pool, "holds 100, forks 20 idle workers and pauses"},
     {"killed-one-by-one", killed_one_by_one, "4 children hold 10 each; pauses before and after killing each"},
     {"grow", grow, "[SIZE] grows at full speed to 6000"},
     {"doubling", doubling, "holds 1600, then moves it to a buffer twice as large"},

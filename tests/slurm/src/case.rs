@@ -5,6 +5,8 @@ use std::sync::{PoisonError, RwLock};
 use anyhow::Result;
 use libtest_mimic::{Completion, Trial};
 
+use crate::skips;
+
 /// Something that the cluster or the machine may lack, and how a skipped case puts that.
 #[derive(Clone, Copy)]
 pub struct Need {
@@ -17,6 +19,7 @@ pub struct Case {
     body: Box<dyn FnOnce() -> Result<()> + Send>,
     needs: Vec<Need>,
     alone: bool,
+    undisturbed: bool,
 }
 
 /// Cases named after their functions.
@@ -34,6 +37,7 @@ impl Case {
             body: Box::new(body),
             needs: Vec::new(),
             alone: false,
+            undisturbed: false,
         }
     }
 
@@ -46,6 +50,17 @@ impl Case {
     pub fn alone(mut self) -> Self {
         self.alone = true;
         self
+    }
+
+    /// For cases that other work on the machine could fail, even in another cluster: those that judge
+    /// accuracy on memory that moves, or that depend on the node's own counters.
+    pub fn undisturbed(mut self) -> Self {
+        self.undisturbed = true;
+        self
+    }
+
+    pub fn runs_undisturbed(&self) -> bool {
+        self.undisturbed
     }
 
     pub fn runs_alone(&self) -> bool {
@@ -63,10 +78,12 @@ impl Case {
                 (!self.alone).then(|| CLUSTER.read().unwrap_or_else(PoisonError::into_inner));
             // Under the lock, as a case that runs alone changes the files that these read.
             if let Some(need) = self.needs.iter().find(|need| !(need.is_met)()) {
-                return Ok(Completion::ignored_with(format!(
-                    "skipped: needs {}",
-                    need.what
-                )));
+                let reason = format!("skipped: needs {}", need.what);
+                return if skips::is_allowed(&name, need.what) {
+                    Ok(Completion::ignored_with(reason))
+                } else {
+                    Err(format!("unexpectedly {reason}").into())
+                };
             }
             (self.body)()
                 .map(|()| Completion::Completed)

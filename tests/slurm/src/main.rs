@@ -1,8 +1,9 @@
 //! Tests of the installed steptally against real Slurm. This program runs as root inside
-//! `tests/rig/cluster` and acts as the rig's ordinary user; `scripts/test-slurm` starts it.
+//! `tests/rig/cluster` and acts as the rig's ordinary user; `scripts/lib/legs.sh` starts it.
 //!
 //! It takes libtest's arguments. `TEST_SUITES` (names, separated by spaces) narrows the suites,
 //! `TEST_SCALE` divides the workloads' sizes, and `TEST_REPEATS` runs each case that many times.
+//! `TEST_UNDISTURBED` (`yes` or `no`) keeps only the cases that are so marked, or only the others.
 
 mod case;
 mod job;
@@ -11,6 +12,7 @@ mod process;
 mod report;
 mod rig;
 mod share;
+mod skips;
 mod slurm;
 mod suites;
 mod truth;
@@ -41,6 +43,9 @@ fn main() -> ExitCode {
         .filter(|(suite, _)| wanted.is_empty() || wanted.contains(suite))
         .flat_map(|(suite, cases)| cases.into_iter().map(move |case| (suite, case)))
         .collect();
+    if let Ok(undisturbed) = std::env::var("TEST_UNDISTURBED") {
+        cases.retain(|(_, case)| case.runs_undisturbed() == (undisturbed == "yes"));
+    }
     cases.sort_by_key(|(_, case)| case.runs_alone());
     let trials = cases
         .into_iter()

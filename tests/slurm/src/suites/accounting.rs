@@ -20,7 +20,8 @@ const REPORTSEFF: Need = Need {
 };
 
 pub fn cases() -> Vec<Case> {
-    let of_workloads = WORKLOADS.map(|name| Case::new(name, move || sacct_is_right(name)));
+    let of_workloads =
+        WORKLOADS.map(|name| Case::new(name, move || sacct_is_right(name)).undisturbed());
     let others = [
         case!(sstat_shows_finished_childrens_cpu),
         case!(tasks_in_turn_add_up_to_the_peak),

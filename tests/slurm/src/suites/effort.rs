@@ -12,12 +12,17 @@ pub fn cases() -> Vec<Case> {
         // Each process that another case starts is read once, to see whose it is.
         case!(idle_processes_are_not_read).alone(),
         // Another case's shared memory would be a reason for a whole sample.
-        case!(a_steady_crowd_is_only_glanced_at).alone(),
+        case!(a_steady_crowd_is_only_glanced_at)
+            .alone()
+            .undisturbed(),
         // Another case's MADV_FREE would be a reason to read page tables.
-        case!(programs_that_share_nothing_need_no_deep_read).alone(),
+        case!(programs_that_share_nothing_need_no_deep_read)
+            .alone()
+            .undisturbed(),
         case!(quiet_mode_reads_only_the_cgroup)
             .needs(rig::KERNEL_LIMIT)
-            .alone(),
+            .alone()
+            .undisturbed(),
     ]
 }
 

@@ -15,11 +15,12 @@ use crate::truth::{MIB, shown};
 const BUDGET_PATIENCE: Duration = Duration::from_secs(600);
 
 pub fn cases() -> Vec<Case> {
-    vec![
+    let cases = [
         case!(processes_20_000),
         case!(threads_10_000),
         case!(command_names_100_000),
-    ]
+    ];
+    cases.map(Case::undisturbed).into()
 }
 
 /// The documented budget: 1% of a core, a burst of 3 s, and the last samples.

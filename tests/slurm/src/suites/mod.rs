@@ -1,4 +1,4 @@
-//! The suites. `scripts/test-slurm` and `scripts/test-matrix` say which run on which cluster.
+//! The suites. `scripts/test-slurm` and `scripts/test-full` say which run on which cluster.
 
 mod accounting;
 mod advice;
@@ -8,6 +8,7 @@ mod faults;
 mod innocent;
 mod jobs;
 mod large_site;
+mod life_cycle;
 mod limits;
 mod options;
 mod over_memory_kill;
@@ -37,7 +38,8 @@ pub fn all() -> Vec<(&'static str, Vec<Case>)> {
             .collect()
     };
     vec![
-        // First, so that its waiting overlaps the other suites.
+        ("life_cycle", with_plugin(life_cycle::cases())),
+        // Early, so that its waiting overlaps the other suites.
         ("slow", with_plugin(slow::cases())),
         (
             "memory",

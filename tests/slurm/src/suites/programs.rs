@@ -17,7 +17,7 @@ use crate::rig;
 use crate::truth::{MIB, Truth, shown};
 
 const MPI: Need = Need {
-    what: "MPI (scripts/setup accuracy)",
+    what: "MPI (scripts/setup matrix)",
     is_met: || rig::has_program("mpi-ring"),
 };
 /// At about 1 GiB/s, memory moves 2 MiB between two looks.
@@ -41,7 +41,9 @@ pub fn cases() -> Vec<Case> {
         case!(sort_of_a_large_file),
         Case::new("mpi", || agrees("mpi", "mpiexec -n 4 mpi-ring")).needs(MPI),
     ];
-    cases.map(|case| case.needs(rig::CGROUP_V1).alone()).into()
+    cases
+        .map(|case| case.needs(rig::CGROUP_V1).alone().undisturbed())
+        .into()
 }
 
 fn parallel_c_build() -> Result<()> {

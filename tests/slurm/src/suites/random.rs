@@ -14,8 +14,11 @@ pub fn cases() -> Vec<Case> {
     vec![
         Case::new("plugin", || tally("plugin", under_plugin))
             .needs(rig::PLUGIN)
-            .alone(),
-        Case::new("run", || tally("steptally run", under_run)).alone(),
+            .alone()
+            .undisturbed(),
+        Case::new("run", || tally("steptally run", under_run))
+            .alone()
+            .undisturbed(),
     ]
 }
 

@@ -21,7 +21,7 @@ pub fn cases() -> Vec<Case> {
         case!(another_user_cannot_read_it),
         case!(no_arguments_or_environment_are_kept),
         case!(the_task_is_told_where_its_record_is),
-        case!(shared_memory_left_behind).alone(),
+        case!(shared_memory_left_behind).alone().undisturbed(),
     ]
 }
 

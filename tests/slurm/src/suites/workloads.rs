@@ -90,7 +90,7 @@ impl Means {
 }
 
 fn case(name: &'static str, body: impl FnOnce() -> Result<()> + Send + 'static) -> Case {
-    let case = Case::new(name, body);
+    let case = Case::new(name, body).undisturbed();
     match name {
         "tmpfs" => case.alone(),
         "hugetlb" | "swap" => case.needs(rig::GUEST),
