@@ -1,0 +1,7 @@
+//! What must hold in every history, and the histories in which it is known not to.
+
+mod bounds;
+mod exclusions;
+mod kills;
+mod runner;
+mod usage;

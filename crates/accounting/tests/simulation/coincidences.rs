@@ -1,0 +1,98 @@
+//! Notes changes that fall between the same two samples, where one can hide the other.
+
+use super::events::Event;
+use super::history::Op;
+use super::kernel::{Kernel, Process};
+use super::shmem::Maker;
+
+/// What a step has done since its last sample.
+#[derive(Debug, Clone, Default)]
+pub struct SinceSample {
+    pub has_fallen: bool,
+    wrote_tmpfs: bool,
+    /// One bit for each pid.
+    freed_anon: u32,
+    touched_shmem: u32,
+    /// For each object that had been made by that sample, whether it was still there.
+    existed: Vec<bool>,
+}
+
+impl Kernel {
+    /// The step's sampler has read the node's counters.
+    pub(super) fn note_sample(&mut self, step: usize) {
+        self.steps[step].since_sample = SinceSample {
+            existed: self.shmem.objects.iter().map(|it| it.pages > 0).collect(),
+            ..SinceSample::default()
+        };
+        for object in &mut self.shmem.objects {
+            object.is_unwitnessed &= object.maker != Maker::Step(step);
+        }
+    }
+
+    pub(super) fn note_op(&mut self, index: usize, op: Op, faults: u64) {
+        let Process {
+            id,
+            step,
+            space,
+            exec_id,
+            is_vforked,
+            ..
+        } = self.processes[index];
+        let since = &mut self.steps[step].since_sample;
+        match op {
+            Op::WriteTmpfsFile(_) => since.wrote_tmpfs = true,
+            Op::Free(_) => since.freed_anon |= 1 << id.pid,
+            Op::TouchShared
+            | Op::AttachReadOnly(_)
+            | Op::AttachWritable(_)
+            | Op::MapShared(_)
+            | Op::MapTmpfsFile(_)
+                if faults > 0 =>
+            {
+                since.touched_shmem |= 1 << id.pid;
+            }
+            _ => {}
+        }
+        let spaces = &mut self.pages.spaces;
+        spaces[space.unwrap()].has_guest_faults |= is_vforked && faults > 0;
+        let has_forks = || spaces.iter().filter(|it| it.exec_id == exec_id).count() > 1;
+        let is_unseen = spaces[space.unwrap()].has_guest_faults && has_forks();
+        self.events
+            .note_if(is_unseen, Event::GuestFaultedAmongForks);
+    }
+
+    pub(super) fn note_coincidences(&mut self) {
+        for (step, since) in self.steps.iter().map(|it| &it.since_sample).enumerate() {
+            let (old, new) = self.shmem.objects.split_at(since.existed.len());
+            let old_freed = || {
+                old.iter()
+                    .zip(&since.existed)
+                    .filter(|it| *it.1 && it.0.pages == 0)
+                    .map(|it| it.0)
+            };
+            let mut freed = old_freed().chain(new.iter().filter(|it| it.pages == 0));
+            let lost_counted = freed.any(|it| it.scanned_by.contains(&step));
+            let has_made = new.iter().any(|it| it.maker == Maker::Step(step));
+            for (condition, event) in [
+                (
+                    since.wrote_tmpfs && since.has_fallen,
+                    Event::TmpfsWriteBesideFall,
+                ),
+                (
+                    since.freed_anon & since.touched_shmem != 0,
+                    Event::SharedTouchBesideFree,
+                ),
+                (
+                    lost_counted && !new.is_empty(),
+                    Event::SharedMemoryFallMasked,
+                ),
+                (
+                    has_made && old_freed().next().is_some(),
+                    Event::SharedMemoryRiseMasked,
+                ),
+            ] {
+                self.events.note_if(condition, event);
+            }
+        }
+    }
+}

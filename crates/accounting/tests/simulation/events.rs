@@ -1,0 +1,83 @@
+//! What has happened in a history. Properties count these to show that they are not vacuous, and
+//! name some of them to keep known faults out.
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Event {
+    CopyOnWrite,
+    LazyFreed,
+    LazyPageReused,
+    LazyPageReclaimed,
+    /// `MADV_FREE` on a page that has not left the file LRU, which `pglazyfree` does not count.
+    LazyFreeUncounted,
+    /// `MADV_FREE` in a process that has forked and not yet called exec.
+    LazyFreeInFork,
+    ForkWithLazyPages,
+    SwapOut,
+    SwapIn,
+    /// A page is in the swap cache for one process, and still a swap entry for another.
+    SharedPageSwappedIn,
+    SharedMemoryMapped,
+    TmpfsFileWritten,
+    /// A tmpfs file was written and deleted between two samples.
+    FleetingTmpfsFile,
+    /// Between two samples, a step wrote a tmpfs file and its memory in use also fell.
+    TmpfsWriteBesideFall,
+    SharedMemoryFreed,
+    /// Between two samples, an object that a scan had counted went and the node gained another.
+    SharedMemoryFallMasked,
+    /// Between two samples, a step made an object and the node lost an older one.
+    SharedMemoryRiseMasked,
+    /// Between two samples, one process both freed anonymous pages and touched shared ones.
+    SharedTouchBesideFree,
+    SiblingsObjectMapped,
+    OtherJobsObjectMade,
+    OtherJobsObjectFreed,
+    OtherJobsObjectMapped,
+    /// The object is the same user's, and the mapping is writable.
+    OtherJobsObjectMappedAsOwn,
+    GuestRead,
+    /// The child of a vfork took faults in an address space that has or gets a fork.
+    GuestFaultedAmongForks,
+    PageTablesRefused,
+    /// The sweeper had to guess a non-dumpable fork's program, and put it in the wrong fork group.
+    ForkGroupMistaken,
+    /// A process called exec and became non-dumpable, so it seems to run its old program.
+    ExecUnnoticed,
+    UnfoundFork,
+    CounterOff,
+    ForkWithLowCounter,
+    CacheFilled,
+    BreakdownLagged,
+    SampleInterrupted,
+    /// A fork that was born after a sample had listed the processes is left alone with older pages.
+    UnlistedForkKeptPages,
+    PageTablesScanned,
+    SharedMemoryScanned,
+    SiblingHeard,
+    /// A step took the job's lock, and a sibling had freed memory since it last published.
+    VerdictOnStalePublication,
+    JobLockTaken,
+    JobLockBusy,
+    Kill,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Events(u64);
+
+impl Events {
+    pub fn note(&mut self, event: Event) {
+        self.0 |= 1 << event as u64;
+    }
+
+    pub fn note_if(&mut self, condition: bool, event: Event) {
+        self.0 |= u64::from(condition) << event as u64;
+    }
+
+    pub fn has(self, event: Event) -> bool {
+        self.0 & 1 << event as u64 != 0
+    }
+
+    pub fn has_any(self, events: &[Event]) -> bool {
+        events.iter().any(|it| self.has(*it))
+    }
+}

@@ -1,0 +1,358 @@
+//! One step's sampler: it collects, steps the tracker, and carries out the tracker's actions.
+
+use steptally_accounting::action::Action;
+use steptally_accounting::enforceable::EnforceableBytes;
+use steptally_accounting::input::{EnclosingCgroup, Input, Setup, Surroundings};
+use steptally_accounting::observation::*;
+use steptally_accounting::tracker::Tracker;
+use steptally_accounting::usage::Usage;
+use steptally_core::limit::{Enforce, Limits, Policy};
+use steptally_core::record::Record;
+use steptally_core::units::{MILLISECOND_NS, SECOND_NS};
+
+use super::events::Event;
+use super::exchange::Exchange;
+use super::history::{Cgroup, Op};
+use super::kernel::Kernel;
+use super::pages::PAGE;
+use super::procfs;
+use super::scanner::Scanner;
+
+use super::sweeper::Sweeper;
+
+const SAMPLE_COST_NS: u64 = 100_000;
+/// Page tables are walked at about 7 ms a GiB.
+const WALKED_BYTES_PER_NS: u64 = 150;
+/// The time that each op takes in the middle of a sample. It lets one core fill an op's pages.
+const OP_NS: u64 = 100 * MILLISECOND_NS;
+/// An unprompted scan begins with about this much, and the tracker has to order the rest.
+const FIRST_BATCH_BYTES: u64 = 20 * PAGE;
+
+/// What the job's samplers have in common.
+#[derive(Debug)]
+pub struct Node {
+    pub kernel: Kernel,
+    pub exchange: Exchange,
+}
+
+#[derive(Debug)]
+struct Scan {
+    unread: Vec<ProcessId>,
+    /// What a scan of shared memory that is still to be done goes by.
+    shared_memory: Option<(Vec<(ProcessId, AddressSpace)>, Usage)>,
+    result: ScanResult,
+}
+
+impl Scan {
+    fn is_done(&self) -> bool {
+        self.unread.is_empty() && self.shared_memory.is_none()
+    }
+}
+
+#[derive(Debug)]
+pub struct Sampler {
+    pub step: usize,
+    pub tracker: Tracker,
+    /// Every action so far.
+    pub actions: Vec<Action>,
+    /// The processes that a kill named, and that were not this step's.
+    pub strangers_killed: Vec<ProcessId>,
+    root: ProcessId,
+    sweeper: Sweeper,
+    scanner: Scanner,
+    scan: Option<Scan>,
+    /// When the next sample may be taken, and when it must be.
+    earliest_ns: u64,
+    latest_ns: u64,
+}
+
+impl Sampler {
+    pub(super) fn start(node: &mut Node, step: usize, limits: Limits) -> Self {
+        let at_ns = node.kernel.now_ns;
+        let setup = Setup {
+            started_ns: at_ns,
+            pages: PageSizes {
+                base_bytes: PAGE,
+                huge_bytes: PAGE,
+            },
+            interval_ns: SECOND_NS,
+            cpus: 1,
+            policy: Policy {
+                enforce: Enforce::Kill,
+                ..Policy::default()
+            },
+            limits,
+            warning: None,
+        };
+        let mut sampler = Self {
+            step,
+            tracker: Tracker::new(setup),
+            actions: Vec::new(),
+            strangers_killed: Vec::new(),
+            root: node.kernel.processes[step].id,
+            sweeper: Sweeper::default(),
+            scanner: Scanner::default(),
+            scan: None,
+            earliest_ns: 0,
+            latest_ns: 0,
+        };
+        let mut first = Sample::default();
+        sampler
+            .sweeper
+            .sweep(&mut node.kernel, step, &mut first, (0, &[]));
+        let cgroup = EnclosingCgroup {
+            is_steps_own: true,
+            oom_kills: Some(0),
+        };
+        for input in [
+            Input::Joined {
+                at_ns,
+                member: step.to_string(),
+                step: step.to_string(),
+                has_company: node.exchange.join(),
+            },
+            Input::Began(Surroundings {
+                at_ns,
+                memory_cgroup: (node.kernel.machine.cgroup != Cgroup::None).then_some(cgroup),
+                ..Surroundings::default()
+            }),
+            Input::TaskStarted(first.readings[0]),
+        ] {
+            sampler.input(node, input);
+        }
+        sampler
+    }
+
+    pub fn enforceable_bytes(&self) -> u64 {
+        EnforceableBytes::of(self.tracker.account().memory()).get()
+    }
+
+    pub fn record(&self) -> Record {
+        let mut record = Record::default();
+        self.tracker.fill(&mut record, false);
+        record
+    }
+
+    pub fn has_killed(&self) -> bool {
+        self.actions.iter().any(|it| matches!(it, Action::Kill(_)))
+    }
+
+    /// When it would take its next sample, left to itself. `None` once the step has ended.
+    pub(super) fn due_ns(&self, node: &Node) -> Option<u64> {
+        let member = &node.exchange.members[self.step];
+        let planned_ns = if self.scan.is_some() {
+            self.earliest_ns
+        } else {
+            self.latest_ns
+        };
+        let asked_ns = member.is_asked.then_some(node.kernel.now_ns);
+        (!member.has_left).then_some(asked_ns.unwrap_or(planned_ns))
+    }
+
+    /// Takes a sample, which is the last if the task has ended.
+    pub(super) fn sample(&mut self, node: &mut Node, interruption: (usize, &[(usize, Op)])) {
+        if std::mem::take(&mut node.exchange.members[self.step].is_asked) {
+            self.input(node, Input::SiblingAsked);
+        }
+        let is_last = node.kernel.process(self.root).is_none();
+        if is_last {
+            self.input(
+                node,
+                Input::TaskEnded {
+                    task: 0,
+                    exit: Exit::Signal(9),
+                },
+            );
+        }
+        let sample = self.collect(&mut node.kernel, is_last, interruption);
+        self.input(node, Input::Sample(sample));
+        if is_last {
+            self.input(node, Input::Concluded);
+            return node.exchange.leave(self.step);
+        }
+        let has_alarm = node.kernel.machine.has_perf;
+        self.input(
+            node,
+            Input::LookEnded {
+                cost_ns: SAMPLE_COST_NS,
+                has_alarm,
+            },
+        );
+        if node.kernel.machine.scans_always && self.scan.is_none() {
+            let started = self.start_scan(&node.kernel, self.unprompted_scan());
+            self.input(node, started);
+        }
+    }
+
+    /// Does one read of the scan under way. Returns whether there was one to do.
+    pub(super) fn work_on_scan(&mut self, node: &mut Node) -> bool {
+        let Some(scan) = self.scan.as_mut().filter(|it| !it.is_done()) else {
+            return false;
+        };
+        let kernel = &mut node.kernel;
+        if let Some(id) = scan.unread.pop() {
+            let is_refused = kernel.space(id).is_some_and(|it| it.is_non_dumpable);
+            let space = kernel.space(id).filter(|_| !is_refused);
+            let detail = space.map(|it| procfs::page_detail(kernel, it));
+            scan.result.cpu_ns += detail.map_or(0, |it| it.walked_bytes / WALKED_BYTES_PER_NS);
+            scan.result.pages.push((id, detail));
+            kernel.events.note_if(is_refused, Event::PageTablesRefused);
+            kernel
+                .events
+                .note_if(detail.is_some(), Event::PageTablesScanned);
+        } else if let Some((targets, usage)) = scan.shared_memory.take() {
+            let found = self
+                .scanner
+                .scan(kernel, &mut node.exchange, self.step, &targets, usage);
+            scan.result.shared_memory = Some(found);
+            kernel.events.note(Event::SharedMemoryScanned);
+        }
+        true
+    }
+
+    pub(super) fn input(&mut self, node: &mut Node, input: Input) {
+        for action in self.tracker.step(&input) {
+            self.actions.push(action.clone());
+            if let Some(answer) = self.carry_out(node, action) {
+                self.input(node, answer);
+            }
+        }
+    }
+
+    fn collect(
+        &mut self,
+        kernel: &mut Kernel,
+        is_last: bool,
+        interruption: (usize, &[(usize, Op)]),
+    ) -> Sample {
+        let Usage { cpu_ns, faults, .. } = kernel.steps[self.step].used;
+        let duration_ns = interruption.1.len() as u64 * OP_NS;
+        let mut sample = Sample {
+            began_ns: kernel.now_ns,
+            at_ns: kernel.now_ns + duration_ns,
+            duration_ns,
+            is_thorough: is_last || self.tracker.wants_thorough_sample(),
+            is_last,
+            counted: Vec::from_iter(
+                kernel
+                    .machine
+                    .has_perf
+                    .then_some((0, Counted { cpu_ns, faults })),
+            ),
+            scan: self.scan.take_if(|it| it.is_done()).map(|it| it.result),
+            ..Sample::default()
+        };
+        self.sweeper
+            .sweep(kernel, self.step, &mut sample, interruption);
+        kernel.advance_to(sample.at_ns);
+        kernel
+            .events
+            .note_if(duration_ns > 0, Event::SampleInterrupted);
+        if kernel.machine.cgroup != Cgroup::None {
+            let cgroup = &mut kernel.steps[self.step].cgroup;
+            sample.cgroup = Some(cgroup.read(sample.at_ns));
+            kernel
+                .events
+                .note_if(cgroup.is_lagging(), Event::BreakdownLagged);
+            kernel.take_stock();
+        }
+        sample.node = Some(procfs::node_counters(kernel));
+        kernel.note_sample(self.step);
+        sample
+    }
+
+    fn carry_out(&mut self, node: &mut Node, action: Action) -> Option<Input> {
+        let Node { kernel, exchange } = node;
+        match action {
+            Action::Kill(processes) => {
+                kernel.events.note(Event::Kill);
+                for id in processes {
+                    if kernel.process(id).is_some_and(|it| it.step != self.step) {
+                        self.strangers_killed.push(id);
+                    }
+                    kernel.kill(id);
+                }
+            }
+            Action::Scan(request) => return Some(self.start_scan(kernel, request)),
+            Action::Exchange(own) => {
+                let others = exchange.publish(self.step, own, self.enforceable_bytes());
+                kernel
+                    .events
+                    .note_if(!others.is_empty(), Event::SiblingHeard);
+                return Some(Input::Siblings(others));
+            }
+            Action::WakeSiblings => {
+                kernel
+                    .events
+                    .note_if(exchange.is_locked(), Event::JobLockBusy);
+                exchange.wake_siblings(self.step);
+            }
+            Action::TakeJobLock => {
+                let is_ours = exchange.take_lock(self.step);
+                kernel.events.note(if is_ours {
+                    Event::JobLockTaken
+                } else {
+                    Event::JobLockBusy
+                });
+                let mut members = exchange.members.iter().zip(&kernel.steps).enumerate();
+                let is_stale = members.any(|(index, (member, step))| {
+                    index != self.step && !member.has_left && member.published_bytes > step.now.most
+                });
+                kernel
+                    .events
+                    .note_if(is_ours && is_stale, Event::VerdictOnStalePublication);
+                return Some(Input::JobLock { is_ours });
+            }
+            Action::CheckExemption => return Some(Input::Exemption { is_upheld: true }),
+            Action::ReadOomEvidence { .. } => {
+                return Some(Input::OomEvidence(OomEvidence::default()));
+            }
+            Action::Schedule { wait, due_ns } => {
+                let after =
+                    |wait_ns: u64| (kernel.now_ns + wait_ns).min(due_ns.unwrap_or(u64::MAX));
+                (self.earliest_ns, self.latest_ns) =
+                    (after(wait.at_least_ns), after(wait.at_most_ns));
+            }
+            Action::Warn { .. } | Action::Note(_) | Action::Announce(_) => {}
+        }
+        None
+    }
+
+    fn start_scan(&mut self, kernel: &Kernel, request: ScanRequest) -> Input {
+        assert!(self.scan.is_none(), "a scan was ordered while another ran");
+        let mut unread = request.pages.clone();
+        // The real worker reads the eldest first, but the bounds must not rest on that.
+        if !kernel.machine.scans_always {
+            unread.reverse();
+        }
+        let targets = || {
+            (
+                self.sweeper.owners().collect(),
+                self.tracker.account().usage(),
+            )
+        };
+        self.scan = Some(Scan {
+            unread,
+            shared_memory: request.shared_memory.then(targets),
+            result: ScanResult::default(),
+        });
+        Input::ScanStarted {
+            at_ns: kernel.now_ns,
+            request,
+        }
+    }
+
+    fn unprompted_scan(&self) -> ScanRequest {
+        let (mut request, mut bytes) = (ScanRequest::default(), 0);
+        for (id, space) in self.sweeper.owners() {
+            if !request.groups.contains(&space.exec_id) {
+                request.groups.push(space.exec_id);
+            }
+            request
+                .pages
+                .extend((bytes < FIRST_BATCH_BYTES).then_some(id));
+            bytes += space.footprint.anon_bytes + PAGE;
+        }
+        request
+    }
+}
