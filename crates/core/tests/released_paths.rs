@@ -3,7 +3,10 @@
 //! The test is that this file compiles: an item that is removed, moved or changed in type breaks it.
 
 #![allow(deprecated, reason = "the released names must keep working")]
-#![allow(clippy::type_complexity, reason = "the signatures are the released ones")]
+#![allow(
+    clippy::type_complexity,
+    reason = "the signatures are the released ones"
+)]
 
 use std::collections::BTreeMap;
 use std::time::Duration;
