@@ -1,4 +1,6 @@
 //! The events after which a property is known not to hold, and so is no longer checked.
+//!
+//! `known_faults.rs` has a history for each fault. When a fault is mended, its event leaves this file.
 
 use crate::simulation::Event::{self, *};
 use crate::simulation::{Cgroup, Kernel};
@@ -8,40 +10,68 @@ pub fn may_kill_the_innocent(kernel: &Kernel) -> bool {
         ForkWithLazyPages,
         LazyFreeInFork,
         LazyFreeUncounted,
-        SharedPageSwappedIn,
-        ForkGroupMistaken,
-        ForkWithLowCounter,
         VerdictOnStalePublication,
     ];
-    has_seen(kernel, &always, &[OtherJobsObjectMappedAsOwn])
+    let by_process_counters = [
+        SharedPageSwappedIn,
+        HighWaterMissesSwap,
+        ForkGroupMistaken,
+        ForkWithLowCounter,
+    ];
+    // A cgroup's usage caps what process counters claim, but `MADV_FREE` pages and lag raise the cap.
+    let is_capped = kernel.machine.cgroup == Cgroup::Exact && !kernel.events.has(LazyFreed);
+    kernel.events.has_any(&always)
+        || !is_capped && kernel.events.has_any(&by_process_counters)
+        || without_cgroup(kernel, &[OtherJobsObjectMappedAsOwn])
 }
 
-/// The scan that confirms a breach saves the job from these further faults.
-pub fn enforceable_is_void(kernel: &Kernel) -> bool {
-    may_kill_the_innocent(kernel) || has_seen(kernel, &[], &[SharedMemoryFallMasked])
+pub fn may_miss_the_guilty(kernel: &Kernel) -> bool {
+    without_cgroup(kernel, &[ScanMissedFork])
 }
 
+/// These further faults raise the figure, but have yet to be seen to cause a kill.
 pub fn lower_bound_is_void(kernel: &Kernel) -> bool {
-    enforceable_is_void(kernel) || has_seen(kernel, &[], &[OtherJobsObjectMapped])
+    let events = [
+        SharedMemoryFallMasked,
+        OtherJobsObjectMapped,
+        GuestFaultedAmongForks,
+    ];
+    may_kill_the_innocent(kernel) || without_cgroup(kernel, &events)
+}
+
+pub fn jobs_lower_bound_is_void(kernel: &Kernel) -> bool {
+    lower_bound_is_void(kernel) || without_cgroup(kernel, &[SiblingsObjectMapped])
 }
 
 /// `FleetingTmpfsFile` is no fault: each record names its absence as an assumption.
 pub fn upper_bound_is_void(kernel: &Kernel) -> bool {
-    let always = [FleetingTmpfsFile, TmpfsWriteBesideFall, ExecUnnoticed];
-    has_seen(
-        kernel,
-        &always,
-        &[
-            UnfoundFork,
-            GuestFaultedAmongForks,
-            UnlistedForkKeptPages,
-            SharedMemoryRiseMasked,
-            SharedTouchBesideFree,
-        ],
-    )
+    let always = [
+        FleetingTmpfsFile,
+        TmpfsWriteBesideFall,
+        ExecUnnoticed,
+        HighWaterMissesSwap,
+    ];
+    let by_cgroup = [
+        CacheMovedBesideUnseenFall,
+        CacheDroppedWhileLagging,
+        LazyPageReclaimed,
+        FleetingSwap,
+    ];
+    let by_processes = [
+        UnfoundFork,
+        ForkGroupMistaken,
+        GuestFaultedAmongForks,
+        UnlistedForkKeptPages,
+        SharedMemoryRiseMasked,
+        SharedTouchBesideFree,
+    ];
+    let by_source: &[Event] = match kernel.machine.cgroup {
+        Cgroup::None => &by_processes,
+        Cgroup::Exact | Cgroup::Lagging => &by_cgroup,
+    };
+    kernel.events.has_any(&always) || kernel.events.has_any(by_source)
 }
 
-fn has_seen(kernel: &Kernel, always: &[Event], without_cgroup: &[Event]) -> bool {
-    kernel.events.has_any(always)
-        || kernel.machine.cgroup == Cgroup::None && kernel.events.has_any(without_cgroup)
+fn without_cgroup(kernel: &Kernel, events: &[Event]) -> bool {
+    kernel.machine.cgroup == Cgroup::None && kernel.events.has_any(events)
 }

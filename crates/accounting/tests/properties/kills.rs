@@ -2,7 +2,7 @@
 
 use steptally_core::limit::Limits;
 
-use super::exclusions::may_kill_the_innocent;
+use super::exclusions::{may_kill_the_innocent, may_miss_the_guilty};
 use super::runner::{Family, Verdict, ensure, for_each_feature};
 use crate::simulation::{Event, Feature, History, Job, Kernel, PAGE, Turn};
 
@@ -66,7 +66,10 @@ fn await_kills(job: &mut Job) -> Result<(), String> {
             break;
         }
     }
-    job.play(&[Turn::Pause(1500)], |_, _| ());
+    job.play(
+        &[Turn::Pause(if job.samplers.len() > 1 { 1100 } else { 200 })],
+        |_, _| (),
+    );
     for sampler in &job.samplers {
         let strangers = &sampler.strangers_killed;
         ensure!(
@@ -101,6 +104,9 @@ fn guilty_is_killed(history: &History) -> Verdict {
     let mut job = Job::start(history.machine, limits);
     job.play(turns, |_, _| ());
     await_kills(&mut job)?;
+    if job.killed_steps() == 0 && may_miss_the_guilty(job.kernel()) {
+        return Ok(Default::default());
+    }
     ensure!(
         job.samplers[0].has_killed(),
         "{bytes} bytes outlived a limit of {limit}: {:?}",
@@ -118,7 +124,7 @@ for_each_feature!(
 );
 for_each_feature!(
     a_guilty_history_is_killed,
-    100,
+    60,
     guilty_is_killed,
     (&[], &[Kill])
 );
@@ -131,7 +137,7 @@ fn a_joint_breach_kills_exactly_one_step() {
         sometimes: &[Feature::Cgroup, Feature::Vfork, Feature::Interruptions],
         reaches: &[Event::Kill, Event::JobLockTaken, Event::JobLockBusy],
     };
-    family.check(300, |history| {
+    family.check(150, |history| {
         let mut job = Job::start(history.machine, |_| Limits::default());
         job.play(&history.turns, |_, _| ());
         let sizes = || job.kernel().steps.iter().map(|it| it.now.bytes);

@@ -3,5 +3,6 @@
 mod bounds;
 mod exclusions;
 mod kills;
+mod known_faults;
 mod runner;
 mod usage;

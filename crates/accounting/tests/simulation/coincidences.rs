@@ -10,6 +10,8 @@ use super::shmem::Maker;
 pub struct SinceSample {
     pub has_fallen: bool,
     wrote_tmpfs: bool,
+    pub cache_moved: bool,
+    pub swap_rose: bool,
     /// One bit for each pid.
     freed_anon: u32,
     touched_shmem: u32,
@@ -41,6 +43,7 @@ impl Kernel {
         let since = &mut self.steps[step].since_sample;
         match op {
             Op::WriteTmpfsFile(_) => since.wrote_tmpfs = true,
+
             Op::Free(_) => since.freed_anon |= 1 << id.pid,
             Op::TouchShared
             | Op::AttachReadOnly(_)
@@ -62,6 +65,12 @@ impl Kernel {
     }
 
     pub(super) fn note_coincidences(&mut self) {
+        let misses_swap = self
+            .pages
+            .spaces
+            .iter()
+            .any(|it| it.high_water_misses_swap());
+        self.events.note_if(misses_swap, Event::HighWaterMissesSwap);
         for (step, since) in self.steps.iter().map(|it| &it.since_sample).enumerate() {
             let (old, new) = self.shmem.objects.split_at(since.existed.len());
             let old_freed = || {
@@ -73,7 +82,14 @@ impl Kernel {
             let mut freed = old_freed().chain(new.iter().filter(|it| it.pages == 0));
             let lost_counted = freed.any(|it| it.scanned_by.contains(&step));
             let has_made = new.iter().any(|it| it.maker == Maker::Step(step));
+            let mut freed = old_freed().chain(new.iter().filter(|it| it.pages == 0));
+            let fell_unseen = freed.any(|it| it.maker == Maker::Step(step))
+                || since.has_fallen && self.events.has(Event::UnfoundFork);
             for (condition, event) in [
+                (
+                    since.cache_moved && fell_unseen,
+                    Event::CacheMovedBesideUnseenFall,
+                ),
                 (
                     since.wrote_tmpfs && since.has_fallen,
                     Event::TmpfsWriteBesideFall,

@@ -14,6 +14,10 @@ pub enum Event {
     ForkWithLazyPages,
     SwapOut,
     SwapIn,
+    /// Between two samples, a step's use of swap rose and then fell.
+    FleetingSwap,
+    /// A process once held more than its `VmHWM` and its present `VmSwap` together.
+    HighWaterMissesSwap,
     /// A page is in the swap cache for one process, and still a swap entry for another.
     SharedPageSwappedIn,
     SharedMemoryMapped,
@@ -47,11 +51,16 @@ pub enum Event {
     CounterOff,
     ForkWithLowCounter,
     CacheFilled,
+    /// Between two samples, the cache moved, and memory went that no listed process's counter showed.
+    CacheMovedBesideUnseenFall,
+    CacheDroppedWhileLagging,
     BreakdownLagged,
     SampleInterrupted,
     /// A fork that was born after a sample had listed the processes is left alone with older pages.
     UnlistedForkKeptPages,
     PageTablesScanned,
+    /// A fork that no sample saw called exec or exited while page tables were being scanned.
+    ScanMissedFork,
     SharedMemoryScanned,
     SiblingHeard,
     /// A step took the job's lock, and a sibling had freed memory since it last published.

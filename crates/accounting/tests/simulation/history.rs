@@ -92,6 +92,16 @@ pub struct Machine {
     pub scans_always: bool,
 }
 
+impl Machine {
+    pub const PLAIN: Self = Self {
+        steps: 1,
+        cgroup: Cgroup::None,
+        has_perf: true,
+        batches_rss: false,
+        scans_always: false,
+    };
+}
+
 #[derive(Debug, Clone)]
 pub struct History {
     pub machine: Machine,

@@ -18,7 +18,7 @@ mod sweeper;
 mod truth;
 
 pub use self::events::{Event, Events};
-pub use self::history::{Cgroup, Feature, History, Turn, histories};
+pub use self::history::{Cgroup, Feature, History, Machine, Op, Turn, histories};
 pub use self::job::Job;
 pub use self::kernel::Kernel;
 pub use self::pages::PAGE;

@@ -52,6 +52,8 @@ pub struct Space {
     pub mappings: Vec<Mapping>,
     /// `VmHWM`, in pages.
     pub high_water: u64,
+    /// The most anonymous pages that it has held, swapped ones included.
+    largest: u64,
     /// What each CPU has yet to add to `RssAnon`.
     unfolded: [i64; 2],
     /// The least and the most that `RssAnon` has lacked.
@@ -89,7 +91,12 @@ impl Space {
         self.error_range.0.abs_diff(self.error_range.1)
     }
 
+    pub fn high_water_misses_swap(&self) -> bool {
+        self.largest > self.high_water + self.swapped() + self.counter_error()
+    }
+
     pub fn update_high_water(&mut self) {
+        self.largest = self.largest.max(self.ptes.len() as u64);
         self.high_water = self.high_water.max(self.rss_anon() + self.rss_shmem());
     }
 }
@@ -139,6 +146,7 @@ impl Pages {
         let mut space = self.spaces[parent].clone();
         events.note_if(space.uncounted() > 0, Event::ForkWithLowCounter);
         (space.high_water, space.unfolded, space.error_range) = Default::default();
+        space.largest = 0;
         space.mappings.iter_mut().for_each(|it| it.touched = 0);
         for pte in &space.ptes {
             *Self::counter(&mut self.frames, *pte) += 1;

@@ -167,6 +167,9 @@ impl Sampler {
         let sample = self.collect(&mut node.kernel, is_last, interruption);
         self.input(node, Input::Sample(sample));
         if is_last {
+            // The engine looks again for what was forked during the last sample.
+            let sample = self.collect(&mut node.kernel, true, (0, &[]));
+            self.input(node, Input::Sample(sample));
             self.input(node, Input::Concluded);
             return node.exchange.leave(self.step);
         }
@@ -226,6 +229,8 @@ impl Sampler {
         interruption: (usize, &[(usize, Op)]),
     ) -> Sample {
         let Usage { cpu_ns, faults, .. } = kernel.steps[self.step].used;
+        let has_pages = |it: &Scan| it.unread.len() + it.result.pages.len() > 0;
+        self.sweeper.is_scanning = self.scan.as_ref().is_some_and(has_pages);
         let duration_ns = interruption.1.len() as u64 * OP_NS;
         let mut sample = Sample {
             began_ns: kernel.now_ns,

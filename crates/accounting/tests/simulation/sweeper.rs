@@ -32,6 +32,8 @@ impl Followed {
 pub struct Sweeper {
     /// Ancestors first.
     followed: Vec<Followed>,
+    /// A scan of page tables has been under way since the last sweep.
+    pub is_scanning: bool,
 }
 
 impl Sweeper {
@@ -84,6 +86,10 @@ impl Sweeper {
             let has_run = last.is_none_or(|(_, ops)| ops != process.ops);
             if has_run || sample.is_thorough || must_read.contains(&id) {
                 let reading = self.read(kernel, index, &process);
+                let has_left_group = last.is_none() && (!process.forked || process.space.is_none());
+                kernel
+                    .events
+                    .note_if(self.is_scanning && has_left_group, Event::ScanMissedFork);
                 if has_run || last.is_some_and(|it| it.0 != reading) {
                     sample.readings.push(reading);
                 }
@@ -147,21 +153,21 @@ impl Sweeper {
         let old_exec_id = followed.space().map(|it| it.exec_id);
         followed.last = Some((reading, process.ops));
         followed.host = process.parent.filter(|_| process.is_vforked);
+        let is_guessed = kernel.pages.spaces.iter().any(|it| it.is_non_dumpable);
         if let ProcessState::Owner(own) = state {
             kernel.events.note_if(
                 is_renamed && old_exec_id == Some(own.exec_id),
                 Event::ExecUnnoticed,
             );
-            let is_relative = |id| {
-                kernel
-                    .space(id)
-                    .is_some_and(|it| it.exec_id == process.exec_id)
-            };
-            let mut elders = self.followed[..index]
-                .iter()
-                .filter(|it| is_relative(it.id));
-            let is_split = elders.any(|it| it.space().is_some_and(|it| it.exec_id != own.exec_id));
-            kernel.events.note_if(is_split, Event::ForkGroupMistaken);
+            let is_mistaken = self.followed[..index].iter().any(|elder| {
+                let pair = elder.space().zip(kernel.space(elder.id));
+                pair.is_some_and(|(read, real)| {
+                    (read.exec_id == own.exec_id) != (real.exec_id == process.exec_id)
+                })
+            });
+            kernel
+                .events
+                .note_if(is_mistaken && is_guessed, Event::ForkGroupMistaken);
         }
         reading
     }

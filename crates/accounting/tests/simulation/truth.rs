@@ -53,7 +53,7 @@ impl Kernel {
                 space
                     .mappings
                     .iter()
-                    .filter(|it| it.is_writable)
+                    .filter(|it| it.is_writable && it.touched > 0)
                     .map(|it| it.object),
             );
         }
@@ -101,16 +101,29 @@ impl Kernel {
             });
 
             let step = &mut self.steps[index];
-            step.since_sample.has_fallen |= bytes < step.now.bytes;
+            let (since, old) = (&mut step.since_sample, step.cgroup.now);
+            since.has_fallen |= bytes < step.now.bytes;
+            since.cache_moved |= charge.cache != old.cache;
+            since.swap_rose |= charge.swap > old.swap;
+            self.events.note_if(
+                since.swap_rose && charge.swap < old.swap,
+                Event::FleetingSwap,
+            );
 
             step.cgroup
                 .charge(charge, self.machine.cgroup == Cgroup::Lagging);
             // A breakdown that lags is a counter's error too.
             let most = (bytes + error).max(step.cgroup.listed.anon_lru() + charge.swap);
             let least = bytes.saturating_sub(error);
+            let is_stale = step.cgroup.listed.cache > charge.cache;
+            self.events
+                .note_if(is_stale, Event::CacheDroppedWhileLagging);
+            let lent = self.shmem.pages(|it| {
+                it.maker == Maker::Step(index) && it.mapped_by.iter().any(|it| *it != index)
+            });
             step.now = Truth {
                 bytes,
-                least,
+                least: least.saturating_sub(lent * PAGE),
                 most: most + siblings * PAGE,
             };
             step.peak = step.peak.higher(step.now);
