@@ -54,6 +54,8 @@ pub fn upper_bound_is_void(kernel: &Kernel) -> bool {
     let by_cgroup = [
         CacheMovedBesideUnseenFall,
         CacheDroppedWhileLagging,
+        BreakdownLaggedBesideSwap,
+        UnfoundFallBelowCachePeak,
         LazyPageReclaimed,
         FleetingSwap,
     ];
@@ -63,6 +65,7 @@ pub fn upper_bound_is_void(kernel: &Kernel) -> bool {
         GuestFaultedAmongForks,
         UnlistedForkKeptPages,
         SharedMemoryRiseMasked,
+        OwnObjectFreedBesideOthersNew,
         SharedTouchBesideFree,
     ];
     let by_source: &[Event] = match kernel.machine.cgroup {

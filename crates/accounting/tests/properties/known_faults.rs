@@ -350,6 +350,63 @@ mod upper_bound_too_low {
         assert_eq!((truth, claimed.max), (21, 18));
     }
 
+    /// Known fault: the bound on a breakdown that lags leaves out swap.
+    #[test]
+    fn a_step_that_uses_swap_copies_pages_while_the_breakdown_lags() {
+        let machine = Machine {
+            cgroup: Cgroup::Lagging,
+            ..PLAIN
+        };
+        let turns = [
+            Act(0, Fork),
+            Act(0, Allocate(6)),
+            Act(1, Fork),
+            Act(2, Allocate(2)),
+            Act(2, Fork),
+            Act(0, SwapOut(2)),
+            Sample(0),
+            Act(2, Overwrite(2)),
+        ];
+        let mut job = Job::start(machine, |_| Limits::default());
+        job.play(&turns, |_, _| ());
+        job.play(&[Sample(0)], |_, _| ());
+        let claimed = job.samplers[0].tracker.account().memory().level().total;
+        assert_eq!(
+            (job.kernel().steps[0].now.bytes / PAGE, claimed.max / PAGE),
+            (10, 8)
+        );
+    }
+
+    /// Known fault: another job's file hides the loss of ours, so a later scan narrows the old peak.
+    #[test]
+    fn a_tmpfs_file_goes_before_its_scan_and_another_jobs_comes() {
+        let turns = [
+            Act(0, WriteTmpfsFile(6)),
+            Sample(0),
+            Act(0, Unlink(0)),
+            Scan(0),
+            Act(0, SameUserWrites(5)),
+        ];
+        let (truth, claimed) = peak(PLAIN, Event::OwnObjectFreedBesideOthersNew, &turns);
+        assert_eq!((truth, claimed.max), (6, 1));
+    }
+
+    /// Known fault: an unfound process's exit is no loss, and the cgroup's older peak hides the rise.
+    #[test]
+    fn an_unfound_process_exits_below_a_peak_that_cache_set() {
+        let turns = [
+            Act(0, ForkUnfound),
+            Act(1, Allocate(7)),
+            Act(0, FillCache(11)),
+            Act(0, DropCache),
+            Sample(0),
+            Act(0, Allocate(6)),
+            Act(1, Exit),
+        ];
+        let (truth, claimed) = peak(CGROUP, Event::UnfoundFallBelowCachePeak, &turns);
+        assert_eq!((truth, claimed.max), (13, 8));
+    }
+
     /// Known fault: cache that is still listed, though gone, hides a new charge.
     #[test]
     fn the_cache_is_dropped_while_the_breakdown_lags() {

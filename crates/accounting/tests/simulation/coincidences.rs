@@ -83,9 +83,18 @@ impl Kernel {
             let lost_counted = freed.any(|it| it.scanned_by.contains(&step));
             let has_made = new.iter().any(|it| it.maker == Maker::Step(step));
             let mut freed = old_freed().chain(new.iter().filter(|it| it.pages == 0));
-            let fell_unseen = freed.any(|it| it.maker == Maker::Step(step))
-                || since.has_fallen && self.events.has(Event::UnfoundFork);
+            let fell_unseen = freed.any(|it| it.maker == Maker::Step(step));
+            let may_be_unfound = since.has_fallen && self.events.has(Event::UnfoundFork);
+            let lost_own = old_freed().any(|it| it.maker == Maker::Step(step));
             for (condition, event) in [
+                (
+                    may_be_unfound && self.events.has(Event::CacheFilled),
+                    Event::UnfoundFallBelowCachePeak,
+                ),
+                (
+                    lost_own && new.iter().any(|it| it.maker != Maker::Step(step)),
+                    Event::OwnObjectFreedBesideOthersNew,
+                ),
                 (
                     since.cache_moved && fell_unseen,
                     Event::CacheMovedBesideUnseenFall,

@@ -31,6 +31,8 @@ pub enum Event {
     SharedMemoryFallMasked,
     /// Between two samples, a step made an object and the node lost an older one.
     SharedMemoryRiseMasked,
+    /// Between two samples, an object of the step's went and somebody else made one.
+    OwnObjectFreedBesideOthersNew,
     /// Between two samples, one process both freed anonymous pages and touched shared ones.
     SharedTouchBesideFree,
     SiblingsObjectMapped,
@@ -51,15 +53,18 @@ pub enum Event {
     CounterOff,
     ForkWithLowCounter,
     CacheFilled,
-    /// Between two samples, the cache moved, and memory went that no listed process's counter showed.
+    /// Between two samples, the cache moved and shared memory of the step's went.
     CacheMovedBesideUnseenFall,
     CacheDroppedWhileLagging,
+    BreakdownLaggedBesideSwap,
+    /// Memory fell in a step that has had an unfound process, and whose cgroup's peak has cache in it.
+    UnfoundFallBelowCachePeak,
     BreakdownLagged,
     SampleInterrupted,
     /// A fork that was born after a sample had listed the processes is left alone with older pages.
     UnlistedForkKeptPages,
     PageTablesScanned,
-    /// A fork that no sample saw called exec or exited while page tables were being scanned.
+    /// A fork that no sample saw in its group may have had a share of the pages that a scan read.
     ScanMissedFork,
     SharedMemoryScanned,
     SiblingHeard,

@@ -199,6 +199,15 @@ impl Sampler {
             let detail = space.map(|it| procfs::page_detail(kernel, it));
             scan.result.cpu_ns += detail.map_or(0, |it| it.walked_bytes / WALKED_BYTES_PER_NS);
             scan.result.pages.push((id, detail));
+            let mut unfound = kernel
+                .processes
+                .iter()
+                .filter(|it| it.is_unfound && it.space.is_some());
+            let has_unfound_sharer =
+                space.is_some_and(|space| unfound.any(|it| it.exec_id == space.exec_id));
+            kernel
+                .events
+                .note_if(has_unfound_sharer, Event::ScanMissedFork);
             kernel.events.note_if(is_refused, Event::PageTablesRefused);
             kernel
                 .events

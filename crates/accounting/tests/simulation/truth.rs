@@ -115,6 +115,9 @@ impl Kernel {
             // A breakdown that lags is a counter's error too.
             let most = (bytes + error).max(step.cgroup.listed.anon_lru() + charge.swap);
             let least = bytes.saturating_sub(error);
+            let is_stale = step.cgroup.is_lagging() && charge.swap > 0;
+            self.events
+                .note_if(is_stale, Event::BreakdownLaggedBesideSwap);
             let is_stale = step.cgroup.listed.cache > charge.cache;
             self.events
                 .note_if(is_stale, Event::CacheDroppedWhileLagging);
