@@ -65,6 +65,7 @@ pub fn upper_bound_is_void(kernel: &Kernel) -> bool {
         GuestFaultedAmongForks,
         UnlistedForkKeptPages,
         SharedMemoryRiseMasked,
+        UntouchedMappingRefused,
         OwnObjectFreedBesideOthersNew,
         SharedTouchBesideFree,
     ];

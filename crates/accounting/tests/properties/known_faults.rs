@@ -407,6 +407,22 @@ mod upper_bound_too_low {
         assert_eq!((truth, claimed.max), (13, 8));
     }
 
+    /// Known fault: `RssShmem` stands in for refused mappings, and a fork's starts at 0.
+    #[test]
+    fn only_a_non_dumpable_fork_keeps_shared_memory_alive() {
+        let turns = [
+            Act(0, SetNonDumpable),
+            Act(0, MapShared(6)),
+            Act(0, Fork),
+            WAIT,
+            Act(0, Exec),
+            WAIT,
+            Act(0, Allocate(10)),
+        ];
+        let (truth, claimed) = peak(PLAIN, Event::UntouchedMappingRefused, &turns);
+        assert_eq!((truth, claimed.max), (16, 10));
+    }
+
     /// Known fault: cache that is still listed, though gone, hides a new charge.
     #[test]
     fn the_cache_is_dropped_while_the_breakdown_lags() {

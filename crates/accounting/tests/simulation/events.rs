@@ -67,6 +67,8 @@ pub enum Event {
     /// A fork that no sample saw in its group may have had a share of the pages that a scan read.
     ScanMissedFork,
     SharedMemoryScanned,
+    /// A scan passed over a non-dumpable process with a shared mapping that it has not touched.
+    UntouchedMappingRefused,
     SiblingHeard,
     /// A step took the job's lock, and a sibling had freed memory since it last published.
     VerdictOnStalePublication,

@@ -6,6 +6,7 @@ use steptally_accounting::observation::{AddressSpace, ProcessId, SharedMemory};
 use steptally_accounting::usage::Usage;
 use steptally_core::bounds::Bounds;
 
+use super::events::Event;
 use super::exchange::Exchange;
 use super::kernel::Kernel;
 use super::pages::PAGE;
@@ -35,6 +36,11 @@ impl Scanner {
     ) -> SharedMemory {
         let (mut held, mut hidden_bytes) = (BTreeMap::new(), 0);
         for (id, target) in targets {
+            let hidden = kernel.space(*id).filter(|it| it.is_non_dumpable);
+            let is_missed = hidden.is_some_and(|it| it.mappings.iter().any(|it| it.touched == 0));
+            kernel
+                .events
+                .note_if(is_missed, Event::UntouchedMappingRefused);
             let space = kernel.space(*id).filter(|it| !it.is_non_dumpable);
             let mappings = space.map_or(&[][..], |it| &it.mappings);
             if mappings.is_empty() {
