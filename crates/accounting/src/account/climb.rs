@@ -6,44 +6,44 @@ use steptally_core::bounds::tolerance;
 const SHORTEST_PAUSE_SECONDS: f64 = 0.5;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub struct Rung {
+pub struct PastLevel {
     pub bytes: u64,
     /// When memory was last this low.
     pub seconds: f64,
 }
 
-/// Rungs rise by a share of their height, so a few hundred reach any size.
+/// The levels rise by a share of their height, so a few hundred reach any size.
 #[derive(Debug, Default)]
 pub struct Climb {
-    rungs: Vec<Rung>,
+    levels: Vec<PastLevel>,
 }
 
 impl Climb {
     /// Returns whether the level rose by more than noise.
     pub fn advance(&mut self, seconds: f64, bytes: u64) -> bool {
         while self
-            .rungs
+            .levels
             .last()
             .is_some_and(|it| it.bytes > bytes + tolerance(bytes))
         {
-            self.rungs.pop();
+            self.levels.pop();
         }
-        match self.rungs.last_mut() {
+        match self.levels.last_mut() {
             Some(top) if bytes <= top.bytes + tolerance(top.bytes) / 2 => {
                 top.seconds = seconds;
                 false
             }
             _ => {
-                self.rungs.push(Rung { bytes, seconds });
+                self.levels.push(PastLevel { bytes, seconds });
                 true
             }
         }
     }
 
     /// The climb covers the last fifth of the way, and goes on down to the first long pause.
-    pub fn start(&self) -> Rung {
-        let top = self.rungs.last().copied().unwrap_or_default();
-        let paused_at_upper = |pair: &&[Rung]| {
+    pub fn start(&self) -> PastLevel {
+        let top = self.levels.last().copied().unwrap_or_default();
+        let paused_at_upper = |pair: &&[PastLevel]| {
             let (stay, since) = (
                 pair[1].seconds - pair[0].seconds,
                 top.seconds - pair[1].seconds,
@@ -51,11 +51,11 @@ impl Climb {
             pair[1].bytes <= top.bytes / 5 * 4 && stay > (since / 2.0).max(SHORTEST_PAUSE_SECONDS)
         };
         let paused = self
-            .rungs
+            .levels
             .windows(2)
             .rfind(paused_at_upper)
             .map(|pair| pair[1]);
-        paused.or(self.rungs.first().copied()).unwrap_or_default()
+        paused.or(self.levels.first().copied()).unwrap_or_default()
     }
 }
 
@@ -78,7 +78,7 @@ mod tests {
         }
         assert_eq!(
             climb.start(),
-            Rung {
+            PastLevel {
                 bytes: 1600 * MIB,
                 seconds: 60.0
             }

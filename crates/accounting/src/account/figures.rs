@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use steptally_core::record::{Command, Memory, Now, Record, Task};
 
-use super::Account;
+use super::sightings::sightings;
+use super::state::{Account, TaskAccount};
 use crate::enforceable::EnforceableBytes;
 use crate::gauge::Gauges;
 use crate::observation::{Exit, TaskId};
@@ -40,7 +41,11 @@ impl Account {
         record.at_peak = self.at_peak.breakdown;
         record.peak_process_count = self.at_peak.process_count;
         record.peak_processes = self.at_peak.tree.clone();
-        let (live, dead) = self.sightings();
+        // Once the tasks have ended no process is listed, so that records stay small.
+        let (live, dead) = match self.running_roots().next() {
+            Some(_) => sightings(&self.table, &self.memory, &self.recently_dead),
+            None => Default::default(),
+        };
         record.now = Some(Now {
             memory_bytes: self.memory.level().total.best,
             live_processes,
@@ -61,7 +66,7 @@ impl Account {
         let weights = &self.at_peak.task_weights;
         let sum: u64 = weights.values().sum();
         let peak = self.memory.peak();
-        let share = |(id, task): (&TaskId, &super::Task)| {
+        let share = |(id, task): (&TaskId, &TaskAccount)| {
             let part = match sum {
                 0 => 1.0 / self.tasks.len() as f64,
                 _ => weights.get(id).map_or(0.0, |it| *it as f64 / sum as f64),

@@ -6,8 +6,8 @@ use std::collections::VecDeque;
 use steptally_core::record::{Process, Sighting};
 use steptally_core::units::seconds;
 
-use super::Account;
-use crate::table::Prec;
+use crate::memory::Estimator;
+use crate::table::{Prec, Table};
 
 const LIVE_KEPT: usize = 32;
 const DEAD_KEPT: usize = 8;
@@ -23,25 +23,23 @@ impl RecentlyDead {
     }
 }
 
-impl Account {
-    /// The live and the dead. There are none once the tasks have ended, so records stay small.
-    pub(super) fn sightings(&self) -> (Vec<Sighting>, Vec<Sighting>) {
-        if self.running_roots().next().is_none() {
-            return Default::default();
-        }
-        let (mut live, unburied): (Vec<&Prec>, Vec<&Prec>) =
-            self.table.iter().partition(|it| it.is_live());
-        live.sort_by_cached_key(|it| Reverse(size_bytes(it) + self.memory.added_bytes(it)));
-        if let Some(smaller) = live.get_mut(LIVE_KEPT / 2..) {
-            smaller.sort_by_key(|it| Reverse(it.own.cpu_ns));
-        }
-        let live = live.into_iter().take(LIVE_KEPT);
-        let dead = unburied.into_iter().chain(&self.recently_dead.0);
-        (
-            (live.map(|it| sighting(it, self.memory.added_bytes(it)))).collect(),
-            dead.take(DEAD_KEPT).map(|it| sighting(it, 0)).collect(),
-        )
+/// The live processes to show, and the dead.
+pub fn sightings(
+    table: &Table,
+    memory: &Estimator,
+    recently_dead: &RecentlyDead,
+) -> (Vec<Sighting>, Vec<Sighting>) {
+    let (mut live, zombies): (Vec<&Prec>, Vec<&Prec>) = table.iter().partition(|it| it.is_live());
+    live.sort_by_cached_key(|it| Reverse(size_bytes(it) + memory.added_bytes(it)));
+    if let Some(smaller) = live.get_mut(LIVE_KEPT / 2..) {
+        smaller.sort_by_key(|it| Reverse(it.own.cpu_ns));
     }
+    let live = live.into_iter().take(LIVE_KEPT);
+    let dead = zombies.into_iter().chain(&recently_dead.0);
+    (
+        (live.map(|it| sighting(it, memory.added_bytes(it)))).collect(),
+        dead.take(DEAD_KEPT).map(|it| sighting(it, 0)).collect(),
+    )
 }
 
 fn size_bytes(prec: &Prec) -> u64 {

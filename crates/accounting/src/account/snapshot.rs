@@ -5,14 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use steptally_core::bounds::tolerance;
 use steptally_core::record::{Breakdown, Process, ProcessSnapshot};
 
-use super::Account;
-use super::climb::Rung;
+use super::climb::PastLevel;
+use crate::memory::Estimator;
 use crate::observation::TaskId;
-use crate::table::Prec;
+use crate::table::{Prec, Table};
 
 const LARGEST_KEPT: usize = 12;
 const TREE_KEPT: usize = 24;
-const LARGEST_IN_SCENE: usize = 5;
+const LARGEST_IN_EVENT: usize = 5;
 
 #[derive(Debug, Clone, Default)]
 pub struct Snapshot {
@@ -26,7 +26,7 @@ pub struct Snapshot {
     pub tree: Vec<Process>,
     /// In proportion to each task's part.
     pub task_weights: BTreeMap<TaskId, u64>,
-    climb_start: Rung,
+    climb_start: PastLevel,
 }
 
 impl Snapshot {
@@ -34,7 +34,7 @@ impl Snapshot {
         self.task_weights.values().sum()
     }
 
-    /// If they account for clearly more than its own do.
+    /// Adopts an earlier snapshot's processes, if they account for clearly more memory than its own.
     pub fn take_processes_of(&mut self, earlier: &Self) {
         if earlier.owned_bytes() > self.owned_bytes() + tolerance(self.bytes) {
             self.traced_bytes = earlier.traced_bytes;
@@ -44,10 +44,10 @@ impl Snapshot {
         }
     }
 
-    pub fn scene(&self) -> ProcessSnapshot {
+    pub fn for_event(&self) -> ProcessSnapshot {
         let mut largest = self.tree.clone();
         largest.sort_by_key(|it| std::cmp::Reverse((it.size_bytes, it.own_bytes)));
-        largest.truncate(LARGEST_IN_SCENE);
+        largest.truncate(LARGEST_IN_EVENT);
         ProcessSnapshot {
             memory_bytes: self.bytes,
             breakdown: self.breakdown,
@@ -57,26 +57,30 @@ impl Snapshot {
             climb_seconds: ((self.seconds - self.climb_start.seconds) * 1000.0).round() / 1000.0,
         }
     }
-}
 
-impl Account {
     /// `bytes` may be above the level: then a spike has just passed, and was anonymous memory.
-    pub(super) fn snapshot(&self, bytes: u64) -> Snapshot {
-        let level = self.memory.level();
+    pub fn take(
+        table: &Table,
+        memory: &Estimator,
+        bytes: u64,
+        seconds: f64,
+        climb_start: PastLevel,
+    ) -> Self {
+        let level = memory.level();
         let spike_bytes = bytes.saturating_sub(level.total.best);
         let mut task_weights = BTreeMap::new();
         let mut live = Vec::new();
-        for prec in self.table.iter().filter(|prec| prec.is_live()) {
+        for prec in table.iter().filter(|prec| prec.is_live()) {
             let held = prec.space().map_or(0, |it| it.footprint.held_bytes());
             let anon = prec.space().map_or(0, |it| it.footprint.anon_bytes);
             let spiked = prec.largest_bytes.saturating_sub(held).min(spike_bytes);
-            let own = self.memory.added_bytes(prec) + spiked;
+            let own = memory.added_bytes(prec) + spiked;
             *task_weights.entry(prec.task).or_default() += own + (held - anon);
             live.push((prec, held + spiked, own));
         }
-        Snapshot {
+        Self {
             bytes,
-            seconds: self.elapsed_seconds(),
+            seconds,
             breakdown: Breakdown {
                 anonymous_bytes: level.breakdown.anonymous_bytes + spike_bytes,
                 ..level.breakdown
@@ -85,7 +89,7 @@ impl Account {
             process_count: live.len() as u64,
             tree: largest_with_ancestors(&live),
             task_weights,
-            climb_start: self.climb.start(),
+            climb_start,
         }
     }
 }

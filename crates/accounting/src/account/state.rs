@@ -1,0 +1,293 @@
+//! Takes a step's three events (task init, poll and task exit) into its table and its totals.
+
+use std::collections::BTreeMap;
+
+use steptally_core::bounds::tolerance;
+use steptally_core::record::{Point, ProcessSnapshot};
+use steptally_core::units::seconds;
+
+use super::climb::Climb;
+use super::sightings::RecentlyDead;
+use super::snapshot::Snapshot;
+use crate::cpu::{Ledger, Unseen};
+use crate::memory::{Estimator, Interval, RssSum};
+use crate::observation::{Exit, PageSizes, ProcessId, Reading, Sample, ScanRequest, TaskId};
+use crate::table::{Change, Prec, Table};
+use crate::timeline::Timeline;
+use crate::totals::{Commands, Total};
+use crate::usage::Usage;
+
+#[derive(Debug, Default)]
+pub(super) struct TaskAccount {
+    pub(super) ledger: Ledger,
+    /// The process that the host started, and will wait for.
+    pub(super) root: Option<ProcessId>,
+    pub(super) exit: Option<Exit>,
+    /// What the host has collected by waiting for this task's processes.
+    collected: Usage,
+    pub(super) departed: Total,
+}
+
+#[derive(Debug)]
+pub struct Account {
+    started_ns: u64,
+    sampled_ns: u64,
+    pub(super) table: Table,
+    pub(super) tasks: BTreeMap<TaskId, TaskAccount>,
+    pub(super) commands: Commands,
+    /// The usage that belongs to some prec, and the rest as of the last sample.
+    attributed: Usage,
+    unattributed: Usage,
+    pub(super) recently_dead: RecentlyDead,
+    pub(super) memory: Estimator,
+    largest_child_bytes: u64,
+    pub(super) rss_sum_peak: RssSum,
+    pub(super) with_kernel_peak_bytes: u64,
+    pub(super) at_peak: Snapshot,
+    /// The top of the latest climb, which is where a process that the kernel killed last showed.
+    at_top: Snapshot,
+    climb: Climb,
+    pub(super) timeline: Timeline,
+}
+
+impl Account {
+    pub fn new(pages: PageSizes, started_ns: u64) -> Self {
+        Self {
+            started_ns,
+            sampled_ns: started_ns,
+            table: Table::default(),
+            tasks: BTreeMap::new(),
+            commands: Commands::default(),
+            attributed: Usage::default(),
+            unattributed: Usage::default(),
+            recently_dead: RecentlyDead::default(),
+            memory: Estimator::new(pages),
+            largest_child_bytes: 0,
+            rss_sum_peak: RssSum::default(),
+            with_kernel_peak_bytes: 0,
+            at_peak: Snapshot::default(),
+            at_top: Snapshot::default(),
+            climb: Climb::default(),
+            timeline: Timeline::default(),
+        }
+    }
+
+    /// Task init: the task's first process enters the table.
+    pub fn start_task(&mut self, root: &Reading) {
+        self.tasks.entry(root.task).or_default().root = Some(root.id);
+        let change = self.table.update(root);
+        self.apply(&change);
+    }
+
+    /// Task exit: its first process is dead from now on. This costs the same for any table.
+    pub fn end_task(&mut self, task: TaskId, exit: Exit) {
+        let entry = self.tasks.entry(task).or_default();
+        entry.exit = Some(exit);
+        if let Some(change) = entry.root.and_then(|root| self.table.mark_dead(root)) {
+            self.apply(&change);
+        }
+    }
+
+    /// The host waited for processes of this task. It counts at the next poll, which also
+    /// sees that the processes are gone.
+    pub fn add_reaped(&mut self, task: TaskId, usage: Usage, largest_rss_bytes: u64) {
+        let entry = self.tasks.entry(task).or_default();
+        let before = entry.collected;
+        entry.collected += usage;
+        entry.ledger.add_reaped(before, entry.collected);
+        self.largest_child_bytes = self.largest_child_bytes.max(largest_rss_bytes);
+    }
+
+    /// Poll: takes in one look at the step.
+    pub fn poll(&mut self, sample: &Sample) -> Interval {
+        self.memory.begin(sample.node);
+        for reading in &sample.readings {
+            let change = self.table.update(reading);
+            self.apply(&change);
+        }
+        let departed: Vec<Prec> = sample
+            .gone
+            .iter()
+            .filter_map(|id| self.remove(*id))
+            .collect();
+        let unseen = self.settle(sample);
+        self.fold(departed, sample.at_ns.saturating_sub(self.sampled_ns));
+        let interval = self.memory.finish(sample, &self.table, unseen);
+        self.memory.note_largest_child(self.largest_child_bytes);
+        self.note_level(sample.at_ns, &interval);
+        interval
+    }
+
+    pub fn table(&self) -> &Table {
+        &self.table
+    }
+
+    pub fn memory(&self) -> &Estimator {
+        &self.memory
+    }
+
+    /// A worker has been given these slow reads.
+    pub fn start_scan(&mut self, request: &ScanRequest) {
+        self.memory.start_scan(request, &self.table);
+    }
+
+    /// Of all processes, live and dead.
+    pub fn usage(&self) -> Usage {
+        self.tasks.values().map(|task| task.ledger.total()).sum()
+    }
+
+    pub fn rss_sum_peak_bytes(&self) -> u64 {
+        self.rss_sum_peak.bytes
+    }
+
+    /// How many processes are live, and how many have died.
+    pub fn population(&self) -> (u64, u64) {
+        let live = self.table.iter().filter(|prec| prec.is_live()).count() as u64;
+        let departed: u64 = self.tasks.values().map(|task| task.departed.count).sum();
+        (live, self.table.iter().count() as u64 - live + departed)
+    }
+
+    /// The exits of the tasks that have ended.
+    pub fn exits(&self) -> impl Iterator<Item = Exit> {
+        self.tasks.values().filter_map(|task| task.exit)
+    }
+
+    /// The first processes of the tasks that are still running.
+    pub fn running_roots(&self) -> impl Iterator<Item = ProcessId> {
+        let running = self.tasks.values().filter(|task| task.exit.is_none());
+        running.filter_map(|task| task.root)
+    }
+
+    pub fn elapsed_seconds(&self) -> f64 {
+        seconds(self.sampled_ns - self.started_ns)
+    }
+
+    pub fn snapshot_now(&self) -> ProcessSnapshot {
+        self.snapshot(self.memory.level().total.best).for_event()
+    }
+
+    /// The step at the top of its latest climb.
+    pub fn snapshot_at_top(&self) -> ProcessSnapshot {
+        self.at_top.for_event()
+    }
+
+    fn snapshot(&self, bytes: u64) -> Snapshot {
+        Snapshot::take(
+            &self.table,
+            &self.memory,
+            bytes,
+            self.elapsed_seconds(),
+            self.climb.start(),
+        )
+    }
+
+    fn apply(&mut self, change: &Change) {
+        let (before, after) = (change.before.as_ref(), &change.after);
+        let ledger = &mut self.tasks.entry(after.task).or_default().ledger;
+        let used = after
+            .own
+            .minus(before.map_or_else(Usage::default, |it| it.own));
+        ledger.add_watched(used);
+        self.attributed += used;
+        ledger.add_reaped(
+            before.map_or_else(Usage::default, |it| it.reaped),
+            after.reaped,
+        );
+        let is_orphan = !self.table.has_pid(after.parent_pid);
+        if let Some(bytes) = self.memory.apply(change, is_orphan) {
+            self.table.raise_largest(after.seniority, bytes);
+        }
+    }
+
+    /// Takes a prec that no longer exists out of the table.
+    fn remove(&mut self, id: ProcessId) -> Option<Prec> {
+        let change = self.table.mark_dead(id)?;
+        self.apply(&change);
+        let prec = self.table.remove(id)?;
+        let task = self.tasks.entry(prec.task).or_default();
+        task.ledger.add_departed(prec.own, prec.reaped);
+        Some(prec)
+    }
+
+    /// Folds departed precs into the totals. Usage that came to light with their departure is
+    /// taken for their last moments, as far as one core each could have used it.
+    fn fold(&mut self, departed: Vec<Prec>, gap_ns: u64) {
+        let unattributed = self.usage().minus(self.attributed);
+        let fresh = unattributed.minus(self.unattributed);
+        let share =
+            (gap_ns as f64 / fresh.cpu_ns.max(1) as f64).min(1.0 / departed.len().max(1) as f64);
+        for mut prec in departed {
+            prec.own += fresh.times(share);
+            self.attributed += fresh.times(share);
+            self.tasks.entry(prec.task).or_default().departed.add(&prec);
+            self.commands.add(&prec);
+            self.recently_dead.add(prec);
+        }
+        self.unattributed = self.usage().minus(self.attributed);
+    }
+
+    /// Ends the sample in each task's ledger, and returns what they show of processes that it missed.
+    fn settle(&mut self, sample: &Sample) -> Unseen {
+        for (task, counted) in &sample.counted {
+            self.tasks
+                .entry(*task)
+                .or_default()
+                .ledger
+                .set_counted(*counted);
+        }
+        let mut unseen = Unseen::default();
+        for task in self.tasks.values_mut() {
+            // The host has waited for the root, or is about to, and has not told us yet.
+            let root_is_gone = task.root.is_some_and(|root| self.table.get(root).is_none());
+            let hold_debts = root_is_gone && task.exit.is_none();
+            let of_task = task
+                .ledger
+                .settle(sample.at_ns, sample.duration_ns, hold_debts);
+            unseen.faults += of_task.faults;
+            unseen.has_unknown_parent |= of_task.has_unknown_parent;
+        }
+        unseen
+    }
+
+    fn note_level(&mut self, at_ns: u64, interval: &Interval) {
+        self.sampled_ns = at_ns.max(self.sampled_ns);
+        let level = self.memory.level();
+        let reached = interval.reached.best.max(level.total.best);
+        self.rss_sum_peak = self.rss_sum_peak.max(level.rss_sum);
+
+        let rose = self.climb.advance(self.elapsed_seconds(), reached);
+        let with_kernel = reached + level.breakdown.kernel_bytes;
+        self.with_kernel_peak_bytes = self.with_kernel_peak_bytes.max(with_kernel);
+        // Of moments that tie for the peak, the fullest has the most kernel memory, or shows the
+        // most in its processes: a cgroup is read after them, and can be ahead.
+        let (noted, noise) = (&self.at_peak, tolerance(self.at_peak.bytes) / 8);
+        let is_fuller = with_kernel > noted.bytes + noted.breakdown.kernel_bytes + noise
+            || level.traced_bytes > noted.traced_bytes + noise;
+        let is_peak = reached > noted.bytes + noise || reached + noise >= noted.bytes && is_fuller;
+        if rose || is_peak {
+            let mut top = self.snapshot(reached);
+            // Most of it was a process's that has just died, and only the earlier look shows whose.
+            if interval.loss_bytes > reached / 4 && reached > 2 * top.owned_bytes() {
+                top.take_processes_of(&self.at_top);
+            }
+            // A cgroup's total outlasts processes that are exiting, and can even creep up.
+            if reached.abs_diff(self.at_peak.bytes) <= tolerance(reached) {
+                top.take_processes_of(&self.at_peak);
+            }
+            self.at_top = top;
+        }
+        if is_peak {
+            self.at_peak = self.at_top.clone();
+        }
+        let point = Point {
+            seconds: self.elapsed_seconds(),
+            memory_bytes: reached,
+            shared_bytes: level.breakdown.shared_bytes,
+            hugetlb_bytes: level.breakdown.hugetlb_bytes,
+            swap_bytes: level.breakdown.swap_bytes,
+            rss_sum_bytes: level.rss_sum.bytes,
+            cpu_seconds: seconds(self.usage().cpu_ns),
+        };
+        self.timeline.add(self.sampled_ns - self.started_ns, point);
+    }
+}

@@ -1,0 +1,290 @@
+//! What the tracker asks the sampler to do, input by input.
+
+use steptally_accounting::action::Action;
+use steptally_accounting::input::{EnclosingCgroup, Input, Setup, Surroundings};
+use steptally_accounting::observation::*;
+use steptally_accounting::tracker::Tracker;
+use steptally_accounting::usage::Usage;
+use steptally_accounting::warning::Warning;
+use steptally_core::limit::{Enforce, Limits, Policy, Scope};
+use steptally_core::name::Name;
+use steptally_core::record::{EventKind, Process};
+use steptally_core::units::{MIB, SECOND_NS};
+
+const HOST: u32 = 1;
+
+fn id(pid: u32) -> ProcessId {
+    ProcessId {
+        pid,
+        start_ticks: 1,
+    }
+}
+
+fn process(pid: u32, parent_pid: u32, name: &str, mib: u64) -> Reading {
+    let footprint = Footprint {
+        anon_bytes: mib * MIB,
+        high_water_bytes: mib * MIB,
+        ..Footprint::default()
+    };
+    Reading {
+        id: id(pid),
+        parent_pid,
+        task: 0,
+        name: Name::new(name.as_bytes()),
+        state: ProcessState::Owner(AddressSpace {
+            exec_id: ExecId(pid.into()),
+            forked: false,
+            footprint,
+        }),
+        own: Usage {
+            faults: mib * 256,
+            ..Usage::default()
+        },
+        reaped: Usage::default(),
+        gauges: Default::default(),
+    }
+}
+
+/// A step under `enforce=kill` and a limit of 100 MiB, with a warning at half of that.
+struct Step {
+    tracker: Tracker,
+    now_ns: u64,
+    node_kills: u64,
+}
+
+impl Step {
+    fn new(surroundings: Surroundings) -> Self {
+        let mut tracker = Tracker::new(Setup {
+            started_ns: 0,
+            pages: PageSizes {
+                base_bytes: 4096,
+                huge_bytes: 2 * MIB,
+            },
+            interval_ns: SECOND_NS,
+            cpus: 1,
+            policy: Policy {
+                enforce: Enforce::Kill,
+                ..Policy::default()
+            },
+            limits: Limits {
+                step_bytes: Some(100 * MIB),
+                job_bytes: None,
+            },
+            warning: Some(Warning {
+                signal: 10,
+                share: 0.5,
+            }),
+        });
+        tracker.step(&Input::Began(surroundings));
+        Self {
+            tracker,
+            now_ns: 0,
+            node_kills: 0,
+        }
+    }
+
+    fn take(&mut self, sample: Sample) -> Vec<Action> {
+        self.now_ns += SECOND_NS;
+        self.tracker.step(&Input::Sample(Sample {
+            began_ns: self.now_ns - 1,
+            at_ns: self.now_ns,
+            is_thorough: self.tracker.wants_thorough_sample(),
+            node: Some(NodeCounters {
+                oom_kills: self.node_kills,
+                ..NodeCounters::default()
+            }),
+            ..sample
+        }))
+    }
+
+    fn see(&mut self, readings: &[Reading]) -> Vec<Action> {
+        self.take(Sample {
+            readings: readings.into(),
+            ..Sample::default()
+        })
+    }
+
+    /// Process 3 dies as the node's count of kills rises, and the kernel then says this.
+    fn after_node_kill(mut self, evidence: OomEvidence) -> Option<(Scope, u64, Vec<u32>)> {
+        // The sampler takes its first sample while the task is still held.
+        self.see(&[]);
+        self.see(&[process(2, HOST, "sh", 1), process(3, 2, "hog", 40)]);
+        self.node_kills += 1;
+        assert_eq!(
+            self.take(Sample {
+                gone: vec![id(3)],
+                ..Sample::default()
+            }),
+            []
+        );
+        let asked = Action::ReadOomEvidence {
+            known_kills: 0,
+            pids: vec![2, 3],
+        };
+        assert_eq!(self.see(&[]), [asked]);
+        match self.tracker.step(&Input::OomEvidence(evidence)).pop()? {
+            Action::Announce(event) => match event.what {
+                EventKind::KernelOom {
+                    scope,
+                    kills,
+                    victims,
+                    ..
+                } => Some((scope, kills, victims.iter().map(|it| it.pid).collect())),
+                other => panic!("{other:?}"),
+            },
+            other => panic!("{other:?}"),
+        }
+    }
+}
+
+fn killed(actions: &[Action]) -> Option<Vec<u32>> {
+    actions.iter().find_map(|action| match action {
+        Action::Kill(ids) => Some(ids.iter().map(|it| it.pid).collect()),
+        _ => None,
+    })
+}
+
+fn over_the_limit() -> [Reading; 2] {
+    [process(2, HOST, "sh", 1), process(3, 2, "hog", 200)]
+}
+
+#[test]
+fn a_kill_takes_parents_first_and_comes_before_its_announcement() {
+    let mut step = Step::new(Surroundings::default());
+    assert_eq!(killed(&step.see(&over_the_limit())), None);
+    let actions = step.see(&[]);
+    assert!(
+        matches!(actions[..], [Action::Kill(_), Action::Announce(_)]),
+        "{actions:?}"
+    );
+    assert_eq!(killed(&actions), Some(vec![2, 3]));
+}
+
+#[test]
+fn the_last_sample_of_a_killed_step_kills_what_was_forked_meanwhile() {
+    let mut step = Step::new(Surroundings::default());
+    step.see(&over_the_limit());
+    step.see(&[]);
+    step.tracker.step(&Input::StandDown);
+    let last = Sample {
+        is_last: true,
+        readings: vec![process(4, 3, "late", 1)],
+        gone: vec![id(2), id(3)],
+        ..Sample::default()
+    };
+    assert_eq!(killed(&step.take(last)), Some(vec![4]));
+}
+
+#[test]
+fn the_extern_steps_own_sleep_is_spared() {
+    let mut step = Step::new(Surroundings {
+        spared_parent_pid: Some(HOST),
+        ..Surroundings::default()
+    });
+    step.see(&over_the_limit());
+    assert_eq!(killed(&step.see(&[])), Some(vec![3]));
+}
+
+#[test]
+fn nothing_is_killed_where_the_kernel_enforces_or_once_the_tasks_have_ended() {
+    let by_kernel = Step::new(Surroundings {
+        kernel_enforces: true,
+        ..Surroundings::default()
+    });
+    let mut ended = Step::new(Surroundings::default());
+    ended.tracker.step(&Input::TaskStarted(over_the_limit()[0]));
+    ended.tracker.step(&Input::TaskEnded {
+        task: 0,
+        exit: Exit::Code(0),
+    });
+    for mut step in [by_kernel, ended] {
+        for _ in 0..3 {
+            assert_eq!(killed(&step.see(&over_the_limit())), None);
+        }
+        assert_eq!(
+            killed(&step.take(Sample {
+                is_last: true,
+                ..Sample::default()
+            })),
+            None
+        );
+    }
+}
+
+#[test]
+fn a_partial_sample_confirms_nothing() {
+    let mut step = Step::new(Surroundings::default());
+    step.see(&over_the_limit());
+    assert_eq!(
+        killed(&step.take(Sample {
+            is_partial: true,
+            ..Sample::default()
+        })),
+        None
+    );
+    assert!(killed(&step.see(&[])).is_some());
+}
+
+#[test]
+fn the_warning_is_sent_once_and_not_to_srun() {
+    let mut step = Step::new(Surroundings::default());
+    assert_eq!(
+        step.see(&[process(2, HOST, "srun", 1), process(3, 2, "solver", 48)]),
+        []
+    );
+    assert_eq!(
+        step.see(&[process(3, 2, "solver", 49)]),
+        [
+            Action::Warn {
+                signal: 10,
+                processes: vec![id(3)]
+            },
+            Action::Note(EventKind::Signalled {
+                signal: 10,
+                used_bytes: 50 * MIB
+            })
+        ]
+    );
+    assert_eq!(step.see(&[process(3, 2, "solver", 90)]), []);
+}
+
+#[test]
+fn a_kill_for_a_full_node_counts_only_if_the_log_names_one_of_ours() {
+    let logged = |pid| OomEvidence {
+        logged: vec![LoggedKill {
+            sequence: 1,
+            at_ns: 0,
+            by_cgroup: false,
+            victim: Process {
+                pid,
+                ..Process::default()
+            },
+        }],
+        ..OomEvidence::default()
+    };
+    let verdict = |evidence| Step::new(Surroundings::default()).after_node_kill(evidence);
+    assert_eq!(verdict(logged(3)), Some((Scope::Node, 1, vec![3])));
+    assert_eq!(verdict(logged(77)), None);
+    assert_eq!(verdict(OomEvidence::default()), None);
+}
+
+#[test]
+fn with_no_log_the_cgroups_count_names_the_largest_that_died() {
+    let memory_cgroup = Some(EnclosingCgroup {
+        is_steps_own: true,
+        oom_kills: Some(0),
+    });
+    let verdict = |kills| {
+        Step::new(Surroundings {
+            memory_cgroup,
+            ..Surroundings::default()
+        })
+        .after_node_kill(OomEvidence {
+            cgroup_kills: Some(kills),
+            reached_limit: Some((Scope::Job, 40 * MIB)),
+            ..OomEvidence::default()
+        })
+    };
+    assert_eq!(verdict(1), Some((Scope::Job, 1, vec![3])));
+    assert_eq!(verdict(0), None);
+}
