@@ -143,8 +143,7 @@ impl StepDelta {
                 _ => before.best + from.level.lagging_bytes + growth,
             };
             best = best.max(peak.likely_within(explained));
-            // The peak is read after the processes, which may have gone on to raise it.
-            let possible = peak.possible_within(grown.max(max) + to.fillable_bytes());
+            let possible = peak.possible_within(grown.max(max));
             max = max.min(peak.cap_bytes).max(possible);
         }
         let interval = Interval {

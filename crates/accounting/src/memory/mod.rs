@@ -179,7 +179,6 @@ impl Estimator {
 
     /// Ends a sample.
     pub fn finish(&mut self, sample: &Sample, table: &Table, unseen: Unseen) -> Interval {
-        let measured = sample.scan.is_some();
         self.movement.unseen_faults += unseen.faults;
         self.movement.has_unknown_forker |= unseen.has_unknown_parent;
         self.movement.ran |= unseen.faults > 0;
@@ -263,7 +262,6 @@ impl Estimator {
         } else {
             level.doubt
         };
-        let is_surveying = self.families.values().any(ForkGroup::is_being_surveyed);
         let guessed = self
             .families
             .values()
@@ -276,8 +274,7 @@ impl Estimator {
             .best
             .saturating_sub(level.total.best + interval.loss_bytes);
         self.peak.retract(dropped.min(unexplained_fall));
-        self.peak
-            .advance(&interval, doubt, measured && !is_surveying);
+        self.peak.advance(&interval, doubt);
         interval
     }
 
