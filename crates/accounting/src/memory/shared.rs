@@ -74,15 +74,10 @@ impl Shared {
             scanned.saturating_sub(self.drift.fall).max(gained)
         };
         Bounds::new(
-            since_scan(bytes.min),
+            bytes.min.saturating_sub(self.drift.fall),
             since_scan(bytes.best),
             (bytes.max + self.drift.possible_rise).max(largest_mapped_bytes),
         )
-    }
-
-    /// The part of the lower bound that no scan has tied to the step.
-    pub fn presumed_bytes(&self, largest_mapped_bytes: u64) -> u64 {
-        (self.bounds(largest_mapped_bytes).min).saturating_sub(self.scanned.bytes.min)
     }
 }
 
@@ -111,11 +106,12 @@ mod tests {
     }
 
     #[test]
-    fn mapped_pages_beyond_the_scan_are_only_presumed() {
+    fn mapped_pages_beyond_the_scan_stay_out_of_the_lower_bound() {
         let mut shared = after_scan(Bounds::exact(10 * MIB));
         shared.drift(100 * MIB, 0, 0, 0);
-        assert_eq!(shared.bounds(70 * MIB).min, 70 * MIB);
-        assert_eq!(shared.presumed_bytes(70 * MIB), 60 * MIB);
-        assert_eq!(shared.presumed_bytes(10 * MIB), 0);
+        assert_eq!(
+            shared.bounds(70 * MIB),
+            Bounds::new(10 * MIB, 70 * MIB, 110 * MIB)
+        );
     }
 }

@@ -74,13 +74,8 @@ impl Estimator {
         }
     }
 
-    /// The lower bound, less what is mapped but may be another's until a scan has seen it.
     pub(crate) fn proven_bytes(&self) -> u64 {
         self.reached_min_bytes
-            .saturating_sub(match self.edge.cgroup {
-                Some(_) => 0,
-                None => self.shared.presumed_bytes(self.sums.largest_shmem_bytes),
-            })
     }
 
     /// Whether only a scan can tell what the step leaves behind.
