@@ -140,7 +140,7 @@ impl StepDelta {
             let explained = match self.is_blind {
                 // With no faults to go by, a rise is put down to the cache if that has moved.
                 true if self.cache_is_moving => 0,
-                _ => before.best + from.level.lagging_bytes + growth,
+                _ => before.best + from.level.unproven_bytes + growth,
             };
             best = best.max(peak.likely_within(explained));
             let possible = peak.possible_within(grown.max(max));

@@ -36,6 +36,8 @@ pub struct Level {
     pub unlisted_bytes: u64,
     /// The part of that which faults brought in, and a cgroup does not show in its breakdown yet.
     pub lagging_bytes: u64,
+    /// The part of that which the processes' own counters have not put into the level.
+    pub unproven_bytes: u64,
     /// The anonymous memory that the processes' own counters prove.
     pub traced_bytes: u64,
     /// The kind of memory that adds most to the width of `total`.
@@ -59,7 +61,7 @@ impl Estimator {
 
         let lagging_bytes = self.edge.level.lagging_bytes;
         let (ordinary, shared, breakdown, sharing_doubt);
-        let mut lagging_max = 0;
+        let (mut lagging_max, mut unproven_bytes) = (0, 0);
         if let Some(cgroup) = self.edge.cgroup {
             let swap_bytes = cgroup.swap_bytes.unwrap_or(sums.swap_bytes);
             let listed = cgroup.unreclaimable_bytes + cgroup.swap_bytes.unwrap_or(0);
@@ -81,6 +83,7 @@ impl Estimator {
             shared = Bounds::new(0, likely, possible);
             lagging_max =
                 cgroup.anon_bytes + cgroup.shmem_bytes + lagging_bytes.min(unlisted - possible);
+            unproven_bytes = lagging_bytes.saturating_sub(min - listed);
             sharing_doubt = 0;
             breakdown = Breakdown {
                 shared_bytes: cgroup.shmem_bytes + shared.best,
@@ -127,6 +130,7 @@ impl Estimator {
             rss_sum: sums.rss,
             unlisted_bytes: shared.max - shared.best + lagging_bytes,
             lagging_bytes,
+            unproven_bytes,
             traced_bytes: anon.min,
             doubt: widest.map(|(_, doubt)| doubt).unwrap_or_default(),
         }
