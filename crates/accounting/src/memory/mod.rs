@@ -274,7 +274,11 @@ impl Estimator {
             .best
             .saturating_sub(level.total.best + interval.loss_bytes);
         self.peak.retract(dropped.min(unexplained_fall));
-        self.peak.advance(&interval, doubt);
+        self.peak.advance(
+            &interval,
+            doubt,
+            sample.scan.is_some() && !self.families.values().any(ForkGroup::is_being_surveyed),
+        );
         interval
     }
 

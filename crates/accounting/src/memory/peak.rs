@@ -31,8 +31,8 @@ pub struct Peak {
 }
 
 impl Peak {
-    /// `doubt` is the main reason for the interval's width.
-    pub fn advance(&mut self, interval: &Interval, doubt: Doubt) {
+    /// `doubt` is the main reason for the interval's width. `measured` means that a scan has just ended.
+    pub fn advance(&mut self, interval: &Interval, doubt: Doubt, measured: bool) {
         let carried =
             (self.drawdown_bytes + interval.loss_bytes).saturating_sub(interval.gain_bytes);
         self.drawdown_bytes = carried.max(interval.drawdown_bytes);
@@ -46,7 +46,10 @@ impl Peak {
         // Closing the span gives up narrowing it, and spares later samples its drawdown.
         let width = interval.level.width();
         let cannot_narrow = interval.level.min + self.drawdown_bytes >= self.open.max;
-        if cannot_narrow || width <= tolerance(interval.level.best) / 4 {
+        if cannot_narrow
+            || measured && width <= self.drawdown_bytes
+            || width <= tolerance(interval.level.best) / 4
+        {
             self.settled_doubt = self.doubt();
             self.settled = self.bounds();
             self.open = Bounds::default();
