@@ -22,12 +22,13 @@ pub struct EnforceableBytes(u64);
 
 impl EnforceableBytes {
     pub fn of(estimator: &Estimator) -> Self {
-        Self(estimator.proven_bytes())
+        Self(estimator.level().lower.bytes())
     }
 
     /// The part that does not rest on a scan of shared memory, which is older than the sample.
     pub fn without_scan(estimator: &Estimator) -> Self {
-        Self((estimator.proven_bytes()).saturating_sub(estimator.scanned_bytes()))
+        let lower = estimator.level().lower;
+        Self(lower.bytes().saturating_sub(lower.scanned_bytes()))
     }
 
     /// One of `count` equal parts, rounded down so that the parts never add up to more.

@@ -54,6 +54,11 @@ impl Footprint {
         self.anon_bytes.saturating_sub(self.swap_bytes) + self.file_bytes + self.shmem_bytes
     }
 
+    /// At least the most anonymous memory that the address space has ever held.
+    pub fn largest_anon_bytes(&self) -> u64 {
+        (self.high_water_bytes + self.swap_bytes).max(self.anon_bytes)
+    }
+
     /// The size of this process alone, without what the kernel can drop.
     pub fn held_bytes(&self) -> u64 {
         self.anon_bytes + self.shmem_bytes + self.hugetlb_bytes
@@ -126,6 +131,21 @@ pub struct CgroupMemory {
 }
 
 impl CgroupMemory {
+    /// What the breakdown lists as certainly in use.
+    pub fn listed_bytes(&self) -> u64 {
+        self.unreclaimable_bytes + self.swap_bytes.unwrap_or(0)
+    }
+
+    /// What is charged beside memory in use.
+    pub fn beside_bytes(&self) -> u64 {
+        self.cache_bytes + self.kernel_bytes.unwrap_or(0)
+    }
+
+    /// The most of the charge that can be memory in use.
+    pub fn charged_bytes(&self) -> u64 {
+        self.anon_bytes + self.shmem_bytes + self.unlisted_bytes()
+    }
+
     /// What is charged and has yet to show in the breakdown.
     pub fn unlisted_bytes(&self) -> u64 {
         let parts = [
@@ -200,12 +220,11 @@ pub struct QuickCheck {
 
 impl QuickCheck {
     pub fn totals_of(sample: &Sample) -> Self {
-        let charged = |it: CgroupMemory| it.anon_bytes + it.shmem_bytes + it.unlisted_bytes();
         let of_node = sample.node.map_or(0, |it| it.shmem_bytes);
         Self {
             at_ns: sample.at_ns,
             resident_change_bytes: 0,
-            outside_bytes: sample.cgroup.map_or(of_node, charged),
+            outside_bytes: sample.cgroup.map_or(of_node, |it| it.charged_bytes()),
             faults: sample.counted.iter().map(|(_, it)| it.faults).sum(),
         }
     }
@@ -314,7 +333,7 @@ impl Exit {
 }
 
 /// The sizes of pages on this machine.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PageSizes {
     pub base_bytes: u64,
     pub huge_bytes: u64,

@@ -74,7 +74,7 @@ impl ScanPolicy {
         if is_forced {
             self.next_forced_ns = now_ns + SECOND_NS + level.max * FORCED_REST_NS_PER_BYTE;
         }
-        if status.is_confirming && estimator.scanned_bytes() > 0 {
+        if status.is_confirming && estimator.level().lower.scanned_bytes() > 0 {
             return Some(ScanRequest::of_shared_memory());
         }
         let is_near_limit = status.headroom_bytes.is_some()

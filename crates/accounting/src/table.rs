@@ -124,17 +124,11 @@ impl Table {
         self.precs.get(self.by_id.get(&id)?)
     }
 
-    pub fn has_pid(&self, pid: u32) -> bool {
-        let first = self
-            .by_id
-            .range(
-                ProcessId {
-                    pid,
-                    start_ticks: 0,
-                }..,
-            )
-            .next();
-        first.is_some_and(|(id, _)| id.pid == pid)
+    /// The youngest prec with this pid.
+    pub fn find_pid(&self, pid: u32) -> Option<Seniority> {
+        let id = |start_ticks| ProcessId { pid, start_ticks };
+        let youngest = self.by_id.range(id(0)..=id(u64::MAX)).next_back();
+        youngest.map(|(_, seniority)| *seniority)
     }
 
     /// Oldest first.

@@ -128,7 +128,7 @@ impl Account {
 
     /// A worker has been given these slow reads.
     pub fn start_scan(&mut self, request: &ScanRequest) {
-        self.memory.start_scan(request, &self.table);
+        self.memory.start_scan(request);
     }
 
     /// Of all processes, live and dead.
@@ -193,8 +193,8 @@ impl Account {
             before.map_or_else(Usage::default, |it| it.reaped),
             after.reaped,
         );
-        let is_orphan = !self.table.has_pid(after.parent_pid);
-        if let Some(bytes) = self.memory.apply(change, is_orphan) {
+        let parent = self.table.find_pid(after.parent_pid);
+        if let Some(bytes) = self.memory.apply(change, parent) {
             self.table.raise_largest(after.seniority, bytes);
         }
     }

@@ -1,29 +1,15 @@
-//! The highest memory in use at one instant, from levels at samples and motion between them.
+//! The highest memory in use at one instant, from levels at samples and the intervals between them.
 
 use steptally_core::bounds::{Bounds, tolerance};
 use steptally_core::record::Doubt;
 
-/// What is known about the time from one sample to the next.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Interval {
-    /// The level at its end.
-    pub level: Bounds,
-    /// Held from start to end. Its `max` is not used.
-    pub held: Bounds,
-    /// The highest level within it.
-    pub reached: Bounds,
-    /// At most this much more was in use at any instant than at the end.
-    pub drawdown_bytes: u64,
-    /// From its start to its end, at most this much was freed, and at least this much gained.
-    pub loss_bytes: u64,
-    pub gain_bytes: u64,
-}
+use super::interval::Interval;
 
 #[derive(Debug, Clone, Default)]
 pub struct Peak {
     settled: Bounds,
     settled_doubt: Option<Doubt>,
-    /// Since the level was last known well. A later measurement can still narrow it.
+    /// The peak since the level was last known well. A later measurement can still narrow it.
     open: Bounds,
     open_doubt: Option<Doubt>,
     /// At most this much more was in use, at any instant of the open span, than now.
@@ -57,7 +43,7 @@ impl Peak {
         }
     }
 
-    /// A survey has shown that the levels since the last one were guessed this much too high.
+    /// A scan has shown that the levels since the last one were guessed this much too high.
     pub fn retract(&mut self, bytes: u64) {
         self.open = Bounds::new(
             self.open.min,

@@ -1,11 +1,11 @@
-//! Shared memory where no cgroup counts it: the last scan, kept honest until the next one.
+//! Shared memory where no cgroup counts it: the last scan, carried forward until the next one.
 
 use steptally_core::bounds::Bounds;
 use steptally_core::units::MIB;
 
 use crate::observation::SharedMemory;
 
-/// StepDelta below this is not worth a scan.
+/// Movement below this is not worth a scan.
 const NOISE_BYTES: u64 = MIB;
 
 /// How the node's shared memory has moved since some moment.
@@ -18,18 +18,21 @@ struct Drift {
 }
 
 #[derive(Debug, Clone, Default)]
-pub struct Shared {
-    scanned: SharedMemory,
+pub struct ScannedShared {
+    pub scanned: SharedMemory,
     /// Since the last finished scan was asked for.
     drift: Drift,
     /// Since the scan under way was asked for.
     drift_of_next: Drift,
     /// Mappings that came or went since a scan was last asked for.
     remapped_bytes: u64,
-    node_gain_bytes: u64,
+    /// What the node's shared memory has gained since the step began.
+    pub node_gain_bytes: u64,
+    /// Whether any process has ever been seen to unmap some.
+    pub has_unmapped: bool,
 }
 
-impl Shared {
+impl ScannedShared {
     /// Notes the node's movement over an interval in which the step ran.
     pub fn drift(&mut self, rise: u64, fall: u64, touched_bytes: u64, remapped_bytes: u64) {
         for drift in [&mut self.drift, &mut self.drift_of_next] {
@@ -39,10 +42,6 @@ impl Shared {
         }
         self.remapped_bytes += remapped_bytes;
         self.node_gain_bytes = (self.node_gain_bytes + rise).saturating_sub(fall);
-    }
-
-    pub fn node_gain_bytes(&self) -> u64 {
-        self.node_gain_bytes
     }
 
     pub fn wants_scan(&self) -> bool {
@@ -60,23 +59,20 @@ impl Shared {
         self.drift = self.drift_of_next;
     }
 
-    pub fn scanned(&self) -> SharedMemory {
-        self.scanned
+    /// What the node has lost since the last finished scan was ordered.
+    pub fn fall_bytes(&self) -> u64 {
+        self.drift.fall
     }
 
-    /// `largest_mapped_bytes` is the most that any one process maps now.
-    pub fn bounds(&self, largest_mapped_bytes: u64) -> Bounds {
-        let bytes = self.scanned.bytes;
+    /// The best figure and the upper bound, where one process maps at most `largest_mapped_bytes`.
+    pub fn estimate(&self, largest_mapped_bytes: u64) -> (u64, u64) {
+        let Bounds { best, max, .. } = self.scanned.bytes;
         // Mapped pages are the step's own only as far as the node has gained any.
         let mapped = largest_mapped_bytes.saturating_sub(self.scanned.foreign_bytes);
-        let since_scan = |scanned: u64| {
-            let gained = mapped.min(scanned + self.drift.rise);
-            scanned.saturating_sub(self.drift.fall).max(gained)
-        };
-        Bounds::new(
-            bytes.min.saturating_sub(self.drift.fall),
-            since_scan(bytes.best),
-            (bytes.max + self.drift.possible_rise).max(largest_mapped_bytes),
+        let gained = mapped.min(best + self.drift.rise);
+        (
+            best.saturating_sub(self.drift.fall).max(gained),
+            (max + self.drift.possible_rise).max(largest_mapped_bytes),
         )
     }
 }
@@ -84,9 +80,16 @@ impl Shared {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::memory::lower::LowerBound;
 
-    fn after_scan(bytes: Bounds) -> Shared {
-        let mut shared = Shared::default();
+    fn bounds(shared: &ScannedShared, largest_mapped_bytes: u64) -> Bounds {
+        let lower = LowerBound::from_proc(Default::default(), shared.scanned, shared.fall_bytes());
+        let (best, max) = shared.estimate(largest_mapped_bytes);
+        Bounds::new(lower.bytes(), best, max)
+    }
+
+    fn after_scan(bytes: Bounds) -> ScannedShared {
+        let mut shared = ScannedShared::default();
         shared.begin_scan();
         shared.take_scan(SharedMemory {
             bytes,
@@ -100,7 +103,7 @@ mod tests {
     fn a_file_that_is_being_unmapped_stays_out_of_the_lower_bound() {
         let shared = after_scan(Bounds::new(0, 200 * MIB, 200 * MIB));
         assert_eq!(
-            shared.bounds(70 * MIB),
+            bounds(&shared, 70 * MIB),
             Bounds::new(0, 200 * MIB, 200 * MIB)
         );
     }
@@ -110,7 +113,7 @@ mod tests {
         let mut shared = after_scan(Bounds::exact(10 * MIB));
         shared.drift(100 * MIB, 0, 0, 0);
         assert_eq!(
-            shared.bounds(70 * MIB),
+            bounds(&shared, 70 * MIB),
             Bounds::new(10 * MIB, 70 * MIB, 110 * MIB)
         );
     }

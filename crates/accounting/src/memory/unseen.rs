@@ -2,10 +2,10 @@
 
 use steptally_core::bounds::{Bounds, tolerance};
 
-use super::motion::FaultYield;
-use super::peak::Interval;
+use super::interval::Interval;
+use super::process_delta::FaultYield;
 
-/// Ties a waited-for child's high-water mark, which comes with no time, to an interval.
+/// Ties a waited-for child's `ru_maxrss`, which comes with no time, to an interval.
 #[derive(Debug, Clone, Default)]
 pub struct UnseenSpike {
     largest_seen_bytes: u64,
@@ -34,7 +34,7 @@ impl UnseenSpike {
     /// The level that a child of this size implies, unless droppable memory explains it.
     pub fn explain(&mut self, rss_bytes: u64) -> Option<Bounds> {
         let beyond_seen = rss_bytes.saturating_sub(self.largest_seen_bytes);
-        // The launcher's own few MiB are in the mark too, since it survives exec.
+        // The launcher's own few MiB are in `ru_maxrss` too, since it survives exec.
         if beyond_seen <= 4 * tolerance(0) || self.most_unseen_bytes < beyond_seen / 2 {
             return None;
         }

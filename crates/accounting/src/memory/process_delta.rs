@@ -3,7 +3,7 @@
 use steptally_core::bounds::tolerance;
 use steptally_core::units::MIB;
 
-use crate::observation::{Footprint, PageSizes};
+use crate::observation::{AddressSpace, Footprint, PageSizes};
 
 /// Turns page faults into the most memory that they can have brought in.
 #[derive(Debug, Clone, Copy)]
@@ -24,7 +24,7 @@ impl FaultYield {
     }
 }
 
-/// In bytes of anonymous memory, but for the last.
+/// In bytes of anonymous memory, but for `shared_rise`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct ProcessDelta {
     pub rise: u64,
@@ -35,10 +35,10 @@ pub struct ProcessDelta {
     pub excursion: u64,
     /// At most this much of the two together, as one fault cannot bring both.
     pub unsampled: u64,
-    /// The part of the excursion that a new high-water mark attests.
+    /// The part of the excursion that a new `VmHWM` attests.
     pub spike: u64,
-    /// The same, if the new mark is the old one within the counters' noise.
-    pub repeated_spike: u64,
+    /// The new `VmHWM` is the old one, within the counters' noise.
+    pub is_repeat: bool,
     /// At most this much new shared memory was touched.
     pub shared_rise: u64,
 }
@@ -57,26 +57,26 @@ impl ProcessDelta {
                     + mapped(before.shmem_bytes, after.shmem_bytes),
             )
         };
-        // A mark that has fallen was reset, as by an exec between two of our reads, and bounds nothing.
+        // A `VmHWM` that has fallen was reset, as by an exec between two of our reads, and bounds nothing.
         let is_reset = after.high_water_bytes + MIB < before.high_water_bytes;
-        let under_mark = if is_reset {
+        let under_hwm = if is_reset {
             u64::MAX
         } else {
             above_samples(u64::min)
         };
-        let excursion = under_mark.min(spare.saturating_sub(shmem_rise));
+        let excursion = under_hwm.min(spare.saturating_sub(shmem_rise));
 
-        // Reading a mapped file brings in many pages a fault, so a mark that the faults
+        // Reading a mapped file brings in many pages a fault, so a `VmHWM` that the faults
         // cannot account for was set by droppable memory.
         let attested = above_samples(u64::max);
-        let is_new_mark = after.high_water_bytes > before.high_water_bytes;
-        let spike = if is_new_mark && excursion >= attested / 2 {
+        let is_new_hwm = after.high_water_bytes > before.high_water_bytes;
+        let spike = if is_new_hwm && excursion >= attested / 2 {
             attested.min(excursion)
         } else {
             0
         };
-        let old_mark = before.high_water_bytes;
-        let is_repeat = after.high_water_bytes <= old_mark + tolerance(old_mark);
+        let old_hwm = before.high_water_bytes;
+        let is_repeat = after.high_water_bytes <= old_hwm + tolerance(old_hwm);
         // Writing to shared memory takes a fault a page. Reading it takes far fewer, and then
         // the faults do not cover its growth and are not put down to it.
         let on_shmem = if spare >= shmem_rise - shmem_rise / 8 {
@@ -92,9 +92,36 @@ impl ProcessDelta {
             excursion,
             unsampled: spare.min(copied + excursion),
             spike,
-            repeated_spike: if is_repeat { spike } else { 0 },
+            is_repeat,
             shared_rise: shmem_rise.min(spare),
         }
+    }
+
+    /// For a process at first sight, or after its exec, which began with at most `inherited_bytes`.
+    pub fn since_birth(
+        inherited_bytes: u64,
+        space: &AddressSpace,
+        faults: u64,
+        by: FaultYield,
+    ) -> Self {
+        let now = space.footprint;
+        let at_birth = Footprint {
+            anon_bytes: inherited_bytes,
+            high_water_bytes: inherited_bytes,
+            ..now
+        };
+        let mut delta = Self::between(&at_birth, &now, faults, by);
+        // Pages that it no longer maps may live on in its children.
+        delta.copied = by.at_most(faults).saturating_sub(delta.rise);
+        if !space.forked {
+            // Faults before the exec filled an address space whose `VmHWM` is gone.
+            delta.excursion = delta.copied;
+        }
+        delta.unsampled = delta.copied.max(delta.excursion);
+        // What it inherited and has dropped again took no faults.
+        let mapped = now.anon_bytes + now.file_bytes + now.shmem_bytes;
+        delta.excursion = (delta.excursion).max(now.largest_anon_bytes().saturating_sub(mapped));
+        delta
     }
 
     /// The attested spike, if there is one, above the lower of the two readings.
@@ -127,37 +154,37 @@ mod tests {
     }
 
     #[test]
-    fn a_new_mark_that_the_faults_explain_is_a_spike() {
+    fn a_new_hwm_that_the_faults_explain_is_a_spike() {
         let (before, after) = (holding(400, 400), holding(400, 800));
-        let motion = ProcessDelta::between(&before, &after, 400 * 256, NO_HUGE_PAGES);
-        assert_eq!((motion.spike, motion.excursion), (400 * MIB, 400 * MIB));
+        let delta = ProcessDelta::between(&before, &after, 400 * 256, NO_HUGE_PAGES);
+        assert_eq!((delta.spike, delta.excursion), (400 * MIB, 400 * MIB));
 
         let with_huge_pages = FaultYield {
             node_huge_bytes: 400 * MIB,
             ..NO_HUGE_PAGES
         };
-        let motion = ProcessDelta::between(&before, &after, 200, with_huge_pages);
-        assert_eq!(motion.spike, 400 * MIB);
+        let delta = ProcessDelta::between(&before, &after, 200, with_huge_pages);
+        assert_eq!(delta.spike, 400 * MIB);
     }
 
     #[test]
-    fn a_mark_that_was_reset_bounds_nothing() {
-        let motion =
+    fn a_hwm_that_was_reset_bounds_nothing() {
+        let delta =
             ProcessDelta::between(&holding(40, 40), &holding(0, 1), 47 * 256, NO_HUGE_PAGES);
-        assert_eq!((motion.excursion, motion.spike), (47 * MIB, 0));
+        assert_eq!((delta.excursion, delta.spike), (47 * MIB, 0));
     }
 
     #[test]
     fn a_mapped_file_is_no_spike() {
         let (before, after) = (holding(100, 100), holding(100, 1100));
-        let motion = ProcessDelta::between(&before, &after, 1000 * 16, NO_HUGE_PAGES);
-        assert_eq!(motion.spike, 0);
+        let delta = ProcessDelta::between(&before, &after, 1000 * 16, NO_HUGE_PAGES);
+        assert_eq!(delta.spike, 0);
     }
 
     #[test]
     fn faults_without_growth_may_be_copies() {
         let same = holding(200, 200);
-        let motion = ProcessDelta::between(&same, &same, 200 * 256, NO_HUGE_PAGES);
-        assert_eq!((motion.copied, motion.excursion), (200 * MIB, 0));
+        let delta = ProcessDelta::between(&same, &same, 200 * 256, NO_HUGE_PAGES);
+        assert_eq!((delta.copied, delta.excursion), (200 * MIB, 0));
     }
 }

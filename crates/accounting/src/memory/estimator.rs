@@ -1,0 +1,357 @@
+//! Takes each sample through the layers, and checks the model's invariants.
+
+use steptally_core::bounds::{Bounds, tolerance};
+use steptally_core::record::Doubt;
+
+use super::forks::ForkGroups;
+use super::from_cgroup::{self, CgroupPeak};
+use super::from_proc;
+use super::interval::{Interval, SampleState, Transition};
+use super::level::{Level, Sums};
+use super::lower::LowerBound;
+use super::peak::Peak;
+use super::process_delta::FaultYield;
+use super::shared::ScannedShared;
+use super::skew::{BreakdownLag, Carry, NodeDelta, NodeLag, Sharer, Unmapping};
+use super::step_delta::StepDelta;
+use super::unseen::UnseenSpike;
+use crate::cpu::Unseen;
+use crate::observation::{
+    AddressSpace, CgroupMemory, NodeCounters, PageSizes, Sample, ScanRequest,
+};
+use crate::table::{Change, Prec, Seniority, Table};
+
+#[derive(Debug, Clone, Default)]
+pub struct Estimator {
+    pages: PageSizes,
+    groups: ForkGroups,
+    shared: ScannedShared,
+    /// The interval in progress.
+    delta: StepDelta,
+    node: NodeDelta,
+    /// The latest sample.
+    cgroup: Option<CgroupMemory>,
+    sums: Sums,
+    state: SampleState,
+    guessed_bytes: u64,
+    /// The allowances that `skew` describes.
+    node_lag: NodeLag,
+    breakdown_lag: BreakdownLag,
+    unmapping: Unmapping,
+    stray: Carry,
+    cache_moves: Carry,
+    unseen: UnseenSpike,
+    peak: Peak,
+}
+
+impl Estimator {
+    pub fn new(pages: PageSizes) -> Self {
+        Self {
+            pages,
+            ..Self::default()
+        }
+    }
+
+    /// Starts on a sample's changes.
+    pub fn begin(&mut self, node: Option<NodeCounters>) {
+        self.node = self.node_lag.advance(node);
+    }
+
+    /// Takes in one prec's change, and returns the size that it reached, if no sample saw it.
+    /// `parent` is `None` for an orphan.
+    pub fn apply(&mut self, change: &Change, parent: Option<Seniority>) -> Option<u64> {
+        let (before, prec, by) = (change.before.as_ref(), &change.after, self.fault_yield());
+        let (old, delta) = (before.and_then(Prec::space), &mut self.delta);
+        let faults = prec.own.faults - before.map_or(0, |it| it.own.faults);
+        let mapped = |it: &AddressSpace| it.footprint.shmem_bytes + it.footprint.hugetlb_bytes;
+        let [was_mapped, is_mapped] = [old, prec.space()].map(|it| it.map_or(0, mapped));
+        delta.remapped += was_mapped.abs_diff(is_mapped);
+        delta.unmapped += was_mapped.saturating_sub(is_mapped);
+        delta.ran = true;
+
+        if before.is_none() && !prec.space().is_some_and(|it| it.forked) {
+            delta.forkers.insert(prec.parent_pid);
+            delta.has_unknown_forker |= parent.is_none();
+            let sharer = parent.map_or(Sharer::Orphan, |_| Sharer::ChildOf(prec.parent_pid));
+            self.unmapping.note(prec.id, sharer);
+        }
+        let stays = old.map(|it| it.exec_id) == prec.space().map(|it| it.exec_id);
+        if let Some(exec_id) = old.map(|it| it.exec_id).filter(|_| !stays) {
+            let anon_bytes = self.groups.change(exec_id).leave(prec.seniority);
+            delta.sum.fall += anon_bytes;
+            self.unmapping.note(
+                prec.id,
+                Sharer::FormerMember {
+                    exec_id,
+                    anon_bytes,
+                },
+            );
+        }
+        let Some(space) = prec.space() else {
+            // No address space of its own shows what these faults brought in.
+            delta.unseen_faults += faults;
+            return None;
+        };
+        let (group, footprint) = (self.groups.change(space.exec_id), space.footprint);
+        let moved = if stays {
+            group.update(prec.seniority, footprint, faults, by)
+        } else {
+            group.join(prec, parent, space, faults, by)
+        };
+        group.suspect_madv_free(prec.seniority, self.node.lazily_freed);
+        if before.map_or(0, |it| it.reaped.faults) != prec.reaped.faults {
+            delta.forkers.insert(prec.id.pid);
+        }
+        delta.add(prec.id.pid, footprint.anon_bytes, moved);
+        if !stays && !space.forked {
+            delta.before_exec += moved.excursion;
+        }
+        self.unseen.note_seen(footprint.high_water_bytes);
+        (moved.spike > 0).then(|| footprint.held_bytes() + moved.fall + moved.spike)
+    }
+
+    /// Ends a sample.
+    pub fn finish(&mut self, sample: &Sample, table: &Table, unseen: Unseen) -> Interval {
+        let (by, node) = (self.fault_yield(), std::mem::take(&mut self.node));
+        let delta = self.close_delta(sample, unseen, by);
+        let shmem_rise = self
+            .node_lag
+            .steps_shmem_rise(sample, delta.ran, node.shmem_rise);
+        self.shared.drift(
+            shmem_rise,
+            node.shmem_fall,
+            delta.sum.shared_rise,
+            delta.remapped,
+        );
+        self.shared.has_unmapped |= delta.unmapped > 0;
+        self.take_scan(sample, table, &delta);
+
+        let (from, old_cgroup) = (
+            self.state,
+            std::mem::replace(&mut self.cgroup, sample.cgroup),
+        );
+        let growth = delta.growth(by, node.shmem_rise);
+        self.breakdown_lag
+            .advance(old_cgroup, sample.cgroup, growth, shmem_rise);
+        if delta.ran {
+            self.sums = Sums::over(table);
+        }
+        self.groups.refresh();
+        self.state.level = self.measure();
+        self.state.window.duration_ns = sample.duration_ns;
+
+        let (cgroups, total) = (old_cgroup.zip(sample.cgroup), self.state.level.total);
+        let cache_change =
+            cgroups.map_or(0, |(old, new)| old.cache_bytes.abs_diff(new.cache_bytes));
+        let cache_moves = self
+            .cache_moves
+            .with((cache_change > tolerance(total.best)).into())
+            > 0;
+        let transition = Transition {
+            from: &from,
+            delta: &delta,
+            node,
+            by,
+            cgroup: cgroups.map(|(old, new)| {
+                let ends = [(old, from.level.total.max), (new, total.max)];
+                CgroupPeak::between(ends, sample.is_cgroup_only && cache_moves)
+            }),
+            shared_is_moving: self.shared.has_unmapped || delta.remapped > 0,
+        };
+        let interval = transition.interval(&mut self.state);
+        // A child's `ru_maxrss` adds to the others' memory only if it can be told from theirs.
+        if !sample.is_cgroup_only {
+            self.unseen
+                .note_interval(&interval, delta.unseen_faults, by);
+        }
+        self.advance_peak(from.level.total, &interval, sample.scan.is_some());
+        interval
+    }
+
+    /// Takes `ru_maxrss`: the largest RSS of any descendant that was waited for.
+    pub fn note_largest_child(&mut self, rss_bytes: u64) {
+        if let Some(reached) = self.unseen.explain(rss_bytes) {
+            self.peak.raise(reached);
+        }
+    }
+
+    /// The level at the latest sample.
+    pub fn level(&self) -> Level {
+        self.state.level
+    }
+
+    /// The level, less the tasks that have exited since. It changes nothing, so no trace needs it.
+    pub fn level_now(&self) -> Level {
+        let mut now = self.clone();
+        now.groups.refresh();
+        now.measure()
+    }
+
+    pub fn peak(&self) -> Bounds {
+        self.peak.bounds()
+    }
+
+    pub fn peak_doubt(&self) -> Option<Doubt> {
+        self.peak.doubt()
+    }
+
+    /// The most that processes touched in the last interval, which no sample saw them hold.
+    pub fn stray_bytes(&self) -> u64 {
+        self.stray.0
+    }
+
+    /// The anonymous memory that a prec holds and no elder does, at least.
+    pub fn added_bytes(&self, prec: &Prec) -> u64 {
+        self.groups.added_bytes(prec)
+    }
+
+    /// Shared memory that would stay on the node if the step ended now.
+    pub fn shared_left_bytes(&self) -> u64 {
+        (self.cgroup).map_or(self.shared.scanned.named_bytes, |it| it.shmem_bytes)
+    }
+
+    /// Whether only a scan can tell what the step leaves behind.
+    pub fn may_leave_shared_memory(&self) -> bool {
+        self.cgroup.is_none() && (self.shared.wants_scan() || self.shared.scanned.bytes.max > 0)
+    }
+
+    /// What the node's shared memory has gained since the step began.
+    pub fn node_shared_gain_bytes(&self) -> u64 {
+        self.shared.node_gain_bytes
+    }
+
+    /// The slow reads that could narrow the level, if any. They walk about `allowance_bytes` of
+    /// pages. `may_begin` permits new page-table scans.
+    pub fn wanted_scan(&self, allowance_bytes: u64, may_begin: bool) -> Option<ScanRequest> {
+        let Level {
+            total, breakdown, ..
+        } = self.state.level;
+        let mut request = ScanRequest::default();
+        if may_begin && total.width() > tolerance(total.best) {
+            request.groups = self
+                .groups
+                .doubtful(tolerance(total.best), self.cgroup.is_some());
+        }
+        request.pages = self.groups.next_to_scan(&request.groups, allowance_bytes);
+        request.shared_memory =
+            (self.cgroup.is_none() || breakdown.hugetlb_bytes > 0) && self.shared.wants_scan();
+        (request != ScanRequest::default()).then_some(request)
+    }
+
+    pub fn start_scan(&mut self, request: &ScanRequest) {
+        self.groups
+            .start_scan(request, self.node_lag.lazily_freed_bytes());
+        if request.shared_memory {
+            self.shared.begin_scan();
+        }
+    }
+
+    /// Adds what processes that no sample saw can have done.
+    fn close_delta(&mut self, sample: &Sample, unseen: Unseen, by: FaultYield) -> StepDelta {
+        let mut delta = std::mem::take(&mut self.delta);
+        delta.unseen_faults += unseen.faults;
+        delta.has_unknown_forker |= unseen.has_unknown_parent;
+        delta.ran |= unseen.faults > 0;
+        if sample.is_cgroup_only {
+            // Anything may have happened, so only the cgroup's own peak bounds the interval.
+            let peak_bytes = sample.cgroup.and_then(|it| it.peak_bytes).unwrap_or(0);
+            delta.unseen_faults = peak_bytes.div_ceil(self.pages.base_bytes);
+        }
+        // A process may be found a sample after its birth.
+        let stray_bytes = self
+            .stray
+            .with(by.at_most(delta.unseen_faults) + delta.before_exec);
+        if sample.counted.iter().any(|(_, it)| it.faults > 0) {
+            self.groups.account_for_orphans(stray_bytes);
+        } else {
+            delta.sum.unsampled += self.groups.account_for_orphans(u64::MAX);
+        }
+        delta
+    }
+
+    /// Tells the scans under way of sharers that they cannot read, and takes in a result.
+    fn take_scan(&mut self, sample: &Sample, table: &Table, delta: &StepDelta) {
+        for (exec_id, group) in self.groups.being_scanned() {
+            group.note_unread_sharers(|pid| delta.may_have_forked(pid));
+            let (former_members_bytes, is_parent) = self.unmapping.of(*exec_id);
+            group.note_unmapping(former_members_bytes, is_parent);
+        }
+        self.unmapping.settle(&sample.unmapping);
+        if let Some(result) = &sample.scan {
+            self.groups
+                .take_scan(result, table, self.node_lag.lazily_freed_bytes());
+            result
+                .shared_memory
+                .inspect(|it| self.shared.take_scan(*it));
+        }
+    }
+
+    fn measure(&self) -> Level {
+        let (private, sums, scan) = (self.groups.total(), self.sums, self.shared.scanned);
+        let lower = match self.cgroup {
+            Some(cgroup) => LowerBound::from_cgroup(cgroup, private.proven, sums.swap_bytes),
+            None => LowerBound::from_proc(private.proven, scan, self.shared.fall_bytes()),
+        };
+        let groups = self.groups.iter().map(|it| it.lower.proven());
+        let lower = lower.with_hugetlb(groups, scan, self.shared.wants_scan());
+        let hugetlb = Bounds::new(
+            lower.parts()[2],
+            0,
+            private.hugetlb.max + scan.hugetlb_bytes,
+        );
+        let level = match self.cgroup {
+            Some(it) => from_cgroup::level(lower, private, hugetlb, sums, it, &self.breakdown_lag),
+            None => from_proc::level(lower, private, hugetlb, sums, &self.shared),
+        };
+        Level {
+            rss_sum: sums.rss,
+            traced_bytes: private.anon.min,
+            ..level
+        }
+    }
+
+    fn advance_peak(&mut self, before: Bounds, interval: &Interval, has_scan: bool) {
+        let Interval {
+            level,
+            held,
+            reached,
+            ..
+        } = *interval;
+        let guessed = self.groups.iter().map(|it| it.guessed_bytes()).sum();
+        let disproved = std::mem::replace(&mut self.guessed_bytes, guessed).saturating_sub(guessed);
+        self.peak
+            .retract(disproved.min(before.best.saturating_sub(level.best + interval.loss_bytes)));
+
+        let doubt = if reached.max - level.max > level.width() {
+            Doubt::BetweenSamples
+        } else {
+            self.state.level.doubt
+        };
+        let earlier = self.peak.bounds();
+        let is_measured = has_scan && !self.groups.iter().any(|it| it.is_being_scanned());
+        self.peak.advance(interval, doubt, is_measured);
+
+        // A broken invariant panics, which ends enforcement: nothing is killed on a doubt.
+        let peak = self.peak.bounds();
+        let is_ordered = |it: &Bounds| it.min <= it.best && it.best <= it.max;
+        assert!(
+            [level, held, reached, peak].iter().all(is_ordered),
+            "{interval:?}"
+        );
+        assert!(
+            held.min <= level.min && reached.min <= level.min && level.max <= reached.max,
+            "{interval:?}"
+        );
+        assert!(
+            peak.min == earlier.min.max(reached.min) && level.max <= peak.max,
+            "{peak:?}"
+        );
+    }
+
+    fn fault_yield(&self) -> FaultYield {
+        FaultYield {
+            pages: self.pages,
+            node_huge_bytes: self.node.huge,
+        }
+    }
+}

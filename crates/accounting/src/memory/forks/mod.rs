@@ -1,0 +1,6 @@
+//! Private memory, by fork group: one run of a program and its forks, which alone can share it.
+
+mod group;
+mod groups;
+
+pub use self::groups::{ForkGroups, Private};

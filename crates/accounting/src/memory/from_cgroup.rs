@@ -1,0 +1,99 @@
+//! The level where a memory cgroup counts it, and what the cgroup's peak says of the time between.
+
+use steptally_core::bounds::{Bounds, tolerance};
+use steptally_core::record::Breakdown;
+
+use super::forks::Private;
+use super::level::{Level, Sums};
+use super::lower::LowerBound;
+use super::skew::BreakdownLag;
+use crate::observation::CgroupMemory;
+
+pub fn level(
+    lower: LowerBound,
+    private: Private,
+    hugetlb: Bounds,
+    sums: Sums,
+    cgroup: CgroupMemory,
+    lag: &BreakdownLag,
+) -> Level {
+    let [min, ..] = lower.parts();
+    let swap_bytes = cgroup.swap_bytes.unwrap_or(sums.swap_bytes);
+    let with_lazy = (cgroup.anon_bytes + swap_bytes).max(private.anon.min) + cgroup.shmem_bytes;
+    let lazy = with_lazy.saturating_sub(min);
+
+    // What the processes prove beyond the breakdown is part of the unlisted charge.
+    let (unlisted, proven) = (cgroup.unlisted_bytes(), min - cgroup.listed_bytes());
+    let possible = lag.shared_bytes.min(unlisted.saturating_sub(proven));
+    let shared = Bounds::new(0, if lag.shared_is_likely { possible } else { 0 }, possible);
+    let with_lag =
+        cgroup.anon_bytes + cgroup.shmem_bytes + lag.faulted_bytes.min(unlisted - possible);
+
+    let ordinary = Bounds::new(min, min, with_lazy.max(with_lag));
+    let breakdown = Breakdown {
+        shared_bytes: cgroup.shmem_bytes + shared.best,
+        swap_bytes,
+        droppable_bytes: cgroup.cache_bytes + lazy,
+        kernel_bytes: cgroup.kernel_bytes.unwrap_or(0).max(sums.page_table_bytes),
+        ..Breakdown::default()
+    };
+    let mut level = Level::of(lower, [ordinary, shared, hugetlb], [0, lazy], breakdown);
+    level.unlisted_bytes += lag.faulted_bytes;
+    level.unproven_bytes = lag.faulted_bytes.saturating_sub(proven);
+    level
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct CgroupPeak {
+    /// Memory in use was never above this.
+    pub cap_bytes: u64,
+    /// A new peak less the cache and kernel memory, if those stayed as the two samples saw them.
+    attested_bytes: Option<u64>,
+    /// Kernel memory goes with its processes, so there may have been this much less at the peak.
+    kernel_swing_bytes: u64,
+    /// There are no faults to go by and the cache has moved, so a rise is put down to that.
+    is_likely_cache: bool,
+}
+
+impl CgroupPeak {
+    /// Each end is the cgroup and the level's upper bound.
+    pub fn between(ends: [(CgroupMemory, u64); 2], is_likely_cache: bool) -> Self {
+        let [(old, _), (new, _)] = ends;
+        // Swap and huge pages are no part of a cgroup's peak.
+        let is_all_charged = ends
+            .iter()
+            .all(|(it, max_bytes)| *max_bytes <= it.charged_bytes());
+        let risen_peak = new.peak_bytes.filter(|_| new.peak_bytes > old.peak_bytes);
+        Self {
+            cap_bytes: new
+                .peak_bytes
+                .filter(|_| is_all_charged)
+                .unwrap_or(u64::MAX),
+            attested_bytes: risen_peak
+                .map(|it| it.saturating_sub(old.beside_bytes().max(new.beside_bytes()))),
+            kernel_swing_bytes: (old.kernel_bytes.zip(new.kernel_bytes))
+                .map_or(0, |(a, b)| a.abs_diff(b)),
+            is_likely_cache,
+        }
+    }
+
+    /// The level that it shows. It shows none above `explained_bytes`: that was cache.
+    pub fn likely_within(&self, explained_bytes: u64) -> u64 {
+        let explained_bytes = if self.is_likely_cache {
+            0
+        } else {
+            explained_bytes
+        };
+        self.attested_within(explained_bytes).unwrap_or(0)
+    }
+
+    /// The most that it can stand for, on the same terms.
+    pub fn possible_within(&self, explained_bytes: u64) -> u64 {
+        self.attested_within(explained_bytes)
+            .map_or(0, |it| it + self.kernel_swing_bytes)
+    }
+
+    fn attested_within(&self, bytes: u64) -> Option<u64> {
+        (self.attested_bytes).filter(|it| *it <= bytes.saturating_add(tolerance(bytes)))
+    }
+}

@@ -1,0 +1,193 @@
+//! A lower bound on the private memory of one fork group.
+//!
+//! The group's total is the sum, over members, of the pages that no elder maps. A member inherits
+//! pages only at its birth, so any bound on what it shares with its elders, however old, still holds.
+
+use std::collections::BTreeMap;
+
+use steptally_core::units::MIB;
+
+use crate::observation::{Footprint, PageDetail, ProcessId};
+use crate::table::Seniority;
+
+const COUNTER_NOISE_BYTES: u64 = MIB;
+
+#[derive(Debug, Clone)]
+pub struct Member {
+    pub id: ProcessId,
+    pub footprint: Footprint,
+    /// At most this much of its anonymous memory is mapped by an elder too.
+    inherited_bytes: u64,
+    exclusive_hugetlb_bytes: u64,
+    /// The `MADV_FREE` pages that the last scan found, and those that may have been marked since.
+    lazy_bytes: u64,
+    lazy_doubt_bytes: u64,
+}
+
+impl Member {
+    pub fn own_bytes(&self) -> u64 {
+        self.footprint.anon_bytes - self.inherited_bytes
+    }
+
+    /// What its counter has and a scan did not find. `munmap` takes a mapping off the list at once,
+    /// and the counter falls only as the pages go.
+    pub fn unwalked_bytes(&self, detail: PageDetail) -> u64 {
+        let bytes = (self.footprint.anon_bytes).saturating_sub(detail.walked_bytes);
+        if bytes > COUNTER_NOISE_BYTES {
+            bytes
+        } else {
+            0
+        }
+    }
+}
+
+/// What one or more groups hold at least.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct ProvenPrivate {
+    /// With `MADV_FREE` pages still in it: `lazy_bytes` for certain, and perhaps `lazy_doubt_bytes`.
+    pub anon_bytes: u64,
+    pub lazy_bytes: u64,
+    pub lazy_doubt_bytes: u64,
+    pub hugetlb_bytes: u64,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct GroupLowerBound {
+    members: BTreeMap<Seniority, Member>,
+    proven: ProvenPrivate,
+    /// The proportional shares that the scan under way has found, less all that was unmapped
+    /// meanwhile: that was counted, or made the other sharers' shares grow.
+    scan_bytes: i128,
+}
+
+impl GroupLowerBound {
+    pub fn members(&self) -> &BTreeMap<Seniority, Member> {
+        &self.members
+    }
+
+    /// As of the last [`Self::refresh`].
+    pub fn proven(&self) -> ProvenPrivate {
+        self.proven
+    }
+
+    pub fn admit(
+        &mut self,
+        who: Seniority,
+        id: ProcessId,
+        footprint: Footprint,
+        inherited_bytes: u64,
+    ) {
+        let member = Member {
+            id,
+            footprint,
+            inherited_bytes,
+            exclusive_hugetlb_bytes: 0,
+            lazy_bytes: 0,
+            lazy_doubt_bytes: 0,
+        };
+        self.proven.anon_bytes += member.own_bytes();
+        self.members.insert(who, member);
+    }
+
+    pub fn update(&mut self, who: Seniority, now: Footprint) {
+        if let Some(member) = self.members.get_mut(&who) {
+            let before = std::mem::replace(&mut member.footprint, now).anon_bytes;
+            member.inherited_bytes = member.inherited_bytes.min(now.anon_bytes);
+            member.lazy_bytes = member.lazy_bytes.min(now.anon_bytes);
+            member.exclusive_hugetlb_bytes = member.exclusive_hugetlb_bytes.min(now.hugetlb_bytes);
+            self.proven.anon_bytes += now.anon_bytes.saturating_sub(before);
+            self.free(before.saturating_sub(now.anon_bytes));
+        }
+    }
+
+    pub fn remove(&mut self, who: Seniority) -> Option<Member> {
+        (self.members.remove(&who)).inspect(|it| self.free(it.footprint.anon_bytes))
+    }
+
+    /// The member ran while this much was marked `MADV_FREE` somewhere on the node. Returns whether
+    /// it may hold any such pages.
+    pub fn suspect_madv_free(&mut self, who: Seniority, bytes: u64) -> bool {
+        self.members.get_mut(&who).is_some_and(|member| {
+            let room = member.footprint.anon_bytes - member.lazy_bytes;
+            member.lazy_doubt_bytes = (member.lazy_doubt_bytes + bytes).min(room);
+            member.lazy_bytes + member.lazy_doubt_bytes > 0
+        })
+    }
+
+    pub fn begin_scan(&mut self) {
+        self.scan_bytes = 0;
+    }
+
+    /// At most this much was mapped and unmapped again, where the scan under way may have counted it.
+    pub fn discount_scan(&mut self, bytes: u64) {
+        self.scan_bytes -= i128::from(bytes);
+    }
+
+    /// `lazy_since_bytes` is what the node marked `MADV_FREE` since the read was ordered.
+    pub fn take_detail(&mut self, who: Seniority, detail: PageDetail, lazy_since_bytes: u64) {
+        let Some(member) = self.members.get_mut(&who) else {
+            return;
+        };
+        let (now, unwalked) = (member.footprint, member.unwalked_bytes(detail));
+        self.scan_bytes += i128::from(detail.proportional_bytes.map_or(0, |(low, _)| low));
+        member.inherited_bytes = member.inherited_bytes.min(detail.shared_bytes + unwalked);
+        member.exclusive_hugetlb_bytes = detail.exclusive_hugetlb_bytes.min(now.hugetlb_bytes);
+        if let Some(lazy) = detail.lazily_freed_bytes {
+            let doubt =
+                lazy_since_bytes + unwalked.min(member.lazy_bytes + member.lazy_doubt_bytes);
+            member.lazy_bytes = lazy.min(now.anon_bytes);
+            member.lazy_doubt_bytes = doubt.min(now.anon_bytes - member.lazy_bytes);
+        }
+    }
+
+    /// Returns what the scan has proven by itself.
+    pub fn finish_scan(&mut self) -> u64 {
+        let bytes = u64::try_from(self.scan_bytes).unwrap_or(0);
+        self.proven.anon_bytes = self.proven.anon_bytes.max(bytes);
+        bytes
+    }
+
+    /// What a member adds to the total beyond its elders, at least.
+    pub fn added_bytes(&self, who: Seniority) -> u64 {
+        match self.members.first_key_value() {
+            Some((eldest, member)) if *eldest == who => member.footprint.anon_bytes,
+            _ => self.members.get(&who).map_or(0, Member::own_bytes),
+        }
+    }
+
+    /// Works out the bound after a sample's changes. Returns the plain sums of the members'
+    /// anonymous and hugetlb memory, which no figure can exceed.
+    pub fn refresh(&mut self) -> (u64, u64) {
+        let (mut now, mut juniors_own) = (ProvenPrivate::default(), 0);
+        let (mut anon_sum, mut hugetlb_sum, mut hugetlb_shared) = (0, 0, 0);
+        let eldest = self.members.keys().next();
+        for (who, member) in self.members.iter().rev() {
+            let Footprint {
+                anon_bytes,
+                hugetlb_bytes,
+                ..
+            } = member.footprint;
+            now.anon_bytes = now.anon_bytes.max(anon_bytes + juniors_own);
+            juniors_own += member.own_bytes();
+            let counted = if Some(who) == eldest {
+                anon_bytes
+            } else {
+                member.own_bytes()
+            };
+            now.lazy_bytes += member.lazy_bytes.min(counted);
+            now.lazy_doubt_bytes += member.lazy_doubt_bytes.min(counted);
+            now.hugetlb_bytes += member.exclusive_hugetlb_bytes;
+            hugetlb_shared = hugetlb_shared.max(hugetlb_bytes - member.exclusive_hugetlb_bytes);
+            (anon_sum, hugetlb_sum) = (anon_sum + anon_bytes, hugetlb_sum + hugetlb_bytes);
+        }
+        now.anon_bytes = now.anon_bytes.max(self.proven.anon_bytes).min(anon_sum);
+        now.hugetlb_bytes += hugetlb_shared;
+        self.proven = now;
+        (anon_sum, hugetlb_sum)
+    }
+
+    fn free(&mut self, bytes: u64) {
+        self.proven.anon_bytes = self.proven.anon_bytes.saturating_sub(bytes);
+        self.discount_scan(bytes);
+    }
+}

@@ -1,0 +1,23 @@
+//! Every allowance for sources that are read at different instants.
+//!
+//! A sample reads the perf counters, then the processes from oldest to youngest, then the cgroup,
+//! then the node. It can lose its CPU anywhere in between, and the kernel's own counters lag too.
+//!
+//! | Module | Allows for |
+//! |---|---|
+//! | `window` | What the job does while one sample is being read |
+//! | `node` | The node's counters, which can be a sample ahead of the processes |
+//! | `breakdown` | A cgroup's `memory.stat`, which can be seconds behind its total |
+//! | `unmapping` | Processes in exit or exec, which show no memory while they still map it |
+
+mod breakdown;
+mod carry;
+mod node;
+mod unmapping;
+mod window;
+
+pub use self::breakdown::BreakdownLag;
+pub use self::carry::Carry;
+pub use self::node::{NodeDelta, NodeLag};
+pub use self::unmapping::{Sharer, Unmapping};
+pub use self::window::{FILL_BYTES_PER_NS, ReadWindow};

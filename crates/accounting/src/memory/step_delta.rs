@@ -1,0 +1,72 @@
+//! What all of a step's processes did between two samples, in bytes.
+
+use std::collections::BTreeSet;
+
+use super::process_delta::{FaultYield, ProcessDelta};
+
+#[derive(Debug, Clone, Default)]
+pub struct StepDelta {
+    /// Whether any process ran, arrived or left.
+    pub ran: bool,
+    /// The sum of each amount over the processes.
+    pub sum: ProcessDelta,
+    /// That of the process with the largest spike.
+    pub spiker: ProcessDelta,
+    /// Shared memory that processes began or ceased to map, and the part that they ceased to.
+    pub remapped: u64,
+    pub unmapped: u64,
+    /// Faults whose pages no sample saw in an address space.
+    pub unseen_faults: u64,
+    /// At most what processes touched before an exec, and may have passed on to a child.
+    pub before_exec: u64,
+    /// Processes whose child came and went, or came and called exec.
+    pub forkers: BTreeSet<u32>,
+    pub has_unknown_forker: bool,
+    /// By process: copies whose originals such a child would have kept.
+    copies: Vec<(u32, u64)>,
+}
+
+impl StepDelta {
+    pub fn add(&mut self, pid: u32, anon_bytes: u64, delta: ProcessDelta) {
+        if delta.copied > 0 {
+            self.copies.push((
+                pid,
+                delta.copied.min(anon_bytes + delta.fall + delta.excursion),
+            ));
+        }
+        self.sum.rise += delta.rise;
+        self.sum.fall += delta.fall;
+        self.sum.shared_rise += delta.shared_rise;
+        self.sum.unsampled += delta.unsampled;
+        self.sum.excursion += delta.excursion;
+        if delta.spike_height() > self.spiker.spike_height() {
+            self.spiker = delta;
+        }
+    }
+
+    /// Whether a child that no sample saw in its group may have shared this process's pages.
+    pub fn may_have_forked(&self, pid: u32) -> bool {
+        self.has_unknown_forker || self.forkers.contains(&pid)
+    }
+
+    /// The most that the step can have gained, while the node gained this much shared memory.
+    pub fn growth(&self, by: FaultYield, node_shmem_rise: u64) -> u64 {
+        let shared_rise = match self.remapped {
+            0 => 0,
+            _ => node_shmem_rise.max(self.sum.shared_rise),
+        };
+        self.sum.rise + self.sum.unsampled + by.at_most(self.unseen_faults) + shared_rise
+    }
+
+    /// The most that can have both come and gone.
+    pub fn turnover(&self, by: FaultYield) -> u64 {
+        // The node's counter is a balance, so one object's growth can hide behind another's end.
+        let hidden_rise = self.sum.shared_rise.min(self.unmapped);
+        let kept = self
+            .copies
+            .iter()
+            .filter(|(pid, _)| self.may_have_forked(*pid));
+        let kept: u64 = kept.map(|(_, bytes)| bytes).sum();
+        hidden_rise + self.sum.excursion + by.at_most(self.unseen_faults) + kept
+    }
+}
