@@ -21,7 +21,7 @@ pub mod observation;
 mod oom;
 pub mod overlap;
 pub mod pace;
-mod scan_policy;
+pub mod scan_policy;
 pub mod siblings;
 mod steady;
 pub mod table;

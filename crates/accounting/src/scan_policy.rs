@@ -1,15 +1,20 @@
 //! When the slow reads of page tables and shared memory are worth their cost.
 
+use std::collections::BTreeSet;
+
 use steptally_core::bounds::tolerance;
 use steptally_core::record::Doubt;
-use steptally_core::units::SECOND_NS;
+use steptally_core::units::{MIB, SECOND_NS};
 
-use crate::memory::Estimator;
-use crate::observation::{ScanRequest, ScanResult};
+use crate::memory::{Estimator, ForkGroup};
+use crate::observation::{ExecId, ScanRequest, ScanResult};
 use crate::pace::Pace;
 
 /// The rest after a scan that ignored the budget: over a hundred times as long as it took.
 const FORCED_REST_NS_PER_BYTE: u64 = 1;
+
+/// Even a tiny process costs a scan as much as walking this.
+const PROCESS_OVERHEAD_BYTES: u64 = 8 * MIB;
 
 /// How the step stands against its limits.
 #[derive(Debug, Clone, Copy, Default)]
@@ -91,7 +96,73 @@ impl ScanPolicy {
         let urgent = is_forced || is_near_limit && level.best > allowance;
         let matters_above = (peak.min + tolerance(peak.min)).min(allowance);
         let may_begin = level.max > matters_above && (urgent || pace.may_begin_scan(now_ns));
-        let request = estimator.wanted_scan(budget_bytes, may_begin)?;
+        let request = narrowing_scan(estimator, budget_bytes, may_begin)?;
         Some(ScanRequest { urgent, ..request })
     }
+}
+
+/// The slow reads that could narrow the level, if any. They walk about `allowance_bytes` of pages.
+/// `may_begin` permits new page-table scans.
+pub fn narrowing_scan(
+    estimator: &Estimator,
+    mut allowance_bytes: u64,
+    may_begin: bool,
+) -> Option<ScanRequest> {
+    let beginning = if may_begin {
+        doubtful_groups(estimator)
+    } else {
+        BTreeSet::new()
+    };
+    let mut pages = Vec::new();
+    for (exec_id, group) in estimator.groups() {
+        let begins = beginning.contains(exec_id);
+        let members = group.lower.members();
+        let all = begins.then(|| members.keys()).into_iter().flatten();
+        let unread = all.chain(group.unread().into_iter().flatten());
+        for member in unread.filter_map(|who| members.get(who)) {
+            if allowance_bytes == 0 {
+                break;
+            }
+            let cost_bytes = member.footprint.rss_bytes() + PROCESS_OVERHEAD_BYTES;
+            allowance_bytes = allowance_bytes.saturating_sub(cost_bytes);
+            pages.push(member.id);
+        }
+    }
+    let request = ScanRequest {
+        groups: beginning.into_iter().collect(),
+        pages,
+        shared_memory: estimator.wants_shared_scan(),
+        urgent: false,
+    };
+    (request != ScanRequest::default()).then_some(request)
+}
+
+/// The most doubtful groups, until the others' doubt is not worth the CPU time.
+fn doubtful_groups(estimator: &Estimator) -> BTreeSet<ExecId> {
+    let total = estimator.level().total;
+    let acceptable_bytes = tolerance(total.best);
+    if total.width() <= acceptable_bytes {
+        return BTreeSet::new();
+    }
+    let doubt = |group: &ForkGroup| {
+        let proven = group.lower.proven();
+        // A cgroup counts shared pages once by itself.
+        let sharing = if estimator.has_cgroup() {
+            0
+        } else {
+            group.anon().width()
+        };
+        sharing + group.hugetlb().width() + proven.lazy_bytes + proven.lazy_doubt_bytes
+    };
+    let worth = estimator
+        .groups()
+        .filter(|(_, it)| it.is_disturbed && it.unread().is_none());
+    let mut doubts: Vec<_> = worth.map(|(exec_id, it)| (doubt(it), *exec_id)).collect();
+    doubts.sort_unstable();
+    let mut sum = 0;
+    doubts.retain(|(doubt, _)| {
+        sum += doubt;
+        sum > acceptable_bytes
+    });
+    doubts.into_iter().map(|(_, exec_id)| exec_id).collect()
 }

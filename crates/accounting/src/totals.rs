@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use steptally_core::name::Name;
 
 use crate::gauge::Gauges;
-use crate::table::Prec;
+use crate::observation::Footprint;
+use crate::table::{Prec, Table};
 use crate::usage::Usage;
 
 /// Distinct names kept. Beyond it, the least significant half joins the rest.
@@ -34,6 +35,43 @@ impl Total {
         self.usage += other.usage;
         self.largest_bytes = self.largest_bytes.max(other.largest_bytes);
         self.gauges = self.gauges.combined(other.gauges);
+    }
+}
+
+/// Slurm's figure, and what explains it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct RssSum {
+    pub bytes: u64,
+    pub processes: u64,
+    pub file_bytes: u64,
+}
+
+/// Plain sums and maxima over the live processes.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct LiveSums {
+    pub rss: RssSum,
+    pub swap_bytes: u64,
+    pub page_table_bytes: u64,
+    pub largest_file_bytes: u64,
+    pub largest_shmem_bytes: u64,
+}
+
+impl LiveSums {
+    pub fn over(table: &Table) -> Self {
+        let mut sums = Self::default();
+        for prec in table.iter() {
+            let footprint = prec
+                .space()
+                .map_or_else(Footprint::default, |it| it.footprint);
+            sums.rss.bytes += prec.rss_bytes();
+            sums.rss.processes += u64::from(prec.is_live());
+            sums.rss.file_bytes += footprint.file_bytes;
+            sums.swap_bytes += footprint.swap_bytes;
+            sums.page_table_bytes += footprint.page_table_bytes;
+            sums.largest_file_bytes = sums.largest_file_bytes.max(footprint.file_bytes);
+            sums.largest_shmem_bytes = sums.largest_shmem_bytes.max(footprint.shmem_bytes);
+        }
+        sums
     }
 }
 

@@ -5,6 +5,7 @@ use steptally_accounting::observation::{
     AddressSpace, ExecId, Footprint, NodeCounters, PageDetail, PageSizes, ProcessId, ProcessState,
     Reading, Sample, ScanResult,
 };
+use steptally_accounting::scan_policy::narrowing_scan;
 use steptally_accounting::usage::Usage;
 use steptally_core::bounds::Bounds;
 use steptally_core::name::Name;
@@ -110,7 +111,7 @@ impl Step {
 
     /// The level after a survey that finds these in the parent and the child.
     fn survey(&mut self, [parents, childs]: [PageDetail; 2], unmapping: &[u32]) -> Bounds {
-        let request = self.account.memory().wanted_scan(u64::MAX, true);
+        let request = narrowing_scan(self.account.memory(), u64::MAX, true);
         request.as_ref().inspect(|it| self.account.start_scan(it));
         let detail = |id: ProcessId| (id, Some(if id.pid == CHILD { childs } else { parents }));
         let asked = request.expect("no survey was asked for").pages;

@@ -10,11 +10,11 @@ use super::climb::Climb;
 use super::sightings::RecentlyDead;
 use super::snapshot::Snapshot;
 use crate::cpu::{Ledger, Unseen};
-use crate::memory::{Estimator, Interval, RssSum};
+use crate::memory::{Estimator, Interval};
 use crate::observation::{Exit, PageSizes, ProcessId, Reading, Sample, ScanRequest, TaskId};
 use crate::table::{Change, Prec, Table};
 use crate::timeline::Timeline;
-use crate::totals::{Commands, Total};
+use crate::totals::{Commands, RssSum, Total};
 use crate::usage::Usage;
 
 #[derive(Debug, Default)]

@@ -3,23 +3,21 @@
 use steptally_core::bounds::{Bounds, tolerance};
 use steptally_core::record::Doubt;
 
-use super::forks::ForkGroups;
+use super::forks::{ForkGroup, ForkGroups};
 use super::from_cgroup::{self, CgroupPeak};
 use super::from_proc;
-use super::interval::{Interval, SampleState, Transition};
-use super::level::{Level, Sums};
+use super::interval::Interval;
+use super::level::{Level, SampleState};
 use super::lower::LowerBound;
 use super::peak::Peak;
-use super::process_delta::FaultYield;
 use super::shared::ScannedShared;
-use super::skew::{BreakdownLag, Carry, NodeDelta, NodeLag, Sharer, Unmapping};
+use super::skew::{BreakdownLag, Carry, NodeLag, Sharer, Unmapping};
 use super::step_delta::StepDelta;
 use super::unseen::UnseenSpike;
 use crate::cpu::Unseen;
-use crate::observation::{
-    AddressSpace, CgroupMemory, NodeCounters, PageSizes, Sample, ScanRequest,
-};
+use crate::observation::{AddressSpace, ExecId, NodeCounters, PageSizes, Sample, ScanRequest};
 use crate::table::{Change, Prec, Seniority, Table};
+use crate::totals::LiveSums;
 
 #[derive(Debug, Clone, Default)]
 pub struct Estimator {
@@ -28,10 +26,8 @@ pub struct Estimator {
     shared: ScannedShared,
     /// The interval in progress.
     delta: StepDelta,
-    node: NodeDelta,
     /// The latest sample.
-    cgroup: Option<CgroupMemory>,
-    sums: Sums,
+    sums: LiveSums,
     state: SampleState,
     guessed_bytes: u64,
     /// The allowances that `skew` describes.
@@ -54,13 +50,13 @@ impl Estimator {
 
     /// Starts on a sample's changes.
     pub fn begin(&mut self, node: Option<NodeCounters>) {
-        self.node = self.node_lag.advance(node);
+        self.delta.node = self.node_lag.advance(node, self.pages);
     }
 
     /// Takes in one prec's change, and returns the size that it reached, if no sample saw it.
     /// `parent` is `None` for an orphan.
     pub fn apply(&mut self, change: &Change, parent: Option<Seniority>) -> Option<u64> {
-        let (before, prec, by) = (change.before.as_ref(), &change.after, self.fault_yield());
+        let (before, prec, by) = (change.before.as_ref(), &change.after, self.delta.node.by);
         let (old, delta) = (before.and_then(Prec::space), &mut self.delta);
         let faults = prec.own.faults - before.map_or(0, |it| it.own.faults);
         let mapped = |it: &AddressSpace| it.footprint.shmem_bytes + it.footprint.hugetlb_bytes;
@@ -98,7 +94,7 @@ impl Estimator {
         } else {
             group.join(prec, parent, space, faults, by)
         };
-        group.suspect_madv_free(prec.seniority, self.node.lazily_freed);
+        group.suspect_madv_free(prec.seniority, delta.node.lazily_freed);
         if before.map_or(0, |it| it.reaped.faults) != prec.reaped.faults {
             delta.forkers.insert(prec.id.pid);
         }
@@ -112,57 +108,30 @@ impl Estimator {
 
     /// Ends a sample.
     pub fn finish(&mut self, sample: &Sample, table: &Table, unseen: Unseen) -> Interval {
-        let (by, node) = (self.fault_yield(), std::mem::take(&mut self.node));
-        let delta = self.close_delta(sample, unseen, by);
-        let shmem_rise = self
-            .node_lag
-            .steps_shmem_rise(sample, delta.ran, node.shmem_rise);
-        self.shared.drift(
-            shmem_rise,
-            node.shmem_fall,
-            delta.sum.shared_rise,
-            delta.remapped,
-        );
-        self.shared.has_unmapped |= delta.unmapped > 0;
+        let delta = self.close_delta(sample, unseen);
+        let shmem_rise = (self.node_lag).steps_shmem_rise(sample, delta.ran, delta.node.shmem_rise);
+        self.shared.drift(shmem_rise, &delta);
         self.take_scan(sample, table, &delta);
 
-        let (from, old_cgroup) = (
-            self.state,
-            std::mem::replace(&mut self.cgroup, sample.cgroup),
-        );
-        let growth = delta.growth(by, node.shmem_rise);
-        self.breakdown_lag
-            .advance(old_cgroup, sample.cgroup, growth, shmem_rise);
+        let from = self.state;
+        (self.state.cgroup, self.state.window.duration_ns) = (sample.cgroup, sample.duration_ns);
+        (self.breakdown_lag).advance(from.cgroup, sample.cgroup, delta.growth(), shmem_rise);
         if delta.ran {
-            self.sums = Sums::over(table);
+            self.sums = LiveSums::over(table);
         }
         self.groups.refresh();
         self.state.level = self.measure();
-        self.state.window.duration_ns = sample.duration_ns;
 
-        let (cgroups, total) = (old_cgroup.zip(sample.cgroup), self.state.level.total);
-        let cache_change =
-            cgroups.map_or(0, |(old, new)| old.cache_bytes.abs_diff(new.cache_bytes));
-        let cache_moves = self
-            .cache_moves
-            .with((cache_change > tolerance(total.best)).into())
-            > 0;
-        let transition = Transition {
-            from: &from,
-            delta: &delta,
-            node,
-            by,
-            cgroup: cgroups.map(|(old, new)| {
-                let ends = [(old, from.level.total.max), (new, total.max)];
-                CgroupPeak::between(ends, sample.is_cgroup_only && cache_moves)
-            }),
-            shared_is_moving: self.shared.has_unmapped || delta.remapped > 0,
-        };
-        let interval = transition.interval(&mut self.state);
+        let cache = |it: &SampleState| it.cgroup.map(|it| it.cache_bytes);
+        let cache_change = (cache(&from).zip(cache(&self.state))).map_or(0, |(a, b)| a.abs_diff(b));
+        let is_large = cache_change > tolerance(self.state.level.total.best);
+        let is_likely_cache = self.cache_moves.with(is_large.into()) > 0 && sample.is_cgroup_only;
+        let peak = CgroupPeak::between(&from, &self.state, is_likely_cache);
+        let interval = Interval::between(&from, &mut self.state, &delta, peak);
         // A child's `ru_maxrss` adds to the others' memory only if it can be told from theirs.
         if !sample.is_cgroup_only {
             self.unseen
-                .note_interval(&interval, delta.unseen_faults, by);
+                .note_interval(&interval, delta.unseen_faults, delta.node.by);
         }
         self.advance_peak(from.level.total, &interval, sample.scan.is_some());
         interval
@@ -207,12 +176,13 @@ impl Estimator {
 
     /// Shared memory that would stay on the node if the step ended now.
     pub fn shared_left_bytes(&self) -> u64 {
-        (self.cgroup).map_or(self.shared.scanned.named_bytes, |it| it.shmem_bytes)
+        (self.state.cgroup).map_or(self.shared.scanned.named_bytes, |it| it.shmem_bytes)
     }
 
     /// Whether only a scan can tell what the step leaves behind.
     pub fn may_leave_shared_memory(&self) -> bool {
-        self.cgroup.is_none() && (self.shared.wants_scan() || self.shared.scanned.bytes.max > 0)
+        self.state.cgroup.is_none()
+            && (self.shared.wants_scan() || self.shared.scanned.bytes.max > 0)
     }
 
     /// What the node's shared memory has gained since the step began.
@@ -220,22 +190,18 @@ impl Estimator {
         self.shared.node_gain_bytes
     }
 
-    /// The slow reads that could narrow the level, if any. They walk about `allowance_bytes` of
-    /// pages. `may_begin` permits new page-table scans.
-    pub fn wanted_scan(&self, allowance_bytes: u64, may_begin: bool) -> Option<ScanRequest> {
-        let Level {
-            total, breakdown, ..
-        } = self.state.level;
-        let mut request = ScanRequest::default();
-        if may_begin && total.width() > tolerance(total.best) {
-            request.groups = self
-                .groups
-                .doubtful(tolerance(total.best), self.cgroup.is_some());
-        }
-        request.pages = self.groups.next_to_scan(&request.groups, allowance_bytes);
-        request.shared_memory =
-            (self.cgroup.is_none() || breakdown.hugetlb_bytes > 0) && self.shared.wants_scan();
-        (request != ScanRequest::default()).then_some(request)
+    pub fn has_cgroup(&self) -> bool {
+        self.state.cgroup.is_some()
+    }
+
+    /// Whether a new scan of shared memory could find anything that counts.
+    pub fn wants_shared_scan(&self) -> bool {
+        let has_hugetlb = self.state.level.breakdown.hugetlb_bytes > 0;
+        (!self.has_cgroup() || has_hugetlb) && self.shared.wants_scan()
+    }
+
+    pub(crate) fn groups(&self) -> impl Iterator<Item = (&ExecId, &ForkGroup)> {
+        self.groups.by_exec_id.iter()
     }
 
     pub fn start_scan(&mut self, request: &ScanRequest) {
@@ -247,11 +213,13 @@ impl Estimator {
     }
 
     /// Adds what processes that no sample saw can have done.
-    fn close_delta(&mut self, sample: &Sample, unseen: Unseen, by: FaultYield) -> StepDelta {
+    fn close_delta(&mut self, sample: &Sample, unseen: Unseen) -> StepDelta {
         let mut delta = std::mem::take(&mut self.delta);
         delta.unseen_faults += unseen.faults;
         delta.has_unknown_forker |= unseen.has_unknown_parent;
         delta.ran |= unseen.faults > 0;
+        self.shared.has_unmapped |= delta.unmapped > 0;
+        delta.shared_is_moving = self.shared.has_unmapped || delta.remapped > 0;
         if sample.is_cgroup_only {
             // Anything may have happened, so only the cgroup's own peak bounds the interval.
             let peak_bytes = sample.cgroup.and_then(|it| it.peak_bytes).unwrap_or(0);
@@ -260,7 +228,7 @@ impl Estimator {
         // A process may be found a sample after its birth.
         let stray_bytes = self
             .stray
-            .with(by.at_most(delta.unseen_faults) + delta.before_exec);
+            .with(delta.node.by.at_most(delta.unseen_faults) + delta.before_exec);
         if sample.counted.iter().any(|(_, it)| it.faults > 0) {
             self.groups.account_for_orphans(stray_bytes);
         } else {
@@ -287,21 +255,21 @@ impl Estimator {
     }
 
     fn measure(&self) -> Level {
-        let (private, sums, scan) = (self.groups.total(), self.sums, self.shared.scanned);
-        let lower = match self.cgroup {
+        let (mut private, sums, scan) = (self.groups.total(), self.sums, self.shared.scanned);
+        let lower = match self.state.cgroup {
             Some(cgroup) => LowerBound::from_cgroup(cgroup, private.proven, sums.swap_bytes),
             None => LowerBound::from_proc(private.proven, scan, self.shared.fall_bytes()),
         };
         let groups = self.groups.iter().map(|it| it.lower.proven());
         let lower = lower.with_hugetlb(groups, scan, self.shared.wants_scan());
-        let hugetlb = Bounds::new(
+        private.hugetlb = Bounds::new(
             lower.parts()[2],
             0,
             private.hugetlb.max + scan.hugetlb_bytes,
         );
-        let level = match self.cgroup {
-            Some(it) => from_cgroup::level(lower, private, hugetlb, sums, it, &self.breakdown_lag),
-            None => from_proc::level(lower, private, hugetlb, sums, &self.shared),
+        let level = match self.state.cgroup {
+            Some(it) => from_cgroup::level(lower, private, sums, it, &self.breakdown_lag),
+            None => from_proc::level(lower, private, sums, &self.shared),
         };
         Level {
             rss_sum: sums.rss,
@@ -328,7 +296,7 @@ impl Estimator {
             self.state.level.doubt
         };
         let earlier = self.peak.bounds();
-        let is_measured = has_scan && !self.groups.iter().any(|it| it.is_being_scanned());
+        let is_measured = has_scan && !self.groups.iter().any(|it| it.unread().is_some());
         self.peak.advance(interval, doubt, is_measured);
 
         // A broken invariant panics, which ends enforcement: nothing is killed on a doubt.
@@ -346,12 +314,5 @@ impl Estimator {
             peak.min == earlier.min.max(reached.min) && level.max <= peak.max,
             "{peak:?}"
         );
-    }
-
-    fn fault_yield(&self) -> FaultYield {
-        FaultYield {
-            pages: self.pages,
-            node_huge_bytes: self.node.huge,
-        }
     }
 }

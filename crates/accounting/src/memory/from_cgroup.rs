@@ -4,16 +4,16 @@ use steptally_core::bounds::{Bounds, tolerance};
 use steptally_core::record::Breakdown;
 
 use super::forks::Private;
-use super::level::{Level, Sums};
+use super::level::{Level, SampleState};
 use super::lower::LowerBound;
 use super::skew::BreakdownLag;
 use crate::observation::CgroupMemory;
+use crate::totals::LiveSums;
 
 pub fn level(
     lower: LowerBound,
     private: Private,
-    hugetlb: Bounds,
-    sums: Sums,
+    sums: LiveSums,
     cgroup: CgroupMemory,
     lag: &BreakdownLag,
 ) -> Level {
@@ -37,7 +37,12 @@ pub fn level(
         kernel_bytes: cgroup.kernel_bytes.unwrap_or(0).max(sums.page_table_bytes),
         ..Breakdown::default()
     };
-    let mut level = Level::of(lower, [ordinary, shared, hugetlb], [0, lazy], breakdown);
+    let mut level = Level::of(
+        lower,
+        [ordinary, shared, private.hugetlb],
+        [0, lazy],
+        breakdown,
+    );
     level.unlisted_bytes += lag.faulted_bytes;
     level.unproven_bytes = lag.faulted_bytes.saturating_sub(proven);
     level
@@ -56,25 +61,21 @@ pub struct CgroupPeak {
 }
 
 impl CgroupPeak {
-    /// Each end is the cgroup and the level's upper bound.
-    pub fn between(ends: [(CgroupMemory, u64); 2], is_likely_cache: bool) -> Self {
-        let [(old, _), (new, _)] = ends;
+    /// `None` unless both samples read a cgroup.
+    pub fn between(from: &SampleState, to: &SampleState, is_likely_cache: bool) -> Option<Self> {
+        let (old, new) = from.cgroup.zip(to.cgroup)?;
         // Swap and huge pages are no part of a cgroup's peak.
-        let is_all_charged = ends
-            .iter()
-            .all(|(it, max_bytes)| *max_bytes <= it.charged_bytes());
+        let caps = from.level.total.max <= old.charged_bytes()
+            && to.level.total.max <= new.charged_bytes();
         let risen_peak = new.peak_bytes.filter(|_| new.peak_bytes > old.peak_bytes);
-        Self {
-            cap_bytes: new
-                .peak_bytes
-                .filter(|_| is_all_charged)
-                .unwrap_or(u64::MAX),
-            attested_bytes: risen_peak
-                .map(|it| it.saturating_sub(old.beside_bytes().max(new.beside_bytes()))),
-            kernel_swing_bytes: (old.kernel_bytes.zip(new.kernel_bytes))
-                .map_or(0, |(a, b)| a.abs_diff(b)),
+        let beside = old.beside_bytes().max(new.beside_bytes());
+        let kernel = old.kernel_bytes.zip(new.kernel_bytes);
+        Some(Self {
+            cap_bytes: new.peak_bytes.filter(|_| caps).unwrap_or(u64::MAX),
+            attested_bytes: risen_peak.map(|it| it.saturating_sub(beside)),
+            kernel_swing_bytes: kernel.map_or(0, |(old, new)| old.abs_diff(new)),
             is_likely_cache,
-        }
+        })
     }
 
     /// The level that it shows. It shows none above `explained_bytes`: that was cache.

@@ -4,15 +4,15 @@ use steptally_core::bounds::Bounds;
 use steptally_core::record::Breakdown;
 
 use super::forks::Private;
-use super::level::{Level, Sums};
+use super::level::Level;
 use super::lower::LowerBound;
 use super::shared::ScannedShared;
+use crate::totals::LiveSums;
 
 pub fn level(
     lower: LowerBound,
     private: Private,
-    hugetlb: Bounds,
-    sums: Sums,
+    sums: LiveSums,
     scanned: &ScannedShared,
 ) -> Level {
     let (anon, lazy, [ordinary_min, shared_min, _]) =
@@ -38,5 +38,10 @@ pub fn level(
         ..Breakdown::default()
     };
     let doubts = [anon.width(), ordinary.width().saturating_sub(anon.width())];
-    Level::of(lower, [ordinary, shared, hugetlb], doubts, breakdown)
+    Level::of(
+        lower,
+        [ordinary, shared, private.hugetlb],
+        doubts,
+        breakdown,
+    )
 }

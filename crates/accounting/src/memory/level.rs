@@ -4,45 +4,9 @@ use steptally_core::bounds::Bounds;
 use steptally_core::record::{Breakdown, Doubt};
 
 use super::lower::LowerBound;
-use crate::observation::Footprint;
-use crate::table::Table;
-
-/// Slurm's figure, and what explains it.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct RssSum {
-    pub bytes: u64,
-    pub processes: u64,
-    pub file_bytes: u64,
-}
-
-/// Plain sums and maxima over the live processes.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Sums {
-    pub rss: RssSum,
-    pub swap_bytes: u64,
-    pub page_table_bytes: u64,
-    pub largest_file_bytes: u64,
-    pub largest_shmem_bytes: u64,
-}
-
-impl Sums {
-    pub fn over(table: &Table) -> Self {
-        let mut sums = Self::default();
-        for prec in table.iter() {
-            let footprint = prec
-                .space()
-                .map_or_else(Footprint::default, |it| it.footprint);
-            sums.rss.bytes += prec.rss_bytes();
-            sums.rss.processes += u64::from(prec.is_live());
-            sums.rss.file_bytes += footprint.file_bytes;
-            sums.swap_bytes += footprint.swap_bytes;
-            sums.page_table_bytes += footprint.page_table_bytes;
-            sums.largest_file_bytes = sums.largest_file_bytes.max(footprint.file_bytes);
-            sums.largest_shmem_bytes = sums.largest_shmem_bytes.max(footprint.shmem_bytes);
-        }
-        sums
-    }
-}
+use super::skew::ReadWindow;
+use crate::observation::CgroupMemory;
+use crate::totals::RssSum;
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Level {
@@ -98,8 +62,22 @@ impl Level {
         }
     }
 
+    /// The part of `held_bytes` that the level does not show, once `moved_bytes` are taken off it.
+    pub fn untraced(&self, held_bytes: u64, moved_bytes: u64) -> u64 {
+        let shown = (self.traced_bytes + self.shared_bytes()).max(self.total.best);
+        held_bytes.saturating_sub(shown.saturating_sub(moved_bytes))
+    }
+
     /// The best figure for what is not private to a fork group's counters.
     pub fn shared_bytes(&self) -> u64 {
         self.breakdown.shared_bytes + self.breakdown.hugetlb_bytes
     }
+}
+
+/// What one sample found.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct SampleState {
+    pub level: Level,
+    pub cgroup: Option<CgroupMemory>,
+    pub window: ReadWindow,
 }

@@ -26,7 +26,8 @@ mod step_delta;
 mod unseen;
 
 pub use self::estimator::Estimator;
+pub(crate) use self::forks::ForkGroup;
 pub use self::interval::Interval;
-pub use self::level::{Level, RssSum};
+pub use self::level::Level;
 pub use self::lower::LowerBound;
 pub(crate) use self::skew::FILL_BYTES_PER_NS;

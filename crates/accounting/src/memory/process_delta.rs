@@ -6,7 +6,7 @@ use steptally_core::units::MIB;
 use crate::observation::{AddressSpace, Footprint, PageSizes};
 
 /// Turns page faults into the most memory that they can have brought in.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 pub struct FaultYield {
     pub pages: PageSizes,
     /// Transparent huge pages that the whole node allocated in this interval.

@@ -3,6 +3,7 @@
 use steptally_core::bounds::Bounds;
 use steptally_core::units::MIB;
 
+use super::step_delta::StepDelta;
 use crate::observation::SharedMemory;
 
 /// Movement below this is not worth a scan.
@@ -33,14 +34,15 @@ pub struct ScannedShared {
 }
 
 impl ScannedShared {
-    /// Notes the node's movement over an interval in which the step ran.
-    pub fn drift(&mut self, rise: u64, fall: u64, touched_bytes: u64, remapped_bytes: u64) {
+    /// Notes an interval, in which `rise` of the node's gain can have been the step's.
+    pub fn drift(&mut self, rise: u64, delta: &StepDelta) {
+        let fall = delta.node.shmem_fall;
         for drift in [&mut self.drift, &mut self.drift_of_next] {
             drift.rise += rise;
             drift.fall += fall;
-            drift.possible_rise += rise.max(touched_bytes);
+            drift.possible_rise += rise.max(delta.sum.shared_rise);
         }
-        self.remapped_bytes += remapped_bytes;
+        self.remapped_bytes += delta.remapped;
         self.node_gain_bytes = (self.node_gain_bytes + rise).saturating_sub(fall);
     }
 
@@ -111,7 +113,7 @@ mod tests {
     #[test]
     fn mapped_pages_beyond_the_scan_stay_out_of_the_lower_bound() {
         let mut shared = after_scan(Bounds::exact(10 * MIB));
-        shared.drift(100 * MIB, 0, 0, 0);
+        shared.drift(100 * MIB, &StepDelta::default());
         assert_eq!(
             bounds(&shared, 70 * MIB),
             Bounds::new(10 * MIB, 70 * MIB, 110 * MIB)

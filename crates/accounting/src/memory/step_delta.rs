@@ -2,10 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use super::process_delta::{FaultYield, ProcessDelta};
+use super::process_delta::ProcessDelta;
+use super::skew::NodeDelta;
 
 #[derive(Debug, Clone, Default)]
 pub struct StepDelta {
+    pub node: NodeDelta,
     /// Whether any process ran, arrived or left.
     pub ran: bool,
     /// The sum of each amount over the processes.
@@ -15,6 +17,8 @@ pub struct StepDelta {
     /// Shared memory that processes began or ceased to map, and the part that they ceased to.
     pub remapped: u64,
     pub unmapped: u64,
+    /// Mappings of shared memory changed now, or have been seen to go before.
+    pub shared_is_moving: bool,
     /// Faults whose pages no sample saw in an address space.
     pub unseen_faults: u64,
     /// At most what processes touched before an exec, and may have passed on to a child.
@@ -49,17 +53,17 @@ impl StepDelta {
         self.has_unknown_forker || self.forkers.contains(&pid)
     }
 
-    /// The most that the step can have gained, while the node gained this much shared memory.
-    pub fn growth(&self, by: FaultYield, node_shmem_rise: u64) -> u64 {
+    /// The most that the step can have gained.
+    pub fn growth(&self) -> u64 {
         let shared_rise = match self.remapped {
             0 => 0,
-            _ => node_shmem_rise.max(self.sum.shared_rise),
+            _ => self.node.shmem_rise.max(self.sum.shared_rise),
         };
-        self.sum.rise + self.sum.unsampled + by.at_most(self.unseen_faults) + shared_rise
+        self.sum.rise + self.sum.unsampled + self.node.by.at_most(self.unseen_faults) + shared_rise
     }
 
     /// The most that can have both come and gone.
-    pub fn turnover(&self, by: FaultYield) -> u64 {
+    pub fn turnover(&self) -> u64 {
         // The node's counter is a balance, so one object's growth can hide behind another's end.
         let hidden_rise = self.sum.shared_rise.min(self.unmapped);
         let kept = self
@@ -67,6 +71,6 @@ impl StepDelta {
             .iter()
             .filter(|(pid, _)| self.may_have_forked(*pid));
         let kept: u64 = kept.map(|(_, bytes)| bytes).sum();
-        hidden_rise + self.sum.excursion + by.at_most(self.unseen_faults) + kept
+        hidden_rise + self.sum.excursion + self.node.by.at_most(self.unseen_faults) + kept
     }
 }

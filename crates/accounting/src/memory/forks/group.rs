@@ -5,15 +5,11 @@
 use std::collections::BTreeSet;
 
 use steptally_core::bounds::Bounds;
-use steptally_core::units::MIB;
 
-use crate::memory::lower::{GroupLowerBound, Member};
+use crate::memory::lower::GroupLowerBound;
 use crate::memory::process_delta::{FaultYield, ProcessDelta};
-use crate::observation::{AddressSpace, Footprint, PageDetail, ProcessId};
+use crate::observation::{AddressSpace, Footprint, PageDetail};
 use crate::table::{Prec, Seniority};
-
-/// Even a tiny process costs a scan as much as walking this.
-const SCAN_OVERHEAD_BYTES: u64 = 8 * MIB;
 
 /// One pass over all members' page tables. It is not atomic, so it tracks what disturbs it.
 #[derive(Debug, Clone)]
@@ -43,7 +39,7 @@ pub struct ForkGroup {
     presumed_freed_bytes: u64,
     scan: Option<PageTableScan>,
     /// A new scan could find something that the last one did not.
-    is_disturbed: bool,
+    pub is_disturbed: bool,
 }
 
 impl ForkGroup {
@@ -167,31 +163,9 @@ impl ForkGroup {
         Bounds::new(self.lower.proven().hugetlb_bytes, 0, self.hugetlb_max_bytes)
     }
 
-    pub fn is_being_scanned(&self) -> bool {
-        self.scan.is_some()
-    }
-
-    pub fn is_worth_a_new_scan(&self) -> bool {
-        self.is_disturbed && self.scan.is_none()
-    }
-
-    /// The members to be read next, until their sizes use up `allowance_bytes`.
-    pub fn next_to_scan(&self, begins: bool, allowance_bytes: &mut u64) -> Vec<ProcessId> {
-        let members = self.lower.members();
-        let unread: Vec<&Member> = match &self.scan {
-            Some(scan) => scan
-                .unread
-                .iter()
-                .filter_map(|it| members.get(it))
-                .collect(),
-            None if begins => members.values().collect(),
-            None => Vec::new(),
-        };
-        let affordable = unread.into_iter().take_while(|member| {
-            let cost = member.footprint.rss_bytes() + SCAN_OVERHEAD_BYTES;
-            std::mem::replace(allowance_bytes, allowance_bytes.saturating_sub(cost)) > 0
-        });
-        affordable.map(|it| it.id).collect()
+    /// The members that the scan under way has yet to read.
+    pub fn unread(&self) -> Option<&BTreeSet<Seniority>> {
+        self.scan.as_ref().map(|it| &it.unread)
     }
 
     pub fn begin_scan(&mut self) {

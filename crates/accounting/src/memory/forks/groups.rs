@@ -1,4 +1,4 @@
-//! All of a step's fork groups: their total, and which of them are worth a scan.
+//! All of a step's fork groups: their total, and the scans of them that are under way.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -20,7 +20,7 @@ pub struct Private {
 
 #[derive(Debug, Clone, Default)]
 pub struct ForkGroups {
-    groups: BTreeMap<ExecId, ForkGroup>,
+    pub by_exec_id: BTreeMap<ExecId, ForkGroup>,
     /// Those whose figures are out of date.
     changed: BTreeSet<ExecId>,
     /// The processes of the request under way, and the node's `MADV_FREE` count when it was made.
@@ -31,37 +31,43 @@ pub struct ForkGroups {
 impl ForkGroups {
     pub fn change(&mut self, exec_id: ExecId) -> &mut ForkGroup {
         self.changed.insert(exec_id);
-        self.groups.entry(exec_id).or_default()
+        self.by_exec_id.entry(exec_id).or_default()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &ForkGroup> {
-        self.groups.values()
+        self.by_exec_id.values()
     }
 
     pub fn being_scanned(&mut self) -> impl Iterator<Item = (&ExecId, &mut ForkGroup)> {
-        self.groups
+        self.by_exec_id
             .iter_mut()
-            .filter(|(_, it)| it.is_being_scanned())
+            .filter(|(_, it)| it.unread().is_some())
     }
 
     pub fn added_bytes(&self, prec: &Prec) -> u64 {
-        let group = prec.space().and_then(|it| self.groups.get(&it.exec_id));
+        let group = prec.space().and_then(|it| self.by_exec_id.get(&it.exec_id));
         group.map_or(0, |it| it.lower.added_bytes(prec.seniority))
     }
 
     pub fn account_for_orphans(&mut self, unseen_bytes: u64) -> u64 {
-        let of = |id| Some(self.groups.get_mut(id)?.account_for_orphans(unseen_bytes));
+        let of = |id| {
+            Some(
+                self.by_exec_id
+                    .get_mut(id)?
+                    .account_for_orphans(unseen_bytes),
+            )
+        };
         self.changed.iter().filter_map(of).sum()
     }
 
     pub fn refresh(&mut self) {
         for exec_id in std::mem::take(&mut self.changed) {
-            match self.groups.get_mut(&exec_id) {
+            match self.by_exec_id.get_mut(&exec_id) {
                 Some(group) if !group.lower.members().is_empty() => {
                     group.finish_scan_if_done();
                     group.refresh();
                 }
-                _ => drop(self.groups.remove(&exec_id)),
+                _ => drop(self.by_exec_id.remove(&exec_id)),
             }
         }
     }
@@ -78,45 +84,9 @@ impl ForkGroups {
         total
     }
 
-    /// The most doubtful groups, until the others' doubt is within `acceptable_bytes`. A cgroup
-    /// counts shared pages once by itself.
-    pub fn doubtful(&self, acceptable_bytes: u64, has_cgroup: bool) -> Vec<ExecId> {
-        let doubt = |group: &ForkGroup| {
-            let ProvenPrivate {
-                lazy_bytes,
-                lazy_doubt_bytes,
-                ..
-            } = group.lower.proven();
-            let sharing = if has_cgroup { 0 } else { group.anon().width() };
-            sharing + group.hugetlb().width() + lazy_bytes + lazy_doubt_bytes
-        };
-        let worth = self
-            .groups
-            .iter()
-            .filter(|(_, it)| it.is_worth_a_new_scan());
-        let mut doubts: Vec<_> = worth.map(|(exec_id, it)| (doubt(it), *exec_id)).collect();
-        doubts.sort_unstable();
-        let mut sum = 0;
-        doubts.retain(|(doubt, _)| {
-            sum += doubt;
-            sum > acceptable_bytes
-        });
-        doubts.into_iter().map(|(_, exec_id)| exec_id).collect()
-    }
-
-    /// The next processes of the scans under way, and of those that begin.
-    pub fn next_to_scan(&self, beginning: &[ExecId], mut allowance_bytes: u64) -> Vec<ProcessId> {
-        let beginning: BTreeSet<_> = beginning.iter().collect();
-        (self.groups.iter())
-            .flat_map(|(id, group)| {
-                group.next_to_scan(beginning.contains(id), &mut allowance_bytes)
-            })
-            .collect()
-    }
-
     pub fn start_scan(&mut self, request: &ScanRequest, lazily_freed_bytes: u64) {
         for exec_id in &request.groups {
-            self.groups
+            self.by_exec_id
                 .entry(*exec_id)
                 .and_modify(ForkGroup::begin_scan);
         }

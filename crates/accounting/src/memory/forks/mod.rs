@@ -3,4 +3,5 @@
 mod group;
 mod groups;
 
+pub use self::group::ForkGroup;
 pub use self::groups::{ForkGroups, Private};

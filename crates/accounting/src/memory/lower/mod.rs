@@ -6,5 +6,5 @@
 mod group;
 mod total;
 
-pub use self::group::{GroupLowerBound, Member, ProvenPrivate};
+pub use self::group::{GroupLowerBound, ProvenPrivate};
 pub use self::total::LowerBound;

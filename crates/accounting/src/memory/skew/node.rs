@@ -5,15 +5,16 @@
 
 use super::carry::Carry;
 use super::window::FILL_BYTES_PER_NS;
-use crate::observation::{CLOCK_LAG_NS, NodeCounters, Sample};
+use crate::memory::process_delta::FaultYield;
+use crate::observation::{CLOCK_LAG_NS, NodeCounters, PageSizes, Sample};
 
 /// With no counters, any fault may be huge and any page may have been marked `MADV_FREE`.
 const UNKNOWN_BYTES: u64 = 1 << 50;
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct NodeDelta {
-    /// These two cover this interval and the one before.
-    pub huge: u64,
+    /// Huge pages and `MADV_FREE` cover this interval and the one before.
+    pub by: FaultYield,
     pub lazily_freed: u64,
     pub shmem_rise: u64,
     pub shmem_fall: u64,
@@ -30,16 +31,20 @@ pub struct NodeLag {
 }
 
 impl NodeLag {
-    pub fn advance(&mut self, node: Option<NodeCounters>) -> NodeDelta {
+    pub fn advance(&mut self, node: Option<NodeCounters>, pages: PageSizes) -> NodeDelta {
         let now = node.unwrap_or_default();
         let before = node.and(self.last).unwrap_or(now);
         self.last = node.or(self.last);
         let rise =
             |now: u64, before: u64| node.map_or(UNKNOWN_BYTES, |_| now.saturating_sub(before));
+        let huge = rise(now.huge_allocated_bytes, before.huge_allocated_bytes);
+        let lazily_freed = rise(now.lazily_freed_bytes, before.lazily_freed_bytes);
         NodeDelta {
-            huge: (self.huge).with(rise(now.huge_allocated_bytes, before.huge_allocated_bytes)),
-            lazily_freed: (self.lazily_freed)
-                .with(rise(now.lazily_freed_bytes, before.lazily_freed_bytes)),
+            by: FaultYield {
+                pages,
+                node_huge_bytes: self.huge.with(huge),
+            },
+            lazily_freed: self.lazily_freed.with(lazily_freed),
             shmem_rise: now.shmem_bytes.saturating_sub(before.shmem_bytes),
             shmem_fall: before.shmem_bytes.saturating_sub(now.shmem_bytes),
         }
