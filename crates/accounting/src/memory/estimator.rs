@@ -11,7 +11,7 @@ use super::level::{Level, SampleState};
 use super::lower::LowerBound;
 use super::peak::Peak;
 use super::shared::ScannedShared;
-use super::skew::{BreakdownLag, Carry, NodeLag, Sharer, Unmapping};
+use super::skew::{BreakdownLag, Carry, NodeLag};
 use super::step_delta::StepDelta;
 use super::unseen::UnseenSpike;
 use crate::cpu::Unseen;
@@ -30,10 +30,10 @@ pub struct Estimator {
     sums: LiveSums,
     state: SampleState,
     guessed_bytes: u64,
+    was_unmapping: bool,
     /// The allowances that `skew` describes.
     node_lag: NodeLag,
     breakdown_lag: BreakdownLag,
-    unmapping: Unmapping,
     stray: Carry,
     cache_moves: Carry,
     unseen: UnseenSpike,
@@ -68,20 +68,10 @@ impl Estimator {
         if before.is_none() && !prec.space().is_some_and(|it| it.forked) {
             delta.forkers.insert(prec.parent_pid);
             delta.has_unknown_forker |= parent.is_none();
-            let sharer = parent.map_or(Sharer::Orphan, |_| Sharer::ChildOf(prec.parent_pid));
-            self.unmapping.note(prec.id, sharer);
         }
         let stays = old.map(|it| it.exec_id) == prec.space().map(|it| it.exec_id);
         if let Some(exec_id) = old.map(|it| it.exec_id).filter(|_| !stays) {
-            let anon_bytes = self.groups.change(exec_id).leave(prec.seniority);
-            delta.sum.fall += anon_bytes;
-            self.unmapping.note(
-                prec.id,
-                Sharer::FormerMember {
-                    exec_id,
-                    anon_bytes,
-                },
-            );
+            delta.sum.fall += self.groups.change(exec_id).leave(prec.seniority);
         }
         let Some(space) = prec.space() else {
             // No address space of its own shows what these faults brought in.
@@ -239,12 +229,11 @@ impl Estimator {
 
     /// Tells the scans under way of sharers that they cannot read, and takes in a result.
     fn take_scan(&mut self, sample: &Sample, table: &Table, delta: &StepDelta) {
-        for (exec_id, group) in self.groups.being_scanned() {
-            group.note_unread_sharers(|pid| delta.may_have_forked(pid));
-            let (former_members_bytes, is_parent) = self.unmapping.of(*exec_id);
-            group.note_unmapping(former_members_bytes, is_parent);
+        let was_unmapping =
+            std::mem::replace(&mut self.was_unmapping, !sample.unmapping.is_empty());
+        for group in self.groups.by_exec_id.values_mut() {
+            group.note_unread_sharers(was_unmapping, |pid| delta.may_have_forked(pid));
         }
-        self.unmapping.settle(&sample.unmapping);
         if let Some(result) = &sample.scan {
             self.groups
                 .take_scan(result, table, self.node_lag.lazily_freed_bytes());

@@ -1,5 +1,5 @@
-//! The smallest history of each known fault. Every test here asserts a WRONG outcome beside the
-//! truth, so mending the fault must flip it. Then its event can leave `exclusions.rs`.
+//! The smallest history of each known fault. Outside `mended`, each test asserts a WRONG outcome beside
+//! the truth, so mending the fault must flip it. Then its event can leave `exclusions.rs`.
 //!
 //! All figures are in pages.
 
@@ -70,6 +70,55 @@ fn peak(machine: Machine, event: Event, turns: &[Turn]) -> (u64, Bounds) {
         job.kernel().steps[0].peak.bytes / PAGE,
         Bounds::new(min / PAGE, best / PAGE, max / PAGE),
     )
+}
+
+/// These assert the right outcome.
+mod mended {
+    use super::*;
+
+    #[test]
+    fn a_fork_comes_and_goes_during_the_scan() {
+        let turns = [
+            Act(0, Allocate(10)),
+            Act(0, Fork),
+            Act(1, Overwrite(10)),
+            Sample(0),
+            Act(1, Fork),
+            Scan(0),
+            Scan(0),
+            Act(2, Exec),
+        ];
+        let kill = under_limit(PLAIN, 16, Event::ScanMissedFork, &turns);
+        assert_eq!((kill.true_peak, kill.killed_at), (20, Some(20)));
+    }
+
+    #[test]
+    fn a_step_attaches_to_a_siblings_shared_memory() {
+        let mut job = Job::start(TWO_STEPS, |_| Limits::default());
+        let turns = [
+            Act(0, MapShared(1)),
+            Act(0, MapTmpfsFile(9)),
+            Act(1, AttachReadOnly(0)),
+            Sample(0),
+            Sample(1),
+            Sample(0),
+            Sample(1),
+            WAIT,
+        ];
+        job.play(&turns, |_, _| ());
+        let claimed = job.samplers[0].record().job_memory.peak_min_bytes;
+        assert_eq!(
+            (job.kernel().job_peak.bytes / PAGE, claimed / PAGE),
+            (10, 10)
+        );
+    }
+
+    #[test]
+    fn a_step_reads_another_users_new_shared_memory() {
+        let turns = [Act(0, OtherUserWrites(5)), Act(0, AttachReadOnly(0))];
+        let (truth, claimed) = peak(PLAIN, Event::OtherJobsObjectMapped, &turns);
+        assert_eq!((truth, claimed.min), (0, 0));
+    }
 }
 
 mod innocent_and_killed {
@@ -225,23 +274,6 @@ mod innocent_and_killed {
 mod guilty_and_missed {
     use super::*;
 
-    /// Known fault: a fork that took its share during a scan does not call for another scan.
-    #[test]
-    fn a_fork_comes_and_goes_during_the_scan() {
-        let turns = [
-            Act(0, Allocate(10)),
-            Act(0, Fork),
-            Act(1, Overwrite(10)),
-            Sample(0),
-            Act(1, Fork),
-            Scan(0),
-            Scan(0),
-            Act(2, Exec),
-        ];
-        let kill = under_limit(PLAIN, 16, Event::ScanMissedFork, &turns);
-        assert_eq!((kill.true_peak, kill.killed_at), (20, None));
-    }
-
     /// Known fault: a mapping that moves no counter does not call for a scan.
     #[test]
     fn only_a_fork_that_never_touched_it_maps_a_tmpfs_file() {
@@ -259,36 +291,6 @@ mod guilty_and_missed {
 
 mod lower_bound_too_high {
     use super::*;
-
-    /// Known fault: a sibling's new object counts for the step that maps it, as well as for its maker.
-    #[test]
-    fn a_step_attaches_to_a_siblings_shared_memory() {
-        let mut job = Job::start(TWO_STEPS, |_| Limits::default());
-        let turns = [
-            Act(0, MapShared(1)),
-            Act(0, MapTmpfsFile(9)),
-            Act(1, AttachReadOnly(0)),
-            Sample(0),
-            Sample(1),
-            Sample(0),
-            Sample(1),
-            WAIT,
-        ];
-        job.play(&turns, |_, _| ());
-        let claimed = job.samplers[0].record().job_memory.peak_min_bytes;
-        assert_eq!(
-            (job.kernel().job_peak.bytes / PAGE, claimed / PAGE),
-            (10, 19)
-        );
-    }
-
-    /// Known fault: mapped pages count as far as the node has gained any, whoever made them.
-    #[test]
-    fn a_step_reads_another_users_new_shared_memory() {
-        let turns = [Act(0, OtherUserWrites(5)), Act(0, AttachReadOnly(0))];
-        let (truth, claimed) = peak(PLAIN, Event::OtherJobsObjectMapped, &turns);
-        assert_eq!((truth, claimed.min), (0, 5));
-    }
 
     /// Known fault: a scanned object counts until the node's balance falls.
     #[test]

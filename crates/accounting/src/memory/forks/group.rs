@@ -200,19 +200,23 @@ impl ForkGroup {
         }
     }
 
-    /// Sharers that the scan cannot read hold part of these members' pages.
-    pub fn note_unread_sharers(&mut self, of: impl Fn(u32) -> bool) -> u64 {
-        let chosen = self.lower.members().values().filter(|it| of(it.id.pid));
-        let bytes = chosen.map(|it| it.footprint.anon_bytes).sum();
-        self.add_to_scan(bytes);
-        bytes
-    }
-
-    /// The same for processes in exit or exec. Their shares then go back to the members, which only
-    /// another scan can show.
-    pub fn note_unmapping(&mut self, former_members_bytes: u64, is_parent: impl Fn(u32) -> bool) {
-        self.add_to_scan(former_members_bytes);
-        self.is_disturbed |= former_members_bytes + self.note_unread_sharers(is_parent) > 0;
+    /// Processes that a scan cannot read keep their share of each page, so it comes out low: forks
+    /// that no sample saw, and any process in exit or exec, until the kernel has unmapped it.
+    pub fn note_unread_sharers(
+        &mut self,
+        is_any_unmapping: bool,
+        has_forked: impl Fn(u32) -> bool,
+    ) {
+        if self.scan.is_some() {
+            let forkers = self
+                .lower
+                .members()
+                .values()
+                .filter(|it| has_forked(it.id.pid));
+            let bytes = forkers.map(|it| it.footprint.anon_bytes).sum();
+            self.add_to_scan(if is_any_unmapping { u64::MAX } else { bytes });
+            self.is_disturbed |= is_any_unmapping || bytes > 0;
+        }
     }
 
     pub fn finish_scan_if_done(&mut self) {

@@ -38,12 +38,6 @@ impl ForkGroups {
         self.by_exec_id.values()
     }
 
-    pub fn being_scanned(&mut self) -> impl Iterator<Item = (&ExecId, &mut ForkGroup)> {
-        self.by_exec_id
-            .iter_mut()
-            .filter(|(_, it)| it.unread().is_some())
-    }
-
     pub fn added_bytes(&self, prec: &Prec) -> u64 {
         let group = prec.space().and_then(|it| self.by_exec_id.get(&it.exec_id));
         group.map_or(0, |it| it.lower.added_bytes(prec.seniority))

@@ -8,16 +8,14 @@
 //! | `window` | What the job does while one sample is being read |
 //! | `node` | The node's counters, which can be a sample ahead of the processes |
 //! | `breakdown` | A cgroup's `memory.stat`, which can be seconds behind its total |
-//! | `unmapping` | Processes in exit or exec, which show no memory while they still map it |
+//! | `carry` | An amount that shows in one source a sample before it shows in another |
 
 mod breakdown;
 mod carry;
 mod node;
-mod unmapping;
 mod window;
 
 pub use self::breakdown::BreakdownLag;
 pub use self::carry::Carry;
 pub use self::node::{NodeDelta, NodeLag};
-pub use self::unmapping::{Sharer, Unmapping};
 pub use self::window::{FILL_BYTES_PER_NS, ReadWindow};
