@@ -75,7 +75,9 @@ impl Interval {
 
         if let Some(peak) = peak {
             best = best.max(peak.likely_within(before.best + from.level.unproven_bytes + growth));
-            max = (max.min(peak.cap_bytes)).max(peak.possible_within(grown.max(max)));
+            // The peak is read after the processes, which may have gone on to raise it.
+            let explained = grown.max(max) + to.window.fillable_bytes();
+            max = max.min(peak.cap_bytes).max(peak.possible_within(explained));
         }
         Self {
             level: now,

@@ -13,11 +13,15 @@ pub struct ReadWindow {
 }
 
 impl ReadWindow {
+    pub fn fillable_bytes(&self) -> u64 {
+        self.duration_ns.saturating_mul(FILL_BYTES_PER_NS)
+    }
+
     /// The part of a rise that may not have been in use together with the rest of the level: one
     /// process may have grown into what another, read earlier, has since freed. The next sample
     /// confirms what this one leaves out.
     pub fn unconfirmed_rise(&self, rise_bytes: u64) -> u64 {
-        rise_bytes.min(self.duration_ns.saturating_mul(FILL_BYTES_PER_NS))
+        rise_bytes.min(self.fillable_bytes())
     }
 
     /// The part of a fall that a cgroup's level may lack already, as it is read after the processes.
@@ -28,7 +32,7 @@ impl ReadWindow {
     /// Widens the upper bound of the interval that follows the window, whose level was at most
     /// `level_bytes`. Those read first may have begun to grow, and those read last had yet to shrink.
     pub fn widen(&self, max_bytes: u64, level_bytes: u64) -> u64 {
-        let grown = level_bytes + self.unconfirmed_rise(max_bytes.saturating_sub(level_bytes));
+        let grown = level_bytes + self.fillable_bytes();
         max_bytes.max(self.excess_bytes + max_bytes.min(grown))
     }
 }
