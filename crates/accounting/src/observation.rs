@@ -14,7 +14,9 @@ use crate::usage::Usage;
 pub const CLOCK_LAG_NS: u64 = 12 * MILLISECOND_NS;
 
 /// A pid alone may be reused; with the start time it names one process for good.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize,
+)]
 pub struct ProcessId {
     pub pid: u32,
     pub start_ticks: u64,

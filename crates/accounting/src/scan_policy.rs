@@ -59,6 +59,14 @@ impl ScanPolicy {
         }
     }
 
+    /// The scan that can tell what the step leaves on the node, if one is needed.
+    pub fn last(&self, estimator: &Estimator) -> Option<ScanRequest> {
+        let shared = estimator.shared();
+        let may_leave_any = shared.wants_scan() || shared.scanned.bytes.max > 0;
+        (may_leave_any && !estimator.has_cgroup() && !self.is_busy())
+            .then(ScanRequest::of_shared_memory)
+    }
+
     pub fn wanted(
         &mut self,
         now_ns: u64,
@@ -128,10 +136,12 @@ pub fn narrowing_scan(
             pages.push(member.id);
         }
     }
+    // A cgroup counts shared memory by itself, but for huge pages.
+    let has_hugetlb = estimator.level().breakdown.hugetlb_bytes > 0;
     let request = ScanRequest {
         groups: beginning.into_iter().collect(),
         pages,
-        shared_memory: estimator.wants_shared_scan(),
+        shared_memory: (!estimator.has_cgroup() || has_hugetlb) && estimator.shared().wants_scan(),
         urgent: false,
     };
     (request != ScanRequest::default()).then_some(request)
@@ -152,7 +162,7 @@ fn doubtful_groups(estimator: &Estimator) -> BTreeSet<ExecId> {
         } else {
             group.anon().width()
         };
-        sharing + group.hugetlb().width() + proven.lazy_bytes + proven.lazy_doubt_bytes
+        sharing + group.hugetlb.width() + proven.lazy_bytes + proven.lazy_doubt_bytes
     };
     let worth = estimator
         .groups()

@@ -197,8 +197,7 @@ impl Tracker {
 
     /// The scan that can tell what the step leaves on the node, if one is needed.
     pub fn last_scan(&self) -> Option<ScanRequest> {
-        (self.account.memory().may_leave_shared_memory() && !self.scans.is_busy())
-            .then(ScanRequest::of_shared_memory)
+        self.scans.last(self.account.memory())
     }
 
     /// The processes that a kill has yet to end, oldest first. Empty unless the step was killed.

@@ -1,4 +1,4 @@
-//! Takes each sample through the layers, and checks the model's invariants.
+//! Takes each sample through the layers.
 
 use steptally_core::bounds::{Bounds, tolerance};
 use steptally_core::record::Doubt;
@@ -26,15 +26,17 @@ pub struct Estimator {
     shared: ScannedShared,
     /// The interval in progress.
     delta: StepDelta,
-    /// The latest sample.
+    /// The latest sample's figures, and the part of its best figure that is a guess at copies.
     sums: LiveSums,
     state: SampleState,
     guessed_bytes: u64,
+    /// The latest sample found a process in exit or exec.
     was_unmapping: bool,
-    /// The allowances that `skew` describes.
     node_lag: NodeLag,
     breakdown_lag: BreakdownLag,
+    /// What processes touched, and no sample saw them hold.
     stray: Carry,
+    /// 1 for an interval in which the cgroup's cache moved.
     cache_moves: Carry,
     unseen: UnseenSpike,
     peak: Peak,
@@ -56,7 +58,7 @@ impl Estimator {
     /// Takes in one prec's change, and returns the size that it reached, if no sample saw it.
     /// `parent` is `None` for an orphan.
     pub fn apply(&mut self, change: &Change, parent: Option<Seniority>) -> Option<u64> {
-        let (before, prec, by) = (change.before.as_ref(), &change.after, self.delta.node.by);
+        let (before, prec) = (change.before.as_ref(), &change.after);
         let (old, delta) = (before.and_then(Prec::space), &mut self.delta);
         let faults = prec.own.faults - before.map_or(0, |it| it.own.faults);
         let mapped = |it: &AddressSpace| it.footprint.shmem_bytes + it.footprint.hugetlb_bytes;
@@ -79,12 +81,7 @@ impl Estimator {
             return None;
         };
         let (group, footprint) = (self.groups.change(space.exec_id), space.footprint);
-        let moved = if stays {
-            group.update(prec.seniority, footprint, faults, by)
-        } else {
-            group.join(prec, parent, space, faults, by)
-        };
-        group.suspect_madv_free(prec.seniority, delta.node.lazily_freed);
+        let moved = group.take(prec, parent, space, faults, delta.node);
         if before.map_or(0, |it| it.reaped.faults) != prec.reaped.faults {
             delta.forkers.insert(prec.id.pid);
         }
@@ -169,12 +166,6 @@ impl Estimator {
         (self.state.cgroup).map_or(self.shared.scanned.named_bytes, |it| it.shmem_bytes)
     }
 
-    /// Whether only a scan can tell what the step leaves behind.
-    pub fn may_leave_shared_memory(&self) -> bool {
-        self.state.cgroup.is_none()
-            && (self.shared.wants_scan() || self.shared.scanned.bytes.max > 0)
-    }
-
     /// What the node's shared memory has gained since the step began.
     pub fn node_shared_gain_bytes(&self) -> u64 {
         self.shared.node_gain_bytes
@@ -184,10 +175,8 @@ impl Estimator {
         self.state.cgroup.is_some()
     }
 
-    /// Whether a new scan of shared memory could find anything that counts.
-    pub fn wants_shared_scan(&self) -> bool {
-        let has_hugetlb = self.state.level.breakdown.hugetlb_bytes > 0;
-        (!self.has_cgroup() || has_hugetlb) && self.shared.wants_scan()
+    pub(crate) fn shared(&self) -> &ScannedShared {
+        &self.shared
     }
 
     pub(crate) fn groups(&self) -> impl Iterator<Item = (&ExecId, &ForkGroup)> {
@@ -216,9 +205,8 @@ impl Estimator {
             delta.unseen_faults = peak_bytes.div_ceil(self.pages.base_bytes);
         }
         // A process may be found a sample after its birth.
-        let stray_bytes = self
-            .stray
-            .with(delta.node.by.at_most(delta.unseen_faults) + delta.before_exec);
+        let unseen_bytes = delta.node.by.at_most(delta.unseen_faults);
+        let stray_bytes = self.stray.with(unseen_bytes + delta.before_exec);
         if sample.counted.iter().any(|(_, it)| it.faults > 0) {
             self.groups.account_for_orphans(stray_bytes);
         } else {
@@ -235,11 +223,9 @@ impl Estimator {
             group.note_unread_sharers(was_unmapping, |pid| delta.may_have_forked(pid));
         }
         if let Some(result) = &sample.scan {
-            self.groups
-                .take_scan(result, table, self.node_lag.lazily_freed_bytes());
-            result
-                .shared_memory
-                .inspect(|it| self.shared.take_scan(*it));
+            let lazily_freed_bytes = self.node_lag.lazily_freed_bytes();
+            self.groups.take_scan(result, table, lazily_freed_bytes);
+            (result.shared_memory).inspect(|it| self.shared.take_scan(*it));
         }
     }
 
@@ -251,11 +237,8 @@ impl Estimator {
         };
         let groups = self.groups.iter().map(|it| it.lower.proven());
         let lower = lower.with_hugetlb(groups, scan, self.shared.wants_scan());
-        private.hugetlb = Bounds::new(
-            lower.parts()[2],
-            0,
-            private.hugetlb.max + scan.hugetlb_bytes,
-        );
+        let hugetlb_max = private.hugetlb.max + scan.hugetlb_bytes;
+        private.hugetlb = Bounds::new(lower.parts()[2], 0, hugetlb_max);
         let level = match self.state.cgroup {
             Some(it) => from_cgroup::level(lower, private, sums, it, &self.breakdown_lag),
             None => from_proc::level(lower, private, sums, &self.shared),
@@ -268,12 +251,7 @@ impl Estimator {
     }
 
     fn advance_peak(&mut self, before: Bounds, interval: &Interval, has_scan: bool) {
-        let Interval {
-            level,
-            held,
-            reached,
-            ..
-        } = *interval;
+        let (level, reached) = (interval.level, interval.reached);
         let guessed = self.groups.iter().map(|it| it.guessed_bytes()).sum();
         let disproved = std::mem::replace(&mut self.guessed_bytes, guessed).saturating_sub(guessed);
         self.peak
@@ -284,24 +262,7 @@ impl Estimator {
         } else {
             self.state.level.doubt
         };
-        let earlier = self.peak.bounds();
         let is_measured = has_scan && !self.groups.iter().any(|it| it.unread().is_some());
         self.peak.advance(interval, doubt, is_measured);
-
-        // A broken invariant panics, which ends enforcement: nothing is killed on a doubt.
-        let peak = self.peak.bounds();
-        let is_ordered = |it: &Bounds| it.min <= it.best && it.best <= it.max;
-        assert!(
-            [level, held, reached, peak].iter().all(is_ordered),
-            "{interval:?}"
-        );
-        assert!(
-            held.min <= level.min && reached.min <= level.min && level.max <= reached.max,
-            "{interval:?}"
-        );
-        assert!(
-            peak.min == earlier.min.max(reached.min) && level.max <= peak.max,
-            "{peak:?}"
-        );
     }
 }

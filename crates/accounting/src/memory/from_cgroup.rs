@@ -37,12 +37,8 @@ pub fn level(
         kernel_bytes: cgroup.kernel_bytes.unwrap_or(0).max(sums.page_table_bytes),
         ..Breakdown::default()
     };
-    let mut level = Level::of(
-        lower,
-        [ordinary, shared, private.hugetlb],
-        [0, lazy],
-        breakdown,
-    );
+    let parts = [ordinary, shared, private.hugetlb];
+    let mut level = Level::of(lower, parts, [0, lazy], breakdown);
     level.unlisted_bytes += lag.faulted_bytes;
     level.unproven_bytes = lag.faulted_bytes.saturating_sub(proven);
     level
@@ -80,12 +76,8 @@ impl CgroupPeak {
 
     /// The level that it shows. It shows none above `explained_bytes`: that was cache.
     pub fn likely_within(&self, explained_bytes: u64) -> u64 {
-        let explained_bytes = if self.is_likely_cache {
-            0
-        } else {
-            explained_bytes
-        };
-        self.attested_within(explained_bytes).unwrap_or(0)
+        let attested = self.attested_within(explained_bytes);
+        attested.filter(|_| !self.is_likely_cache).unwrap_or(0)
     }
 
     /// The most that it can stand for, on the same terms.

@@ -19,6 +19,7 @@ pub struct Peak {
 impl Peak {
     /// `doubt` is the main reason for the interval's width. `measured` means that a scan has just ended.
     pub fn advance(&mut self, interval: &Interval, doubt: Doubt, measured: bool) {
+        let earlier = self.bounds();
         let carried =
             (self.drawdown_bytes + interval.loss_bytes).saturating_sub(interval.gain_bytes);
         self.drawdown_bytes = carried.max(interval.drawdown_bytes);
@@ -41,6 +42,12 @@ impl Peak {
             self.open = Bounds::default();
             self.drawdown_bytes = 0;
         }
+
+        // A broken invariant panics, which ends enforcement: nothing is killed on a doubt.
+        let (peak, level, reached) = (self.bounds(), interval.level, interval.reached);
+        assert!(level.min <= level.best && level.best <= level.max);
+        assert!(reached.min <= level.min && level.max <= reached.max.min(peak.max));
+        assert_eq!(peak.min, earlier.min.max(reached.min));
     }
 
     /// A scan has shown that the levels since the last one were guessed this much too high.

@@ -1,6 +1,6 @@
 //! The truth is between the bounds, for the level at each sample and for the peak.
 
-use super::exclusions::{jobs_lower_bound_is_void, lower_bound_is_void, upper_bound_is_void};
+use super::exclusions::{lower_bound_is_void, upper_bound_is_void};
 use super::runner::{Family, PLAIN, Verdict, ensure, for_each_feature, watch, with_perf};
 use crate::simulation::{Event, Events, Feature, History};
 
@@ -39,7 +39,7 @@ fn lower_bounds_hold(history: &History) -> Verdict {
         );
         Ok(())
     })?;
-    if history.machine.steps > 1 && !jobs_lower_bound_is_void(job.kernel()) {
+    if history.machine.steps > 1 && !lower_bound_is_void(job.kernel()) {
         for sampler in &job.samplers {
             let (min, truth) = (
                 sampler.record().job_memory.peak_min_bytes,

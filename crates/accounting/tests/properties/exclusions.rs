@@ -25,22 +25,10 @@ pub fn may_kill_the_innocent(kernel: &Kernel) -> bool {
         || without_cgroup(kernel, &[OtherJobsObjectMappedAsOwn])
 }
 
-pub fn may_miss_the_guilty(kernel: &Kernel) -> bool {
-    without_cgroup(kernel, &[ScanMissedFork])
-}
-
 /// These further faults raise the figure, but have yet to be seen to cause a kill.
 pub fn lower_bound_is_void(kernel: &Kernel) -> bool {
-    let events = [
-        SharedMemoryFallMasked,
-        OtherJobsObjectMapped,
-        GuestFaultedAmongForks,
-    ];
+    let events = [SharedMemoryFallMasked, GuestFaultedAmongForks];
     may_kill_the_innocent(kernel) || without_cgroup(kernel, &events)
-}
-
-pub fn jobs_lower_bound_is_void(kernel: &Kernel) -> bool {
-    lower_bound_is_void(kernel) || without_cgroup(kernel, &[SiblingsObjectMapped])
 }
 
 /// `FleetingTmpfsFile` is no fault: each record names its absence as an assumption.

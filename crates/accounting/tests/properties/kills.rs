@@ -2,7 +2,7 @@
 
 use steptally_core::limit::Limits;
 
-use super::exclusions::{may_kill_the_innocent, may_miss_the_guilty};
+use super::exclusions::may_kill_the_innocent;
 use super::runner::{Family, Verdict, ensure, for_each_feature};
 use crate::simulation::{Event, Feature, History, Job, Kernel, PAGE, Turn};
 
@@ -104,9 +104,6 @@ fn guilty_is_killed(history: &History) -> Verdict {
     let mut job = Job::start(history.machine, limits);
     job.play(turns, |_, _| ());
     await_kills(&mut job)?;
-    if job.killed_steps() == 0 && may_miss_the_guilty(job.kernel()) {
-        return Ok(Default::default());
-    }
     ensure!(
         job.samplers[0].has_killed(),
         "{bytes} bytes outlived a limit of {limit}: {:?}",

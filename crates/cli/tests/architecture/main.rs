@@ -88,6 +88,22 @@ fn crates_depend_only_on_the_layers_below_them() {
 }
 
 #[test]
+fn the_lower_bound_imports_no_other_part_of_the_estimator() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../accounting/src/lib.rs");
+    let is_lower = |module: &str| module.starts_with("crate::memory::lower");
+    let graph = imports::graph(&root);
+    let imported: Vec<_> = (graph.iter().filter(|(from, _)| is_lower(from)))
+        .flat_map(|(_, to)| to)
+        .collect();
+    assert!(
+        imported.iter().any(|it| *it == "crate::observation"),
+        "{imported:?}"
+    );
+    let is_allowed = |it: &&String| is_lower(it) || !it.starts_with("crate::memory");
+    assert!(imported.iter().all(is_allowed), "{imported:?}");
+}
+
+#[test]
 fn a_dependency_that_is_not_allowed_is_found() {
     assert_eq!(
         forbidden_dependencies(&crates()["slurm"], "linux"),

@@ -7,8 +7,9 @@ use std::collections::BTreeSet;
 use steptally_core::bounds::Bounds;
 
 use crate::memory::lower::GroupLowerBound;
-use crate::memory::process_delta::{FaultYield, ProcessDelta};
-use crate::observation::{AddressSpace, Footprint, PageDetail};
+use crate::memory::process_delta::ProcessDelta;
+use crate::memory::skew::NodeDelta;
+use crate::observation::{AddressSpace, PageDetail};
 use crate::table::{Prec, Seniority};
 
 /// One pass over all members' page tables. It is not atomic, so it tracks what disturbs it.
@@ -25,9 +26,8 @@ struct PageTableScan {
 pub struct ForkGroup {
     pub lower: GroupLowerBound,
     /// Anonymous memory, `MADV_FREE` pages included. The best figure has no guess at copies yet.
-    best_bytes: u64,
-    max_bytes: u64,
-    hugetlb_max_bytes: u64,
+    anon: Bounds,
+    pub hugetlb: Bounds,
     /// Possible copies since the last scan, and the share of the earlier ones that it confirmed.
     unconfirmed_bytes: u64,
     confirmed_share: f64,
@@ -43,65 +43,34 @@ pub struct ForkGroup {
 }
 
 impl ForkGroup {
-    /// Admits a process at first sight, or after its exec.
-    pub fn join(
+    /// Takes in a member's reading, or admits a process at first sight or after its exec.
+    pub fn take(
         &mut self,
         prec: &Prec,
         parent: Option<Seniority>,
         space: &AddressSpace,
         faults: u64,
-        by: FaultYield,
+        node: NodeDelta,
     ) -> ProcessDelta {
-        let (now, faulted) = (space.footprint, by.at_most(faults));
-        // A subreaper is a parent that did not fork it; then the child's size gives that away.
-        let forker = parent
-            .and_then(|it| {
-                Some((
-                    it,
-                    self.lower
-                        .members()
-                        .get(&it)?
-                        .footprint
-                        .largest_anon_bytes(),
-                ))
-            })
-            .filter(|(_, largest)| now.anon_bytes <= largest + faulted);
-        let inherited_bytes = match forker {
-            _ if !space.forked => 0,
-            Some((parent, largest)) => {
-                self.forkers.insert(parent);
-                largest.min(now.anon_bytes)
-            }
-            None => {
+        let now = space.footprint;
+        let delta = if let Some(before) = self.lower.update(prec.seniority, now) {
+            ProcessDelta::between(&before, &now, faults, node.by)
+        } else {
+            let heritage = (self.lower).heritage(parent, now.anon_bytes, node.by.at_most(faults));
+            if space.forked && heritage.is_none() {
                 self.forkers.extend(self.lower.members().keys());
                 self.orphaned_bytes += now.largest_anon_bytes();
-                now.anon_bytes
             }
+            self.forkers
+                .extend(parent.filter(|_| space.forked && heritage.is_some()));
+            let inherited_bytes = self.lower.admit(prec, space, heritage);
+            self.add_to_scan(inherited_bytes);
+            ProcessDelta::since_birth(inherited_bytes, space, faults, node.by)
         };
-        let delta = ProcessDelta::since_birth(inherited_bytes, space, faults, by);
-        self.lower
-            .admit(prec.seniority, prec.id, now, inherited_bytes);
-        self.grow(delta);
-        self.add_to_scan(inherited_bytes);
-        delta
-    }
-
-    pub fn update(
-        &mut self,
-        who: Seniority,
-        now: Footprint,
-        faults: u64,
-        by: FaultYield,
-    ) -> ProcessDelta {
-        let before = self
-            .lower
-            .members()
-            .get(&who)
-            .map_or(now, |it| it.footprint);
-        let delta = ProcessDelta::between(&before, &now, faults, by);
-        self.lower.update(who, now);
-        self.grow(delta);
+        self.grow(delta.rise, delta.copied);
         self.shrink(delta.fall, 0);
+        self.lower.discount_scan(delta.excursion);
+        self.is_disturbed |= (self.lower).suspect_madv_free(prec.seniority, node.lazily_freed);
         delta
     }
 
@@ -110,19 +79,12 @@ impl ForkGroup {
         let Some(member) = self.lower.remove(who) else {
             return 0;
         };
-        let surely_freed = if self.forkers.remove(&who) {
-            0
-        } else {
-            member.own_bytes()
-        };
+        let has_forked = self.forkers.remove(&who);
+        let surely_freed = if has_forked { 0 } else { member.own_bytes() };
         self.presumed_freed_bytes += surely_freed;
         self.scan.as_mut().map(|it| it.unread.remove(&who));
         self.shrink(member.footprint.anon_bytes, surely_freed);
         member.footprint.anon_bytes
-    }
-
-    pub fn suspect_madv_free(&mut self, who: Seniority, bytes: u64) {
-        self.is_disturbed |= self.lower.suspect_madv_free(who, bytes);
     }
 
     /// Ends a sample, and returns what orphans add to the upper bound. Their pages are known
@@ -130,37 +92,28 @@ impl ForkGroup {
     pub fn account_for_orphans(&mut self, unseen_bytes: u64) -> u64 {
         let unknown = unseen_bytes.saturating_add(std::mem::take(&mut self.presumed_freed_bytes));
         let copied = std::mem::take(&mut self.orphaned_bytes).min(unknown);
-        self.grow(ProcessDelta {
-            copied,
-            ..ProcessDelta::default()
-        });
+        self.grow(0, copied);
         copied
     }
 
     /// Works out the figures after a sample's changes.
     pub fn refresh(&mut self) {
-        let anon_sum;
-        (anon_sum, self.hugetlb_max_bytes) = self.lower.refresh();
-        let min = self.lower.proven().anon_bytes;
-        let Bounds { best, max, .. } =
-            Bounds::new(min, self.best_bytes, self.max_bytes.min(anon_sum));
-        assert!(max <= anon_sum, "a group holds more than its members map");
-        (self.best_bytes, self.max_bytes) = (best, max);
-        self.unconfirmed_bytes = self.unconfirmed_bytes.min(max - best);
+        let (anon_sum, hugetlb_sum) = self.lower.refresh();
+        let (proven, Bounds { best, max, .. }) = (self.lower.proven(), self.anon);
+        self.anon = Bounds::new(proven.anon_bytes, best, max.min(anon_sum));
+        assert!(self.anon.max <= anon_sum, "more than the members map");
+        self.hugetlb = Bounds::new(proven.hugetlb_bytes, 0, hugetlb_sum);
+        self.unconfirmed_bytes = self.unconfirmed_bytes.min(self.anon.max - self.anon.best);
     }
 
     pub fn anon(&self) -> Bounds {
-        let best = self.best_bytes + self.guessed_bytes();
-        Bounds::new(self.lower.proven().anon_bytes, best, self.max_bytes)
+        let Bounds { min, best, max } = self.anon;
+        Bounds::new(min, best + self.guessed_bytes(), max)
     }
 
     /// The part of the best figure that is a guess at how many faults were copies.
     pub fn guessed_bytes(&self) -> u64 {
         (self.unconfirmed_bytes as f64 * self.confirmed_share) as u64
-    }
-
-    pub fn hugetlb(&self) -> Bounds {
-        Bounds::new(self.lower.proven().hugetlb_bytes, 0, self.hugetlb_max_bytes)
     }
 
     /// The members that the scan under way has yet to read.
@@ -174,11 +127,7 @@ impl ForkGroup {
         self.scan = Some(PageTableScan {
             unread: self.lower.members().keys().copied().collect(),
             at_most_bytes: 0,
-            before: Bounds::new(
-                self.lower.proven().anon_bytes,
-                self.best_bytes,
-                self.max_bytes,
-            ),
+            before: self.anon,
         });
     }
 
@@ -208,11 +157,8 @@ impl ForkGroup {
         has_forked: impl Fn(u32) -> bool,
     ) {
         if self.scan.is_some() {
-            let forkers = self
-                .lower
-                .members()
-                .values()
-                .filter(|it| has_forked(it.id.pid));
+            let members = self.lower.members().values();
+            let forkers = members.filter(|it| has_forked(it.id.pid));
             let bytes = forkers.map(|it| it.footprint.anon_bytes).sum();
             self.add_to_scan(if is_any_unmapping { u64::MAX } else { bytes });
             self.is_disturbed |= is_any_unmapping || bytes > 0;
@@ -220,34 +166,27 @@ impl ForkGroup {
     }
 
     pub fn finish_scan_if_done(&mut self) {
-        let Some(PageTableScan {
-            at_most_bytes,
-            before,
-            ..
-        }) = self.scan.take_if(|it| it.unread.is_empty())
-        else {
-            return;
-        };
-        let confirmed = self.lower.finish_scan().saturating_sub(before.best);
-        self.confirmed_share =
-            (confirmed as f64 / (before.max - before.best).max(1) as f64).min(1.0);
-        self.best_bytes = self.lower.proven().anon_bytes;
-        self.max_bytes = self.max_bytes.min(at_most_bytes);
+        if let Some(scan) = self.scan.take_if(|it| it.unread.is_empty()) {
+            let Bounds { best, max, .. } = scan.before;
+            let confirmed = self.lower.finish_scan().saturating_sub(best);
+            self.confirmed_share = (confirmed as f64 / (max - best).max(1) as f64).min(1.0);
+            self.anon.best = self.lower.proven().anon_bytes;
+            self.anon.max = self.anon.max.min(scan.at_most_bytes);
+        }
     }
 
-    fn grow(&mut self, delta: ProcessDelta) {
-        self.best_bytes += delta.rise;
-        self.max_bytes += delta.rise + delta.copied;
-        self.unconfirmed_bytes += delta.copied;
-        self.is_disturbed |= delta.rise + delta.copied > 0;
+    fn grow(&mut self, rise: u64, copied: u64) {
+        self.anon.best += rise;
+        self.anon.max += rise + copied;
+        self.unconfirmed_bytes += copied;
+        self.is_disturbed |= rise + copied > 0;
         // What looks like a copy may be a page unmapped and another mapped: two disturbances.
-        self.add_to_scan(delta.rise + 2 * delta.copied);
-        self.lower.discount_scan(delta.excursion);
+        self.add_to_scan(rise + 2 * copied);
     }
 
     fn shrink(&mut self, at_most: u64, at_least: u64) {
-        self.best_bytes = self.best_bytes.saturating_sub(at_most);
-        self.max_bytes = self.max_bytes.saturating_sub(at_least);
+        self.anon.best = self.anon.best.saturating_sub(at_most);
+        self.anon.max = self.anon.max.saturating_sub(at_least);
         self.unconfirmed_bytes = self.unconfirmed_bytes.saturating_sub(at_most);
         self.is_disturbed |= at_most > 0;
         self.add_to_scan(at_most);

@@ -44,13 +44,8 @@ impl ForkGroups {
     }
 
     pub fn account_for_orphans(&mut self, unseen_bytes: u64) -> u64 {
-        let of = |id| {
-            Some(
-                self.by_exec_id
-                    .get_mut(id)?
-                    .account_for_orphans(unseen_bytes),
-            )
-        };
+        let groups = &mut self.by_exec_id;
+        let of = |id| Some(groups.get_mut(id)?.account_for_orphans(unseen_bytes));
         self.changed.iter().filter_map(of).sum()
     }
 
@@ -72,17 +67,15 @@ impl ForkGroups {
             total.proven.anon_bytes += group.lower.proven().anon_bytes;
             total.proven.lazy_bytes += group.lower.proven().lazy_bytes;
             total.proven.lazy_doubt_bytes += group.lower.proven().lazy_doubt_bytes;
-            (total.anon, total.hugetlb) =
-                (total.anon + group.anon(), total.hugetlb + group.hugetlb());
+            total.anon = total.anon + group.anon();
+            total.hugetlb = total.hugetlb + group.hugetlb;
         }
         total
     }
 
     pub fn start_scan(&mut self, request: &ScanRequest, lazily_freed_bytes: u64) {
         for exec_id in &request.groups {
-            self.by_exec_id
-                .entry(*exec_id)
-                .and_modify(ForkGroup::begin_scan);
+            self.change(*exec_id).begin_scan();
         }
         (self.awaited, self.lazily_freed_at_request) = (request.pages.clone(), lazily_freed_bytes);
     }

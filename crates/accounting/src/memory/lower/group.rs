@@ -7,12 +7,12 @@ use std::collections::BTreeMap;
 
 use steptally_core::units::MIB;
 
-use crate::observation::{Footprint, PageDetail, ProcessId};
-use crate::table::Seniority;
+use crate::observation::{AddressSpace, Footprint, PageDetail, ProcessId};
+use crate::table::{Prec, Seniority};
 
 const COUNTER_NOISE_BYTES: u64 = MIB;
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Member {
     pub id: ProcessId,
     pub footprint: Footprint,
@@ -70,34 +70,47 @@ impl GroupLowerBound {
         self.proven
     }
 
-    pub fn admit(
-        &mut self,
-        who: Seniority,
-        id: ProcessId,
-        footprint: Footprint,
-        inherited_bytes: u64,
-    ) {
+    /// The most that a fork can have inherited from its parent. `None` if that is no member, or too
+    /// small to have forked it, as a subreaper can be.
+    pub fn heritage(
+        &self,
+        parent: Option<Seniority>,
+        anon_bytes: u64,
+        faulted: u64,
+    ) -> Option<u64> {
+        let largest = self.members.get(&parent?)?.footprint.largest_anon_bytes();
+        (anon_bytes <= largest + faulted).then_some(largest.min(anon_bytes))
+    }
+
+    /// Returns what the newcomer counts as having inherited: all that it has, if it is a fork of
+    /// unknown `heritage`.
+    pub fn admit(&mut self, prec: &Prec, space: &AddressSpace, heritage: Option<u64>) -> u64 {
+        let (id, footprint) = (prec.id, space.footprint);
+        let inherited_bytes = match space.forked {
+            true => heritage.unwrap_or(footprint.anon_bytes),
+            false => 0,
+        };
         let member = Member {
             id,
             footprint,
             inherited_bytes,
-            exclusive_hugetlb_bytes: 0,
-            lazy_bytes: 0,
-            lazy_doubt_bytes: 0,
+            ..Member::default()
         };
         self.proven.anon_bytes += member.own_bytes();
-        self.members.insert(who, member);
+        self.members.insert(prec.seniority, member);
+        inherited_bytes
     }
 
-    pub fn update(&mut self, who: Seniority, now: Footprint) {
-        if let Some(member) = self.members.get_mut(&who) {
-            let before = std::mem::replace(&mut member.footprint, now).anon_bytes;
-            member.inherited_bytes = member.inherited_bytes.min(now.anon_bytes);
-            member.lazy_bytes = member.lazy_bytes.min(now.anon_bytes);
-            member.exclusive_hugetlb_bytes = member.exclusive_hugetlb_bytes.min(now.hugetlb_bytes);
-            self.proven.anon_bytes += now.anon_bytes.saturating_sub(before);
-            self.free(before.saturating_sub(now.anon_bytes));
-        }
+    /// Returns the member's previous counters. `None` if it is no member.
+    pub fn update(&mut self, who: Seniority, now: Footprint) -> Option<Footprint> {
+        let member = self.members.get_mut(&who)?;
+        let before = std::mem::replace(&mut member.footprint, now);
+        member.inherited_bytes = member.inherited_bytes.min(now.anon_bytes);
+        member.lazy_bytes = member.lazy_bytes.min(now.anon_bytes);
+        member.exclusive_hugetlb_bytes = member.exclusive_hugetlb_bytes.min(now.hugetlb_bytes);
+        self.proven.anon_bytes += now.anon_bytes.saturating_sub(before.anon_bytes);
+        self.free(before.anon_bytes.saturating_sub(now.anon_bytes));
+        Some(before)
     }
 
     pub fn remove(&mut self, who: Seniority) -> Option<Member> {
@@ -162,11 +175,8 @@ impl GroupLowerBound {
         let (mut anon_sum, mut hugetlb_sum, mut hugetlb_shared) = (0, 0, 0);
         let eldest = self.members.keys().next();
         for (who, member) in self.members.iter().rev() {
-            let Footprint {
-                anon_bytes,
-                hugetlb_bytes,
-                ..
-            } = member.footprint;
+            let (anon_bytes, hugetlb_bytes) =
+                (member.footprint.anon_bytes, member.footprint.hugetlb_bytes);
             now.anon_bytes = now.anon_bytes.max(anon_bytes + juniors_own);
             juniors_own += member.own_bytes();
             let counted = if Some(who) == eldest {

@@ -1,7 +1,7 @@
 //! The lower bound: the only figure that can lead to a kill.
 //!
-//! It takes in observations, and amounts that only ever lower it. It imports no other part of the
-//! estimator, so no best figure or upper bound can feed it.
+//! It takes in observations, and upper bounds on what was faulted in or freed. It imports no other
+//! part of the estimator, and its fields are private, so no guess can raise it.
 
 mod group;
 mod total;
