@@ -1,12 +1,11 @@
 //! The file in `trace=` that a step's trace goes to.
 
-use std::fs::{DirBuilder, OpenOptions};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::PathBuf;
 
 use steptally_core::record::Record;
+use steptally_linux::sys::with_steady_identity;
 use steptally_sampler::OpenTrace;
-use steptally_store::file_name;
+use steptally_store::{file_name, new_private_file};
 
 /// Only root may read the file, as it shows where the stacks of setuid programs are.
 pub fn opener(folder: PathBuf, record: &Record) -> OpenTrace {
@@ -17,16 +16,13 @@ pub fn opener(folder: PathBuf, record: &Record) -> OpenTrace {
         ..
     } = record;
     let node = file_name(&record.node);
-    let path = folder.join(format!("{}.{step}.{node}.{started_ms}.trace", job.job_id));
+    let name = format!("{}.{step}.{node}.{started_ms}.trace", job.job_id);
     Box::new(move || {
-        (DirBuilder::new().recursive(true).mode(0o700).create(folder))
-            .and_then(|()| {
-                OpenOptions::new()
-                    .write(true)
-                    .create_new(true)
-                    .mode(0o600)
-                    .open(&path)
-            })
-            .map_err(|error| format!("cannot write to {}: {error}", path.display()))
+        let place = folder
+            .parent()
+            .zip(folder.file_name().and_then(|it| it.to_str()));
+        let (parent, last) = place.ok_or("trace= must end in a folder's name")?;
+        with_steady_identity(|| new_private_file(parent, last, &name))
+            .map_err(|error| format!("cannot write to {error}"))
     })
 }

@@ -5,6 +5,7 @@ mod node;
 
 use std::process::Command;
 
+use steptally_accounting::trace::Trace;
 use steptally_core::record::{Outcome, Record};
 
 use self::node::{BATCH, EXTERN, HOG, Node, PLUGIN, succeed};
@@ -110,6 +111,25 @@ fn an_untested_release_is_measured_and_an_unknown_one_is_not() {
         assert_eq!((ran.code, ran.stdout.as_str()), (3, "ran\n"), "API {api}");
         assert_eq!(node.outcomes(8), [], "API {api}");
     }
+}
+
+#[test]
+fn a_steps_trace_replays_to_its_figures_and_its_kill() {
+    let node = Node::new();
+    let option = format!("trace={}", node.path("traces").display());
+    node.step(&[("MOCK_MEM", "30")], &["enforce=kill", &option], Some(HOG));
+    let file = std::fs::read_dir(node.path("traces"))
+        .unwrap()
+        .next()
+        .unwrap()
+        .unwrap();
+    let trace = Trace::parse(&std::fs::read(file.path()).unwrap()).unwrap();
+    let (live, replayed) = (&node.records(7)[0], trace.replay().record);
+    assert_eq!(live.outcome, Outcome::OverLimit);
+    assert_eq!(
+        (live.memory, &live.events),
+        (replayed.memory, &replayed.events)
+    );
 }
 
 #[test]

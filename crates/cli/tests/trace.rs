@@ -71,3 +71,15 @@ fn a_full_disk_ends_the_trace_and_not_the_command() {
         "{output:?}"
     );
 }
+
+#[test]
+fn each_rank_writes_a_trace_of_its_own() {
+    let scratch = Scratch::new();
+    let run = "for rank in 0 1; do SLURM_JOB_ID=5 SLURMD_NODENAME=n SLURM_STEP_ID=0 SLURM_PROCID=$rank \
+               SLURM_MEM_PER_NODE=100 steptally run -q --dir records --trace t -- true; done";
+    assert!(scratch.shell(run).status().unwrap().success());
+    for (file, rank) in [("t", 0), ("t.1", 1)] {
+        let trace = Trace::parse(&std::fs::read(scratch.path(file)).unwrap()).unwrap();
+        assert_eq!(trace.replay().record.tasks[0].task, rank);
+    }
+}

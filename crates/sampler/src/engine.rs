@@ -275,9 +275,12 @@ impl Engine {
             siblings.leave();
         }
         self.schedule = Schedule::NEVER;
-        self.trace.as_ref().inspect(|it| it.flush());
         self.fill_record();
         self.recording.final_record(&self.tracker.lock())
+    }
+
+    pub fn flush_trace(&mut self) {
+        self.trace.as_ref().inspect(|it| it.flush());
     }
 
     /// Marks the record incomplete. Only the first fault is kept: the rest tend to follow from it.

@@ -87,7 +87,10 @@ impl Sampler {
     /// Takes a last sample and gives the final record. Nothing is signalled or sampled after it.
     /// It may be called again, once leftover processes are gone.
     pub fn conclude(&self) -> Option<Record> {
-        self.call(Engine::conclude)
+        let record = self.call(Engine::conclude);
+        // A call of its own, so that a slow disk cannot cost the step its record.
+        self.call(Engine::flush_trace);
+        record
     }
 
     /// The lock is never held across a system call.

@@ -29,7 +29,7 @@ pub struct TraceWriter {
 
 impl TraceWriter {
     pub fn start(open: OpenTrace, setup: Setup) -> Option<Self> {
-        let worker = Worker::start_steady("tally-trace", || None)
+        let worker = Worker::start("tally-trace", || None)
             .inspect_err(|error| log::warn!("no trace is written: {error}"))
             .ok()?;
         worker.submit(|file| {

@@ -270,9 +270,48 @@ pub fn own_folder(parent: &Path, name: &str) -> Result<PathBuf, StoreError> {
         .path)
 }
 
+/// A new file that only we can read, in a folder of ours that nobody else can write to. The folder
+/// is made if it is missing, and may not be a link.
+pub fn new_private_file(parent: &Path, folder: &str, name: &str) -> Result<File, StoreError> {
+    let folder = Folder::open(parent)?.ensure(folder, 0o700)?;
+    let folder = folder.require_owner(rustix::process::geteuid().as_raw())?;
+    if folder.stat()?.st_mode & 0o022 != 0 {
+        return Err(StoreError {
+            path: folder.path,
+            source: io::Error::other("others can write to it; give it mode 700"),
+        });
+    }
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL;
+    folder.open_at(name, flags, 0o600).map(File::from)
+}
+
 #[cfg(test)]
 mod tests {
+    use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+
     use super::*;
+
+    #[test]
+    fn a_private_file_goes_through_no_link_and_into_no_folder_of_others() {
+        let scratch = tempfile::tempdir().unwrap();
+        let new = |folder, name| new_private_file(scratch.path(), folder, name);
+        assert_eq!(
+            new("own", "a").unwrap().metadata().unwrap().mode() & 0o077,
+            0
+        );
+        assert!(new("own", "a").is_err(), "it replaced a file");
+
+        symlink("own", scratch.path().join("link")).unwrap();
+        assert!(new("link", "b").is_err());
+        std::fs::set_permissions(scratch.path().join("own"), PermissionsExt::from_mode(0o777))
+            .unwrap();
+        assert!(
+            new("own", "b")
+                .unwrap_err()
+                .to_string()
+                .ends_with("mode 700")
+        );
+    }
 
     #[test]
     fn a_small_file_cannot_take_gigabytes_to_read() {

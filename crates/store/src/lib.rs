@@ -15,7 +15,7 @@ mod spool;
 pub use self::archive::{Archive, Owner};
 pub use self::bucket::{JobIdBucket, Pruned};
 pub use self::error::StoreError;
-pub use self::folder::own_folder;
+pub use self::folder::{new_private_file, own_folder};
 pub use self::found::Found;
 pub use self::interrupted::mark_interrupted;
 pub use self::layout::file_name;

@@ -7,6 +7,7 @@ mod setting;
 
 use std::fs::File;
 use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -25,14 +26,21 @@ use crate::print::tell;
 
 pub fn run(options: RunOptions) -> Result<ExitCode> {
     refuse_launchers(&options)?;
+    if options.trace.is_some() && options.trace == options.json {
+        bail!("--trace and --json name the same file");
+    }
     // Before the command runs, so that a wrong path cannot lose a week's result.
     let create = |path: &Path| {
         File::create(path).with_context(|| format!("cannot write to {}", path.display()))
     };
     let mut json = options.json.as_deref().map(create).transpose()?;
-    let trace = options.trace.as_deref().map(create).transpose()?;
 
     let setting = Setting::find(&options);
+    let trace = options
+        .trace
+        .as_deref()
+        .map(|path| create_trace(path, setting.rank))
+        .transpose()?;
     let mut child = Child::fork_held(&options.command).context("cannot start the command")?;
     let host = RunHost::start(&setting)?;
     let sampler = Sampler::spawn(
@@ -67,6 +75,19 @@ pub fn run(options: RunOptions) -> Result<ExitCode> {
         None => log::error!("the sampler did not answer, so there is no result"),
     }
     Ok(child::pass_on(exit))
+}
+
+/// Ranks after the first add theirs to the name, as they would otherwise write over each other.
+fn create_trace(path: &Path, rank: u32) -> Result<File> {
+    let mut path = path.as_os_str().to_owned();
+    if rank > 0 {
+        path.push(format!(".{rank}"));
+    }
+    let mut options = File::options();
+    options.write(true).create(true).truncate(true).mode(0o600);
+    options
+        .open(&path)
+        .with_context(|| format!("cannot write to {}", path.display()))
 }
 
 fn refuse_launchers(options: &RunOptions) -> Result<()> {
