@@ -174,6 +174,10 @@ impl Tracker {
         self.enforcer.has_killed()
     }
 
+    pub fn has_concluded(&self) -> bool {
+        self.has_concluded
+    }
+
     /// Whether the next sample must read every process, even those whose clocks stand still.
     pub fn wants_thorough_sample(&self) -> bool {
         self.wants_thorough_sample

@@ -295,9 +295,12 @@ impl Engine {
     pub fn recover(&mut self) {
         self.step(Input::StandDown);
         self.panics += 1;
-        self.schedule = match self.panics {
-            MOST_PANICS.. => Schedule::NEVER,
-            _ => Schedule::at(monotonic_ns() + self.config.interval_ns()),
+        // A sample after the conclusion sets no schedule, so a retry would repeat without pause.
+        let gives_up = self.panics >= MOST_PANICS || self.tracker.lock().has_concluded();
+        self.schedule = if gives_up {
+            Schedule::NEVER
+        } else {
+            Schedule::at(monotonic_ns() + self.config.interval_ns())
         };
         self.fault("the sampler panicked, so limits are no longer enforced".into());
     }

@@ -138,6 +138,9 @@ impl Estimator {
 
     /// The level, less the tasks that have exited since. It changes nothing, so no trace needs it.
     pub fn level_now(&self) -> Level {
+        if self.groups.changed.is_empty() {
+            return self.measure();
+        }
         let mut now = self.clone();
         now.groups.refresh();
         now.measure()
@@ -231,9 +234,10 @@ impl Estimator {
 
     fn measure(&self) -> Level {
         let (mut private, sums, scan) = (self.groups.total(), self.sums, self.shared.scanned);
+        let since_scan = [self.shared.fall_bytes(), sums.largest_shmem_bytes];
         let lower = match self.state.cgroup {
             Some(cgroup) => LowerBound::from_cgroup(cgroup, private.proven, sums.swap_bytes),
-            None => LowerBound::from_proc(private.proven, scan, self.shared.fall_bytes()),
+            None => LowerBound::from_proc(private.proven, scan, since_scan),
         };
         let groups = self.groups.iter().map(|it| it.lower.proven());
         let lower = lower.with_hugetlb(groups, scan, self.shared.wants_scan());

@@ -85,7 +85,11 @@ mod tests {
     use crate::memory::lower::LowerBound;
 
     fn bounds(shared: &ScannedShared, largest_mapped_bytes: u64) -> Bounds {
-        let lower = LowerBound::from_proc(Default::default(), shared.scanned, shared.fall_bytes());
+        let lower = LowerBound::from_proc(
+            Default::default(),
+            shared.scanned,
+            [shared.fall_bytes(), largest_mapped_bytes],
+        );
         let (best, max) = shared.estimate(largest_mapped_bytes);
         Bounds::new(lower.bytes(), best, max)
     }
@@ -108,6 +112,17 @@ mod tests {
             bounds(&shared, 70 * MIB),
             Bounds::new(0, 200 * MIB, 200 * MIB)
         );
+    }
+
+    /// Otherwise each such fall would restart the grace time.
+    #[test]
+    fn a_neighbours_fall_does_not_lower_what_is_scanned_and_still_mapped() {
+        let mut shared = after_scan(Bounds::exact(100 * MIB));
+        let mut delta = StepDelta::default();
+        delta.node.shmem_fall = 60 * MIB;
+        shared.drift(0, &delta);
+        assert_eq!(bounds(&shared, 100 * MIB).min, 100 * MIB);
+        assert_eq!(bounds(&shared, 0).min, 40 * MIB);
     }
 
     #[test]

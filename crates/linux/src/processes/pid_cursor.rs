@@ -82,7 +82,10 @@ impl PidCursor {
             (self.loadavg.as_ref()).and_then(|it| node::last_pid(reader.reread_lines(it).ok()?));
         let range = std::mem::replace(&mut self.last_pid, newest).zip(newest);
         let width = range.map_or(u32::MAX, |(from, to)| {
-            (to + self.pid_max - from) % self.pid_max
+            // `from` is above `pid_max` if an admin has raised that since we read it.
+            (to + self.pid_max)
+                .checked_sub(from)
+                .map_or(u32::MAX, |it| it % self.pid_max)
         });
         let is_lost = width > WIDEST_RANGE || (width > 0 && self.may_have_wrapped(now_ns));
         self.forked_since_listing |= width > 0;

@@ -33,6 +33,8 @@ pub struct ForkGroup {
     confirmed_share: f64,
     /// Members whose pages may live on in a child.
     forkers: BTreeSet<Seniority>,
+    /// The youngest member when an orphan last joined, which may be the child of any before it.
+    all_forked_up_to: Option<Seniority>,
     /// In this sample: what newcomers with no known parent may have inherited, and what was
     /// taken for freed because its owner was not known to have forked.
     orphaned_bytes: u64,
@@ -58,7 +60,7 @@ impl ForkGroup {
         } else {
             let heritage = (self.lower).heritage(parent, now.anon_bytes, node.by.at_most(faults));
             if space.forked && heritage.is_none() {
-                self.forkers.extend(self.lower.members().keys());
+                self.all_forked_up_to = self.lower.members().keys().next_back().copied();
                 self.orphaned_bytes += now.largest_anon_bytes();
             }
             self.forkers
@@ -79,7 +81,7 @@ impl ForkGroup {
         let Some(member) = self.lower.remove(who) else {
             return 0;
         };
-        let has_forked = self.forkers.remove(&who);
+        let has_forked = self.forkers.remove(&who) || Some(who) <= self.all_forked_up_to;
         let surely_freed = if has_forked { 0 } else { member.own_bytes() };
         self.presumed_freed_bytes += surely_freed;
         self.scan.as_mut().map(|it| it.unread.remove(&who));

@@ -22,7 +22,7 @@ pub struct Private {
 pub struct ForkGroups {
     pub by_exec_id: BTreeMap<ExecId, ForkGroup>,
     /// Those whose figures are out of date.
-    changed: BTreeSet<ExecId>,
+    pub changed: BTreeSet<ExecId>,
     /// The processes of the request under way, and the node's `MADV_FREE` count when it was made.
     awaited: Vec<ProcessId>,
     lazily_freed_at_request: u64,

@@ -18,11 +18,19 @@ pub struct LowerBound {
 }
 
 impl LowerBound {
-    /// `node_fall_bytes` is the shared memory that the node has lost since the scan was ordered.
-    pub fn from_proc(private: ProvenPrivate, scan: SharedMemory, node_fall_bytes: u64) -> Self {
+    /// `node_fall_bytes` is the shared memory that the node has lost since the scan was ordered, and
+    /// `mapped_bytes` the most that one process maps now.
+    pub fn from_proc(
+        private: ProvenPrivate,
+        scan: SharedMemory,
+        [node_fall_bytes, mapped_bytes]: [u64; 2],
+    ) -> Self {
+        // What the node has lost may be a neighbour's. It cannot be what the step still maps.
+        let still_mapped = mapped_bytes.saturating_sub(scan.foreign_bytes);
+        let scanned = scan.bytes.min;
         Self {
             ordinary_bytes: in_use(private),
-            shared_bytes: scan.bytes.min.saturating_sub(node_fall_bytes),
+            shared_bytes: still_mapped.clamp(scanned.saturating_sub(node_fall_bytes), scanned),
             ..Self::default()
         }
     }
@@ -31,7 +39,7 @@ impl LowerBound {
     pub fn from_cgroup(cgroup: CgroupMemory, private: ProvenPrivate, swap_bytes: u64) -> Self {
         // The processes' own counters do not lag, and show `MADV_FREE` pages that were used again.
         let by_processes = in_use(private) + cgroup.shmem_bytes;
-        // But the shared memory that they are added to may be gone by now.
+        // The listed `shmem` may be gone by now, so the cgroup's present usage caps that sum.
         let charged = cgroup.usage_bytes.map_or(u64::MAX, |it| {
             (it + cgroup.swap_bytes.unwrap_or(swap_bytes)).saturating_sub(cgroup.beside_bytes())
         });
