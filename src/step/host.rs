@@ -27,7 +27,7 @@ pub struct StepdHost {
 }
 
 impl Host for StepdHost {
-    fn meeting_place(&mut self) -> Result<Option<PathBuf>, String> {
+    fn job_state_dir(&mut self) -> Result<Option<PathBuf>, String> {
         let folder = self.delivery.enter();
         folder
             .map(Some)
@@ -61,7 +61,7 @@ impl Host for StepdHost {
         self.off_switch.exists()
     }
 
-    fn insists_on_kill(&mut self) -> bool {
+    fn exemption_is_refuted(&mut self) -> bool {
         let killable = self.unproven_exemption.as_ref();
         killable.is_some_and(|it| self.slurmctld.membership().is_some_and(|job| it.has(&job)))
     }

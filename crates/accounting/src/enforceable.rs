@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::memory::Estimator;
 
-/// Memory that was certainly in use, all at one instant of the latest sample.
+/// The lower bound on the memory in use at one instant of the latest sample.
 ///
 /// A best figure or an upper bound cannot be passed off as one:
 ///

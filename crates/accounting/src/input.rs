@@ -50,7 +50,7 @@ pub enum Input {
         at_ns: u64,
         member: String,
         step: String,
-        has_company: bool,
+        has_siblings: bool,
     },
     Began(Surroundings),
     /// Task init: the task's first process, while it is still held.
@@ -102,7 +102,7 @@ pub enum Input {
     OomEvidence(OomEvidence),
     /// No new kill, report or warning signal may follow: the step is ending, the sampler has
     /// panicked, or an admin has switched steptally off.
-    StandDown,
+    StopEnforcing,
     /// The last samples have been taken.
     Concluded,
 }

@@ -139,7 +139,7 @@ impl CgroupMemory {
     }
 
     /// What is charged beside memory in use.
-    pub fn beside_bytes(&self) -> u64 {
+    pub fn cache_and_kernel_bytes(&self) -> u64 {
         self.cache_bytes + self.kernel_bytes.unwrap_or(0)
     }
 

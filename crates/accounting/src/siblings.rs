@@ -36,7 +36,7 @@ pub struct Sibling {
 /// The job's other live steps on this node, as they last told us.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct SiblingTotals {
-    pub held: EnforceableBytes,
+    pub lower_bound: EnforceableBytes,
     /// When the longest-silent of them took its sample. `None` if there are none.
     pub oldest_ns: Option<u64>,
     /// Whether this step is the one to go when they are over the limit only together.
@@ -52,7 +52,7 @@ pub fn retention_ns(interval_ns: u64) -> u64 {
 pub struct Siblings {
     own: Publication,
     /// A step that is alone publishes nothing. A newcomer wakes it.
-    has_company: bool,
+    has_siblings: bool,
     published: (u64, EnforceableBytes),
     pub totals: SiblingTotals,
     /// The highest total of all the job's steps.
@@ -62,7 +62,7 @@ pub struct Siblings {
 }
 
 impl Siblings {
-    pub fn new(member: String, step: String, at_ns: u64, has_company: bool) -> Self {
+    pub fn new(member: String, step: String, at_ns: u64, has_siblings: bool) -> Self {
         Self {
             own: Publication {
                 member,
@@ -70,14 +70,14 @@ impl Siblings {
                 at_ns,
                 ..Publication::default()
             },
-            has_company,
+            has_siblings,
             ..Self::default()
         }
     }
 
     /// The next sample is published at once.
     pub fn note_question(&mut self) {
-        (self.has_company, self.published.0) = (true, 0);
+        (self.has_siblings, self.published.0) = (true, 0);
     }
 
     pub fn note_sample(
@@ -110,7 +110,7 @@ impl Siblings {
 
     /// `None` for a step that is alone.
     pub fn publish(&mut self) -> Option<Publication> {
-        self.has_company.then(|| {
+        self.has_siblings.then(|| {
             self.published = (self.own.at_ns, self.own.level.min);
             self.own.clone()
         })
@@ -125,7 +125,7 @@ impl Siblings {
                 .map(|it| &it.publication)
         };
         self.totals = SiblingTotals {
-            held: live().map(|it| it.level.min).sum(),
+            lower_bound: live().map(|it| it.level.min).sum(),
             oldest_ns: live().map(|it| it.at_ns).min(),
             we_are_largest: live()
                 .all(|it| (own.level.min, &own.member) > (it.level.min, &it.member)),
@@ -175,7 +175,7 @@ mod tests {
         let (mut first, mut second) = (holding("0", 300, 50), holding("1", 200, 200));
         tell(&mut first, &mut second, true);
         tell(&mut second, &mut first, true);
-        assert_eq!(second.totals.held.get(), 50);
+        assert_eq!(second.totals.lower_bound.get(), 50);
         assert!(second.totals.we_are_largest && !first.totals.we_are_largest);
     }
 
@@ -185,12 +185,15 @@ mod tests {
         tell(&mut first, &mut second, true);
         assert_eq!(second.job_peak.peak, Bounds::exact(500));
         assert_eq!(
-            (second.totals.held.get(), second.totals.we_are_largest),
+            (
+                second.totals.lower_bound.get(),
+                second.totals.we_are_largest
+            ),
             (300, false)
         );
         tell(&mut first, &mut second, false);
         assert_eq!(
-            (second.totals.held.get(), second.totals.oldest_ns),
+            (second.totals.lower_bound.get(), second.totals.oldest_ns),
             (0, None)
         );
     }

@@ -19,8 +19,8 @@ use crate::steady::SteadyState;
 use crate::table::Prec;
 use crate::warning::Warning;
 
-/// Siblings hear of our level whenever it moves by this fraction of the job's limit.
-const PUBLISHED_STEPS: u64 = 50;
+/// Siblings hear of our level whenever it moves by the job's limit divided by this.
+const PUBLISH_DIVISOR: u64 = 50;
 
 /// The look that has been taken in, until its `Input::LookEnded`.
 #[derive(Debug)]
@@ -87,22 +87,22 @@ impl Tracker {
                 at_ns,
                 ref member,
                 ref step,
-                has_company,
+                has_siblings,
             } => {
-                self.siblings = Siblings::new(member.clone(), step.clone(), at_ns, has_company);
+                self.siblings = Siblings::new(member.clone(), step.clone(), at_ns, has_siblings);
             }
             Input::Began(surroundings) => {
                 self.oom = OomDetector::new(surroundings.memory_cgroup, surroundings.at_ns);
                 self.spared_parent_pid = surroundings.spared_parent_pid;
                 if surroundings.kernel_enforces {
-                    return self.enforce(enforcer::Event::StandDown);
+                    return self.enforce(enforcer::Event::StopEnforcing);
                 }
             }
             Input::TaskStarted(ref root) => self.account.start_task(root),
             Input::TaskEnded { task, exit } => {
                 self.account.end_task(task, exit);
                 if self.account.running_roots().next().is_none() {
-                    return self.step(&Input::StandDown);
+                    return self.step(&Input::StopEnforcing);
                 }
             }
             Input::Reaped {
@@ -145,9 +145,9 @@ impl Tracker {
             Input::OomEvidence(ref evidence) => {
                 return Vec::from_iter(self.oom.conclude(evidence).map(Action::Announce));
             }
-            Input::StandDown => {
+            Input::StopEnforcing => {
                 self.warning = None;
-                return self.enforce(enforcer::Event::StandDown);
+                return self.enforce(enforcer::Event::StopEnforcing);
             }
             Input::Concluded if !self.has_concluded => {
                 self.has_concluded = true;
@@ -284,7 +284,7 @@ impl Tracker {
     fn is_exchange_due(&self) -> bool {
         let watched_limit =
             (self.limits().job_bytes).filter(|_| self.setup.policy.enforce != Enforce::Off);
-        let step_bytes = watched_limit.map_or(u64::MAX, |it| it / PUBLISHED_STEPS);
+        let step_bytes = watched_limit.map_or(u64::MAX, |it| it / PUBLISH_DIVISOR);
         self.enforcer.is_confirming()
             || (self.siblings).is_due(self.setup.interval_ns / 10 * 9, step_bytes)
     }
@@ -301,10 +301,10 @@ impl Tracker {
         let memory = self.account.memory();
         let evidence = Evidence {
             at_ns: sample.at_ns,
-            held: EnforceableBytes::of(memory),
+            lower_bound: EnforceableBytes::of(memory),
             // A process that could not be read may hold less by now.
             reread_ns: (sample.is_thorough && !sample.is_partial).then_some(sample.began_ns),
-            held_without_scan: EnforceableBytes::without_scan(memory),
+            lower_bound_without_scan: EnforceableBytes::without_scan(memory),
             scanned_ns: self.scans.scanned_ns,
             siblings: self.siblings.totals,
             has_live_processes: self.live().next().is_some(),
@@ -355,7 +355,11 @@ impl Tracker {
     /// The room until the user's signal is due, and the memory that counts towards it.
     fn warning_room(&self) -> Option<(u64, u64)> {
         let own_bytes = self.account.memory().level().total.best;
-        (self.warning?).room(self.limits(), own_bytes, self.siblings.totals.held.get())
+        (self.warning?).room(
+            self.limits(),
+            own_bytes,
+            self.siblings.totals.lower_bound.get(),
+        )
     }
 
     fn warn_if_due(&mut self) -> Vec<Action> {

@@ -165,7 +165,7 @@ fn the_last_sample_of_a_killed_step_kills_what_was_forked_meanwhile() {
     let mut step = Step::new(Surroundings::default());
     step.see(&over_the_limit());
     step.see(&[]);
-    step.tracker.step(&Input::StandDown);
+    step.tracker.step(&Input::StopEnforcing);
     let last = Sample {
         is_last: true,
         readings: vec![process(4, 3, "late", 1)],

@@ -1,6 +1,7 @@
 //! The worked example of docs/estimator.md.
 
 use steptally_accounting::account::Account;
+use steptally_accounting::enforceable::EnforceableBytes;
 use steptally_accounting::observation::*;
 use steptally_accounting::scan_policy::narrowing_scan;
 use steptally_accounting::usage::Usage;
@@ -64,6 +65,10 @@ fn row(account: &mut Account, sample: Sample) -> [u64; 4] {
         ..sample
     });
     let level = account.memory().level();
+    assert_eq!(
+        EnforceableBytes::of(account.memory()).get(),
+        level.total.min
+    );
     [
         level.total.min,
         level.total.best,

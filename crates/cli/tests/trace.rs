@@ -36,7 +36,7 @@ fn a_trace_replays_to_the_runs_figures_and_requests_and_keeps_its_secrets() {
     let running = trace
         .inputs
         .iter()
-        .take_while(|it| **it != Input::StandDown);
+        .take_while(|it| **it != Input::StopEnforcing);
     let started = running.filter_map(|input| match input {
         Input::ScanStarted { request, .. } => Some(Action::Scan(request.clone())),
         _ => None,

@@ -231,8 +231,8 @@ mod tests {
             started_ms: 1,
             pid: 1,
         };
-        let (exchange, has_company) = SiblingExchange::join(folder, &who).unwrap();
-        assert_eq!(has_company, step != "0");
+        let (exchange, has_siblings) = SiblingExchange::join(folder, &who).unwrap();
+        assert_eq!(has_siblings, step != "0");
         let mut publication = Publication::default();
         publication.member = who.name();
         (exchange, publication)

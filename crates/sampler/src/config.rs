@@ -68,7 +68,7 @@ pub type OpenTrace = Box<dyn FnOnce() -> Result<std::fs::File, String> + Send>;
 /// What the sampler needs from the program that it runs in. All calls come from its thread.
 pub trait Host: Send + 'static {
     /// Makes the folder where the job's steps on this node meet, if there is to be one.
-    fn meeting_place(&mut self) -> Result<Option<PathBuf>, String>;
+    fn job_state_dir(&mut self) -> Result<Option<PathBuf>, String>;
     /// Stores a running step's record. It must not block.
     fn checkpoint(&mut self, record: &Record);
     /// Tells the user of an event, once.
@@ -78,7 +78,7 @@ pub trait Host: Send + 'static {
         false
     }
     /// Asked of a step that is over its limit, and that its policy would only warn.
-    fn insists_on_kill(&mut self) -> bool {
+    fn exemption_is_refuted(&mut self) -> bool {
         false
     }
 }

@@ -25,6 +25,7 @@ use steptally_linux::signal;
 
 use crate::collector::Collector;
 use crate::config::{Config, Host, OpenTrace};
+use crate::off_switch::OffSwitch;
 use crate::recording::Recording;
 use crate::scans::{Scans, order_for};
 use crate::schedule::{Schedule, Waker};
@@ -32,8 +33,7 @@ use crate::trace_writer::TraceWriter;
 
 /// We share the job's CPUs, and must get one when the job is filling memory on all of them.
 const NICENESS: i32 = -10;
-const SWITCH_CHECK_GAP_NS: u64 = 100 * MILLISECOND_NS;
-/// After this many panics the sampler only answers orders.
+/// After this many panics the sampler takes no more samples by itself, and only answers its host.
 const MOST_PANICS: u32 = 3;
 /// How long the end of a step waits for a last scan of shared memory.
 const LAST_SCAN_DEADLINE: Duration = Duration::from_millis(300);
@@ -56,8 +56,7 @@ pub struct Engine {
     /// This thread's CPU time at the end of the last look.
     spent_ns: u64,
     panics: u32,
-    /// When to ask the host about its off switch. `None` once it is off.
-    next_switch_check_ns: Option<u64>,
+    off_switch: OffSwitch,
 }
 
 impl Engine {
@@ -75,7 +74,7 @@ impl Engine {
             started_ms: config.record.started_ms,
             pid: std::process::id(),
         };
-        let joined = host.meeting_place().and_then(|place| {
+        let joined = host.job_state_dir().and_then(|place| {
             let join = |folder: std::path::PathBuf| {
                 SiblingExchange::join(&folder, &who)
                     .map_err(|error| format!("cannot use {}: {error}", folder.display()))
@@ -99,12 +98,12 @@ impl Engine {
             first_task: None,
             spent_ns: 0,
             panics: 0,
-            next_switch_check_ns: Some(0),
+            off_switch: OffSwitch::default(),
             config,
             host,
         };
         match joined {
-            Ok(Some((siblings, has_company))) => {
+            Ok(Some((siblings, has_siblings))) => {
                 engine.siblings = Some(siblings);
                 if engine.config.role.is_command() {
                     engine.recording.expect_ranks();
@@ -113,7 +112,7 @@ impl Engine {
                     at_ns,
                     member: who.name(),
                     step: who.step,
-                    has_company,
+                    has_siblings,
                 });
             }
             Ok(None) => {}
@@ -184,7 +183,7 @@ impl Engine {
             }
             Action::CheckExemption => {
                 return Some(Input::Exemption {
-                    is_upheld: !self.host.insists_on_kill(),
+                    is_upheld: !self.host.exemption_is_refuted(),
                 });
             }
             Action::ReadOomEvidence { known_kills, pids } => {
@@ -205,7 +204,7 @@ impl Engine {
         let now_ns = monotonic_ns();
         let since_ns = self.tracker.lock().quick_check_since_ns(now_ns);
         if let Some(since_ns) = since_ns
-            && !self.heeds_off_switch(false)
+            && !self.poll_off_switch(false)
             && let Some(check) = self.collector.quick_check(now_ns, since_ns)
         {
             self.step(Input::QuickCheck(check));
@@ -255,7 +254,7 @@ impl Engine {
     }
 
     pub fn conclude(&mut self) -> Record {
-        self.step(Input::StandDown);
+        self.step(Input::StopEnforcing);
         // The last sample of a killed step kills whatever it finds, which may be newly forked.
         let mut signalled = Vec::new();
         for _ in 0..=MOST_KILL_ROUNDS {
@@ -267,7 +266,7 @@ impl Engine {
             targets.sort_unstable();
             signalled = targets;
         }
-        if self.next_switch_check_ns.is_some() {
+        if !self.off_switch.is_off() {
             self.scan_last_time();
         }
         self.step(Input::Concluded);
@@ -293,7 +292,7 @@ impl Engine {
 
     /// After a panic the figures are in doubt, and nothing is killed on a doubt.
     pub fn recover(&mut self) {
-        self.step(Input::StandDown);
+        self.step(Input::StopEnforcing);
         self.panics += 1;
         // A sample after the conclusion sets no schedule, so a retry would repeat without pause.
         let gives_up = self.panics >= MOST_PANICS || self.tracker.lock().has_concluded();
@@ -307,7 +306,7 @@ impl Engine {
 
     /// Readable when a sibling has joined, or needs to know exactly what this step holds.
     pub fn sibling_questions(&self) -> Option<BorrowedFd<'_>> {
-        let siblings = self.next_switch_check_ns.and(self.siblings.as_ref());
+        let siblings = self.siblings.as_ref().filter(|_| !self.off_switch.is_off());
         siblings.map(SiblingExchange::questions)
     }
 
@@ -338,7 +337,7 @@ impl Engine {
 
     fn take_sample(&mut self, is_last: bool) {
         let is_thorough = is_last || self.tracker.lock().wants_thorough_sample();
-        if self.heeds_off_switch(is_thorough) {
+        if self.poll_off_switch(is_thorough) {
             return;
         }
         let sample = self.collect(is_thorough, is_last);
@@ -426,28 +425,22 @@ impl Engine {
         }
     }
 
-    /// Whether an admin has switched us off. Before a sample that `matters`, it is never out of date.
-    fn heeds_off_switch(&mut self, matters: bool) -> bool {
-        let now_ns = monotonic_ns();
-        if self
-            .next_switch_check_ns
-            .is_some_and(|it| matters || now_ns >= it)
-        {
-            self.next_switch_check_ns =
-                (!self.host.is_switched_off()).then_some(now_ns + SWITCH_CHECK_GAP_NS);
-            if self.next_switch_check_ns.is_none() {
-                self.let_go();
-            }
+    /// Whether an admin has switched us off.
+    fn poll_off_switch(&mut self, must_be_fresh: bool) -> bool {
+        if (self.off_switch).poll(monotonic_ns(), must_be_fresh, || {
+            self.host.is_switched_off()
+        }) {
+            self.stop_measuring();
         }
-        if self.next_switch_check_ns.is_none() {
+        if self.off_switch.is_off() {
             self.schedule = Schedule::NEVER;
         }
-        self.next_switch_check_ns.is_none()
+        self.off_switch.is_off()
     }
 
-    /// Lets go of the job for good. Its tasks' exits still reach the record.
-    fn let_go(&mut self) {
-        self.step(Input::StandDown);
+    /// Stops for good. The tasks' exits still reach the record.
+    fn stop_measuring(&mut self) {
+        self.step(Input::StopEnforcing);
         self.collector.counters = Counters::default();
         self.fault("an admin switched steptally off while it ran".into());
         self.recording.want_checkpoint();

@@ -11,6 +11,7 @@ mod collector;
 mod config;
 mod engine;
 mod handle;
+mod off_switch;
 mod recording;
 mod scans;
 mod schedule;

@@ -114,7 +114,7 @@ mod tests {
             at_ns: 0,
             member: "m".repeat(1 << 20),
             step: String::new(),
-            has_company: false,
+            has_siblings: false,
         };
         (0..20).for_each(|_| writer.add(&large));
         release.send(()).unwrap();

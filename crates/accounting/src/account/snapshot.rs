@@ -20,7 +20,7 @@ pub struct Snapshot {
     pub seconds: f64,
     pub breakdown: Breakdown,
     /// How much of it the processes' own counters prove.
-    pub traced_bytes: u64,
+    pub proven_anon_bytes: u64,
     pub process_count: u64,
     /// The largest processes and their ancestors, oldest first.
     pub tree: Vec<Process>,
@@ -37,7 +37,7 @@ impl Snapshot {
     /// Adopts an earlier snapshot's processes, if they account for clearly more memory than its own.
     pub fn take_processes_of(&mut self, earlier: &Self) {
         if earlier.owned_bytes() > self.owned_bytes() + tolerance(self.bytes) {
-            self.traced_bytes = earlier.traced_bytes;
+            self.proven_anon_bytes = earlier.proven_anon_bytes;
             self.process_count = earlier.process_count;
             self.tree = earlier.tree.clone();
             self.task_weights = earlier.task_weights.clone();
@@ -85,7 +85,7 @@ impl Snapshot {
                 anonymous_bytes: level.breakdown.anonymous_bytes + spike_bytes,
                 ..level.breakdown
             },
-            traced_bytes: level.traced_bytes + spike_bytes,
+            proven_anon_bytes: level.proven_anon_bytes + spike_bytes,
             process_count: live.len() as u64,
             tree: largest_with_ancestors(&live),
             task_weights,

@@ -262,7 +262,7 @@ impl Account {
         // most in its processes: a cgroup is read after them, and can be ahead.
         let (noted, noise) = (&self.at_peak, tolerance(self.at_peak.bytes) / 8);
         let is_fuller = with_kernel > noted.bytes + noted.breakdown.kernel_bytes + noise
-            || level.traced_bytes > noted.traced_bytes + noise;
+            || level.proven_anon_bytes > noted.proven_anon_bytes + noise;
         let is_peak = reached > noted.bytes + noise || reached + noise >= noted.bytes && is_fuller;
         if rose || is_peak {
             let mut top = self.snapshot(reached);

@@ -1,4 +1,4 @@
-//! Decides every kill: events in, decisions out. Nothing else in steptally does.
+//! Decides every kill: events in, decisions out. The tracker only completes one, as the step ends.
 //!
 //! A step is killed when its [`EnforceableBytes`] are over a limit, have stayed so for the grace
 //! time, and are still so in a sample that read every process afresh after that time.
@@ -21,11 +21,11 @@ const FIRST_REKILL_NS: u64 = 20 * MILLISECOND_NS;
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Evidence {
     pub at_ns: u64,
-    pub held: EnforceableBytes,
+    pub lower_bound: EnforceableBytes,
     /// When the sample began, if it read every process afresh.
     pub reread_ns: Option<u64>,
-    /// The part of `held` that needs no scan of shared memory, and when the last scan was ordered.
-    pub held_without_scan: EnforceableBytes,
+    /// The part of `lower_bound` that needs no scan of shared memory, and when the last scan was ordered.
+    pub lower_bound_without_scan: EnforceableBytes,
     pub scanned_ns: u64,
     pub siblings: SiblingTotals,
     pub has_live_processes: bool,
@@ -43,8 +43,8 @@ pub enum Event {
         is_upheld: bool,
     },
     LimitsChanged(Limits),
-    /// No new kill or report may follow. A kill under way is completed.
-    StandDown,
+    /// No new kill or report may follow. A kill under way goes on as long as samples come.
+    StopEnforcing,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -135,7 +135,7 @@ impl Enforcer {
             }
             (Stage::Killing { .. }, Event::Measured(_)) => (Stage::Killed, vec![]),
             (stage @ (Stage::Killing { .. } | Stage::Killed | Stage::Off), _) => (stage, vec![]),
-            (_, Event::StandDown) => (Stage::Off, vec![]),
+            (_, Event::StopEnforcing) => (Stage::Off, vec![]),
             (_, Event::Measured(evidence)) => self.judge(&evidence),
             // Another step is being killed for the job's limit, which may be enough.
             (Stage::AwaitingJobLock { breach, .. }, Event::JobLock { is_ours: false })
@@ -171,8 +171,10 @@ impl Enforcer {
     /// The most that this step may hold beside its siblings. `None` if no limit is being watched.
     pub fn allowance_bytes(&self, siblings: &SiblingTotals) -> Option<u64> {
         let step = self.limits.step_bytes.map(|limit| self.threshold(limit));
-        let job = (self.limits.job_bytes)
-            .map(|limit| self.threshold(limit).saturating_sub(siblings.held.get()));
+        let job = (self.limits.job_bytes).map(|limit| {
+            self.threshold(limit)
+                .saturating_sub(siblings.lower_bound.get())
+        });
         let is_watching = !self.has_killed() && !matches!(self.stage, Stage::Off);
         step.into_iter().chain(job).min().filter(|_| is_watching)
     }
@@ -216,8 +218,8 @@ impl Enforcer {
     /// Whether every part of the figure that the breach needs was measured at `due_ns` or later.
     fn is_confirmed(&self, evidence: &Evidence, breach: Breach, due_ns: u64) -> bool {
         let siblings = &evidence.siblings;
-        let needs_scan = evidence.held_without_scan < evidence.held
-            && Some(evidence.held_without_scan.get()) <= self.allowance_bytes(siblings);
+        let needs_scan = evidence.lower_bound_without_scan < evidence.lower_bound
+            && Some(evidence.lower_bound_without_scan.get()) <= self.allowance_bytes(siblings);
         let siblings_agree =
             siblings.we_are_largest && siblings.oldest_ns.is_none_or(|at_ns| at_ns >= due_ns);
         evidence.reread_ns.is_some_and(|at_ns| at_ns >= due_ns)
@@ -236,7 +238,7 @@ impl Enforcer {
     }
 
     fn breach(&self, evidence: &Evidence) -> Option<Breach> {
-        let own = evidence.held;
+        let own = evidence.lower_bound;
         let Limits {
             step_bytes,
             job_bytes,
@@ -246,7 +248,7 @@ impl Enforcer {
         [
             (Scope::Step, step_bytes, own),
             (Scope::Job, job_bytes, own),
-            (Scope::Job, job_bytes, own + evidence.siblings.held),
+            (Scope::Job, job_bytes, own + evidence.siblings.lower_bound),
         ]
         .into_iter()
         .find_map(|(scope, limit, used)| {

@@ -24,8 +24,8 @@ fn killer() -> Enforcer {
 fn fresh(at_ns: u64, bytes: u64) -> Evidence {
     Evidence {
         at_ns,
-        held: EnforceableBytes::assumed(bytes),
-        held_without_scan: EnforceableBytes::assumed(bytes),
+        lower_bound: EnforceableBytes::assumed(bytes),
+        lower_bound_without_scan: EnforceableBytes::assumed(bytes),
         reread_ns: Some(at_ns - 1),
         has_live_processes: true,
         ..Evidence::default()
@@ -55,7 +55,7 @@ fn report(scope: Scope, limit_bytes: u64, bytes: u64, is_joint: bool, killed: bo
 fn together(at_ns: u64, oldest_ns: u64, we_are_largest: bool) -> Evidence {
     Evidence {
         siblings: SiblingTotals {
-            held: EnforceableBytes::assumed(290),
+            lower_bound: EnforceableBytes::assumed(290),
             oldest_ns: Some(oldest_ns),
             we_are_largest,
         },
@@ -108,7 +108,7 @@ fn a_sample_that_did_not_read_everything_confirms_nothing() {
 #[test]
 fn shared_memory_that_the_breach_needs_is_scanned_again_first() {
     let scanned = |at_ns, scanned_ns, private| Evidence {
-        held_without_scan: EnforceableBytes::assumed(private),
+        lower_bound_without_scan: EnforceableBytes::assumed(private),
         scanned_ns,
         ..fresh(at_ns, 450)
     };
@@ -212,11 +212,11 @@ fn an_answer_that_nobody_asked_for_kills_nothing() {
 }
 
 #[test]
-fn nothing_is_decided_when_off_or_after_standing_down() {
-    let mut stood_down = killer();
-    measure(&mut stood_down, fresh(5, 900));
-    stood_down.step(Event::StandDown);
-    for mut it in [stood_down, enforcer(Enforce::Off, Margin::default(), 0)] {
+fn nothing_is_decided_when_off_or_after_it_has_stopped() {
+    let mut stopped = killer();
+    measure(&mut stopped, fresh(5, 900));
+    stopped.step(Event::StopEnforcing);
+    for mut it in [stopped, enforcer(Enforce::Off, Margin::default(), 0)] {
         for at_ns in [10, 20] {
             assert_eq!(measure(&mut it, fresh(at_ns, 900)), []);
         }
@@ -225,11 +225,11 @@ fn nothing_is_decided_when_off_or_after_standing_down() {
 }
 
 #[test]
-fn a_kill_is_repeated_until_nothing_survives_even_after_standing_down() {
+fn a_kill_is_repeated_until_nothing_survives_even_after_it_has_stopped() {
     let mut it = killer();
     measure(&mut it, fresh(10, 401));
     measure(&mut it, fresh(20, 401));
-    it.step(Event::StandDown);
+    it.step(Event::StopEnforcing);
     assert!(kills(&mut it, fresh(30, 0)));
     assert!(!kills(
         &mut it,

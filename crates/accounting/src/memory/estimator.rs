@@ -3,9 +3,8 @@
 use steptally_core::bounds::{Bounds, tolerance};
 use steptally_core::record::Doubt;
 
+use super::cgroup_peak::CgroupPeak;
 use super::forks::{ForkGroup, ForkGroups};
-use super::from_cgroup::{self, CgroupPeak};
-use super::from_proc;
 use super::interval::Interval;
 use super::level::{Level, SampleState};
 use super::lower::LowerBound;
@@ -14,6 +13,7 @@ use super::shared::ScannedShared;
 use super::skew::{BreakdownLag, Carry, NodeLag};
 use super::step_delta::StepDelta;
 use super::unseen::UnseenSpike;
+use super::{from_cgroup, from_proc};
 use crate::cpu::Unseen;
 use crate::observation::{AddressSpace, ExecId, NodeCounters, PageSizes, Sample, ScanRequest};
 use crate::table::{Change, Prec, Seniority, Table};
@@ -249,7 +249,7 @@ impl Estimator {
         };
         Level {
             rss_sum: sums.rss,
-            traced_bytes: private.anon.min,
+            proven_anon_bytes: private.anon.min,
             ..level
         }
     }

@@ -1,10 +1,10 @@
-//! The level where a memory cgroup counts it, and what the cgroup's peak says of the time between.
+//! The level where a memory cgroup counts it.
 
-use steptally_core::bounds::{Bounds, tolerance};
+use steptally_core::bounds::Bounds;
 use steptally_core::record::Breakdown;
 
 use super::forks::Private;
-use super::level::{Level, SampleState};
+use super::level::Level;
 use super::lower::LowerBound;
 use super::skew::BreakdownLag;
 use crate::observation::CgroupMemory;
@@ -42,51 +42,4 @@ pub fn level(
     level.unlisted_bytes += lag.faulted_bytes;
     level.unproven_bytes = lag.faulted_bytes.saturating_sub(proven);
     level
-}
-
-#[derive(Debug, Clone, Copy)]
-pub struct CgroupPeak {
-    /// Memory in use was never above this.
-    pub cap_bytes: u64,
-    /// A new peak less the cache and kernel memory, if those stayed as the two samples saw them.
-    attested_bytes: Option<u64>,
-    /// Kernel memory goes with its processes, so there may have been this much less at the peak.
-    kernel_swing_bytes: u64,
-    /// There are no faults to go by and the cache has moved, so a rise is put down to that.
-    is_likely_cache: bool,
-}
-
-impl CgroupPeak {
-    /// `None` unless both samples read a cgroup.
-    pub fn between(from: &SampleState, to: &SampleState, is_likely_cache: bool) -> Option<Self> {
-        let (old, new) = from.cgroup.zip(to.cgroup)?;
-        // Swap and huge pages are no part of a cgroup's peak.
-        let caps = from.level.total.max <= old.charged_bytes()
-            && to.level.total.max <= new.charged_bytes();
-        let risen_peak = new.peak_bytes.filter(|_| new.peak_bytes > old.peak_bytes);
-        let beside = old.beside_bytes().max(new.beside_bytes());
-        let kernel = old.kernel_bytes.zip(new.kernel_bytes);
-        Some(Self {
-            cap_bytes: new.peak_bytes.filter(|_| caps).unwrap_or(u64::MAX),
-            attested_bytes: risen_peak.map(|it| it.saturating_sub(beside)),
-            kernel_swing_bytes: kernel.map_or(0, |(old, new)| old.abs_diff(new)),
-            is_likely_cache,
-        })
-    }
-
-    /// The level that it shows. It shows none above `explained_bytes`: that was cache.
-    pub fn likely_within(&self, explained_bytes: u64) -> u64 {
-        let attested = self.attested_within(explained_bytes);
-        attested.filter(|_| !self.is_likely_cache).unwrap_or(0)
-    }
-
-    /// The most that it can stand for, on the same terms.
-    pub fn possible_within(&self, explained_bytes: u64) -> u64 {
-        self.attested_within(explained_bytes)
-            .map_or(0, |it| it + self.kernel_swing_bytes)
-    }
-
-    fn attested_within(&self, bytes: u64) -> Option<u64> {
-        (self.attested_bytes).filter(|it| *it <= bytes.saturating_add(tolerance(bytes)))
-    }
 }

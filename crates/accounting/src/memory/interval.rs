@@ -2,7 +2,7 @@
 
 use steptally_core::bounds::Bounds;
 
-use super::from_cgroup::CgroupPeak;
+use super::cgroup_peak::CgroupPeak;
 use super::level::SampleState;
 use super::step_delta::StepDelta;
 
@@ -55,8 +55,8 @@ impl Interval {
         let mut spike = spiker.spike_height();
         if peak.is_some() {
             // What a cgroup holds beyond what its processes show may be the spike itself.
-            spike -= (from.level.untraced(held.best, fall).min(spiker.fall))
-                + to.level.untraced(held.best, rise).min(spiker.rise);
+            spike -= (from.level.unaccounted(held.best, fall).min(spiker.fall))
+                + to.level.unaccounted(held.best, rise).min(spiker.rise);
         }
         if delta.shared_is_moving && spiker.is_repeat {
             // `VmHWM` does not tell the kinds apart. A worker that fills batch after batch of

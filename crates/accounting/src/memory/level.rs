@@ -11,16 +11,17 @@ use crate::totals::RssSum;
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Level {
     pub total: Bounds,
-    /// What `total.min` is made of.
+    /// The parts of `total.min`, and what comes off it for the sample's own duration.
     pub lower: LowerBound,
     pub breakdown: Breakdown,
     pub rss_sum: RssSum,
-    /// What may be shared memory, or is charged and not yet listed, and is in the upper bound alone.
+    /// What is in the upper bound alone: shared memory that may be the step's, and a cgroup's
+    /// unlisted charge.
     pub unlisted_bytes: u64,
     /// The part of that which faults brought in, and the processes' own counters do not prove.
     pub unproven_bytes: u64,
     /// The anonymous memory that the processes' own counters prove.
-    pub traced_bytes: u64,
+    pub proven_anon_bytes: u64,
     /// The kind of memory that adds most to the width of `total`.
     pub doubt: Doubt,
 }
@@ -62,9 +63,10 @@ impl Level {
         }
     }
 
-    /// The part of `held_bytes` that the level does not show, once `moved_bytes` are taken off it.
-    pub fn untraced(&self, held_bytes: u64, moved_bytes: u64) -> u64 {
-        let shown = (self.traced_bytes + self.shared_bytes()).max(self.total.best);
+    /// How much of `held_bytes` this level cannot account for, if `moved_bytes` of the level came
+    /// or went during the interval.
+    pub fn unaccounted(&self, held_bytes: u64, moved_bytes: u64) -> u64 {
+        let shown = (self.proven_anon_bytes + self.shared_bytes()).max(self.total.best);
         held_bytes.saturating_sub(shown.saturating_sub(moved_bytes))
     }
 

@@ -33,7 +33,7 @@ pub struct ProcessDelta {
     pub copied: u64,
     /// At most this much was held, at some instant, above both readings.
     pub excursion: u64,
-    /// At most this much of the two together, as one fault cannot bring both.
+    /// At most this much of `copied` and `excursion` together, as one fault cannot bring both.
     pub unsampled: u64,
     /// The part of the excursion that a new `VmHWM` attests.
     pub spike: u64,

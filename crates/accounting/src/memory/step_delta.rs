@@ -12,7 +12,7 @@ pub struct StepDelta {
     pub ran: bool,
     /// The sum of each amount over the processes.
     pub sum: ProcessDelta,
-    /// That of the process with the largest spike.
+    /// The delta of the process with the largest spike.
     pub spiker: ProcessDelta,
     /// Shared memory that processes began or ceased to map, and the part that they ceased to.
     pub remapped: u64,
@@ -26,7 +26,7 @@ pub struct StepDelta {
     /// Processes whose child came and went, or came and called exec.
     pub forkers: BTreeSet<u32>,
     pub has_unknown_forker: bool,
-    /// By process: copies whose originals such a child would have kept.
+    /// By process: copies whose originals live on, if the process had a child that no sample saw.
     copies: Vec<(u32, u64)>,
 }
 

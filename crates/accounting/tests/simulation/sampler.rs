@@ -109,7 +109,7 @@ impl Sampler {
                 at_ns,
                 member: step.to_string(),
                 step: step.to_string(),
-                has_company: node.exchange.join(),
+                has_siblings: node.exchange.join(),
             },
             Input::Began(Surroundings {
                 at_ns,

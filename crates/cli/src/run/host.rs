@@ -95,7 +95,7 @@ impl RunHost {
 }
 
 impl Host for RunHost {
-    fn meeting_place(&mut self) -> Result<Option<PathBuf>, String> {
+    fn job_state_dir(&mut self) -> Result<Option<PathBuf>, String> {
         let Some((spool, job_id)) = &self.spool else {
             return Ok(None);
         };

@@ -14,6 +14,27 @@ fn sampled(gauge: Gauge, node: &Node, change: fn(Process) -> Process) -> Option<
     step.reading_of(TASK).gauges.get(gauge)
 }
 
+/// The same, after `text` has been added to one of the task's files.
+fn sampled_with(gauge: Gauge, file: &str, text: &str) -> Option<u64> {
+    let node = Node::new();
+    let mut step = Step::start(&node);
+    node.put(step.task.after_running());
+    let path = format!("proc/{TASK}/{file}");
+    node.write(
+        &path,
+        std::fs::read_to_string(node.path(&path)).unwrap_or_default() + text,
+    );
+    step.reading_of(TASK).gauges.get(gauge)
+}
+
+#[test]
+fn no_gauge_takes_a_value_from_a_line_that_is_not_its_own() {
+    for gauge in Gauge::ALL {
+        let with = |text| sampled_with(gauge, "status", text);
+        assert_eq!(with("Other:\t250\n"), with(""), "{gauge:?}");
+    }
+}
+
 #[test]
 fn major_faults_come_from_stat() {
     let faulted = |it| Process {

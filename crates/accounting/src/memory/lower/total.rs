@@ -41,7 +41,8 @@ impl LowerBound {
         let by_processes = in_use(private) + cgroup.shmem_bytes;
         // The listed `shmem` may be gone by now, so the cgroup's present usage caps that sum.
         let charged = cgroup.usage_bytes.map_or(u64::MAX, |it| {
-            (it + cgroup.swap_bytes.unwrap_or(swap_bytes)).saturating_sub(cgroup.beside_bytes())
+            (it + cgroup.swap_bytes.unwrap_or(swap_bytes))
+                .saturating_sub(cgroup.cache_and_kernel_bytes())
         });
         Self {
             ordinary_bytes: cgroup.listed_bytes().max(by_processes.min(charged)),

@@ -1,4 +1,4 @@
-//! Every allowance for sources that are read at different instants.
+//! The allowances for a sample's sources being read at different instants.
 //!
 //! A sample reads the perf counters, then the processes from oldest to youngest, then the cgroup,
 //! then the node. It can lose its CPU anywhere in between, and the kernel's own counters lag too.

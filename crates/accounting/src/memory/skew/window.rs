@@ -1,8 +1,9 @@
 //! What the job can do while one sample is being read.
 
-/// Faster than the kernel hands out pages on one core, even huge ones.
+/// How fast a step is taken to fill memory. Small pages come slower; huge pages, or many cores, can
+/// come faster, and then the allowances here are too small.
 pub const FILL_BYTES_PER_NS: u64 = 4;
-/// And faster than it takes them back.
+/// How fast the kernel is taken to free pages.
 const FREE_BYTES_PER_NS: u64 = 32;
 
 #[derive(Debug, Clone, Copy, Default)]
