@@ -1,6 +1,6 @@
 //! The events after which a property is known not to hold, and so is no longer checked.
 //!
-//! `known_faults.rs` has a history for each fault. When a fault is mended, its event leaves this file.
+//! `known_faults/` has a history for each fault. When a fault is mended, its event leaves this file.
 
 use crate::simulation::Event::{self, *};
 use crate::simulation::{Cgroup, Kernel};

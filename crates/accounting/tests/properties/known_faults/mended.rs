@@ -1,0 +1,47 @@
+//! Histories of faults that are mended. These assert the right outcome.
+
+use super::*;
+
+#[test]
+fn a_fork_comes_and_goes_during_the_scan() {
+    let turns = [
+        Act(0, Allocate(10)),
+        Act(0, Fork),
+        Act(1, Overwrite(10)),
+        Sample(0),
+        Act(1, Fork),
+        Scan(0),
+        Scan(0),
+        Act(2, Exec),
+    ];
+    let kill = under_limit(PLAIN, 16, Event::ScanMissedFork, &turns);
+    assert_eq!((kill.true_peak, kill.killed_at), (20, Some(20)));
+}
+
+#[test]
+fn a_step_attaches_to_a_siblings_shared_memory() {
+    let mut job = Job::start(TWO_STEPS, |_| Limits::default());
+    let turns = [
+        Act(0, MapShared(1)),
+        Act(0, MapTmpfsFile(9)),
+        Act(1, AttachReadOnly(0)),
+        Sample(0),
+        Sample(1),
+        Sample(0),
+        Sample(1),
+        WAIT,
+    ];
+    job.play(&turns, |_, _| ());
+    let claimed = job.samplers[0].record().job_memory.peak_min_bytes;
+    assert_eq!(
+        (job.kernel().job_peak.bytes / PAGE, claimed / PAGE),
+        (10, 10)
+    );
+}
+
+#[test]
+fn a_step_reads_another_users_new_shared_memory() {
+    let turns = [Act(0, OtherUserWrites(5)), Act(0, AttachReadOnly(0))];
+    let (truth, claimed) = peak(PLAIN, Event::OtherJobsObjectMapped, &turns);
+    assert_eq!((truth, claimed.min), (0, 0));
+}
