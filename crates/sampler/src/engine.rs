@@ -5,23 +5,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rustix::process::Signal;
 use steptally_accounting::action::Action;
 use steptally_accounting::input::{Input, Surroundings};
 use steptally_accounting::observation::{Exit, Sample, ScanRequest, TaskId};
-use steptally_accounting::pace::Wait;
 use steptally_accounting::siblings::retention_ns;
 use steptally_accounting::tracker::Tracker;
 use steptally_core::limit::{Enforce, Limits};
 use steptally_core::record::{Enforcer, Event, EventKind, Record};
 use steptally_core::units::MILLISECOND_NS;
-use steptally_linux::clock::{monotonic_ns, thread_cpu_ns, unix_ns};
+use steptally_linux::clock::{monotonic_ns, thread_cpu_ns};
 use steptally_linux::counter::Counters;
-use steptally_linux::procfs::process::handles_signal;
 use steptally_linux::root::Root;
 use steptally_linux::scan::ScanConfig;
 use steptally_linux::siblings::{Participant, SiblingExchange};
-use steptally_linux::signal;
 
 use crate::collector::Collector;
 use crate::config::{Config, Host, OpenTrace};
@@ -29,6 +25,7 @@ use crate::off_switch::OffSwitch;
 use crate::recording::Recording;
 use crate::scans::{Scans, order_for};
 use crate::schedule::{Schedule, Waker};
+use crate::signals;
 use crate::trace_writer::TraceWriter;
 
 /// We share the job's CPUs, and must get one when the job is filling memory on all of them.
@@ -137,21 +134,8 @@ impl Engine {
     fn carry_out(&mut self, action: Action) -> Option<Input> {
         let reader = &mut self.collector.processes.reader;
         match action {
-            Action::Kill(processes) => {
-                for id in processes {
-                    signal::send(id, Signal::KILL, reader);
-                }
-            }
-            Action::Warn { signal, processes } => {
-                let named = Signal::from_named_raw(signal)?;
-                for id in processes {
-                    let status = reader.read_process(id.pid, "status");
-                    // The signal would end a process that does not expect it.
-                    if handles_signal(status.unwrap_or_default(), signal) {
-                        signal::send(id, named, reader);
-                    }
-                }
-            }
+            Action::Kill(processes) => signals::kill(processes, reader),
+            Action::Warn { signal, processes } => signals::warn(processes, signal, reader),
             Action::Note(what) => self.note(what),
             Action::Announce(event) => {
                 if self.recording.note_announced(&event) {
@@ -192,7 +176,11 @@ impl Engine {
                 ));
             }
             Action::Schedule { wait, due_ns } => {
-                self.schedule = self.schedule_after(wait);
+                self.schedule = if self.collector.is_quiet {
+                    Schedule::at_next_tick(self.config.interval_ns())
+                } else {
+                    Schedule::after(wait)
+                };
                 due_ns.inspect(|it| self.schedule.insist(*it));
             }
         }
@@ -387,20 +375,6 @@ impl Engine {
         let cost_ns = spent_ns - std::mem::replace(&mut self.spent_ns, spent_ns);
         let has_alarm = self.collector.counters.alarm().is_some();
         self.step(Input::LookEnded { cost_ns, has_alarm });
-    }
-
-    fn schedule_after(&self, mut wait: Wait) -> Schedule {
-        if self.collector.is_quiet {
-            // Noise that hits all of an MPI job's nodes at once costs it only once.
-            let interval_ns = self.config.interval_ns();
-            let to_tick_ns = interval_ns - unix_ns() % interval_ns;
-            (wait.at_least_ns, wait.at_most_ns) = (to_tick_ns, to_tick_ns);
-        }
-        let now_ns = monotonic_ns();
-        Schedule {
-            earliest_ns: now_ns + wait.at_least_ns,
-            latest_ns: now_ns + wait.at_most_ns,
-        }
     }
 
     fn start_scan(&mut self, request: ScanRequest) -> Input {

@@ -15,6 +15,7 @@ mod off_switch;
 mod recording;
 mod scans;
 mod schedule;
+mod signals;
 mod thread;
 mod trace_writer;
 

@@ -5,6 +5,8 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
 use rustix::event::{EventfdFlags, eventfd};
+use steptally_accounting::pace::Wait;
+use steptally_linux::clock::{monotonic_ns, unix_ns};
 
 /// Wakes the sampler's thread.
 #[derive(Debug, Clone)]
@@ -46,6 +48,19 @@ impl Schedule {
             earliest_ns: time_ns,
             latest_ns: time_ns,
         }
+    }
+
+    pub fn after(wait: Wait) -> Self {
+        let now_ns = monotonic_ns();
+        Self {
+            earliest_ns: now_ns + wait.at_least_ns,
+            latest_ns: now_ns + wait.at_most_ns,
+        }
+    }
+
+    /// By the wall clock: noise that hits all of an MPI job's nodes at once costs it only once.
+    pub fn at_next_tick(interval_ns: u64) -> Self {
+        Self::at(monotonic_ns() + interval_ns - unix_ns() % interval_ns)
     }
 
     /// Samples as soon as the budget allows.

@@ -45,7 +45,7 @@ pub enum Event {
     /// The child of a vfork took faults in an address space that has or gets a fork.
     GuestFaultedAmongForks,
     PageTablesRefused,
-    /// The sweeper had to guess a non-dumpable fork's program, and put it in the wrong fork group.
+    /// The collector had to guess a non-dumpable fork's program, and put it in the wrong fork group.
     ForkGroupMistaken,
     /// A process called exec and became non-dumpable, so it seems to run its old program.
     ExecUnnoticed,

@@ -30,7 +30,7 @@ pub struct Process {
     /// It runs in its parent's address space, and the parent sleeps until it leaves.
     pub is_vforked: bool,
     pub is_unfound: bool,
-    /// It stands for the CPU clock, which tells the sweeper whether the process has run.
+    /// It stands for the CPU clock, which tells the collector whether the process has run.
     pub ops: u64,
     /// The most pages that it has held under its present program. A zombie keeps it.
     pub high_water: u64,

@@ -4,6 +4,7 @@
 
 mod cgroup;
 mod coincidences;
+mod collector;
 mod events;
 mod exchange;
 mod history;
@@ -14,7 +15,6 @@ mod procfs;
 mod sampler;
 mod scanner;
 mod shmem;
-mod sweeper;
 mod truth;
 
 pub use self::events::{Event, Events};

@@ -18,7 +18,7 @@ use super::pages::PAGE;
 use super::procfs;
 use super::scanner::Scanner;
 
-use super::sweeper::Sweeper;
+use super::collector::Collector;
 
 const SAMPLE_COST_NS: u64 = 100_000;
 /// Page tables are walked at about 7 ms a GiB.
@@ -58,7 +58,7 @@ pub struct Sampler {
     /// The processes that a kill named, and that were not this step's.
     pub strangers_killed: Vec<ProcessId>,
     root: ProcessId,
-    sweeper: Sweeper,
+    collector: Collector,
     scanner: Scanner,
     scan: Option<Scan>,
     /// When the next sample may be taken, and when it must be.
@@ -90,7 +90,7 @@ impl Sampler {
             actions: Vec::new(),
             strangers_killed: Vec::new(),
             root: node.kernel.processes[step].id,
-            sweeper: Sweeper::default(),
+            collector: Collector::default(),
             scanner: Scanner::default(),
             scan: None,
             earliest_ns: 0,
@@ -98,8 +98,8 @@ impl Sampler {
         };
         let mut first = Sample::default();
         sampler
-            .sweeper
-            .sweep(&mut node.kernel, step, &mut first, (0, &[]));
+            .collector
+            .collect(&mut node.kernel, step, &mut first, (0, &[]));
         let cgroup = EnclosingCgroup {
             is_steps_own: true,
             oom_kills: Some(0),
@@ -239,7 +239,7 @@ impl Sampler {
     ) -> Sample {
         let Usage { cpu_ns, faults, .. } = kernel.steps[self.step].used;
         let has_pages = |it: &Scan| it.unread.len() + it.result.pages.len() > 0;
-        self.sweeper.is_scanning = self.scan.as_ref().is_some_and(has_pages);
+        self.collector.is_scanning = self.scan.as_ref().is_some_and(has_pages);
         let duration_ns = interruption.1.len() as u64 * OP_NS;
         let mut sample = Sample {
             began_ns: kernel.now_ns,
@@ -256,8 +256,8 @@ impl Sampler {
             scan: self.scan.take_if(|it| it.is_done()).map(|it| it.result),
             ..Sample::default()
         };
-        self.sweeper
-            .sweep(kernel, self.step, &mut sample, interruption);
+        self.collector
+            .collect(kernel, self.step, &mut sample, interruption);
         kernel.advance_to(sample.at_ns);
         kernel
             .events
@@ -341,7 +341,7 @@ impl Sampler {
         }
         let targets = || {
             (
-                self.sweeper.owners().collect(),
+                self.collector.owners().collect(),
                 self.tracker.account().usage(),
             )
         };
@@ -358,7 +358,7 @@ impl Sampler {
 
     fn unprompted_scan(&self) -> ScanRequest {
         let (mut request, mut bytes) = (ScanRequest::default(), 0);
-        for (id, space) in self.sweeper.owners() {
+        for (id, space) in self.collector.owners() {
             if !request.groups.contains(&space.exec_id) {
                 request.groups.push(space.exec_id);
             }

@@ -1,4 +1,4 @@
-//! Reads one step's processes by the rules of the real sweeper.
+//! Reads one step's processes by the rules of the real collector.
 
 use steptally_accounting::observation::{
     AddressSpace, ExecId, ProcessId, ProcessState, Reading, Sample,
@@ -29,14 +29,14 @@ impl Followed {
 }
 
 #[derive(Debug, Default)]
-pub struct Sweeper {
+pub struct Collector {
     /// Ancestors first.
     followed: Vec<Followed>,
-    /// A scan of page tables has been under way since the last sweep.
+    /// A scan of page tables has been under way since the last sample.
     pub is_scanning: bool,
 }
 
-impl Sweeper {
+impl Collector {
     /// The processes that had an address space of their own when they were last read.
     pub fn owners(&self) -> impl Iterator<Item = (ProcessId, AddressSpace)> {
         self.followed
@@ -45,7 +45,7 @@ impl Sweeper {
     }
 
     /// The job acts `meanwhile`, after the `first` processes have been read.
-    pub fn sweep(
+    pub fn collect(
         &mut self,
         kernel: &mut Kernel,
         step: usize,

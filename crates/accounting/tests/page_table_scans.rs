@@ -1,4 +1,4 @@
-//! A survey of page tables while the kernel is still unmapping pages.
+//! A scan of page tables while the kernel is still unmapping pages.
 
 use steptally_accounting::account::Account;
 use steptally_accounting::observation::{
@@ -19,7 +19,7 @@ const STRANGER: u32 = 1;
 const PARENT: u32 = 2;
 const CHILD: u32 = 3;
 const LEAVER: u32 = 4;
-/// The parent's 100 MiB, and the child's copy of them, which only a survey can prove.
+/// The parent's 100 MiB, and the child's copy of them, which only a scan can prove.
 const TRUTH: u64 = 200 * MIB;
 
 fn id(pid: u32) -> ProcessId {
@@ -109,12 +109,12 @@ impl Step {
         });
     }
 
-    /// The level after a survey that finds these in the parent and the child.
-    fn survey(&mut self, [parents, childs]: [PageDetail; 2], unmapping: &[u32]) -> Bounds {
+    /// The level after a scan that finds these in the parent and the child.
+    fn scan(&mut self, [parents, childs]: [PageDetail; 2], unmapping: &[u32]) -> Bounds {
         let request = narrowing_scan(self.account.memory(), u64::MAX, true);
         request.as_ref().inspect(|it| self.account.start_scan(it));
         let detail = |id: ProcessId| (id, Some(if id.pid == CHILD { childs } else { parents }));
-        let asked = request.expect("no survey was asked for").pages;
+        let asked = request.expect("no scan was asked for").pages;
         self.poll(Sample {
             scan: Some(ScanResult {
                 pages: asked.into_iter().map(detail).collect(),
@@ -125,13 +125,13 @@ impl Step {
         })
     }
 
-    /// The leaver halves the child's share in two surveys, and is gone by the end of the second.
+    /// The leaver halves the child's share in two scans, and is gone by the end of the second.
     fn expect_the_truth_throughout(mut self) {
         for unmapping in [&[LEAVER][..], &[]] {
-            let level = self.survey([found(100, 0), found(0, 100)], unmapping);
+            let level = self.scan([found(100, 0), found(0, 100)], unmapping);
             assert!((level.min..=level.max).contains(&TRUTH), "{level:?}");
         }
-        assert_eq!(self.survey([found(100, 0); 2], &[]), Bounds::exact(TRUTH));
+        assert_eq!(self.scan([found(100, 0); 2], &[]), Bounds::exact(TRUTH));
     }
 }
 
@@ -157,13 +157,13 @@ fn nor_does_a_fork_that_is_first_seen_in_its_exit() {
 /// The child has copied 40 MiB, and its `munmap` of the other 60 has yet to move its counter.
 #[test]
 fn inherited_pages_in_munmap_are_not_taken_for_the_childs_own() {
-    let level = Step::new().survey([found(40, 60), found(40, 0)], &[]);
+    let level = Step::new().scan([found(40, 60), found(40, 0)], &[]);
     assert!((level.min..=level.max).contains(&(140 * MIB)), "{level:?}");
 }
 
 #[test]
 fn its_own_pages_in_munmap_stay_in_the_upper_bound() {
-    let level = Step::new().survey([found(100, 0), found(40, 0)], &[]);
+    let level = Step::new().scan([found(100, 0), found(40, 0)], &[]);
     assert!((level.min..=level.max).contains(&TRUTH), "{level:?}");
 }
 
@@ -174,10 +174,10 @@ fn pages_that_were_given_back_are_not_in_use_again_in_munmap() {
         lazily_freed_bytes: Some(60 * MIB),
         ..found(100, 0)
     };
-    let level = step.survey([given_back, found(100, 0)], &[]);
+    let level = step.scan([given_back, found(100, 0)], &[]);
     assert_eq!(level.min, 140 * MIB);
 
     step.see(holding_100_mib(PARENT, STRANGER, 101));
-    let level = step.survey([found(40, 0), found(100, 0)], &[]);
+    let level = step.scan([found(40, 0), found(100, 0)], &[]);
     assert_eq!(level.min, 140 * MIB);
 }
