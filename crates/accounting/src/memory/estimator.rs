@@ -3,10 +3,9 @@
 use steptally_core::bounds::{Bounds, tolerance};
 use steptally_core::record::Doubt;
 
-use super::cgroup_peak::CgroupPeak;
 use super::forks::{ForkGroup, ForkGroups};
 use super::interval::Interval;
-use super::level::{Level, SampleState};
+use super::level::Level;
 use super::lower::LowerBound;
 use super::peak::Peak;
 use super::shared::ScannedShared;
@@ -28,7 +27,7 @@ pub struct Estimator {
     delta: StepDelta,
     /// The latest sample's figures, and the part of its best figure that is a guess at copies.
     sums: LiveSums,
-    state: SampleState,
+    level: Level,
     guessed_bytes: u64,
     /// The latest sample found a process in exit or exec.
     was_unmapping: bool,
@@ -65,6 +64,7 @@ impl Estimator {
         let [was_mapped, is_mapped] = [old, prec.space()].map(|it| it.map_or(0, mapped));
         delta.remapped += was_mapped.abs_diff(is_mapped);
         delta.unmapped += was_mapped.saturating_sub(is_mapped);
+        delta.has_ever_unmapped |= was_mapped > is_mapped;
         delta.ran = true;
 
         if before.is_none() && !prec.space().is_some_and(|it| it.forked) {
@@ -100,27 +100,26 @@ impl Estimator {
         self.shared.drift(shmem_rise, &delta);
         self.take_scan(sample, table, &delta);
 
-        let from = self.state;
-        (self.state.cgroup, self.state.window.duration_ns) = (sample.cgroup, sample.duration_ns);
+        let from = self.level;
+        (self.level.cgroup, self.level.window.duration_ns) = (sample.cgroup, sample.duration_ns);
         (self.breakdown_lag).advance(from.cgroup, sample.cgroup, delta.growth(), shmem_rise);
         if delta.ran {
             self.sums = LiveSums::over(table);
         }
         self.groups.refresh();
-        self.state.level = self.measure();
+        self.level = self.measure();
 
-        let cache = |it: &SampleState| it.cgroup.map(|it| it.cache_bytes);
-        let cache_change = (cache(&from).zip(cache(&self.state))).map_or(0, |(a, b)| a.abs_diff(b));
-        let is_large = cache_change > tolerance(self.state.level.total.best);
+        let cache = |it: &Level| it.cgroup.map(|it| it.cache_bytes);
+        let cache_change = (cache(&from).zip(cache(&self.level))).map_or(0, |(a, b)| a.abs_diff(b));
+        let is_large = cache_change > tolerance(self.level.total.best);
         let is_likely_cache = self.cache_moves.with(is_large.into()) > 0 && sample.is_cgroup_only;
-        let peak = CgroupPeak::between(&from, &self.state, is_likely_cache);
-        let interval = Interval::between(&from, &mut self.state, &delta, peak);
+        let interval = Interval::between(&from, &mut self.level, &delta, is_likely_cache);
         // A child's `ru_maxrss` adds to the others' memory only if it can be told from theirs.
         if !sample.is_cgroup_only {
             self.unseen
-                .note_interval(&interval, delta.unseen_faults, delta.node.by);
+                .note_interval(&interval, delta.unseen_faults, delta.node);
         }
-        self.advance_peak(from.level.total, &interval, sample.scan.is_some());
+        self.advance_peak(from.total, &interval, sample.scan.is_some());
         interval
     }
 
@@ -133,7 +132,7 @@ impl Estimator {
 
     /// The level at the latest sample.
     pub fn level(&self) -> Level {
-        self.state.level
+        self.level
     }
 
     /// The level, less the tasks that have exited since. It changes nothing, so no trace needs it.
@@ -166,7 +165,7 @@ impl Estimator {
 
     /// Shared memory that would stay on the node if the step ended now.
     pub fn shared_left_bytes(&self) -> u64 {
-        (self.state.cgroup).map_or(self.shared.scanned.named_bytes, |it| it.shmem_bytes)
+        (self.level.cgroup).map_or(self.shared.scanned.named_bytes, |it| it.shmem_bytes)
     }
 
     /// What the node's shared memory has gained since the step began.
@@ -175,7 +174,7 @@ impl Estimator {
     }
 
     pub fn has_cgroup(&self) -> bool {
-        self.state.cgroup.is_some()
+        self.level.cgroup.is_some()
     }
 
     pub(crate) fn shared(&self) -> &ScannedShared {
@@ -200,15 +199,14 @@ impl Estimator {
         delta.unseen_faults += unseen.faults;
         delta.has_unknown_forker |= unseen.has_unknown_parent;
         delta.ran |= unseen.faults > 0;
-        self.shared.has_unmapped |= delta.unmapped > 0;
-        delta.shared_is_moving = self.shared.has_unmapped || delta.remapped > 0;
+        self.delta.has_ever_unmapped = delta.has_ever_unmapped;
         if sample.is_cgroup_only {
             // Anything may have happened, so only the cgroup's own peak bounds the interval.
             let peak_bytes = sample.cgroup.and_then(|it| it.peak_bytes).unwrap_or(0);
             delta.unseen_faults = peak_bytes.div_ceil(self.pages.base_bytes);
         }
         // A process may be found a sample after its birth.
-        let unseen_bytes = delta.node.by.at_most(delta.unseen_faults);
+        let unseen_bytes = delta.node.most_faulted(delta.unseen_faults);
         let stray_bytes = self.stray.with(unseen_bytes + delta.before_exec);
         if sample.counted.iter().any(|(_, it)| it.faults > 0) {
             self.groups.account_for_orphans(stray_bytes);
@@ -235,7 +233,7 @@ impl Estimator {
     fn measure(&self) -> Level {
         let (mut private, sums, scan) = (self.groups.total(), self.sums, self.shared.scanned);
         let since_scan = [self.shared.fall_bytes(), sums.largest_shmem_bytes];
-        let lower = match self.state.cgroup {
+        let lower = match self.level.cgroup {
             Some(cgroup) => LowerBound::from_cgroup(cgroup, private.proven, sums.swap_bytes),
             None => LowerBound::from_proc(private.proven, scan, since_scan),
         };
@@ -243,13 +241,15 @@ impl Estimator {
         let lower = lower.with_hugetlb(groups, scan, self.shared.wants_scan());
         let hugetlb_max = private.hugetlb.max + scan.hugetlb_bytes;
         private.hugetlb = Bounds::new(lower.parts()[2], 0, hugetlb_max);
-        let level = match self.state.cgroup {
+        let level = match self.level.cgroup {
             Some(it) => from_cgroup::level(lower, private, sums, it, &self.breakdown_lag),
             None => from_proc::level(lower, private, sums, &self.shared),
         };
         Level {
             rss_sum: sums.rss,
             proven_anon_bytes: private.anon.min,
+            cgroup: self.level.cgroup,
+            window: self.level.window,
             ..level
         }
     }
@@ -264,7 +264,7 @@ impl Estimator {
         let doubt = if reached.max - level.max > level.width() {
             Doubt::BetweenSamples
         } else {
-            self.state.level.doubt
+            self.level.doubt
         };
         let is_measured = has_scan && !self.groups.iter().any(|it| it.unread().is_some());
         self.peak.advance(interval, doubt, is_measured);

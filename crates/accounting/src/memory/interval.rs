@@ -2,8 +2,8 @@
 
 use steptally_core::bounds::Bounds;
 
-use super::cgroup_peak::CgroupPeak;
-use super::level::SampleState;
+use super::cgroup_peak;
+use super::level::Level;
 use super::step_delta::StepDelta;
 
 /// What is known about the time from one sample to the next.
@@ -23,19 +23,13 @@ pub struct Interval {
 }
 
 impl Interval {
-    /// Also gives `to` the allowances for its own read window. `peak` is `None` unless both samples
-    /// read a cgroup.
-    pub fn between(
-        from: &SampleState,
-        to: &mut SampleState,
-        delta: &StepDelta,
-        peak: Option<CgroupPeak>,
-    ) -> Self {
-        let (before, now, rise) = (from.level.total, to.level.total, delta.sum.rise);
-        let shared_fall = (from.level.shared_bytes()).saturating_sub(to.level.shared_bytes());
+    /// Also gives `to` the allowances for its own read window. `is_likely_cache` puts a new peak
+    /// of the cgroup down to its cache.
+    pub fn between(from: &Level, to: &mut Level, delta: &StepDelta, is_likely_cache: bool) -> Self {
+        let (before, now, rise) = (from.total, to.total, delta.sum.rise);
+        let shared_fall = (from.shared_bytes()).saturating_sub(to.shared_bytes());
         let fall = delta.sum.fall + shared_fall;
-        let loss =
-            fall + (from.level.unlisted_bytes).min(delta.node.shmem_fall.max(delta.unmapped));
+        let loss = fall + (from.unlisted_bytes).min(delta.node.shmem_fall.max(delta.unmapped));
         let throughout = |before: u64, now: u64| {
             let least = before.saturating_sub(fall).max(now.saturating_sub(rise));
             least.min(before).min(now)
@@ -47,21 +41,22 @@ impl Interval {
         let held = Bounds::new(min, best, now.max);
 
         // A cgroup's level is one read, after the processes. Without one, it is a sum of many.
-        let skew = peak.map_or(to.window.unconfirmed_rise(rise), |_| 0);
-        let early = |fall| peak.map_or(0, |_| from.window.early_fall(fall));
-        to.level.lower = to.level.lower.less_skew(skew);
+        let cgroups = from.cgroup.zip(to.cgroup);
+        let skew = cgroups.map_or(to.window.unconfirmed_rise(rise), |_| 0);
+        let early = |fall| cgroups.map_or(0, |_| from.window.early_fall(fall));
+        to.lower = to.lower.less_skew(skew);
 
         let spiker = delta.spiker;
         let mut spike = spiker.spike_height();
-        if peak.is_some() {
+        if cgroups.is_some() {
             // What a cgroup holds beyond what its processes show may be the spike itself.
-            spike -= (from.level.unaccounted(held.best, fall).min(spiker.fall))
-                + to.level.unaccounted(held.best, rise).min(spiker.rise);
+            spike -= (from.unaccounted(held.best, fall).min(spiker.fall))
+                + to.unaccounted(held.best, rise).min(spiker.rise);
         }
-        if delta.shared_is_moving && spiker.is_repeat {
+        if spiker.is_repeat && (delta.has_ever_unmapped || delta.remapped > 0) {
             // `VmHWM` does not tell the kinds apart. A worker that fills batch after batch of
             // shared memory reaches it each time, and those are counted already.
-            let batch = spiker.spike.min(from.level.shared_bytes() - shared_fall);
+            let batch = spiker.spike.min(from.shared_bytes() - shared_fall);
             spike = spike.saturating_sub(batch);
         }
         let mut best = now.best.saturating_sub(skew).max(held.best + spike);
@@ -73,16 +68,15 @@ impl Interval {
         to.window.excess_bytes = max.saturating_sub(now.max);
         max = from.window.widen(max, before.max);
 
-        if let Some(peak) = peak {
-            best = best.max(peak.likely_within(before.best + from.level.unproven_bytes + growth));
-            // The peak is read after the processes, which may have gone on to raise it.
-            let explained = grown.max(max) + to.window.fillable_bytes();
-            max = max.min(peak.cap_bytes).max(peak.possible_within(explained));
-        }
+        let likely = cgroup_peak::attested(from, to, before.best + from.unproven_bytes + growth);
+        best = best.max(likely.filter(|_| !is_likely_cache).map_or(0, |it| it.0));
+        // The peak is read after the processes, which may have gone on to raise it.
+        let possible = cgroup_peak::attested(from, to, grown.max(max) + to.window.fillable_bytes());
+        max = (max.min(cgroup_peak::cap_bytes(from, to))).max(possible.map_or(0, |it| it.1));
         Self {
             level: now,
             held,
-            reached: Bounds::new(to.level.lower.bytes(), best, max.max(now.max)),
+            reached: Bounds::new(to.lower.bytes(), best, max.max(now.max)),
             drawdown_bytes: (drawdown + from.window.excess_bytes)
                 .clamp(max.saturating_sub(now.max), max.saturating_sub(now.min)),
             loss_bytes: loss,
@@ -99,11 +93,13 @@ mod tests {
 
     #[test]
     fn shared_memory_that_grows_as_other_shared_memory_goes_is_within_the_bounds() {
-        let mut from = SampleState::default();
-        from.level.total = Bounds::exact(60 * MIB);
+        let from = Level {
+            total: Bounds::exact(60 * MIB),
+            ..Level::default()
+        };
         let mut delta = StepDelta::default();
         (delta.remapped, delta.unmapped, delta.sum.shared_rise) = (8 * MIB, 4 * MIB, 4 * MIB);
-        let reached = Interval::between(&from, &mut from.clone(), &delta, None).reached;
+        let reached = Interval::between(&from, &mut from.clone(), &delta, false).reached;
         assert_eq!((reached.best, reached.max), (60 * MIB, 64 * MIB));
     }
 }

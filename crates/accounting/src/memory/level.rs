@@ -24,6 +24,8 @@ pub struct Level {
     pub proven_anon_bytes: u64,
     /// The kind of memory that adds most to the width of `total`.
     pub doubt: Doubt,
+    pub cgroup: Option<CgroupMemory>,
+    pub window: ReadWindow,
 }
 
 impl Level {
@@ -74,12 +76,4 @@ impl Level {
     pub fn shared_bytes(&self) -> u64 {
         self.breakdown.shared_bytes + self.breakdown.hugetlb_bytes
     }
-}
-
-/// What one sample found.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct SampleState {
-    pub level: Level,
-    pub cgroup: Option<CgroupMemory>,
-    pub window: ReadWindow,
 }

@@ -3,26 +3,8 @@
 use steptally_core::bounds::tolerance;
 use steptally_core::units::MIB;
 
-use crate::observation::{AddressSpace, Footprint, PageSizes};
-
-/// Turns page faults into the most memory that they can have brought in.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct FaultYield {
-    pub pages: PageSizes,
-    /// Transparent huge pages that the whole node allocated in this interval.
-    pub node_huge_bytes: u64,
-}
-
-impl FaultYield {
-    pub fn small(&self, faults: u64) -> u64 {
-        faults.saturating_mul(self.pages.base_bytes)
-    }
-
-    pub fn at_most(&self, faults: u64) -> u64 {
-        let huge = faults.saturating_mul(self.pages.huge_bytes);
-        self.small(faults) + huge.min(self.node_huge_bytes)
-    }
-}
+use super::skew::NodeDelta;
+use crate::observation::{AddressSpace, Footprint};
 
 /// In bytes of anonymous memory, but for `shared_rise`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -44,10 +26,10 @@ pub struct ProcessDelta {
 }
 
 impl ProcessDelta {
-    pub fn between(before: &Footprint, after: &Footprint, faults: u64, by: FaultYield) -> Self {
+    pub fn between(before: &Footprint, after: &Footprint, faults: u64, node: NodeDelta) -> Self {
         let rise = after.anon_bytes.saturating_sub(before.anon_bytes);
         let shmem_rise = after.shmem_bytes.saturating_sub(before.shmem_bytes);
-        let spare = by.at_most(faults).saturating_sub(rise);
+        let spare = node.most_faulted(faults).saturating_sub(rise);
 
         let sampled = before.anon_bytes.max(after.anon_bytes);
         let above_samples = |mapped: fn(u64, u64) -> u64| {
@@ -84,7 +66,9 @@ impl ProcessDelta {
         } else {
             0
         };
-        let copied = spare.saturating_sub(on_shmem).min(by.small(faults));
+        let copied = spare
+            .saturating_sub(on_shmem)
+            .min(node.small_faulted(faults));
         Self {
             rise,
             fall: before.anon_bytes.saturating_sub(after.anon_bytes),
@@ -102,7 +86,7 @@ impl ProcessDelta {
         inherited_bytes: u64,
         space: &AddressSpace,
         faults: u64,
-        by: FaultYield,
+        node: NodeDelta,
     ) -> Self {
         let now = space.footprint;
         let at_birth = Footprint {
@@ -110,9 +94,9 @@ impl ProcessDelta {
             high_water_bytes: inherited_bytes,
             ..now
         };
-        let mut delta = Self::between(&at_birth, &now, faults, by);
+        let mut delta = Self::between(&at_birth, &now, faults, node);
         // Pages that it no longer maps may live on in its children.
-        delta.copied = by.at_most(faults).saturating_sub(delta.rise);
+        delta.copied = node.most_faulted(faults).saturating_sub(delta.rise);
         if !space.forked {
             // Faults before the exec filled an address space whose `VmHWM` is gone.
             delta.excursion = delta.copied;
@@ -136,13 +120,17 @@ impl ProcessDelta {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::observation::PageSizes;
 
-    const NO_HUGE_PAGES: FaultYield = FaultYield {
+    const NO_HUGE_PAGES: NodeDelta = NodeDelta {
         pages: PageSizes {
             base_bytes: 4096,
             huge_bytes: 2 * MIB,
         },
-        node_huge_bytes: 0,
+        huge_bytes: 0,
+        lazily_freed: 0,
+        shmem_rise: 0,
+        shmem_fall: 0,
     };
 
     fn holding(anon_mib: u64, high_water_mib: u64) -> Footprint {
@@ -159,8 +147,8 @@ mod tests {
         let delta = ProcessDelta::between(&before, &after, 400 * 256, NO_HUGE_PAGES);
         assert_eq!((delta.spike, delta.excursion), (400 * MIB, 400 * MIB));
 
-        let with_huge_pages = FaultYield {
-            node_huge_bytes: 400 * MIB,
+        let with_huge_pages = NodeDelta {
+            huge_bytes: 400 * MIB,
             ..NO_HUGE_PAGES
         };
         let delta = ProcessDelta::between(&before, &after, 200, with_huge_pages);

@@ -29,8 +29,6 @@ pub struct ScannedShared {
     remapped_bytes: u64,
     /// What the node's shared memory has gained since the step began.
     pub node_gain_bytes: u64,
-    /// Whether any process has ever been seen to unmap some.
-    pub has_unmapped: bool,
 }
 
 impl ScannedShared {

@@ -17,8 +17,8 @@ pub struct StepDelta {
     /// Shared memory that processes began or ceased to map, and the part that they ceased to.
     pub remapped: u64,
     pub unmapped: u64,
-    /// Mappings of shared memory changed now, or have been seen to go before.
-    pub shared_is_moving: bool,
+    /// Whether any did cease to, in this interval or an earlier one.
+    pub has_ever_unmapped: bool,
     /// Faults whose pages no sample saw in an address space.
     pub unseen_faults: u64,
     /// At most what processes touched before an exec, and may have passed on to a child.
@@ -59,7 +59,10 @@ impl StepDelta {
             0 => 0,
             _ => self.node.shmem_rise.max(self.sum.shared_rise),
         };
-        self.sum.rise + self.sum.unsampled + self.node.by.at_most(self.unseen_faults) + shared_rise
+        self.sum.rise
+            + self.sum.unsampled
+            + self.node.most_faulted(self.unseen_faults)
+            + shared_rise
     }
 
     /// The most that can have both come and gone.
@@ -71,6 +74,6 @@ impl StepDelta {
             .iter()
             .filter(|(pid, _)| self.may_have_forked(*pid));
         let kept: u64 = kept.map(|(_, bytes)| bytes).sum();
-        hidden_rise + self.sum.excursion + self.node.by.at_most(self.unseen_faults) + kept
+        hidden_rise + self.sum.excursion + self.node.most_faulted(self.unseen_faults) + kept
     }
 }

@@ -3,7 +3,7 @@
 use steptally_core::bounds::{Bounds, tolerance};
 
 use super::interval::Interval;
-use super::process_delta::FaultYield;
+use super::skew::NodeDelta;
 
 /// Ties a waited-for child's `ru_maxrss`, which comes with no time, to an interval.
 #[derive(Debug, Clone, Default)]
@@ -22,10 +22,10 @@ impl UnseenSpike {
         self.largest_seen_bytes = self.largest_seen_bytes.max(high_water_bytes);
     }
 
-    pub fn note_interval(&mut self, interval: &Interval, unseen_faults: u64, by: FaultYield) {
-        if by.at_most(unseen_faults) > self.most_unseen_bytes {
-            self.most_unseen_bytes = by.at_most(unseen_faults);
-            self.small_unseen_bytes = by.small(unseen_faults);
+    pub fn note_interval(&mut self, interval: &Interval, unseen_faults: u64, node: NodeDelta) {
+        if node.most_faulted(unseen_faults) > self.most_unseen_bytes {
+            self.most_unseen_bytes = node.most_faulted(unseen_faults);
+            self.small_unseen_bytes = node.small_faulted(unseen_faults);
             self.held_bytes = interval.held.best;
             self.reached_max_bytes = interval.reached.max;
         }
@@ -77,9 +77,10 @@ mod tests {
         unseen.note_interval(
             &interval,
             50 * 256,
-            FaultYield {
+            NodeDelta {
                 pages: PAGES,
-                node_huge_bytes: 50 * MIB,
+                huge_bytes: 50 * MIB,
+                ..NodeDelta::default()
             },
         );
         assert_eq!(unseen.explain(100 * MIB).unwrap().best, 100 * MIB);

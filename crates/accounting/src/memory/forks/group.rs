@@ -56,9 +56,9 @@ impl ForkGroup {
     ) -> ProcessDelta {
         let now = space.footprint;
         let delta = if let Some(before) = self.lower.update(prec.seniority, now) {
-            ProcessDelta::between(&before, &now, faults, node.by)
+            ProcessDelta::between(&before, &now, faults, node)
         } else {
-            let heritage = (self.lower).heritage(parent, now.anon_bytes, node.by.at_most(faults));
+            let heritage = (self.lower).heritage(parent, now.anon_bytes, node.most_faulted(faults));
             if space.forked && heritage.is_none() {
                 self.all_forked_up_to = self.lower.members().keys().next_back().copied();
                 self.orphaned_bytes += now.largest_anon_bytes();
@@ -67,7 +67,7 @@ impl ForkGroup {
                 .extend(parent.filter(|_| space.forked && heritage.is_some()));
             let inherited_bytes = self.lower.admit(prec, space, heritage);
             self.add_to_scan(inherited_bytes);
-            ProcessDelta::since_birth(inherited_bytes, space, faults, node.by)
+            ProcessDelta::since_birth(inherited_bytes, space, faults, node)
         };
         self.grow(delta.rise, delta.copied);
         self.shrink(delta.fall, 0);

@@ -5,7 +5,6 @@
 
 use super::carry::Carry;
 use super::window::FILL_BYTES_PER_NS;
-use crate::memory::process_delta::FaultYield;
 use crate::observation::{CLOCK_LAG_NS, NodeCounters, PageSizes, Sample};
 
 /// With no counters, any fault may be huge and any page may have been marked `MADV_FREE`.
@@ -13,11 +12,24 @@ const UNKNOWN_BYTES: u64 = 1 << 50;
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct NodeDelta {
-    /// Huge pages and `MADV_FREE` cover this interval and the one before.
-    pub by: FaultYield,
+    pub pages: PageSizes,
+    /// Transparent huge pages allocated, and pages marked `MADV_FREE`, in this interval and the last.
+    pub huge_bytes: u64,
     pub lazily_freed: u64,
     pub shmem_rise: u64,
     pub shmem_fall: u64,
+}
+
+impl NodeDelta {
+    /// What page faults brought in, if none was a huge page.
+    pub fn small_faulted(&self, faults: u64) -> u64 {
+        faults.saturating_mul(self.pages.base_bytes)
+    }
+
+    pub fn most_faulted(&self, faults: u64) -> u64 {
+        let huge = faults.saturating_mul(self.pages.huge_bytes);
+        self.small_faulted(faults) + huge.min(self.huge_bytes)
+    }
 }
 
 #[derive(Debug, Clone, Default)]
@@ -40,10 +52,8 @@ impl NodeLag {
         let huge = rise(now.huge_allocated_bytes, before.huge_allocated_bytes);
         let lazily_freed = rise(now.lazily_freed_bytes, before.lazily_freed_bytes);
         NodeDelta {
-            by: FaultYield {
-                pages,
-                node_huge_bytes: self.huge.with(huge),
-            },
+            pages,
+            huge_bytes: self.huge.with(huge),
             lazily_freed: self.lazily_freed.with(lazily_freed),
             shmem_rise: now.shmem_bytes.saturating_sub(before.shmem_bytes),
             shmem_fall: before.shmem_bytes.saturating_sub(now.shmem_bytes),
