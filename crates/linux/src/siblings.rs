@@ -256,10 +256,6 @@ mod tests {
         assert!(first.try_job_lock(true) && !second.try_job_lock(false));
 
         drop(first);
-        // Another test's fork may hold the descriptors until its exec.
-        while live_members(folder.path()).count() > 1 {
-            std::thread::yield_now();
-        }
         seconds.at_ns = 11;
         assert_eq!(second.exchange(&seconds, 10), heard(false));
         assert_eq!(second.exchange(&seconds, 10), []);

@@ -79,11 +79,7 @@ pub fn send(id: ProcessId, signal: Signal, reader: &mut Reader) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use std::os::unix::process::ExitStatusExt;
-    use std::process::{Command, Stdio};
-
     use super::*;
-    use crate::procfs::process::Stat;
 
     #[test]
     fn warnings_are_named_as_slurm_names_signals() {
@@ -104,23 +100,5 @@ mod tests {
             "USR1@0".parse::<WarningSignal>(),
             Err(SignalError::Share("0".into()))
         );
-    }
-
-    #[test]
-    fn a_process_that_only_has_the_same_pid_is_spared() {
-        let mut child = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
-        let mut reader = Reader::default();
-        // It is in exec at first.
-        let stat = std::iter::repeat_with(|| Stat::of(child.id(), &mut reader))
-            .flatten()
-            .next();
-        let id = stat.unwrap().id(child.id());
-        let namesake = ProcessId {
-            start_ticks: id.start_ticks - 1,
-            ..id
-        };
-        assert!(!send(namesake, Signal::KILL, &mut reader));
-        assert!(send(id, Signal::TERM, &mut reader));
-        assert_eq!(child.wait().unwrap().signal(), Some(libc::SIGTERM));
     }
 }

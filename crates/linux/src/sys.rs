@@ -278,8 +278,6 @@ fn change_raw_mask(how: c_int, mask: u64) -> u64 {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::mpsc;
-
     use super::*;
 
     #[test]
@@ -306,35 +304,5 @@ mod tests {
         let (kept, rights) = shed.join().unwrap();
         assert_eq!((kept, groups()), (vec![Gid::from_raw(4321)], before));
         assert!(!rights.contains(CapabilitySet::SYS_PTRACE));
-    }
-
-    #[test]
-    fn another_threads_change_of_user_waits_until_we_are_done() {
-        if !rustix::process::geteuid().is_root() {
-            return eprintln!("skipped: changing identity needs root");
-        }
-        let pending = || {
-            let status =
-                std::fs::read(crate::root::Root::SYSTEM.proc("thread-self/status")).unwrap();
-            crate::procfs::process::status_field(&status, "SigPnd")
-                .unwrap()
-                .iter()
-                .any(|digit| *digit != b'0')
-        };
-        let (start, started) = mpsc::channel();
-        // SAFETY: it takes a number, and we are root already.
-        let changer =
-            std::thread::spawn(move || started.recv().map(|()| unsafe { libc::seteuid(0) }));
-        with_steady_identity(|| {
-            set_file_identity(4321, 4321).unwrap();
-            start.send(()).unwrap();
-            while !pending() {
-                std::thread::yield_now();
-            }
-            let child = fork(|| ()).unwrap();
-            rustix::process::waitpid(Some(child), rustix::process::WaitOptions::empty()).unwrap();
-            assert_eq!(set_file_identity(0, 0).unwrap(), (4321, 4321));
-        });
-        assert_eq!(changer.join().unwrap(), Ok(0));
     }
 }

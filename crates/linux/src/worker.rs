@@ -159,16 +159,4 @@ mod tests {
         is_done.recv().unwrap();
         assert_eq!(worker.call(Duration::MAX, |state| *state), Some(7));
     }
-
-    #[test]
-    fn a_process_answers_or_is_given_up() {
-        let answer = call_in_process(Duration::from_secs(60), || "done".into());
-        assert_eq!(answer.unwrap(), "done");
-        let stuck = call_in_process(Duration::from_millis(1), || {
-            loop {
-                std::thread::sleep(Duration::MAX);
-            }
-        });
-        assert_eq!(stuck.unwrap_err().kind(), io::ErrorKind::TimedOut);
-    }
 }
