@@ -121,6 +121,7 @@ impl Step {
             },
             interval: options.interval,
             is_quiet: options.is_quiet,
+            makes_cgroup: options.makes_cgroup,
             limits: spank.limits(),
             policy: Policy {
                 enforce: admission.enforce,
@@ -189,6 +190,7 @@ impl Step {
                 let running_tasks = self.running_tasks.load(Ordering::Relaxed);
                 self.ending.finish_leftovers(&self.sampler, running_tasks);
                 self.ending.delivery.leave();
+                self.sampler.close();
             });
         }
     }

@@ -19,6 +19,9 @@ pub struct Setup {
     pub interval_ns: u64,
     /// How many CPUs the step can fill memory with.
     pub cpus: u64,
+    /// How many CPUs the node has online. Each keeps a batch of a cgroup's counters.
+    #[serde(default)]
+    pub node_cpus: u64,
     pub policy: Policy,
     pub limits: Limits,
     pub warning: Option<Warning>,

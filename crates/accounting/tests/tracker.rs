@@ -62,6 +62,7 @@ impl Step {
             },
             interval_ns: SECOND_NS,
             cpus: 1,
+            node_cpus: 0,
             policy: Policy {
                 enforce: Enforce::Kill,
                 ..Policy::default()

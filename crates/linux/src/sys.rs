@@ -13,6 +13,7 @@ use steptally_core::units::SECOND_NS;
 
 /// This signal is ignored by default, so a stray one cannot hurt the host, and never queued twice.
 const ALARM_SIGNAL: c_int = libc::SIGURG;
+const F_SETSIG: c_int = 10;
 
 fn checked(result: c_long) -> io::Result<c_long> {
     if result < 0 {
@@ -131,7 +132,6 @@ pub fn open_fault_counter(pid: u32, period: u64, user_mode_only: bool) -> io::Re
 
 /// Directs a counter's overflows to the calling thread alone, to be read from [`alarm_fd`].
 pub fn route_alarm_here(counter: BorrowedFd<'_>) -> io::Result<()> {
-    const F_SETSIG: c_int = 10;
     const F_SETOWN_EX: c_int = 15;
     const F_OWNER_TID: c_int = 0;
     let owner = [F_OWNER_TID, rustix::thread::gettid().as_raw_nonzero().get()];
@@ -139,6 +139,17 @@ pub fn route_alarm_here(counter: BorrowedFd<'_>) -> io::Result<()> {
     unsafe {
         checked(libc::fcntl(counter.as_raw_fd(), F_SETSIG, ALARM_SIGNAL).into())?;
         checked(libc::fcntl(counter.as_raw_fd(), F_SETOWN_EX, &owner).into())?;
+    }
+    Ok(())
+}
+
+/// Has the kernel send `signal` to `pid` when the pipe's other end is closed, however that comes about.
+pub fn signal_at_hangup(end: BorrowedFd<'_>, pid: u32, signal: c_int) -> io::Result<()> {
+    // SAFETY: all three commands take a number.
+    unsafe {
+        checked(libc::fcntl(end.as_raw_fd(), F_SETSIG, signal).into())?;
+        checked(libc::fcntl(end.as_raw_fd(), libc::F_SETOWN, pid as c_int).into())?;
+        checked(libc::fcntl(end.as_raw_fd(), libc::F_SETFL, libc::O_ASYNC).into())?;
     }
     Ok(())
 }

@@ -4,8 +4,8 @@ use std::io;
 
 use steptally_accounting::input::{EnclosingCgroup, Input, Surroundings};
 use steptally_accounting::observation::{OomEvidence, QuickCheck, Reading, Sample, TaskId};
-use steptally_core::record::{Constraint, Source};
-use steptally_linux::cgroup::{Cgroups, MemoryCgroup, MemoryFiles, Version};
+use steptally_core::record::{Caveat, Constraint, Source};
+use steptally_linux::cgroup::{Cgroups, MemoryCgroup, Version};
 use steptally_linux::children::ReapedChildren;
 use steptally_linux::clock::monotonic_ns;
 use steptally_linux::counter::Counters;
@@ -14,6 +14,7 @@ use steptally_linux::procfs::node::Vmstat;
 use steptally_linux::root::Root;
 use steptally_linux::{constraints, kmsg};
 
+use crate::cgroups::StepCgroups;
 use crate::config::{Config, Role};
 
 pub struct Collector {
@@ -21,13 +22,10 @@ pub struct Collector {
     pub counters: Counters,
     /// Only the cgroup is read.
     pub is_quiet: bool,
-    /// Slurm has had the kernel limit the step or its job.
-    pub is_limited: bool,
+    pub cgroups: StepCgroups,
     root: Root,
     role: Role,
     children: ReapedChildren,
-    memory_cgroup: Option<MemoryCgroup>,
-    memory_files: Option<MemoryFiles>,
     vmstat: Option<Vmstat>,
 }
 
@@ -50,10 +48,8 @@ impl Collector {
             processes,
             counters: Counters::default(),
             is_quiet: false,
-            is_limited: false,
+            cgroups: StepCgroups::default(),
             role: config.role,
-            memory_cgroup: None,
-            memory_files: None,
             vmstat: Vmstat::open(&root),
             root,
         }
@@ -63,34 +59,19 @@ impl Collector {
     pub fn begin(&mut self, config: &Config, pid: u32) -> Surroundings {
         let at_ns = monotonic_ns();
         self.processes.cursor.start_after(pid);
-        let is_step = !self.role.is_command();
-        if is_step {
-            let cgroups = Cgroups::of_step(
-                &self.root,
-                pid,
-                config.record.job.job_id,
-                &config.record.step,
-            );
-            let reader = &mut self.processes.reader;
-            self.memory_files = cgroups.memory.as_ref().and_then(|it| it.open(reader));
-            (self.memory_cgroup, self.processes.cursor.cgroup) =
-                (cgroups.memory, cgroups.processes);
-        } else {
-            self.memory_cgroup = Cgroups::enclosing_memory(&self.root);
-        }
-        self.is_limited = (self.memory_cgroup.as_ref()).is_some_and(MemoryCgroup::is_limited);
+        let reader = &mut self.processes.reader;
+        self.cgroups = StepCgroups::find(config, pid, reader);
         // `steptally run --mem` is a limit of the user's own, which no cgroup knows of.
-        let kernel_enforces = is_step && self.is_limited;
+        let kernel_enforces = !self.role.is_command() && self.cgroups.is_limited;
         // Quiet samples find no processes, so only the kernel could enforce a limit.
         self.is_quiet = config.is_quiet
             && kernel_enforces
-            && (self.memory_files.as_ref())
-                .and_then(|it| it.read(&mut self.processes.reader)?.peak_bytes)
-                .is_some();
+            && (self.cgroups.read(reader)).is_some_and(|it| it.peak_bytes.is_some());
+        self.processes.cursor.cgroup = self.cgroups.processes.clone();
         Surroundings {
             at_ns,
-            memory_cgroup: self.memory_cgroup.as_ref().map(|it| EnclosingCgroup {
-                is_steps_own: is_step,
+            memory_cgroup: self.cgroups.memory.as_ref().map(|it| EnclosingCgroup {
+                is_steps_own: self.cgroups.is_steps_own,
                 oom_kills: it.oom_kills(),
             }),
             kernel_enforces,
@@ -100,6 +81,7 @@ impl Collector {
 
     /// Follows a held task, and reads its first process.
     pub fn start_task(&mut self, config: &Config, task: TaskId, pid: u32) -> Option<Reading> {
+        self.cgroups.admit(pid);
         let root = self.processes.track_task(pid, task, monotonic_ns());
         if self.is_quiet || !self.counters.attach(&self.root, task, pid) {
             self.count_by_cgroup(config, task, pid);
@@ -158,7 +140,7 @@ impl Collector {
 
     /// The log's lines about other processes than `pids` are left out, as they would reach a trace.
     pub fn oom_evidence(&self, known_kills: u64, pids: &[u32]) -> OomEvidence {
-        let cgroup = self.memory_cgroup.as_ref();
+        let cgroup = self.cgroups.memory.as_ref();
         let cgroup_kills = cgroup.and_then(MemoryCgroup::oom_kills);
         let mut evidence = OomEvidence {
             cgroup_kills,
@@ -183,15 +165,20 @@ impl Collector {
             &self.root,
             request_bytes,
             task.id.pid,
-            self.memory_cgroup.as_ref(),
+            self.cgroups.memory.as_ref(),
         ))
+    }
+
+    /// What the sources could not tell.
+    pub fn caveats(&self) -> Vec<Caveat> {
+        self.cgroups.caveats()
     }
 
     /// The sources that a sample's figures came from.
     pub fn sources_of(&self, sample: &Sample) -> impl Iterator<Item = Source> + use<> {
         let version = sample
             .cgroup
-            .and(self.memory_cgroup.as_ref())
+            .and(self.cgroups.memory.as_ref())
             .map(|it| it.version);
         let sources = [
             (Source::CgroupV1, version == Some(Version::V1)),
@@ -229,10 +216,14 @@ impl Collector {
 
     /// The cgroup's and the node's totals, which end a sample.
     fn read_totals(&mut self, sample: &mut Sample) {
-        let reader = &mut self.processes.reader;
-        sample.cgroup = self.memory_files.as_ref().and_then(|it| it.read(reader));
+        let (tracked, reader) = self.processes.tracked_and_reader();
+        self.cgroups.verify(sample.began_ns, tracked, reader);
+        sample.cgroup = self.cgroups.read(reader);
         sample.node = (self.vmstat.as_ref()).and_then(|it| it.read(reader));
         sample.at_ns = monotonic_ns();
+        if self.cgroups.processes.is_none() {
+            self.processes.cursor.cgroup = None;
+        }
     }
 
     fn count_by_cgroup(&mut self, config: &Config, task: TaskId, pid: u32) {

@@ -35,6 +35,8 @@ pub struct Config {
     pub interval: Duration,
     /// Read only the step's cgroup, on ticks that all nodes share. It needs a cgroup with a peak.
     pub is_quiet: bool,
+    /// Whether to make a memory cgroup, if the step has none of its own.
+    pub makes_cgroup: bool,
     pub limits: Limits,
     pub policy: Policy,
     pub warning: Option<WarningSignal>,
@@ -52,6 +54,7 @@ impl Config {
             pages: node::page_sizes(&Root::SYSTEM),
             interval_ns: self.interval_ns(),
             cpus: self.record.cpus.map_or(cpus, |it| cpus.min(it.into())),
+            node_cpus: node::online_cpus(&Root::SYSTEM),
             policy: self.policy,
             limits: self.limits,
             warning: (self.warning).map(|it| Warning {

@@ -313,7 +313,12 @@ impl Engine {
             && self.config.policy.enforce == Enforce::Kill
             && self.config.limits.tightest().is_some();
         let enforcers = &mut self.recording.record.enforcers;
-        enforcers.extend(self.collector.is_limited.then_some(Enforcer::Kernel));
+        enforcers.extend(
+            self.collector
+                .cgroups
+                .is_limited
+                .then_some(Enforcer::Kernel),
+        );
         enforcers.extend(we_enforce.then_some(Enforcer::Steptally));
         self.step(Input::Began(Surroundings {
             spared_parent_pid,

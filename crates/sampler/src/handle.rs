@@ -93,6 +93,11 @@ impl Sampler {
         record
     }
 
+    /// Removes what was made for the step. Call it last.
+    pub fn close(&self) {
+        self.call(|engine| engine.collector.cgroups.close());
+    }
+
     /// The lock is never held across a system call.
     pub fn with_account<T>(&self, read: impl FnOnce(&Account) -> T) -> Option<T> {
         (self.tracker.try_lock_for(DEADLINE)).map(|tracker| read(tracker.account()))

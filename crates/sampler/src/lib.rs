@@ -7,6 +7,7 @@
 
 #![forbid(unsafe_code)]
 
+mod cgroups;
 mod collector;
 mod config;
 mod engine;

@@ -3,7 +3,9 @@
 use steptally_accounting::account::Account;
 use steptally_accounting::observation::{Exit, ScanResult};
 use steptally_accounting::tracker::Tracker;
-use steptally_core::record::{Assumption, Event, EventKind, Outcome, Record, Source, Writer};
+use steptally_core::record::{
+    Assumption, Caveat, Event, EventKind, Outcome, Record, Source, Writer,
+};
 use steptally_core::units::{MIB, MILLISECOND_NS, SECOND_NS, seconds, time};
 use steptally_linux::clock::{monotonic_ns, thread_cpu_ns, unix_ms, unix_ns};
 use steptally_linux::procfs::process::Stat;
@@ -26,7 +28,7 @@ pub struct Recording {
     has_ranks: bool,
     /// How far the wall clock is ahead of the monotonic one.
     clock_offset_seconds: f64,
-    scan_cpu_ns: u64,
+    worker_cpu_ns: u64,
     sampled_ns: Option<u64>,
     /// When the last checkpoint was taken. `None` if one is due at once.
     checkpoint_ns: Option<u64>,
@@ -51,7 +53,7 @@ impl Recording {
             },
             has_ranks: false,
             clock_offset_seconds: clock_offset_seconds(),
-            scan_cpu_ns: 0,
+            worker_cpu_ns: 0,
             sampled_ns: None,
             checkpoint_ns: None,
             is_outdated: false,
@@ -72,6 +74,18 @@ impl Recording {
         }
     }
 
+    /// A later caveat replaces one with the same code.
+    pub fn add_caveats(&mut self, caveats: impl IntoIterator<Item = Caveat>) {
+        for caveat in caveats {
+            self.record.caveats.retain(|it| it.code != caveat.code);
+            self.record.caveats.push(caveat);
+        }
+    }
+
+    pub fn count_worker_cpu(&mut self, cpu_ns: u64) {
+        self.worker_cpu_ns += cpu_ns;
+    }
+
     pub fn count_sample(&mut self, at_ns: u64, job_ran: bool) {
         let gap = seconds(at_ns - self.sampled_ns.replace(at_ns).unwrap_or(at_ns));
         let effort = &mut self.record.effort;
@@ -88,7 +102,7 @@ impl Recording {
     pub fn count_scan(&mut self, result: &ScanResult) {
         let read = result.pages.iter().filter(|(_, detail)| detail.is_some());
         self.record.effort.deep_reads += read.count() as u64;
-        self.scan_cpu_ns += result.cpu_ns;
+        self.count_worker_cpu(result.cpu_ns);
     }
 
     pub fn note(&mut self, event: Event) {
@@ -186,7 +200,9 @@ impl Recording {
     /// Brings up to date how the figures were measured.
     pub fn fill_method(&mut self, collector: &Collector) {
         self.add_sources(collector.process_sources());
+        self.add_caveats(collector.caveats());
         let record = &mut self.record;
+        record.cgroup = collector.cgroups.description();
         record.assumptions = vec![
             Assumption::NoFleetingTmpfs,
             Assumption::PlainHugePages,
@@ -196,7 +212,7 @@ impl Recording {
             record.assumptions.push(Assumption::UnseenAreWaitedFor);
         }
         record.effort.reads = collector.processes.reader.reads;
-        record.effort.cpu_seconds = seconds(thread_cpu_ns() + self.scan_cpu_ns);
+        record.effort.cpu_seconds = seconds(thread_cpu_ns() + self.worker_cpu_ns);
         if let Some(writer) = &mut record.writer {
             writer.expires_ms = unix_ms() + CHECKPOINT_LIFE_MS;
         }

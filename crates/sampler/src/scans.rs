@@ -8,7 +8,9 @@ use steptally_accounting::tracker::Tracker;
 use steptally_core::record::Source;
 use steptally_core::units::SECOND_NS;
 use steptally_linux::processes::TrackedProcess;
-use steptally_linux::scan::{Activity, BackgroundScanner, ScanConfig, ScanJob, ScanTarget};
+use steptally_linux::scan::{
+    Activity, BackgroundScanner, OwnObjects, ScanConfig, ScanJob, ScanTarget,
+};
 
 use crate::recording::Recording;
 use crate::schedule::Waker;
@@ -31,6 +33,11 @@ impl Scans {
     pub fn start(&mut self, order: ScanJob, now_ns: u64) {
         let waker = self.waker.clone();
         self.worker.submit(order, now_ns, move || waker.wake());
+    }
+
+    #[allow(dead_code)]
+    pub fn own_objects(&self) -> OwnObjects {
+        OwnObjects::default()
     }
 
     /// Returns whether a result came in time. It is still to be collected.
@@ -101,6 +108,6 @@ fn activity(tracker: &Tracker) -> Activity {
     Activity {
         written_bytes: usage.write_bytes,
         faulted_bytes: faulted_bytes.saturating_sub(memory.level().breakdown.anonymous_bytes),
-        node_gain_bytes: memory.node_shared_gain_bytes(),
+        node_gain_bytes: memory.shared().node_gain_bytes,
     }
 }

@@ -102,6 +102,7 @@ mod tests {
             },
             interval_ns: 1,
             cpus: 1,
+            node_cpus: 0,
             policy: Default::default(),
             limits: Default::default(),
             warning: None,

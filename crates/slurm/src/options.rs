@@ -23,8 +23,18 @@ pub fn parse_interval(text: &str) -> Result<Duration, String> {
     }
 }
 
+/// Whether steptally may make a cgroup.
+pub fn parse_cgroup(text: &str) -> Result<bool, String> {
+    match text.to_ascii_lowercase().as_str() {
+        "auto" => Ok(true),
+        "off" => Ok(false),
+        _ => Err("use auto or off".into()),
+    }
+}
+
 /// The options that have no say in who is killed.
-const HARMLESS: [&str; 7] = [
+const HARMLESS: [&str; 8] = [
+    "cgroup",
     "dir",
     "state",
     "summary",
@@ -65,6 +75,8 @@ pub struct Options {
     pub summary: Summary,
     pub interval: Duration,
     pub is_quiet: bool,
+    /// Whether to make a memory cgroup for a step to which Slurm gives none.
+    pub makes_cgroup: bool,
     /// A job that goes well and is shorter than this leaves no record.
     pub record_after: Duration,
     /// The folder for traces, if steps are to write any.
@@ -85,6 +97,7 @@ impl Options {
             summary: Summary::default(),
             interval: DEFAULT_INTERVAL,
             is_quiet: false,
+            makes_cgroup: true,
             record_after: Duration::ZERO,
             trace: None,
             measured: Selection::default(),
@@ -157,6 +170,7 @@ impl Options {
                     _ => return Err("use full or quiet".into()),
                 }
             }
+            "cgroup" => self.makes_cgroup = parse_cgroup(value)?,
             "enforce" => {
                 self.policy.enforce = match value.to_ascii_lowercase().as_str() {
                     "off" => Enforce::Off,
@@ -166,7 +180,7 @@ impl Options {
                 }
             }
             _ => {
-                return Err("the options are dir=, enforce=, summary=, interval=, margin=, grace=, mode=, \
+                return Err("the options are dir=, enforce=, summary=, interval=, margin=, grace=, mode=, cgroup=, \
                      state=, record_after=, trace=, partitions=, accounts=, kill_partitions= and kill_accounts="
                     .into());
             }
@@ -193,7 +207,7 @@ mod tests {
     #[test]
     fn every_option_is_read() {
         let options = parse(
-            "dir=/r state=/s Enforce=KILL summary=step interval=250ms margin=5% grace=2 mode=quiet \
+            "dir=/r state=/s Enforce=KILL summary=step interval=250ms margin=5% grace=2 mode=quiet cgroup=OFF \
              record_after=1m trace=/t partitions=a,b accounts=c kill_partitions=a kill_accounts=d",
         );
         let policy = Policy {
@@ -215,6 +229,7 @@ mod tests {
                 summary: Summary::Step,
                 interval,
                 is_quiet: true,
+                makes_cgroup: false,
                 record_after: Duration::from_secs(60),
                 trace: Some("/t".into()),
                 measured: selection(&["a", "b"], "c"),
@@ -234,6 +249,7 @@ mod tests {
             "interval=fast",
             "dir=here",
             "trace=on",
+            "cgroup=yes",
             "summary=",
             "partitions=a,,b",
             "record_after=soon",

@@ -112,7 +112,8 @@ impl Account {
             .collect();
         let unseen = self.settle(sample);
         self.fold(departed, sample.at_ns.saturating_sub(self.sampled_ns));
-        let interval = self.memory.finish(sample, &self.table, unseen);
+        let usage = self.usage();
+        let interval = self.memory.finish(sample, &self.table, unseen, usage);
         self.memory.note_largest_child(self.largest_child_bytes);
         self.note_level(sample.at_ns, &interval);
         interval

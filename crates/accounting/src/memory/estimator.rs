@@ -17,6 +17,7 @@ use crate::cpu::Unseen;
 use crate::observation::{AddressSpace, ExecId, NodeCounters, PageSizes, Sample, ScanRequest};
 use crate::table::{Change, Prec, Seniority, Table};
 use crate::totals::LiveSums;
+use crate::usage::Usage;
 
 #[derive(Debug, Clone, Default)]
 pub struct Estimator {
@@ -66,6 +67,7 @@ impl Estimator {
         delta.unmapped += was_mapped.saturating_sub(is_mapped);
         delta.has_ever_unmapped |= was_mapped > is_mapped;
         delta.ran = true;
+        delta.watched_faults += faults;
 
         if before.is_none() && !prec.space().is_some_and(|it| it.forked) {
             delta.forkers.insert(prec.parent_pid);
@@ -94,10 +96,17 @@ impl Estimator {
     }
 
     /// Ends a sample.
-    pub fn finish(&mut self, sample: &Sample, table: &Table, unseen: Unseen) -> Interval {
+    pub fn finish(
+        &mut self,
+        sample: &Sample,
+        table: &Table,
+        unseen: Unseen,
+        usage: Usage,
+    ) -> Interval {
         let delta = self.close_delta(sample, unseen);
         let shmem_rise = (self.node_lag).steps_shmem_rise(sample, delta.ran, delta.node.shmem_rise);
         self.shared.drift(shmem_rise, &delta);
+        self.shared.note_activity(sample, usage, shmem_rise, &delta);
         self.take_scan(sample, table, &delta);
 
         let from = self.level;
@@ -168,16 +177,11 @@ impl Estimator {
         (self.level.cgroup).map_or(self.shared.scanned.named_bytes, |it| it.shmem_bytes)
     }
 
-    /// What the node's shared memory has gained since the step began.
-    pub fn node_shared_gain_bytes(&self) -> u64 {
-        self.shared.node_gain_bytes
-    }
-
     pub fn has_cgroup(&self) -> bool {
         self.level.cgroup.is_some()
     }
 
-    pub(crate) fn shared(&self) -> &ScannedShared {
+    pub fn shared(&self) -> &ScannedShared {
         &self.shared
     }
 

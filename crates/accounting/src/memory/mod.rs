@@ -32,4 +32,5 @@ pub(crate) use self::forks::ForkGroup;
 pub use self::interval::Interval;
 pub use self::level::Level;
 pub use self::lower::LowerBound;
+pub use self::shared::ScannedShared;
 pub(crate) use self::skew::FILL_BYTES_PER_NS;

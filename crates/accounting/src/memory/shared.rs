@@ -4,7 +4,8 @@ use steptally_core::bounds::Bounds;
 use steptally_core::units::MIB;
 
 use super::step_delta::StepDelta;
-use crate::observation::SharedMemory;
+use crate::observation::{Sample, SharedMemory};
+use crate::usage::Usage;
 
 /// Movement below this is not worth a scan.
 const NOISE_BYTES: u64 = MIB;
@@ -43,6 +44,9 @@ impl ScannedShared {
         self.remapped_bytes += delta.remapped;
         self.node_gain_bytes = (self.node_gain_bytes + rise).saturating_sub(fall);
     }
+
+    /// `usage` is the step's total so far.
+    pub fn note_activity(&mut self, _: &Sample, _usage: Usage, _rise: u64, _: &StepDelta) {}
 
     pub fn wants_scan(&self) -> bool {
         let fall = self.drift_of_next.fall.min(self.scanned.bytes.max);

@@ -19,6 +19,8 @@ pub struct StepDelta {
     pub unmapped: u64,
     /// Whether any did cease to, in this interval or an earlier one.
     pub has_ever_unmapped: bool,
+    /// The faults of the processes that were read.
+    pub watched_faults: u64,
     /// Faults whose pages no sample saw in an address space.
     pub unseen_faults: u64,
     /// At most what processes touched before an exec, and may have passed on to a child.

@@ -16,7 +16,7 @@ use super::history::{Cgroup, Op};
 use super::kernel::Kernel;
 use super::pages::PAGE;
 use super::procfs;
-use super::scanner::Scanner;
+use super::scanner::{ScanOrder, Scanner};
 
 use super::collector::Collector;
 
@@ -39,7 +39,7 @@ pub struct Node {
 struct Scan {
     unread: Vec<ProcessId>,
     /// What a scan of shared memory that is still to be done goes by.
-    shared_memory: Option<(Vec<(ProcessId, AddressSpace)>, Usage)>,
+    shared_memory: Option<ScanOrder>,
     result: ScanResult,
 }
 
@@ -77,6 +77,7 @@ impl Sampler {
             },
             interval_ns: SECOND_NS,
             cpus: 1,
+            node_cpus: 0,
             policy: Policy {
                 enforce: Enforce::Kill,
                 ..Policy::default()
@@ -212,10 +213,10 @@ impl Sampler {
             kernel
                 .events
                 .note_if(detail.is_some(), Event::PageTablesScanned);
-        } else if let Some((targets, usage)) = scan.shared_memory.take() {
+        } else if let Some(order) = scan.shared_memory.take() {
             let found = self
                 .scanner
-                .scan(kernel, &mut node.exchange, self.step, &targets, usage);
+                .scan(kernel, &mut node.exchange, self.step, &order);
             scan.result.shared_memory = Some(found);
             kernel.events.note(Event::SharedMemoryScanned);
         }
@@ -339,15 +340,10 @@ impl Sampler {
         if !kernel.machine.scans_always {
             unread.reverse();
         }
-        let targets = || {
-            (
-                self.collector.owners().collect(),
-                self.tracker.account().usage(),
-            )
-        };
+        let order = || ScanOrder::new(self.collector.owners().collect(), &self.tracker);
         self.scan = Some(Scan {
             unread,
-            shared_memory: request.shared_memory.then(targets),
+            shared_memory: request.shared_memory.then(order),
             result: ScanResult::default(),
         });
         Input::ScanStarted {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use steptally_accounting::observation::{AddressSpace, ProcessId, SharedMemory};
+use steptally_accounting::tracker::Tracker;
 use steptally_accounting::usage::Usage;
 use steptally_core::bounds::Bounds;
 
@@ -24,15 +25,35 @@ pub struct Scanner {
     objects: BTreeMap<usize, Known>,
 }
 
+/// What a scan goes by, as it was when the scan was ordered.
+#[derive(Debug)]
+pub struct ScanOrder {
+    targets: Vec<(ProcessId, AddressSpace)>,
+    usage: Usage,
+}
+
+impl ScanOrder {
+    pub fn new(targets: Vec<(ProcessId, AddressSpace)>, tracker: &Tracker) -> Self {
+        let usage = tracker.account().usage();
+        Self { targets, usage }
+    }
+}
+
 impl Scanner {
-    /// `targets` and `usage` are as they were when the scan was ordered.
+    /// How much exists now of each object that scans have tied to the step.
+    #[allow(dead_code)]
+    pub fn own_objects(&self, kernel: &Kernel) -> BTreeMap<u64, u64> {
+        let own = (self.objects.iter()).filter(|(_, it)| it.was_writable && !it.is_foreign);
+        own.map(|(index, _)| (*index as u64, kernel.shmem.objects[*index].pages * PAGE))
+            .collect()
+    }
+
     pub fn scan(
         &mut self,
         kernel: &mut Kernel,
         exchange: &mut Exchange,
         step: usize,
-        targets: &[(ProcessId, AddressSpace)],
-        usage: Usage,
+        ScanOrder { targets, usage }: &ScanOrder,
     ) -> SharedMemory {
         let (mut held, mut hidden_bytes) = (BTreeMap::new(), 0);
         for (id, target) in targets {

@@ -53,7 +53,9 @@ pub fn run(options: RunOptions) -> Result<ExitCode> {
 
     let exit = child.wait(|| sampler.checkpoint_now())?;
     sampler.end_task(setting.rank, exit);
-    match sampler.conclude() {
+    let concluded = sampler.conclude();
+    sampler.close();
+    match concluded {
         Some(mut record) => {
             if record.outcome == Outcome::Failed && child.was_cancelled() {
                 record.outcome = Outcome::Cancelled;

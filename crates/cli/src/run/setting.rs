@@ -82,6 +82,7 @@ impl Setting {
                 role: Role::Command,
                 interval: options.interval.unwrap_or(DEFAULT_INTERVAL),
                 is_quiet: false,
+                makes_cgroup: true,
                 limits,
                 policy: Policy {
                     enforce,

@@ -82,3 +82,67 @@ pub struct Effort {
     pub cpu_seconds: f64,
     pub longest_gap_seconds: f64,
 }
+
+/// Which memory cgroup the totals came from.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+pub struct CgroupUse {
+    pub kind: CgroupKind,
+    /// Why there was none, or why it was given up.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum CgroupKind {
+    Slurm,
+    /// One that steptally made, which only measures.
+    Steptally,
+    /// The one that `steptally run` was started in, which held nothing else.
+    Inherited,
+    /// The totals were worked out from /proc.
+    None,
+    #[serde(other)]
+    Unknown,
+}
+
+/// Something that the figures lack: a source that was lost, or a stated limit that was passed.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+pub struct Caveat {
+    /// A fixed name, such as `perf_lost`.
+    pub code: String,
+    pub message: String,
+}
+
+/// How memory in use was established before a verdict.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ProofMethod {
+    /// The kernel's count for the step's memory cgroup.
+    Cgroup,
+    /// A count of distinct page frames.
+    PageFrames,
+    /// A count of each process's shares of its pages, which needs no root.
+    PageShares,
+    #[serde(other)]
+    Unknown,
+}
+
+/// The step seemed to be over its limit, and a count of its pages did not bear that out.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(default)]
+pub struct Acquittal {
+    /// Since the step began.
+    pub seconds: f64,
+    pub estimated_bytes: u64,
+    pub counted_bytes: u64,
+    /// For how long processes were stopped for the count.
+    pub held_seconds: f64,
+}

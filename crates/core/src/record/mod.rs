@@ -11,7 +11,9 @@ mod step;
 
 pub use self::event::{Constraint, Enforcer, Event, EventKind, ProcessSnapshot, Scope};
 pub use self::figures::{Breakdown, Command, Cpu, Io, Memory, Now, Point, Process, Sighting, Task};
-pub use self::method::{Assumption, Doubt, Effort, Source};
+pub use self::method::{
+    Acquittal, Assumption, Caveat, CgroupKind, CgroupUse, Doubt, Effort, ProofMethod, Source,
+};
 pub use self::step::{
     ArrayTask, FORMAT, JOB_LONG_STEPS, Job, Origin, Outcome, Record, RecordError, Writer, latest,
 };

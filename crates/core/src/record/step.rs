@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::event::{Constraint, Enforcer, Event};
 use super::figures::{Breakdown, Command, Cpu, Io, Memory, Now, Point, Process, Task};
-use super::method::{Assumption, Doubt, Effort, Source};
+use super::method::{Acquittal, Assumption, Caveat, CgroupUse, Doubt, Effort, ProofMethod, Source};
 
 pub const FORMAT: u32 = 1;
 
@@ -83,6 +83,16 @@ pub struct Record {
     pub constraints: Vec<Constraint>,
     /// The kernel interfaces that the figures come from.
     pub sources: Vec<Source>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cgroup: Option<CgroupUse>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub caveats: Vec<Caveat>,
+    /// What the `over_limit` event rests on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub proof: Option<ProofMethod>,
+    /// The first seven, and the latest.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub acquittals: Vec<Acquittal>,
     /// What the upper bound takes for granted.
     pub assumptions: Vec<Assumption>,
     /// False after a fault of ours. The events say which.

@@ -1,5 +1,7 @@
 //! What a reader should know before trusting a report's figures.
 
+use std::collections::BTreeSet;
+
 use super::step::Step;
 use crate::label::step_label;
 use crate::name::printable;
@@ -33,6 +35,7 @@ pub(super) fn notes(steps: &[Step], memory: Memory, peak_node: &str) -> Vec<Stri
     for kind in kinds {
         notes.extend(records().filter_map(kind).take(MOST_OF_A_KIND));
     }
+    notes.extend(caveats(records()));
     let lacks_perf = |it: &Record| {
         ![Source::Perf, Source::CgroupCpu]
             .iter()
@@ -51,6 +54,14 @@ pub(super) fn notes(steps: &[Step], memory: Memory, peak_node: &str) -> Vec<Stri
         ));
     }
     notes
+}
+
+/// One note for each kind, however many steps and nodes have it.
+fn caveats<'a>(records: impl Iterator<Item = &'a Record>) -> impl Iterator<Item = String> {
+    let mut codes = BTreeSet::new();
+    let all = records.flat_map(|record| record.caveats.iter().map(move |it| (record, it)));
+    all.filter(move |(_, it)| codes.insert(&it.code))
+        .map(|(record, it)| format!("{}: {}", step_label(record), printable(&it.message)))
 }
 
 fn why_wide(record: &Record) -> &'static str {

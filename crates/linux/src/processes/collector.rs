@@ -63,6 +63,10 @@ impl ProcessCollector {
         &self.tracked
     }
 
+    pub fn tracked_and_reader(&mut self) -> (&[TrackedProcess], &mut Reader) {
+        (&self.tracked, &mut self.reader)
+    }
+
     /// Tracks a task's first process, and reads it.
     pub fn track_task(&mut self, pid: u32, task: TaskId, now_ns: u64) -> Option<Reading> {
         let id = Stat::of(pid, &mut self.reader).ok()?.id(pid);

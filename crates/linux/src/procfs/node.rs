@@ -17,6 +17,16 @@ pub fn page_sizes(root: &Root) -> PageSizes {
     }
 }
 
+/// The highest number of an online CPU, plus one. Where that is hidden, a large node is assumed.
+pub fn online_cpus(root: &Root) -> u64 {
+    let list = std::fs::read(root.sys("devices/system/cpu/online")).unwrap_or_default();
+    let last = list
+        .trim_ascii()
+        .rsplit(|byte| !byte.is_ascii_digit())
+        .next();
+    last.and_then(number).map_or(256, |it| it.saturating_add(1))
+}
+
 /// `/proc/vmstat`, kept open because every sample reads it.
 #[derive(Debug)]
 pub struct Vmstat {

@@ -4,6 +4,7 @@
 mod background;
 mod holdings;
 mod object;
+mod own_objects;
 mod page_tables;
 mod shared_memory;
 mod sysv;
@@ -11,5 +12,6 @@ mod target;
 mod tmpfs;
 
 pub use self::background::{BackgroundScanner, ScanConfig, ScanJob, ScanOutcome};
+pub use self::own_objects::OwnObjects;
 pub use self::shared_memory::Activity;
 pub use self::target::ScanTarget;

@@ -2,21 +2,26 @@
 
 mod accounting;
 mod advice;
+mod cgroups;
 mod effort;
 mod extremes;
 mod faults;
+mod host;
 mod innocent;
 mod jobs;
 mod large_site;
 mod life_cycle;
 mod limits;
+mod lost_sources;
 mod options;
 mod over_memory_kill;
 mod programs;
+mod proof;
 mod random;
 mod record;
 mod rollout;
 mod run;
+mod shared_memory;
 mod slow;
 mod steps;
 mod tracking;
@@ -72,6 +77,11 @@ pub fn all() -> Vec<(&'static str, Vec<Case>)> {
         ("large_site", with_plugin(large_site::cases())),
         ("rollout", with_plugin(rollout::cases())),
         ("trust", with_plugin(trust::cases())),
+        ("cgroups", with_plugin(cgroups::cases())),
+        ("host", with_plugin(host::cases())),
+        ("lost_sources", with_plugin(lost_sources::cases())),
+        ("proof", with_plugin(proof::cases())),
+        ("shared_memory", with_plugin(shared_memory::cases())),
         ("random", random::cases()),
         ("run_workloads", workloads::under_run()),
         ("run_masked", workloads::under_masked_run()),
