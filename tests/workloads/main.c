@@ -6,7 +6,7 @@
 
 static const struct workload *const families[] = {
     private_workloads, file_workloads, shared_workloads, process_workloads, limit_workloads,
-    runaway_workloads, extreme_workloads, random_workloads, NULL,
+    runaway_workloads, extreme_workloads, random_workloads, proof_workloads, NULL,
 };
 
 static const struct {

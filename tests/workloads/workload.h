@@ -26,7 +26,8 @@ struct workload {
 
 /* Each ends with an empty entry. */
 extern const struct workload private_workloads[], file_workloads[], shared_workloads[],
-    process_workloads[], limit_workloads[], runaway_workloads[], extreme_workloads[], random_workloads[];
+    process_workloads[], limit_workloads[], runaway_workloads[], extreme_workloads[], random_workloads[],
+    proof_workloads[];
 
 /* Entry points that are no jobs of their own, and print no truth. */
 _Noreturn void continue_spike(char **arguments);
