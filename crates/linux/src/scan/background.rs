@@ -8,9 +8,10 @@ use std::sync::mpsc::{self, Receiver, TryRecvError};
 use std::time::Duration;
 
 use steptally_accounting::observation::ScanResult;
-use steptally_core::units::{GIB, SECOND_NS};
+use steptally_core::units::GIB;
 
 use super::page_tables;
+use super::progress::ProgressWatch;
 use super::shared_memory::{Activity, SharedMemoryScanner};
 use super::target::ScanTarget;
 use crate::clock::thread_cpu_ns;
@@ -21,8 +22,6 @@ use crate::worker::Worker;
 
 /// A running process larger than this would stall for over 15 ms under `smaps_rollup`.
 const LARGEST_STALLED_BYTES: u64 = 3 * GIB / 2;
-/// A worker that spends this long on one process is abandoned.
-const STUCK_NS: u64 = 5 * SECOND_NS;
 /// Each abandoned worker is a thread that may never end.
 const MOST_ABANDONED: usize = 8;
 
@@ -59,9 +58,9 @@ pub struct BackgroundScanner {
     worker: Option<Worker<SharedMemoryScanner>>,
     pending: Option<Receiver<ScanOutcome>>,
     arrived: Option<ScanOutcome>,
-    /// The process that the worker is reading, and since when we have seen it there.
+    /// The process that the worker is reading.
     reading: Arc<AtomicU32>,
-    progress: (u32, u64),
+    progress: ProgressWatch,
     blockers: HashSet<u32>,
     abandoned: usize,
 }
@@ -74,7 +73,7 @@ impl BackgroundScanner {
             pending: None,
             arrived: None,
             reading: Arc::default(),
-            progress: (0, 0),
+            progress: ProgressWatch::default(),
             blockers: HashSet::new(),
             abandoned: 0,
         }
@@ -87,10 +86,13 @@ impl BackgroundScanner {
     /// `done` is called from the worker when the outcome can be collected.
     pub fn submit(&mut self, job: ScanJob, now_ns: u64, done: impl FnOnce() + Send + 'static) {
         let (answer, pending) = mpsc::channel();
-        (self.pending, self.progress) = (Some(pending), (0, now_ns));
+        self.pending = Some(pending);
+        self.progress.begin(now_ns);
+        let thread = self.progress.thread();
         let (reading, blockers) = (self.reading.clone(), self.blockers.clone());
         if let Some(worker) = &self.worker {
             worker.submit(move |scanner| {
+                thread.enter();
                 let enter = |target: &ScanTarget| {
                     reading.store(target.id.pid, Ordering::Relaxed);
                     !blockers.contains(&target.id.pid)
@@ -123,16 +125,13 @@ impl BackgroundScanner {
     }
 
     fn abandon_if_stuck(&mut self, now_ns: u64) -> Option<ScanOutcome> {
-        let pid = self.reading.load(Ordering::Relaxed);
-        if pid != self.progress.0 {
-            self.progress = (pid, now_ns);
-        }
-        if now_ns < self.progress.1 + STUCK_NS {
+        if !self.progress.is_stuck(now_ns) {
             return None;
         }
+        let pid = self.reading.load(Ordering::Relaxed);
         self.blockers.insert(pid);
         self.abandoned += 1;
-        self.reading = Arc::default();
+        (self.reading, self.progress) = Default::default();
         self.worker = (self.abandoned < MOST_ABANDONED)
             .then(|| start_worker(self.config.clone()))
             .flatten();
@@ -184,6 +183,7 @@ fn run(
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::scan::STUCK_NS;
 
     #[test]
     fn stuck_workers_are_replaced_only_so_often() {
@@ -201,7 +201,8 @@ mod tests {
             assert!(scanner.wait(Duration::MAX) && scanner.collect(0).is_some());
             scanner.submit(ScanJob::default(), 0, || ());
             assert!(scanner.collect(STUCK_NS - 1).is_none());
-            assert!(scanner.collect(STUCK_NS).unwrap().stuck_on.is_some());
+            let outcome = (1..).find_map(|it| scanner.collect(it * STUCK_NS));
+            assert!(outcome.unwrap().stuck_on.is_some());
         }
         scanner.submit(ScanJob::default(), 0, || ());
         assert!(!scanner.wait(Duration::MAX), "yet another worker answered");

@@ -6,6 +6,7 @@ mod holdings;
 mod object;
 mod own_objects;
 mod page_tables;
+mod progress;
 mod shared_memory;
 mod sysv;
 mod target;
@@ -13,5 +14,6 @@ mod tmpfs;
 
 pub use self::background::{BackgroundScanner, ScanConfig, ScanJob, ScanOutcome};
 pub use self::own_objects::OwnObjects;
+pub use self::progress::{ProgressWatch, STUCK_NS, WatchedThread};
 pub use self::shared_memory::Activity;
 pub use self::target::ScanTarget;
