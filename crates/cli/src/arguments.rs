@@ -4,12 +4,12 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{ArgAction, Args, Parser, Subcommand};
 use clap_complete::Shell;
 use steptally_core::record::Outcome;
 use steptally_core::units::parse_size;
 use steptally_linux::signal::WarningSignal;
-use steptally_slurm::options::parse_interval;
+use steptally_slurm::options::{parse_cgroup, parse_interval};
 
 use crate::choices::{Document, GroupBy, SortBy, parse_outcomes};
 use crate::job_spec::JobSpec;
@@ -64,6 +64,10 @@ pub struct RunOptions {
     /// The longest gap between samples [default: 1s]
     #[arg(long, value_name = "TIME", value_parser = parse_interval)]
     pub interval: Option<Duration>,
+    /// auto: have the kernel count, in a cgroup that is the command's alone; off: read only /proc
+    #[arg(long, value_name = "auto|off", value_parser = parse_cgroup)]
+    #[arg(default_value = "auto", action = ArgAction::Set)]
+    pub cgroup: bool,
     /// Keep the record here [default: ~/.local/state/steptally]
     #[arg(long)]
     pub dir: Option<PathBuf>,

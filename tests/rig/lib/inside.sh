@@ -13,7 +13,7 @@ source "${BASH_SOURCE[0]%/*}/configure.sh"
 source "${BASH_SOURCE[0]%/*}/hide.sh"
 
 export RIG_DIR=$dir RIG_USER=tester RIG_UID=61234 RIG_CGROUPS=$cgroups RIG_CONSTRAIN=$constrain
-export RIG_PROCTRACK=$proctrack RIG_NODES=$nodes RIG_PID_MAX=$pid_max
+export RIG_PROCTRACK=$proctrack RIG_NODES=$nodes RIG_PID_MAX=$pid_max RIG_MEMORY_CGROUP=$memory_cgroup
 # Not the caller's PATH, which may have folders that the ordinary user cannot search.
 slurm_programs=$(dirname "$(command -v srun || echo /usr/bin/srun)")
 export SLURM_CONF=$dir/slurm.conf
@@ -39,7 +39,7 @@ mount_file_systems() {
   mount -t tmpfs -o mode=755 tmpfs "$tree/run"
   mkdir "$tree/run/munge"
   mount -t tmpfs -o size=90% tmpfs "$tree/dev/shm"
-  if [[ $cgroups == v1 ]]; then
+  if [[ -d /sys/fs/cgroup && (-n $hierarchies || $hide_cgroups == yes) ]]; then
     # Mounted afresh, a hierarchy shows only the part below this cgroup namespace's root.
     mount -t tmpfs -o mode=755 tmpfs "$tree/sys/fs/cgroup"
     for hierarchy in $hierarchies; do

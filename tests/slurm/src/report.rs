@@ -37,6 +37,9 @@ pub struct Node {
     pub sources: Vec<String>,
     #[serde(default)]
     pub enforcers: Vec<String>,
+    pub cgroup: Option<CgroupUse>,
+    #[serde(default)]
+    pub caveats: Vec<Caveat>,
     #[serde(default)]
     pub tasks: Vec<serde_json::Value>,
     #[serde(default)]
@@ -48,6 +51,17 @@ pub struct Node {
     pub shared_left_bytes: Option<u64>,
     pub now: Option<Now>,
     pub effort: Effort,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct CgroupUse {
+    pub kind: String,
+    pub reason: Option<String>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Caveat {
+    pub code: String,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize)]

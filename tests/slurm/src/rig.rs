@@ -42,6 +42,10 @@ pub const NO_KERNEL_LIMIT: Need = Need {
     what: "no ConstrainRAMSpace",
     is_met: || !has_memory_cgroup(),
 };
+pub const OWN_CGROUP: Need = Need {
+    what: "a cluster where steptally makes the cgroup",
+    is_met: || memory_cgroup() == "steptally",
+};
 pub const CGROUP_TRACKING: Need = Need {
     what: "proctrack/cgroup",
     is_met: || setting("RIG_PROCTRACK") == "cgroup",
@@ -70,8 +74,23 @@ pub fn setting(name: &str) -> String {
     env::var(name).unwrap_or_default()
 }
 
+/// Whether Slurm has the kernel limit memory.
 pub fn has_memory_cgroup() -> bool {
     setting("RIG_CONSTRAIN") == "yes"
+}
+
+/// Whose cgroup should count a step's memory: `slurm`, `steptally` or `none`.
+pub fn memory_cgroup() -> String {
+    let whose = setting("RIG_MEMORY_CGROUP");
+    if is_denied("cgroup") || whose == "steptally" && plugstack().contains("cgroup=off") {
+        return "none".into();
+    }
+    whose
+}
+
+/// Whether the kernel counts a step's memory, in Slurm's cgroup or in ours.
+pub fn kernel_counts() -> bool {
+    memory_cgroup() != "none"
 }
 
 /// Whether slurmd runs with `source` denied to it (see `workload deny`).

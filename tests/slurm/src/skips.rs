@@ -14,7 +14,7 @@ const EXPECTED: &[Skip] = &[
     // Swap and huge pages are settings of the whole machine.
     Skip {
         need: "the guest's swap and huge pages",
-        legs: &["linuxproc", "no-plugin", "v1", "v1-masked"],
+        legs: &["linuxproc", "no-plugin", "own", "v1", "v1-masked"],
         cases: &[
             "memory::hugetlb",
             "memory::swap",
@@ -28,6 +28,7 @@ const EXPECTED: &[Skip] = &[
         legs: &[
             "linuxproc",
             "killing",
+            "own",
             "warning",
             "slurm-kills",
             "22.05-*",
@@ -63,6 +64,7 @@ const EXPECTED: &[Skip] = &[
         need: "enforce=warn and no ConstrainRAMSpace",
         legs: &[
             "killing",
+            "own",
             "v1-enforcing",
             "v2",
             "22.05-*",
@@ -91,6 +93,7 @@ const EXPECTED: &[Skip] = &[
         need: "task/steptally",
         legs: &[
             "killing",
+            "own",
             "warning",
             "v2",
             "22.05-spank",
@@ -113,6 +116,7 @@ const EXPECTED: &[Skip] = &[
         need: "Slurm 26.05, the first that lowers a running job's memory",
         legs: &[
             "killing",
+            "own",
             "warning",
             "v1-enforcing",
             "v2",
@@ -130,7 +134,9 @@ const EXPECTED: &[Skip] = &[
     // These clusters have no cgroups, or v2.
     Skip {
         need: "cgroup v1",
-        legs: &["killing", "warning", "v2", "22.05-*", "24.11-*", "26.05-*"],
+        legs: &[
+            "killing", "own", "warning", "v2", "22.05-*", "24.11-*", "26.05-*",
+        ],
         cases: &["limits::a_cgroup_below_the_request_is_named"],
     },
     // These clusters have no extern step.

@@ -82,7 +82,7 @@ impl Setting {
                 role: Role::Command,
                 interval: options.interval.unwrap_or(DEFAULT_INTERVAL),
                 is_quiet: false,
-                makes_cgroup: true,
+                makes_cgroup: options.cgroup,
                 limits,
                 policy: Policy {
                     enforce,

@@ -4,6 +4,8 @@ use std::path::{Path, PathBuf};
 
 use super::cpu::CpuFile;
 use super::memory::MemoryCgroup;
+use super::name;
+use super::place::{Place, entries, listing};
 use super::version::Version;
 use crate::procfs::mounts::{Mount, mounts};
 use crate::query;
@@ -18,12 +20,6 @@ pub struct Cgroups {
     cpu: Option<(Version, PathBuf, PathBuf)>,
 }
 
-/// Where a process is in one hierarchy.
-struct Place {
-    version: Version,
-    folder: PathBuf,
-}
-
 impl Cgroups {
     /// The cgroups of this very step. One that slurmd itself runs in is never taken for them.
     pub fn of_step(root: &Root, pid: u32, job_id: u64, step: &str) -> Self {
@@ -32,7 +28,9 @@ impl Cgroups {
 
     /// The memory cgroup that we are in, whatever else it holds.
     pub fn enclosing_memory(root: &Root) -> Option<MemoryCgroup> {
-        let Place { version, folder } = place(
+        let Place {
+            version, folder, ..
+        } = Place::find(
             &listing(root, query::own_pid(root)?),
             &mounts(root),
             "memory",
@@ -44,6 +42,11 @@ impl Cgroups {
             folder
         };
         MemoryCgroup::at(root, version, step)
+    }
+
+    /// Whether a process is in a job's cgroup, in any hierarchy.
+    pub fn is_in_job(root: &Root, pid: u32) -> bool {
+        entries(&listing(root, pid)).any(|(_, path)| path.split('/').any(name::is_a_jobs))
     }
 
     /// CPU time that is this task's alone.
@@ -68,7 +71,7 @@ impl Cgroups {
         step: &str,
     ) -> Self {
         let locate = |controller| {
-            let place = place(listing, mounts, controller)?;
+            let place = Place::find(listing, mounts, controller)?;
             Some((
                 place.version,
                 step_folder(&place, job_id, step)?,
@@ -84,40 +87,6 @@ impl Cgroups {
             cpu: locate("cpuacct"),
         }
     }
-}
-
-fn listing(root: &Root, pid: u32) -> String {
-    String::from_utf8_lossy(&std::fs::read(root.process(pid, "cgroup")).unwrap_or_default())
-        .into_owned()
-}
-
-/// A controller belongs to v2 unless a v1 hierarchy has it.
-fn place(listing: &str, mounts: &[Mount], controller: &str) -> Option<Place> {
-    let names = |list: &str| list.split(',').any(|it| it == controller);
-    let entries = || {
-        listing
-            .lines()
-            .filter_map(|line| line.split_once(':')?.1.split_once(':'))
-    };
-    let (version, path) = match entries().find(|(controllers, _)| names(controllers)) {
-        Some((_, path)) => (Version::V1, path),
-        None => (
-            Version::V2,
-            entries().find(|(controllers, _)| controllers.is_empty())?.1,
-        ),
-    };
-    let mut candidates = mounts.iter().rev().filter(|mount| match version {
-        Version::V1 => mount.kind == "cgroup" && names(&mount.options),
-        Version::V2 => mount.kind == "cgroup2",
-    });
-    let folder = candidates.find_map(|mount| {
-        Some(
-            mount
-                .point
-                .join(Path::new(path).strip_prefix(&mount.root).ok()?),
-        )
-    })?;
-    Some(Place { version, folder })
 }
 
 fn step_folder(place: &Place, job_id: u64, step: &str) -> Option<PathBuf> {

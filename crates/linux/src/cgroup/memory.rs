@@ -7,6 +7,7 @@ use steptally_accounting::observation::CgroupMemory;
 use steptally_core::limit::Scope;
 use steptally_core::record::Constraint;
 
+use super::name;
 use super::tree::subtree;
 use super::version::Version;
 use crate::procfs::{Reader, number, number_in, values, words};
@@ -28,6 +29,10 @@ impl MemoryCgroup {
             step,
             node_bytes: query::memory_bytes(root),
         })
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.step
     }
 
     /// `None` if the breakdown cannot be read. The other files are optional.
@@ -112,11 +117,13 @@ impl MemoryCgroup {
     /// This cgroup and those above it. In v2 the tasks' cgroup is one below the step's.
     fn lineage(&self) -> impl Iterator<Item = (Scope, &Path)> {
         let job_depth = if self.version == Version::V1 { 1 } else { 2 };
-        let is_slurms = self.step.ancestors().take(job_depth).any(|folder| {
-            folder
-                .file_name()
-                .is_some_and(|name| name.to_string_lossy().starts_with("step_"))
-        });
+        let is_ours = self.step.file_name().is_some_and(name::is_ours);
+        let is_slurms = !is_ours
+            && self.step.ancestors().take(job_depth).any(|folder| {
+                folder
+                    .file_name()
+                    .is_some_and(|name| name.to_string_lossy().starts_with("step_"))
+            });
         let cgroups = self
             .step
             .ancestors()
@@ -149,7 +156,7 @@ pub struct MemoryFiles {
 }
 
 impl MemoryFiles {
-    /// `None` once Slurm has removed the cgroup.
+    /// `None` once the cgroup has been removed.
     pub fn read(&self, reader: &mut Reader) -> Option<CgroupMemory> {
         let mut single = |file: &Option<File>| {
             words(reader.reread(file.as_ref()?).ok()?)

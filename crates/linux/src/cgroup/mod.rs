@@ -1,13 +1,26 @@
-//! The cgroups that Slurm has made for the step, v1 or v2. We only ever read them.
+//! A step's cgroups, v1 or v2: Slurm's, one of our own, or one that `steptally run` inherits.
+//!
+//! Only `own.rs` changes anything.
 
 mod cpu;
+mod inherited;
 mod locate;
 mod memory;
+mod name;
+mod own;
+mod parent;
+mod place;
+mod refusal;
 mod tree;
 mod version;
 
 pub use self::cpu::CpuFile;
+pub use self::inherited::InheritedCgroup;
 pub use self::locate::Cgroups;
 pub use self::memory::{MemoryCgroup, MemoryFiles};
+pub use self::own::{OwnCgroup, clear_dead};
+pub use self::parent::Parent;
+pub use self::place::Place;
+pub use self::refusal::Refusal;
 pub use self::tree::processes_under;
 pub use self::version::Version;

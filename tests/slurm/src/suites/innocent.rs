@@ -21,7 +21,7 @@ fn expect_enforcement(node: &Node) -> Result<()> {
         node.enforcers
     );
     ensure!(
-        node.used("cgroup_v1") == (rig::CGROUP_V1.is_met)(),
+        node.used("cgroup_v1") == rig::kernel_counts(),
         "{:?} is wrong about the memory cgroup",
         node.sources
     );

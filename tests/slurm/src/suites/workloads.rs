@@ -103,7 +103,7 @@ pub fn under_plugin(names: &[&'static str]) -> Vec<Case> {
     let test = |name| {
         let means = Means {
             root: true,
-            memory_cgroup: rig::has_memory_cgroup() && !rig::is_denied("cgroup"),
+            memory_cgroup: rig::kernel_counts(),
             perf: !rig::is_denied("perf"),
             kcmp: !rig::is_denied("kcmp"),
         };

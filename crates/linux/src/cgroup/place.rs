@@ -1,0 +1,86 @@
+//! Where a process is in a hierarchy: from its line of `/proc/PID/cgroup` to a folder.
+
+use std::path::{Path, PathBuf};
+
+use super::version::Version;
+use crate::procfs::mounts::Mount;
+use crate::procfs::process::Stat;
+use crate::procfs::{Reader, number, words};
+use crate::root::Root;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Place {
+    pub version: Version,
+    /// As `/proc/PID/cgroup` spells it.
+    pub path: PathBuf,
+    pub folder: PathBuf,
+}
+
+impl Place {
+    /// `listing` is the text of `/proc/PID/cgroup`.
+    pub fn find(listing: &str, mounts: &[Mount], controller: &str) -> Option<Self> {
+        let (version, path) = entry(listing, controller)?;
+        let mut candidates = mounts.iter().rev().filter(|mount| match version {
+            Version::V1 => mount.kind == "cgroup" && names(&mount.options, controller),
+            Version::V2 => mount.kind == "cgroup2",
+        });
+        let folder = candidates
+            .find_map(|mount| Some(mount.point.join(path.strip_prefix(&mount.root).ok()?)))?;
+        Some(Self {
+            version,
+            path: path.into(),
+            folder,
+        })
+    }
+
+    pub fn child(&self, name: impl AsRef<Path>) -> Self {
+        Self {
+            version: self.version,
+            path: self.path.join(&name),
+            folder: self.folder.join(&name),
+        }
+    }
+
+    /// Whether a thread is in this memory cgroup or below it. `None` if that cannot be told.
+    pub fn holds(&self, thread: u32, reader: &mut Reader) -> Option<bool> {
+        let listing = listing(reader.root(), thread);
+        if entry(&listing, "memory")?.1.starts_with(&self.path) {
+            return Some(true);
+        }
+        // v1 lists a thread as in the root from the moment that it begins to exit.
+        (!is_exiting(thread, reader)?).then_some(false)
+    }
+}
+
+/// Empty for a process that has gone.
+pub fn listing(root: &Root, pid: u32) -> String {
+    String::from_utf8_lossy(&std::fs::read(root.process(pid, "cgroup")).unwrap_or_default())
+        .into_owned()
+}
+
+/// Each hierarchy's controllers, and the process's path in it.
+pub fn entries(listing: &str) -> impl Iterator<Item = (&str, &str)> {
+    (listing.lines()).filter_map(|line| line.split_once(':')?.1.split_once(':'))
+}
+
+pub fn names(list: &str, controller: &str) -> bool {
+    list.split(',').any(|it| it == controller)
+}
+
+/// A controller belongs to v2 unless a v1 hierarchy has it.
+fn entry<'a>(listing: &'a str, controller: &str) -> Option<(Version, &'a Path)> {
+    let (version, (_, path)) = match entries(listing).find(|it| names(it.0, controller)) {
+        Some(entry) => (Version::V1, entry),
+        None => (Version::V2, entries(listing).find(|it| it.0.is_empty())?),
+    };
+    Some((version, Path::new(path)))
+}
+
+fn is_exiting(thread: u32, reader: &mut Reader) -> Option<bool> {
+    const PF_EXITING: u64 = 0x4;
+    // This rules out an exec, during which the next read could block.
+    Stat::of(thread, reader).ok()?;
+    let stat = reader.read_process(thread, "stat").ok()?;
+    let after_name = stat.rsplit(|byte| *byte == b')').next()?;
+    Some(number(words(after_name).nth(6)?)? & PF_EXITING != 0)
+}
