@@ -104,15 +104,18 @@ impl StepCgroups {
             Counter::Undecided => return None,
             Counter::Slurms(_) => (CgroupKind::Slurm, None),
             Counter::Own(_) => (CgroupKind::Steptally, None),
-            Counter::Inherited(_) => (CgroupKind::Inherited, None),
+            Counter::Inherited(it) if !it.has_had_stranger() => (CgroupKind::Inherited, None),
             Counter::Absent(reason) => (CgroupKind::None, Some(reason.clone())),
-            Counter::Lost(reason) => (CgroupKind::None, Some(format!("given up, as {reason}"))),
+            Counter::Inherited(_) | Counter::Lost(_) => (
+                CgroupKind::None,
+                self.loss().map(|it| format!("given up, as {it}")),
+            ),
         };
         Some(CgroupUse { kind, reason })
     }
 
     pub fn caveats(&self) -> Vec<Caveat> {
-        let Counter::Lost(reason) = &self.counter else {
+        let Some(reason) = self.loss() else {
             return Vec::new();
         };
         vec![Caveat {
@@ -198,6 +201,17 @@ impl StepCgroups {
                 Err(Refusal::MovedOut(largest.id.pid))
             }
             _ => Ok(()),
+        }
+    }
+
+    /// A reading can find a stranger before the next verification does.
+    fn loss(&self) -> Option<String> {
+        match &self.counter {
+            Counter::Lost(reason) => Some(reason.clone()),
+            Counter::Inherited(it) => {
+                (it.has_had_stranger()).then(|| Refusal::Strangers.to_string())
+            }
+            _ => None,
         }
     }
 

@@ -112,6 +112,10 @@ impl InheritedCgroup {
         Ok(())
     }
 
+    pub fn has_had_stranger(&self) -> bool {
+        self.members.borrow().has_had_stranger
+    }
+
     fn search(&self, members: &mut Members, reader: &mut Reader) {
         let pids: HashSet<u32> = processes_under(&self.place.folder).into_iter().collect();
         members.descendants.retain(|it| pids.contains(it));

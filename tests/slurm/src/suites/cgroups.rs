@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::case::{Case, case};
 use crate::job::{self, Attached, ROOMY};
+use crate::node::Log;
 use crate::process::{self, quoted};
 use crate::report::{Node, Report};
 use crate::rig::{self, OWN_CGROUP, PATIENCE, eventually};
@@ -93,7 +94,7 @@ fn the_tasks_alone_are_in_it_until_the_end() -> Result<()> {
     expect_removed(&folder)
 }
 
-/// Root's, as Slurm would kill one of the job's own.
+/// The process is not the job's, as Slurm would kill that.
 fn a_leftover_process_does_not_keep_it() -> Result<()> {
     let (job, folder) = start("", "exec cat")?;
     let leftover = process::Process::start("cat")?;
@@ -133,29 +134,20 @@ fn a_dead_steps_is_cleared_and_a_live_ones_is_not() -> Result<()> {
     expect_cgroup(live.finish()?.completed()?.report.node()?, "steptally", "")
 }
 
-fn expect_lost(id: &str, reason: &str) -> Result<()> {
-    let is_lost = |report: &Report| {
-        let node = report.node()?;
-        let caveats = &node.caveats;
-        ensure!(
-            caveats.iter().any(|it| it.code == "cgroup_lost"),
-            "{caveats:?}"
-        );
-        expect_cgroup(node, "none", reason)
-    };
-    job::report_when(id, is_lost).map(drop)
-}
-
 /// As systemd does to a unit without `Delegate=yes` when it reloads.
 fn a_step_that_is_moved_out_falls_back_on_proc() -> Result<()> {
     let script = format!("echo pid $$; read go; exec {} hold 200", rig::workload());
     let (mut job, folder) = start("", &script)?;
     let pid = job.process.expect("pid ")?;
-    fs::write(Path::new(TOP).join("cgroup.procs"), pid)?;
-    expect_lost(&job.id, "moved out")?;
+    let log = Log::from_now();
+    fs::write(Path::new(TOP).join("cgroup.procs"), &pid)?;
+    log.expect(&format!("process {pid} was moved out"))?;
     job.process.send_line("")?;
     let job = job.finish()?.completed()?;
     job.truth()?.expect_within_bounds(&job.report.memory)?;
+    let node = job.report.node()?;
+    expect_cgroup(node, "none", "moved out")?;
+    ensure!(node.caveats.iter().any(|it| it.code == "cgroup_lost"));
     expect_removed(&folder)
 }
 
