@@ -1,5 +1,8 @@
 //! Threads for work that can block. One that misses its deadline is abandoned, never waited for.
 
+#[allow(unsafe_code)]
+mod unlisted;
+
 use std::io::{self, Write};
 use std::os::unix::net::UnixStream;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -14,11 +17,27 @@ use crate::sys;
 
 const STACK_BYTES: usize = 512 << 10;
 
+static IGNORES_CHANGES_OF_USER: AtomicBool = AtomicBool::new(false);
+
+/// Threads that start from now on keep our real user's identity, and the host's changes of user do
+/// not wait for them, however they are stuck. Each costs a second thread, which only sleeps.
+pub fn ignore_changes_of_user() {
+    IGNORES_CHANGES_OF_USER.store(true, Ordering::Relaxed);
+}
+
 /// Starts a thread that takes no signal, as those belong to the host program.
 pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> io::Result<()> {
     let builder = std::thread::Builder::new()
         .name(name.into())
         .stack_size(STACK_BYTES);
+    let is_unlisted = IGNORES_CHANGES_OF_USER.load(Ordering::Relaxed);
+    let body = move || {
+        if is_unlisted {
+            unlisted::run(STACK_BYTES, Box::new(body))
+        } else {
+            body()
+        }
+    };
     sys::with_signals_blocked(|| builder.spawn(body)).map(drop)
 }
 
@@ -121,7 +140,7 @@ impl<S: 'static> Worker<S> {
 }
 
 /// Runs a job in a process of its own, which is killed if it misses the deadline. Unlike a stuck
-/// thread, a stuck process cannot hold up the host's next change of user.
+/// thread, a stuck process holds up neither the host's next change of user nor its exit.
 pub fn call_in_process(deadline: Duration, job: impl FnOnce() -> String) -> io::Result<String> {
     let (answered, mut answer) = UnixStream::pair()?;
     answered.set_read_timeout(Some(deadline))?;
