@@ -18,6 +18,7 @@ mod reference;
 mod run;
 mod scan;
 mod show;
+mod stderr;
 mod table;
 mod terminal;
 mod top;
@@ -35,6 +36,7 @@ fn main() -> ExitCode {
         .format(|out, record| {
             std::io::Write::write_fmt(out, format_args!("steptally: {}\n", record.args()))
         })
+        .target(env_logger::Target::Pipe(Box::new(stderr::Stderr)))
         .init();
     let result = match Arguments::parse().command {
         Command::Run(options) => run::run(options),
@@ -49,7 +51,7 @@ fn main() -> ExitCode {
         Command::Completions { shell } => reference::print_completions(shell),
         Command::ManPages { folder } => reference::write_man_pages(&folder),
     };
-    result.unwrap_or_else(|error| {
+    let code = result.unwrap_or_else(|error| {
         // A reader such as `head` has seen enough.
         if error
             .downcast_ref::<std::io::Error>()
@@ -59,5 +61,7 @@ fn main() -> ExitCode {
         }
         log::error!("{error:#}");
         ExitCode::FAILURE
-    })
+    });
+    stderr::flush();
+    code
 }

@@ -47,8 +47,3 @@ pub fn sentence(text: &str) -> String {
         .map(|it| if is_name { it } else { it.to_ascii_uppercase() });
     first.into_iter().chain(letters).chain(['.']).collect()
 }
-
-/// Writes a line to stderr. A closed stderr must not change the command's exit status.
-pub fn tell(line: &str) {
-    let _ = writeln!(std::io::stderr(), "steptally: {line}");
-}

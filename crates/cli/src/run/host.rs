@@ -13,7 +13,7 @@ use steptally_store::{Archive, JobFolder, Owner, Spool, mark_interrupted};
 
 use super::setting::Setting;
 use crate::places::own_scratch;
-use crate::print::tell;
+use crate::stderr::tell;
 
 /// A home folder is often NFS, which may hang.
 const DEADLINE: Duration = Duration::from_secs(10);

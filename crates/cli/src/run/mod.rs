@@ -22,7 +22,7 @@ use self::child::Child;
 use self::host::RunHost;
 use self::setting::Setting;
 use crate::arguments::RunOptions;
-use crate::print::tell;
+use crate::stderr::{self, tell};
 
 pub fn run(options: RunOptions) -> Result<ExitCode> {
     refuse_launchers(&options)?;
@@ -42,6 +42,7 @@ pub fn run(options: RunOptions) -> Result<ExitCode> {
         .map(|path| create_trace(path, setting.rank))
         .transpose()?;
     let mut child = Child::fork_held(&options.command).context("cannot start the command")?;
+    stderr::start_writer()?;
     let host = RunHost::start(&setting)?;
     let sampler = Sampler::spawn(
         setting.config.clone(),
@@ -61,21 +62,22 @@ pub fn run(options: RunOptions) -> Result<ExitCode> {
                 record.outcome = Outcome::Cancelled;
             }
             let everyones = host.store_final(&record);
-            let never_ran =
-                matches!(exit, Exit::Code(126 | 127)) && record.memory.rss_sum_peak_bytes == 0;
-            if setting.rank == 0 && !options.quiet && !never_ran {
-                summarise(&record, everyones);
-            }
-            let own = Report::of_runs(vec![record]).pop();
+            let own = Report::of_runs(vec![record.clone()]).pop();
             let written = json
                 .as_mut()
                 .map(|file| writeln!(file, "{}", serde_json::json!(own)));
             if let Some((Err(error), path)) = written.zip(options.json) {
                 log::error!("cannot write to {}: {error}", path.display());
             }
+            let never_ran =
+                matches!(exit, Exit::Code(126 | 127)) && record.memory.rss_sum_peak_bytes == 0;
+            if setting.rank == 0 && !options.quiet && !never_ran {
+                summarise(&record, everyones);
+            }
         }
         None => log::error!("the sampler did not answer, so there is no result"),
     }
+    stderr::flush();
     Ok(child::pass_on(exit))
 }
 
