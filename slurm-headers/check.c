@@ -54,3 +54,29 @@ CHECK(offsetof(job_info_t, job_id) == 388 && offsetof(job_info_t, job_state) == 
 CHECK(offsetof(job_info_t, account) == 0);
 CHECK(offsetof(job_info_t, partition) ==
       (SINCE(26, 5) ? 592 : SINCE(25, 5) ? 576 : SINCE(24, 11) ? 568 : SINCE(23, 2) ? 560 : 528));
+
+#define ALLOCATION(field) offsetof(resource_allocation_response_msg_t, field)
+#define ALLOCATION_HAS(field, type) \
+	__builtin_types_compatible_p(__typeof__(((resource_allocation_response_msg_t *)0)->field), type)
+
+#if SINCE(26, 5)
+SIGNATURE(slurm_allocation_lookup, slurm_step_id_t, resource_allocation_response_msg_t **);
+#else
+SIGNATURE(slurm_allocation_lookup, uint32_t, resource_allocation_response_msg_t **);
+#endif
+
+#if SINCE(25, 11)
+CHECK(ALLOCATION(step_id.job_id) == 168);
+#else
+CHECK(ALLOCATION(job_id) == 8);
+#endif
+
+CHECK(ALLOCATION(cpus_per_node) == (SINCE(25, 11) ? 32 : SINCE(25, 5) ? 40 : 48));
+CHECK(ALLOCATION(node_cnt) == (SINCE(25, 11) ? 88 : SINCE(25, 5) ? 96 : SINCE(23, 2) ? 112 : 104));
+CHECK(ALLOCATION(cpu_count_reps) == ALLOCATION(cpus_per_node) + 8);
+CHECK(ALLOCATION(node_list) == ALLOCATION(node_cnt) + 8 && ALLOCATION(num_cpu_groups) == ALLOCATION(node_cnt) + 24);
+CHECK(ALLOCATION(pn_min_memory) == ALLOCATION(node_cnt) + 40 && MEM_PER_CPU == 1ULL << 63);
+CHECK(ALLOCATION_HAS(cpus_per_node, uint16_t *) && ALLOCATION_HAS(cpu_count_reps, uint32_t *));
+CHECK(ALLOCATION_HAS(node_cnt, uint32_t) && ALLOCATION_HAS(num_cpu_groups, uint32_t));
+CHECK(ALLOCATION_HAS(pn_min_memory, uint64_t));
+SIGNATURE(slurm_hostlist_find, __typeof__(slurm_hostlist_create("")), const char *);

@@ -20,6 +20,8 @@ pub fn contain<T>(entry: &str, fallback: T, body: impl FnOnce() -> T) -> T {
                 .inspect(|it| it.note_fault(format!("{entry} panicked")))
                 .is_some()
         });
+        // The entry point may have been the last, and has not waited for its own lines.
+        logging::flush();
         fallback
     })
 }

@@ -2,6 +2,7 @@
 
 use std::ffi::{CStr, c_char, c_int};
 
+use steptally_core::limit::Enforce;
 use steptally_slurm::options::Options;
 
 use crate::boundary::contain;
@@ -40,7 +41,9 @@ hook!(
         }
         option_hooks::register(spank);
         if Context::current() == Context::Slurmd {
-            options().problems.into_iter().chain(release.caveat()).for_each(|it| logging::error(&it));
+            let Options { problems, policy, .. } = options();
+            let unenforced = (policy.enforce == Enforce::Kill).then(step::enforcement_caveat).flatten();
+            problems.into_iter().chain(release.caveat()).chain(unenforced).for_each(|it| logging::error(&it));
         }
     }
 );
@@ -75,9 +78,12 @@ hook!(
 hook!(
     /// The step's leftover processes are gone, or a client command is ending.
     slurm_spank_exit,
-    |_, options| match step::current() {
-        Some(step) => step.close(),
-        None => client::print_summary(options),
+    |_, options| {
+        match step::current() {
+            Some(step) => step.close(),
+            None => client::print_summary(options),
+        }
+        logging::flush();
     }
 );
 

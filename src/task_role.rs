@@ -57,7 +57,7 @@ pub extern "C" fn task_p_update_mem_limit(
     step_mib: u64,
 ) -> c_int {
     contain("task_p_update_mem_limit", (), || {
-        step::current().inspect(|step| step.sampler.set_limits(limits_from_mib(step_mib, job_mib)));
+        step::set_limits(limits_from_mib(step_mib, job_mib));
     });
     0
 }

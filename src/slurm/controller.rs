@@ -9,37 +9,18 @@ use steptally_core::name::escape;
 use steptally_core::record::Outcome;
 use steptally_slurm::rollout::Membership;
 
+use super::allocation::Allocation;
 use super::bindings::{
     JOB_CANCELLED, JOB_DEADLINE, JOB_PENDING, JOB_PREEMPTED, JOB_STATE_BASE, JOB_TIMEOUT, NO_VAL,
 };
 use super::release::{Release, Support};
+use super::step_id::StepId;
 use super::symbol::host_symbol;
 
 /// The exit code that slurmctld takes to mean OUT_OF_MEMORY.
 const SIG_OOM: u32 = 253;
 /// Slurm's flag of this name, which later headers spell with a macro that bindgen cannot evaluate.
 const SHOW_LOCAL: u16 = 0x10;
-
-/// `slurm_step_id_t`, from 24.11.
-#[repr(C)]
-#[derive(Clone, Copy)]
-struct StepId {
-    sluid: u64,
-    job_id: u32,
-    step_het_comp: u32,
-    step_id: u32,
-}
-
-impl StepId {
-    fn new(job_id: u32, step_id: u32) -> Self {
-        Self {
-            sluid: 0,
-            job_id,
-            step_het_comp: NO_VAL,
-            step_id,
-        }
-    }
-}
 
 /// `job_info_msg_t`.
 #[repr(C)]
@@ -123,6 +104,10 @@ impl Controller {
             free(message.cast());
             job
         }
+    }
+
+    pub fn allocation(self, job_id: u32, node: &CStr) -> Option<Allocation> {
+        Allocation::look_up(self.release, job_id, node)
     }
 
     /// Kills the step on all its nodes. `None` if that failed.

@@ -1,10 +1,12 @@
 //! All that touches Slurm itself.
 
+mod allocation;
 pub mod controller;
 mod handle;
 pub mod jobacct;
 pub mod logging;
 pub mod release;
+mod step_id;
 pub mod stock_gatherer;
 pub mod symbol;
 

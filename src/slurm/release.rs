@@ -7,6 +7,8 @@ use std::ffi::c_long;
 use std::fmt;
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use steptally_slurm::conf::TESTED_RELEASES;
+
 use super::bindings::SLURM_VERSION_NUMBER;
 use super::symbol::host_symbol;
 
@@ -59,7 +61,6 @@ impl Release {
     const BUILT_FOR: Self = Self(SLURM_VERSION_NUMBER >> 8);
     const OLDEST: Self = Self::new(22, 5);
     const NEWEST: Self = Self::new(26, 5);
-    const TESTED: [Self; 3] = [Self::OLDEST, Self::new(24, 11), Self::NEWEST];
 
     pub const fn new(year: u32, month: u32) -> Self {
         Self(year << 8 | month)
@@ -67,6 +68,10 @@ impl Release {
 
     pub fn running() -> Self {
         Self(RUNNING.load(Ordering::Relaxed))
+    }
+
+    pub fn year_and_month(self) -> (u32, u32) {
+        (self.0 >> 8, self.0 & 0xff)
     }
 
     fn of_api(api: u32) -> Option<Self> {
@@ -92,7 +97,7 @@ impl Release {
     pub fn support(self) -> Support {
         if !self.is_known() {
             Support::None
-        } else if self == Self::BUILT_FOR || Self::TESTED.contains(&self) {
+        } else if self == Self::BUILT_FOR || TESTED_RELEASES.contains(&self.year_and_month()) {
             Support::Full
         } else {
             Support::Stable
@@ -105,7 +110,8 @@ impl Release {
             Support::Full => None,
             Support::Stable => Some(format!(
                 "Slurm {self} is untested with this build, so these are left off: figures in sacct, telling \
-                 cancelled jobs from failed ones, and ending a killed step through slurmctld. \
+                 cancelled jobs from failed ones, ending a killed step through slurmctld, and asking it \
+                 for a limit where memory is not consumable. \
                  Rebuilding steptally against this release's headers turns them on"
             )),
             Support::None => Some(format!(

@@ -170,8 +170,8 @@ impl RecordDelivery {
             let delivered = self.worker.call(DEADLINE, move |()| deliver());
             return delivered.ok_or(no_answer)?.map_err(|it| it.to_string());
         }
-        // As the extern step ends, Slurm 24.11 changes its user, which waits for every thread.
-        // One that hung on dir= would keep the job from ever ending.
+        // The job ends only with this step's process, which cannot exit while a thread of its
+        // sleeps in the kernel for good, as one may on dir=.
         let failure = call_in_process(DEADLINE, || {
             set_own_umask(UMASK);
             with_steady_identity(deliver)

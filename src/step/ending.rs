@@ -16,7 +16,7 @@ use super::delivery::{DeliveryResult, RecordDelivery};
 use super::identity::Identity;
 use super::slurmctld::SlurmctldClient;
 use crate::sacct_sum;
-use crate::slurm::logging::tell_user;
+use crate::slurm::logging::{self, tell_user};
 use crate::slurm::release::Release;
 
 /// srun stops reading once it hears that a signal has ended the tasks, and in 22.05 after any
@@ -143,6 +143,7 @@ impl Ending {
             return;
         }
         lines.iter().for_each(|line| tell_user(line));
+        logging::flush();
         let has_spoken = !lines.is_empty() || !record.events.is_empty();
         if has_spoken && !self.identity.is_job_long() && is_cut_off_by_srun(record) {
             std::thread::sleep(LINGER);

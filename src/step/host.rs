@@ -11,6 +11,7 @@ use steptally_slurm::rollout::Selection;
 
 use super::delivery::RecordDelivery;
 use super::identity::Identity;
+use super::requested_limit::RequestedLimit;
 use super::slurmctld::SlurmctldClient;
 use crate::slurm::logging::tell_user;
 use crate::test_panics::panic_if_asked;
@@ -23,12 +24,17 @@ pub struct StepdHost {
     pub off_switch: PathBuf,
     /// Who may be killed, if only the step's own word says that it is not among them.
     pub unproven_exemption: Option<Selection>,
+    /// How to find a limit, if Slurm has given none.
+    pub requested_limit: Option<RequestedLimit>,
     pub has_killed: Arc<AtomicBool>,
 }
 
 impl Host for StepdHost {
     fn job_state_dir(&mut self) -> Result<Option<PathBuf>, String> {
         let folder = self.delivery.enter();
+        if let Some(limit) = self.requested_limit.take() {
+            limit.find(folder.as_deref().ok());
+        }
         folder
             .map(Some)
             .map_err(|error| format!("cannot use the state= folder {error}"))

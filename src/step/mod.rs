@@ -8,7 +8,9 @@ mod delivery;
 mod ending;
 mod host;
 mod identity;
+mod requested_limit;
 mod schedule;
+mod shared_answer;
 mod slurmctld;
 mod trace_file;
 
@@ -20,9 +22,10 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use once_cell::sync::OnceCell;
 use parking_lot::Mutex;
-use steptally_core::limit::Policy;
+use steptally_core::limit::{Enforce, Limits, Policy};
 use steptally_linux::mark::Mark;
 use steptally_linux::sys::with_steady_identity;
+use steptally_linux::worker;
 use steptally_sampler::{Config, Role, Sampler};
 use steptally_slurm::options::{Options, Summary};
 use steptally_slurm::rollout::Membership;
@@ -33,9 +36,11 @@ use self::ending::Ending;
 pub use self::ending::note_task_role;
 use self::host::StepdHost;
 use self::identity::Identity;
+use self::requested_limit::RequestedLimit;
+pub use self::requested_limit::enforcement_caveat;
 use self::slurmctld::SlurmctldClient;
 use crate::client::LEAD;
-use crate::slurm::Spank;
+use crate::slurm::{Spank, logging};
 use crate::user_options;
 
 /// A slurmstepd runs one step.
@@ -43,6 +48,10 @@ static STEP: OnceCell<Step> = OnceCell::new();
 
 pub fn current() -> Option<&'static Step> {
     STEP.get()
+}
+
+pub fn set_limits(limits: Limits) {
+    current().inspect(|step| step.sampler.set_limits(limits));
 }
 
 pub fn begin(spank: &Spank<'_>, options: Options) {
@@ -84,14 +93,21 @@ impl Step {
         if off_switch.exists() {
             return Err(StartError::SwitchedOff(off_switch));
         }
+        if identity.is_extern() {
+            // Slurm 24.11 changes its user as this step ends, and so do other releases for X11.
+            worker::ignore_changes_of_user();
+        }
         let slurmctld = SlurmctldClient::start(identity)?;
         // slurmstepd itself sets the batch script's partition and account.
         let (claim, is_proven) = (Membership::claimed_by(&record.job), identity.is_batch());
         let admission = admission::admit(&options, claim, is_proven, || slurmctld.membership())
             .ok_or(StartError::NotChosen)?;
+        logging::start_writer()?;
         let chosen = user_options::chosen();
         let summary = chosen.summary.unwrap_or(options.summary);
         let delivery = RecordDelivery::start(&options, identity, &record)?;
+        let limits = spank.limits();
+        let lacks_limit = limits.tightest().is_none() && admission.enforce != Enforce::Off;
         let host = StepdHost {
             identity,
             delivery: delivery.clone(),
@@ -99,6 +115,12 @@ impl Step {
             tells_user: summary != Summary::Off,
             off_switch,
             unproven_exemption: admission.unproven_exemption,
+            requested_limit: lacks_limit.then(|| RequestedLimit {
+                identity,
+                node: record.node.clone(),
+                enforce: admission.enforce,
+                apply: set_limits,
+            }),
             has_killed: Arc::default(),
         };
         let copier = user_options::copy_folder()
@@ -110,9 +132,7 @@ impl Step {
             spank.set_env(LEAD, &job_id);
         }
         let mark = Mark::new().filter(|_| !identity.is_extern());
-        // A thread that hung on the trace's disk would keep the extern step from ever ending.
-        let trace = (options.trace.filter(|_| !identity.is_extern()))
-            .map(|folder| trace_file::opener(folder, &record));
+        let trace = (options.trace).map(|folder| trace_file::opener(folder, &record));
         let config = Config {
             record,
             role: Role::Step {
@@ -122,7 +142,7 @@ impl Step {
             interval: options.interval,
             is_quiet: options.is_quiet,
             makes_cgroup: options.makes_cgroup,
-            limits: spank.limits(),
+            limits,
             policy: Policy {
                 enforce: admission.enforce,
                 ..options.policy

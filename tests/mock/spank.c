@@ -2,6 +2,7 @@
 #define _GNU_SOURCE
 #include "host.h"
 
+#include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -75,16 +76,26 @@ spank_err_t spank_option_register(spank_t spank, struct spank_option *option)
 	return ESPANK_SUCCESS;
 }
 
-#define LOGGER(name, prefix)                           \
+/* slurmd's log is stderr too, unless MOCK_LOG names a file. */
+static int log_fd(void)
+{
+	static int fd;
+	const char *path = getenv("MOCK_LOG");
+	if (!fd)
+		fd = path ? open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600) : STDERR_FILENO;
+	return fd;
+}
+
+#define LOGGER(name, fd, prefix)                       \
 	void name(const char *format, ...)             \
 	{                                              \
 		REQUIRE(strcmp(format, "%s") == 0);    \
 		va_list arguments;                     \
 		va_start(arguments, format);           \
-		fprintf(stderr, prefix "%s\n", va_arg(arguments, const char *)); \
+		dprintf(fd, prefix "%s\n", va_arg(arguments, const char *)); \
 		va_end(arguments);                     \
 	}
 
-LOGGER(slurm_spank_log, "")
-LOGGER(slurm_info, "info: ")
-LOGGER(slurm_error, "error: ")
+LOGGER(slurm_spank_log, STDERR_FILENO, "")
+LOGGER(slurm_info, log_fd(), "info: ")
+LOGGER(slurm_error, STDERR_FILENO, "error: ")

@@ -1,6 +1,7 @@
 //! The built plugin inside a mock slurmstepd (`tests/mock`), with real forked tasks.
 
 mod faults;
+mod limits;
 mod node;
 
 use std::process::Command;

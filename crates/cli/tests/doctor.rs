@@ -131,6 +131,47 @@ fn only_a_line_that_slurm_accepts_enforces() {
 }
 
 #[test]
+fn without_consumable_memory_the_reach_of_enforcement_depends_on_the_release() {
+    let kill = "optional PLUGIN dir=RECORDS enforce=kill";
+    let site = site("SelectTypeParameters=CR_Core", CONSTRAINED, kill);
+    let enforcement = |diagnosis: Value| {
+        let findings = diagnosis["findings"].as_array().unwrap();
+        let finding = findings.iter().find(|it| it["check"] == "enforcement");
+        let finding = finding.unwrap();
+        format!("{} {}", finding["level"], finding["message"])
+    };
+    let on_release = |release: &str| {
+        fs::create_dir_all(site.path("bin")).unwrap();
+        let script = format!(
+            "printf '#!/bin/sh\necho slurm {release} --tally-summary\n' >bin/srun; chmod +x bin/srun"
+        );
+        assert!(site.shell(&script).status().unwrap().success());
+        let mut doctor = site.command("doctor --json --dir records");
+        let output = doctor.env("SLURM_CONF", "slurm.conf").output().unwrap();
+        enforcement(serde_json::from_slice(&output.stdout).unwrap())
+    };
+    let unknown = enforcement(site.json("doctor --conf slurm.conf"));
+    for (said, level, words) in [
+        (
+            on_release("22.05.8"),
+            "warning",
+            "nothing for a job that gives neither",
+        ),
+        (
+            on_release("23.02.7"),
+            "fault",
+            "can do nothing on Slurm 23.02",
+        ),
+        (unknown, "warning", "other than 22.05, 24.11, 26.05"),
+    ] {
+        assert!(
+            said.starts_with(&format!("\"{level}\"")) && said.contains(words),
+            "{said}"
+        );
+    }
+}
+
+#[test]
 fn a_folder_open_to_all_needs_the_sticky_bit() {
     let site = site("", CONSTRAINED, LINE);
     for (mode, expected) in [(0o777, "dir_safe"), (0o1777, ""), (0o700, "dir_writable")] {

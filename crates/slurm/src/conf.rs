@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 
 use steptally_core::record::Enforcer;
 
+/// The year and month of the releases whose calls to slurmctld every build of the plugin makes.
+pub const TESTED_RELEASES: [(u32, u32); 3] = [(22, 5), (24, 11), (26, 5)];
 /// Deeper than this, the files include each other.
 const DEEPEST_INCLUDE: usize = 16;
 /// Files that include each other twice multiply with each level, so depth alone is no bound.
@@ -99,6 +101,17 @@ impl SlurmConf {
     /// The cluster's name, in lower case as Slurm keeps it.
     pub fn cluster(&self) -> Option<String> {
         self.get("clustername").map(str::to_ascii_lowercase)
+    }
+
+    /// Whether Slurm allocates memory, and so gives each step a limit. The answer is `None` where
+    /// it depends on the year and month of a `release` that is not known.
+    pub fn is_memory_consumable(&self, release: Option<(u32, u32)>) -> Option<bool> {
+        match (self.get("selecttypeparameters"), self.get("selecttype")) {
+            (Some(list), _) => Some(list.to_ascii_lowercase().contains("_memory")),
+            // The cons_ plugins default to CR_Core_Memory.
+            (None, Some(plugin)) => Some(plugin.contains("cons_")),
+            (None, None) => release.map(|it| it >= (23, 11)),
+        }
     }
 
     /// The enforcers that the configuration alone shows.

@@ -1,10 +1,14 @@
 //! What slurm.conf and cgroup.conf mean for memory. It reads no file itself.
 
+use steptally_slurm::conf::TESTED_RELEASES;
+
 use super::check_result::CheckResult;
 use super::site::Site;
 
 const USE_CGROUPS: &str = "set TaskPlugin=task/cgroup in slurm.conf and ConstrainRAMSpace=yes in \
      cgroup.conf; or, with no cgroups, add enforce=kill to steptally's line in plugstack.conf";
+const MAKE_CONSUMABLE: &str = "set SelectType=select/cons_tres, \
+     SelectTypeParameters=CR_Core_Memory and a DefMemPerCPU in slurm.conf";
 
 pub fn check(site: &Site, steptally_kills: bool) -> Vec<CheckResult> {
     let mut findings = vec![consumable(site)];
@@ -15,30 +19,22 @@ pub fn check(site: &Site, steptally_kills: bool) -> Vec<CheckResult> {
 
 /// The answer is `None` where it depends on a Slurm release that is not known.
 fn is_consumable(site: &Site) -> Option<bool> {
-    let slurm = &site.slurm;
-    match (slurm.get("selecttypeparameters"), slurm.get("selecttype")) {
-        (Some(list), _) => Some(list.to_ascii_lowercase().contains("_memory")),
-        // The cons_ plugins default to CR_Core_Memory.
-        (None, Some(plugin)) => Some(plugin.contains("cons_")),
-        (None, None) => site.release.map(|it| it >= (23, 11)),
-    }
+    site.slurm.is_memory_consumable(site.release)
 }
 
 fn consumable(site: &Site) -> CheckResult {
     const CHECK: &str = "consumable";
-    const FIX: &str = "set SelectType=select/cons_tres, SelectTypeParameters=CR_Core_Memory and a \
-                       DefMemPerCPU in slurm.conf";
     match is_consumable(site) {
         Some(true) => CheckResult::ok(CHECK, "memory is a consumable resource"),
         Some(false) => CheckResult::fault(
             CHECK,
             "memory is not a consumable resource: Slurm places jobs without adding up their --mem",
-            FIX,
+            MAKE_CONSUMABLE,
         ),
         None => CheckResult::warning(
             CHECK,
             "SelectType is not set, and on older releases its default does not count memory",
-            FIX,
+            MAKE_CONSUMABLE,
         ),
     }
 }
@@ -76,14 +72,45 @@ fn enforcement(site: &Site, steptally_kills: bool) -> Vec<CheckResult> {
             "the kernel enforces memory, through task/cgroup",
         ));
     } else if steptally_kills {
-        findings.push(CheckResult::ok(
-            "enforcement",
-            "steptally enforces memory (enforce=kill)",
-        ));
+        findings.push(our_enforcement(site));
     } else if !poll_kills {
         findings.push(no_enforcement(site, wants_kill));
     }
     findings
+}
+
+/// Where Slurm gives no limit, the plugin asks slurmctld for the job's request, if it can.
+fn our_enforcement(site: &Site) -> CheckResult {
+    const CHECK: &str = "enforcement";
+    const ONLY_REQUESTS: &str = "while memory is not a consumable resource, steptally enforces \
+         only what a job asks for with --mem or --mem-per-cpu: enforce=kill can do nothing for a \
+         job that gives neither, or --mem=0";
+    const ONLY_IF_REBUILT: &str = "unless the plugin was built against its headers; slurmd's log \
+         says so as it starts";
+    if is_consumable(site) == Some(true) {
+        return CheckResult::ok(CHECK, "steptally enforces memory (enforce=kill)");
+    }
+    let spelled = |(year, month): (u32, u32)| format!("{year}.{month:02}");
+    match site.release {
+        Some(release) if TESTED_RELEASES.contains(&release) => {
+            CheckResult::warning(CHECK, ONLY_REQUESTS, MAKE_CONSUMABLE)
+        }
+        Some(release) => {
+            let message = format!(
+                "while memory is not a consumable resource, enforce=kill can do nothing on Slurm \
+                 {} {ONLY_IF_REBUILT}",
+                spelled(release)
+            );
+            CheckResult::fault(CHECK, message, MAKE_CONSUMABLE)
+        }
+        None => {
+            let message = format!(
+                "{ONLY_REQUESTS}. On a Slurm other than {} it can do nothing at all {ONLY_IF_REBUILT}",
+                TESTED_RELEASES.map(spelled).join(", ")
+            );
+            CheckResult::warning(CHECK, message, MAKE_CONSUMABLE)
+        }
+    }
 }
 
 /// A limit on RAM and swap together binds RAM too.
@@ -91,9 +118,9 @@ fn constrains_memory(site: &Site) -> bool {
     site.cgroup.is_on("constrainramspace") || site.cgroup.is_on("constrainswapspace")
 }
 
-/// Unlike 22.05, later releases set no limit unless memory is consumable.
+/// Unless memory is consumable, 22.05 limits a job to the whole node, and later releases not at all.
 fn is_confinement_skipped(site: &Site) -> bool {
-    is_consumable(site) == Some(false) && site.release.is_none_or(|it| it > (22, 5))
+    is_consumable(site) == Some(false)
 }
 
 fn is_polling(site: &Site) -> bool {
@@ -145,7 +172,7 @@ fn no_enforcement(site: &Site, wants_kill: bool) -> CheckResult {
         ),
         (
             constrains && has_plugin && is_confinement_skipped(site),
-            "task/cgroup sets no limit while memory is not a consumable resource",
+            "task/cgroup holds no job to its request while memory is not a consumable resource",
         ),
         (
             wants_kill,
