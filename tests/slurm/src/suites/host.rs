@@ -24,6 +24,7 @@ pub fn cases() -> Vec<Case> {
     ];
     let others = [
         case!(a_blocked_stderr_delays_no_record_and_no_kill)
+            .needs(rig::NO_KERNEL_LIMIT)
             .needs(rig::ENFORCEMENT)
             .needs(rig::TWO_NODES),
         case!(a_stuck_thread_does_not_hang_the_extern_step)
