@@ -1,5 +1,6 @@
 //! `steptally doctor`: what is wrong with this site, and how to put it right.
 
+mod cgroup;
 mod check_result;
 mod folder;
 mod kernel;
@@ -33,6 +34,7 @@ pub fn examine(options: &DoctorOptions) -> Result<ExitCode> {
     let mut findings = site.findings();
     findings.extend(settings::check(&site, steptally_kills));
     findings.extend(plugin_findings);
+    findings.push(cgroup::check(&site, options.conf.is_none()));
     let dir = options
         .reading
         .dir

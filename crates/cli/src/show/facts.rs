@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use steptally_core::name::printable;
-use steptally_core::record::{Command, Outcome, Process};
+use steptally_core::record::{CgroupKind, Command, Outcome, Process};
 use steptally_core::report::Report;
 use steptally_core::units::{size, time};
 use steptally_core::view;
@@ -89,6 +89,7 @@ pub fn overview(report: &Report) -> Vec<(&'static str, String)> {
             Some(format!("{} to {}", size(peak.min), size(peak.max))),
         ),
         ("Beside it", beside),
+        ("Counted by", counted_by(report)),
         ("Sum of RSS", rss_sum),
         ("CPU time", Some(view::cpu_line(report))),
         ("CPU use", efficiency),
@@ -112,6 +113,20 @@ pub fn overview(report: &Report) -> Vec<(&'static str, String)> {
 pub fn rss_sum(report: &Report) -> Option<String> {
     let bytes = report.memory.rss_sum_peak_bytes;
     (bytes > 0).then(|| size(bytes))
+}
+
+/// Where the peak came from.
+fn counted_by(report: &Report) -> Option<String> {
+    let cgroup = report.heaviest()?.cgroup.as_ref()?;
+    let counter = match cgroup.kind {
+        CgroupKind::Slurm => "the kernel, in Slurm's cgroup",
+        CgroupKind::Steptally => "the kernel, in a cgroup that steptally made",
+        CgroupKind::Inherited => "the kernel, in the cgroup that the command was started in",
+        CgroupKind::None => "steptally, from /proc",
+        _ => return None,
+    };
+    let reason = (cgroup.reason.as_ref()).map(|it| format!(" (no cgroup: {})", printable(it)));
+    Some(format!("{counter}{}", reason.unwrap_or_default()))
 }
 
 fn owner(report: &Report) -> String {

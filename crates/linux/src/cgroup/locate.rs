@@ -44,6 +44,12 @@ impl Cgroups {
         MemoryCgroup::at(root, version, step)
     }
 
+    /// The kind of hierarchy that counts a process's memory, if one does.
+    pub fn memory_version(root: &Root, pid: u32) -> Option<Version> {
+        let place = Place::find(&listing(root, pid), &mounts(root), "memory")?;
+        place.has_memory().then_some(place.version)
+    }
+
     /// Whether a process is in a job's cgroup, in any hierarchy.
     pub fn is_in_job(root: &Root, pid: u32) -> bool {
         entries(&listing(root, pid)).any(|(_, path)| path.split('/').any(name::is_a_jobs))

@@ -4,11 +4,11 @@ use std::path::Path;
 
 use rustix::fs::{Access, access};
 
-use super::place::{Place, entries, listing, names};
+use super::place::{Place, entries, listing, lists_memory, names};
 use super::refusal::Refusal;
 use super::version::Version;
 use crate::procfs::mounts::mounts;
-use crate::procfs::{number_in, words};
+use crate::procfs::number_in;
 use crate::root::Root;
 
 /// A cgroup whose children count memory, and are bound by its limits.
@@ -19,12 +19,9 @@ impl Parent {
     pub fn of(root: &Root, pid: u32) -> Result<Self, Refusal> {
         let listing = listing(root, pid);
         let place = Place::find(&listing, &mounts(root), "memory")
-            // A mount stays listed after another has covered it.
-            .filter(|it| it.folder.join("cgroup.procs").exists())
+            .filter(Place::has_memory)
             .ok_or(Refusal::NoHierarchy)?;
         let file = |name| place.folder.join(name);
-        let lists_memory =
-            |name| words(&std::fs::read(file(name)).unwrap_or_default()).any(|it| it == b"memory");
         match place.version {
             Version::V1 => {
                 // A new cgroup would change the task's CPUs or devices as well.
@@ -40,7 +37,7 @@ impl Parent {
             }
             // Only the root can both hold processes and pass the controller on. To make another
             // do so, we would have to move slurmd out of it.
-            Version::V2 if !lists_memory("cgroup.subtree_control") => {
+            Version::V2 if !lists_memory(&file("cgroup.subtree_control")) => {
                 return Err(Refusal::NotDelegated(place.folder));
             }
             Version::V2 => {}

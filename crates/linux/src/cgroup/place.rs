@@ -33,6 +33,16 @@ impl Place {
         })
     }
 
+    /// Whether the memory controller counts here or above. A mount stays listed after another has
+    /// covered it, and v2 is mounted also where it has no such controller.
+    pub fn has_memory(&self) -> bool {
+        let mut cgroups =
+            (self.folder.ancestors()).take_while(|it| it.join("cgroup.procs").exists());
+        cgroups.any(|it| {
+            it.join("memory.stat").exists() || lists_memory(&it.join("cgroup.controllers"))
+        })
+    }
+
     pub fn child(&self, name: impl AsRef<Path>) -> Self {
         Self {
             version: self.version,
@@ -50,6 +60,11 @@ impl Place {
         // v1 lists a thread as in the root from the moment that it begins to exit.
         (!is_exiting(thread, reader)?).then_some(false)
     }
+}
+
+/// Whether a v2 file that lists controllers has this one.
+pub fn lists_memory(path: &Path) -> bool {
+    words(&std::fs::read(path).unwrap_or_default()).any(|it| it == b"memory")
 }
 
 /// Empty for a process that has gone.

@@ -1,11 +1,14 @@
-//! Slurm's cgroups, v1 and v2, from a process's listing to the figures.
+//! Cgroups, v1 and v2: Slurm's, our own, and an inherited one.
 
+use std::fs;
 use steptally_accounting::observation::CgroupMemory;
 use steptally_core::limit::Scope;
-use steptally_core::units::GIB;
-use steptally_linux::cgroup::{Cgroups, MemoryCgroup, Version};
+use steptally_core::units::{GIB, MIB};
+use steptally_linux::cgroup::{
+    Cgroups, InheritedCgroup, MemoryCgroup, OwnCgroup, Parent, Refusal, Version, clear_dead,
+};
 
-use crate::fake::{Node, TASK};
+use crate::fake::{HOST, Node, Process, TASK};
 
 const V1_JOB: &str = "sys/fs/cgroup/memory/slurm/uid_5/job_7";
 const V2_JOB: &str = "sys/fs/cgroup/slurmstepd.scope/job_7";
@@ -218,4 +221,210 @@ fn a_v1_limit_counts_only_below_the_nodes_memory() {
     fill(&node, V1_JOB, &files);
     assert!(memory(&node).is_limited());
     assert_eq!(memory(&node).reached_limit(), Some((Scope::Job, GIB)));
+}
+
+const SERVICE: &str = "sys/fs/cgroup/memory/slurmd.service";
+const EMPTY_STAT: &str = "total_cache 0\ntotal_rss 0\ntotal_shmem 0\n";
+
+/// A v1 node whose host and held task are in a service's cgroup.
+fn in_service() -> Node {
+    let node = v1();
+    node.put(Process::new(HOST, 1).fork(TASK));
+    for pid in [HOST, TASK] {
+        node.write(&format!("proc/{pid}/cgroup"), "4:memory:/slurmd.service\n");
+    }
+    let files = [
+        ("cgroup.procs", "50\n100\n"),
+        ("memory.stat", EMPTY_STAT),
+        ("memory.use_hierarchy", "1\n"),
+    ];
+    fill(&node, SERVICE, &files);
+    node
+}
+
+fn parent(node: &Node) -> Result<Parent, Refusal> {
+    Parent::of(&node.root(), TASK)
+}
+
+fn make(node: &Node) -> OwnCgroup {
+    OwnCgroup::make(&node.root(), &parent(node).unwrap(), Some((7, "0"))).unwrap()
+}
+
+#[test]
+fn none_is_made_where_it_would_escape_a_limit_or_change_another_controller() {
+    let node = in_service();
+    assert_eq!(parent(&node).unwrap().folder(), node.path(SERVICE));
+    fill(&node, SERVICE, &[("memory.use_hierarchy", "0\n")]);
+    assert!(matches!(parent(&node), Err(Refusal::NotHierarchical(_))));
+    fill(&node, SERVICE, &[("release_agent", "")]);
+    assert!(parent(&node).is_ok());
+    node.write("proc/100/cgroup", "4:cpuset,memory:/slurmd.service\n");
+    assert!(matches!(parent(&node), Err(Refusal::SharedHierarchy(_))));
+    node.write("proc/100/cgroup", "4:memory:/covered\n");
+    assert!(matches!(parent(&node), Err(Refusal::NoHierarchy)));
+}
+
+#[test]
+fn on_v2_one_is_made_only_where_the_controller_is_passed_on_already() {
+    let node = v2();
+    node.write("proc/100/cgroup", "0::/\n");
+    let files = [("cgroup.procs", ""), ("cgroup.controllers", "cpu\n")];
+    fill(&node, "sys/fs/cgroup", &files);
+    assert!(matches!(parent(&node), Err(Refusal::NoHierarchy)));
+    node.write("sys/fs/cgroup/cgroup.controllers", "cpu memory\n");
+    assert!(matches!(parent(&node), Err(Refusal::NotDelegated(_))));
+    node.write("sys/fs/cgroup/cgroup.subtree_control", "cpu memory\n");
+    assert!(parent(&node).is_ok());
+}
+
+#[test]
+fn only_a_task_that_is_still_held_is_moved() {
+    let node = in_service();
+    let own = make(&node);
+    let admit = |pid| own.admit(pid, &mut node.reader());
+    assert!(matches!(admit(TASK), Err(Refusal::CannotMove(..))));
+    let list = own.folder().join("cgroup.procs");
+    fs::write(&list, "").unwrap();
+    node.put(Process::new(101, HOST));
+    assert!(matches!(admit(101), Err(Refusal::NotHeld)));
+    assert!(matches!(admit(102), Err(Refusal::NotHeld)));
+    admit(TASK).unwrap();
+    assert_eq!(fs::read_to_string(list).unwrap(), "100\n");
+}
+
+#[test]
+fn only_an_unlocked_cgroup_of_ours_is_cleared() {
+    let node = in_service();
+    let live = make(&node);
+    let [dead, foreign] =
+        ["steptally-step-6.0-1/below", "steptally.slice"].map(|it| node.path(SERVICE).join(it));
+    for folder in [&dead, &foreign] {
+        fs::create_dir_all(folder).unwrap();
+    }
+    clear_dead(&node.root(), &parent(&node).unwrap());
+    assert!(!dead.parent().unwrap().exists() && foreign.exists() && live.folder().exists());
+    let folder = live.folder().to_owned();
+    drop(live);
+    assert!(!folder.exists());
+}
+
+#[test]
+fn a_listed_pid_is_put_back_only_if_it_is_still_there() {
+    let node = in_service();
+    let dead = "steptally-step-6.0-1";
+    fill(
+        &node,
+        SERVICE,
+        &[
+            ("cgroup.procs", ""),
+            (&format!("{dead}/tasks"), "0\n100\n101\n"),
+        ],
+    );
+    node.put(Process::new(101, 1));
+    node.write(
+        "proc/101/cgroup",
+        format!("4:memory:/slurmd.service/{dead}\n"),
+    );
+    clear_dead(&node.root(), &parent(&node).unwrap());
+    let moved = fs::read_to_string(node.path(SERVICE).join("cgroup.procs"));
+    assert_eq!(moved.unwrap(), "101\n");
+}
+
+#[test]
+fn a_limit_above_our_cgroup_is_not_slurms() {
+    let node = in_service();
+    let own = make(&node);
+    for (name, text) in [("cgroup.procs", ""), ("memory.stat", EMPTY_STAT)] {
+        fs::write(own.folder().join(name), text).unwrap();
+    }
+    let files = [
+        ("memory.limit_in_bytes", "1073741824\n"),
+        ("memory.max_usage_in_bytes", "1073741824\n"),
+    ];
+    fill(&node, SERVICE, &files);
+    let memory = own.memory().unwrap();
+    assert!(!memory.is_limited());
+    assert_eq!(memory.reached_limit(), Some((Scope::Parent, GIB)));
+}
+
+#[test]
+fn an_exiting_process_has_not_been_moved_out() {
+    let node = in_service();
+    let own = make(&node);
+    let holds = || own.place().holds(TASK, &mut node.reader());
+    assert_eq!(holds(), Some(false));
+    let stat = fs::read_to_string(node.path("proc/100/stat")).unwrap();
+    // PF_EXITING, beside PF_FORKNOEXEC.
+    node.write("proc/100/stat", stat.replace(" 64 ", " 68 "));
+    assert_eq!(holds(), None);
+}
+
+/// The host holds 1 MiB of this.
+fn charge(node: &Node, anon_mib: u64, shmem_mib: u64) {
+    let (anon, shmem) = (anon_mib * MIB, shmem_mib * MIB);
+    let stat = format!(
+        "total_cache {shmem}\ntotal_rss {anon}\ntotal_shmem {shmem}\ntotal_active_anon {}\n",
+        anon + shmem
+    );
+    fill(node, SERVICE, &[("memory.stat", &stat)]);
+}
+
+#[test]
+fn an_inherited_cgroup_is_read_without_our_memory_until_a_stranger_comes() {
+    let node = in_service();
+    let reader = &mut node.reader();
+    charge(&node, 1, 0);
+    let cgroup = InheritedCgroup::find(reader).unwrap();
+    node.put(Process::new(101, TASK));
+    fill(&node, SERVICE, &[("cgroup.procs", "50\n100\n101\n")]);
+    charge(&node, 41, 5);
+    let memory = cgroup.read(reader).unwrap();
+    assert_eq!(
+        (memory.anon_bytes, memory.listed_bytes()),
+        (40 * MIB, 45 * MIB)
+    );
+
+    node.put(Process::new(102, 1));
+    fill(&node, SERVICE, &[("cgroup.procs", "50\n100\n102\n")]);
+    charge(&node, 44, 5);
+    assert_eq!(cgroup.read(reader), None);
+    // What the stranger wrote to /dev/shm would still be charged.
+    fill(&node, SERVICE, &[("cgroup.procs", "50\n100\n")]);
+    assert!(cgroup.check(reader).is_err() && cgroup.read(reader).is_none());
+}
+
+#[test]
+fn a_cgroup_with_older_memory_or_a_possible_stranger_is_not_inherited() {
+    let node = in_service();
+    let find = || InheritedCgroup::find(&mut node.reader());
+    charge(&node, 1, 3);
+    assert!(matches!(find(), Err(Refusal::OlderMemory)));
+    charge(&node, 1, 0);
+    for list in ["1\n50\n100\n", "0\n50\n100\n", ""] {
+        fill(&node, SERVICE, &[("cgroup.procs", list)]);
+        assert!(matches!(find(), Err(Refusal::Strangers)), "{list}");
+    }
+    fill(&node, SERVICE, &[("cgroup.procs", "50\n100\n")]);
+    assert!(find().is_ok());
+    node.put(Process::new(HOST, 0));
+    assert!(matches!(find(), Err(Refusal::Strangers)));
+}
+
+#[test]
+fn a_job_is_recognised_in_any_hierarchy() {
+    let node = in_service();
+    for (listing, is_in_job) in [
+        ("4:memory:/slurmd.service\n", false),
+        ("4:memory:/steptally-run-1\n", false),
+        ("4:memory:/steptally-step-7.0-1\n", true),
+        ("6:freezer:/slurm/uid_5/job_7/step_0\n4:memory:/\n", true),
+        ("0::/scope/sABC/step_batch/user/task_0\n", true),
+    ] {
+        node.write("proc/100/cgroup", listing);
+        assert_eq!(
+            Cgroups::is_in_job(&node.root(), TASK),
+            is_in_job,
+            "{listing}"
+        );
+    }
 }
