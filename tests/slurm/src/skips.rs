@@ -139,6 +139,15 @@ const EXPECTED: &[Skip] = &[
         ],
         cases: &["limits::a_cgroup_below_the_request_is_named"],
     },
+    // v2 lets no cgroup but the root have both processes and a cgroup of ours.
+    Skip {
+        need: "a v1 memory hierarchy",
+        legs: &["v2-own"],
+        cases: &[
+            "cgroups::an_outer_limit_holds_and_its_kill_is_explained",
+            "cgroups::run_makes_one_as_root",
+        ],
+    },
     // These clusters have no extern step.
     Skip {
         need: "PrologFlags=Contain",

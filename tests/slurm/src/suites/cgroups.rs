@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::case::{Case, case};
+use crate::case::{Case, Need, case};
 use crate::job::{self, Attached, ROOMY};
 use crate::node::Log;
 use crate::process::{self, quoted};
@@ -15,9 +15,13 @@ use crate::rig::{self, OWN_CGROUP, PATIENCE, eventually};
 use crate::slurm::as_admin_reading;
 use crate::truth::Truth;
 
-/// The cluster's own memory cgroup, which slurmd is in.
-const TOP: &str = "/sys/fs/cgroup/memory";
-const SAY_CGROUP: &str = "echo in $(sed -n 's/.*:memory://p' /proc/self/cgroup)";
+/// v1 hierarchies are listed before v2.
+const SAY_CGROUP: &str = "echo in $(sed -En 's/^(.*:memory|0:)://p' /proc/self/cgroup | head -1)";
+/// On v2 only the root can have processes as well as a cgroup of ours.
+const NESTING: Need = Need {
+    what: "a v1 memory hierarchy",
+    is_met: || !(rig::GUEST.is_met)(),
+};
 
 pub fn cases() -> Vec<Case> {
     let own = [
@@ -26,15 +30,26 @@ pub fn cases() -> Vec<Case> {
         case!(a_dead_steps_is_cleared_and_a_live_ones_is_not).alone(),
         case!(a_step_that_is_moved_out_falls_back_on_proc),
         case!(cgroup_off_makes_none).alone(),
-        case!(an_outer_limit_holds_and_its_kill_is_explained).alone(),
-        case!(run_makes_one_as_root),
+        case!(an_outer_limit_holds_and_its_kill_is_explained)
+            .needs(NESTING)
+            .alone(),
+        case!(run_makes_one_as_root).needs(NESTING),
         case!(run_as_a_user_says_why_it_has_none),
         case!(run_uses_a_steps_cgroup_that_is_its_alone),
         case!(run_gives_up_a_cgroup_that_a_stranger_enters),
     ];
     let mut cases = Vec::from(own.map(|it| it.needs(OWN_CGROUP)));
-    cases.push(case!(the_record_names_the_cgroup));
+    cases.push(case!(the_record_the_report_and_doctor_name_the_cgroup));
     cases
+}
+
+/// The memory cgroup that slurmd is in: the cluster's own, or the root of the guest's v2.
+fn top() -> &'static Path {
+    Path::new(if (NESTING.is_met)() {
+        "/sys/fs/cgroup/memory"
+    } else {
+        "/sys/fs/cgroup"
+    })
 }
 
 fn expect_cgroup(node: &Node, kind: &str, reason: &str) -> Result<()> {
@@ -50,8 +65,8 @@ fn expect_cgroup(node: &Node, kind: &str, reason: &str) -> Result<()> {
 fn start(options: &str, script: &str) -> Result<(Attached, PathBuf)> {
     let launcher = format!("srun {ROOMY} {options}");
     let mut job = Attached::start(&launcher, &format!("{SAY_CGROUP}; {script}"))?;
-    let folder = format!("{TOP}{}", job.process.expect("in ")?);
-    Ok((job, folder.into()))
+    let folder = top().join(job.process.expect("in /")?);
+    Ok((job, folder))
 }
 
 fn members(folder: &Path) -> Vec<String> {
@@ -66,11 +81,24 @@ fn expect_removed(folder: &Path) -> Result<()> {
     })
 }
 
-fn the_record_names_the_cgroup() -> Result<()> {
+fn the_record_the_report_and_doctor_name_the_cgroup() -> Result<()> {
     let job = job::srun(ROOMY, "true")?.completed()?;
     let kind = rig::memory_cgroup();
     let reason = if kind == "none" { "hierarchy" } else { "" };
-    expect_cgroup(job.report.node()?, &kind, reason)
+    expect_cgroup(job.report.node()?, &kind, reason)?;
+    let (reported, foreseen) = match kind.as_str() {
+        "slurm" => ("in Slurm's cgroup", "in Slurm's cgroup"),
+        "steptally" => (
+            "a cgroup that steptally made",
+            "only measures, in /sys/fs/cgroup",
+        ),
+        _ => ("from /proc", "worked out from /proc"),
+    };
+    let report = process::stdout_of(&format!("steptally report {}", job.id))?;
+    ensure!(report.contains(reported), "{report}");
+    let diagnosis = process::run("steptally doctor --json")?.stdout;
+    ensure!(diagnosis.contains(foreseen), "{diagnosis}");
+    Ok(())
 }
 
 fn the_tasks_alone_are_in_it_until_the_end() -> Result<()> {
@@ -86,10 +114,18 @@ fn the_tasks_alone_are_in_it_until_the_end() -> Result<()> {
         ensure!(members == tasks, "it holds {members:?}, not {tasks:?}");
         Ok(())
     })?;
-    ensure!(folder.parent() == Some(Path::new(TOP)), "{folder:?}");
+    ensure!(folder.parent() == Some(top()), "{folder:?}");
     ensure!(fs::metadata(&folder)?.mode() & 0o777 == 0o711);
-    let limit = process::stdout_of(&format!("cat {}/memory.limit_in_bytes", folder.display()))?;
-    ensure!(limit.parse::<u64>()? > 1 << 60, "its limit is {limit}");
+    let name = if (NESTING.is_met)() {
+        "memory.limit_in_bytes"
+    } else {
+        "memory.max"
+    };
+    let limit = process::stdout_of(&format!("cat {}", folder.join(name).display()))?;
+    ensure!(
+        limit == "max" || limit.parse::<u64>()? > 1 << 60,
+        "its limit is {limit}"
+    );
     expect_cgroup(job.finish()?.completed()?.report.node()?, "steptally", "")?;
     expect_removed(&folder)
 }
@@ -105,7 +141,7 @@ fn a_leftover_process_does_not_keep_it() -> Result<()> {
     )?;
     job.finish()?.completed()?;
     expect_removed(&folder)?;
-    ensure!(members(TOP.as_ref()).contains(&leftover.pid().to_string()));
+    ensure!(members(top()).contains(&leftover.pid().to_string()));
     leftover.finish()?.succeeded().map(drop)
 }
 
@@ -113,8 +149,8 @@ fn a_dead_steps_is_cleared_and_a_live_ones_is_not() -> Result<()> {
     let (live, live_folder) = start("", "exec cat")?;
     // All that a killed slurmstepd leaves: a folder that nobody has locked, and its processes.
     let (dead, foreign) = (
-        Path::new(TOP).join("steptally-step-9.0-dead"),
-        Path::new(TOP).join("steptally.service"),
+        top().join("steptally-step-9.0-dead"),
+        top().join("steptally.service"),
     );
     let orphan = process::Process::start("cat")?;
     fs::create_dir(&dead)?;
@@ -126,7 +162,7 @@ fn a_dead_steps_is_cleared_and_a_live_ones_is_not() -> Result<()> {
         Ok(())
     })?;
     fs::remove_dir(foreign).context("another's cgroup was removed")?;
-    ensure!(members(TOP.as_ref()).contains(&orphan.pid().to_string()));
+    ensure!(members(top()).contains(&orphan.pid().to_string()));
     ensure!(
         !members(&live_folder).is_empty(),
         "a live step lost its own"
@@ -140,7 +176,7 @@ fn a_step_that_is_moved_out_falls_back_on_proc() -> Result<()> {
     let (mut job, folder) = start("", &script)?;
     let pid = job.process.expect("pid ")?;
     let log = Log::from_now();
-    fs::write(Path::new(TOP).join("cgroup.procs"), &pid)?;
+    fs::write(top().join("cgroup.procs"), &pid)?;
     log.expect(&format!("process {pid} was moved out"))?;
     job.process.send_line("")?;
     let job = job.finish()?.completed()?;
@@ -154,7 +190,7 @@ fn a_step_that_is_moved_out_falls_back_on_proc() -> Result<()> {
 fn cgroup_off_makes_none() -> Result<()> {
     rig::with_plugin_options("cgroup=off", || {
         let (job, folder) = start("", "true")?;
-        ensure!(folder == Path::new(TOP), "the task is in {folder:?}");
+        ensure!(folder == top(), "the task is in {folder:?}");
         let job = job.finish()?.completed()?;
         expect_cgroup(job.report.node()?, "none", "cgroup=off")
     })
@@ -162,7 +198,7 @@ fn cgroup_off_makes_none() -> Result<()> {
 
 /// Runs a shell script as root in a new cgroup with this limit, and removes that cgroup.
 fn in_new_cgroup(name: &str, limit: &str, script: &str) -> Result<String> {
-    let folder = Path::new(TOP).join(name);
+    let folder = top().join(name);
     fs::create_dir(&folder)?;
     fs::write(folder.join("memory.limit_in_bytes"), limit)?;
     let enter = format!("echo $$ >{}/cgroup.procs", folder.display());
@@ -231,12 +267,13 @@ fn run_gives_up_a_cgroup_that_a_stranger_enters() -> Result<()> {
     let script = format!("exec steptally run --mem 50M --json {json} -- {command}");
     let (mut job, folder) = start("", &script)?;
     job.process.expect("started")?;
-    let grow = "input(); memory = b'x' * (150 << 20); print('grown', flush=True); input()";
-    let mut stranger = process::Process::start(&format!("python3 -c {}", quoted(grow)))?;
+    let grow = "read go; exec workload hold 150 sh -c 'echo grown; exec cat'";
+    let mut stranger = process::Process::start(&format!("sh -c {}", quoted(grow)))?;
     fs::write(folder.join("cgroup.procs"), stranger.pid().to_string())?;
     stranger.send_line("")?;
     stranger.expect("grown")?;
     job.finish()?.completed()?;
+    stranger.finish()?;
     let report = Report::parse(&rig::read(json))?;
     report.expect_outcome("completed")?;
     let memory = &report.memory;

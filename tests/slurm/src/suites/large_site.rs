@@ -117,6 +117,8 @@ fn soak() -> Result<()> {
     })?;
     node::expect_no_step()?;
     node::expect_empty_spool()?;
+    let cgroups = as_admin_reading("find /sys/fs/cgroup -name 'steptally-step-*'")?;
+    ensure!(cgroups.is_empty(), "cgroups are left: {cgroups:.600}");
     let listing = process::run(&format!("steptally list --dir {dir} --csv"))?.succeeded()?;
     ensure!(listing.stderr.is_empty(), "{}", listing.stderr);
     let jobs = listing
@@ -125,6 +127,8 @@ fn soak() -> Result<()> {
         .filter(|it| it.contains(",completed,"))
         .count();
     let sound = ".step != \"batch\" and .complete and .outcome == \"completed\" and .memory.peak_bytes != null";
+    let kind = rig::memory_cgroup();
+    let sound = format!("{sound} and .cgroup.kind == \"{kind}\"");
     let records = as_admin_reading(&format!(
         "find {dir} -type f -exec cat {{}} + | jq -c 'select({sound})' | wc -l"
     ))?;
@@ -133,7 +137,7 @@ fn soak() -> Result<()> {
         "find {dir} -type f -exec cat {{}} + | jq -c 'select(.complete | not) | [.step, .outcome, .events]'"
     ))?;
     println!(
-        "{records} valid records of {} steps, in {jobs} jobs of which the last is {}",
+        "{records} valid records (cgroup: {kind}) of {} steps, in {jobs} jobs of which the last is {}",
         2 * each,
         job.id
     );
