@@ -14,6 +14,17 @@ need_staged_prefix() {
 
 build_workloads() { make --silent --no-print-directory -C tests/workloads; }
 
+# choose_way slurm|own|none    Whose memory cgroup steps get, where the kernel enforces no limit.
+# shellcheck disable=SC2034 # Used by the scripts that source this.
+choose_way() {
+  case $1 in
+    slurm) way_name="Slurm's cgroup" way_options=(--cgroups v1 --constrain no --gather cgroup) ;;
+    # Without v1, the rig would quietly give none.
+    own) way_name='own cgroup' way_options=(--cgroups v1 --constrain no --proctrack linuxproc) ;;
+    none) way_name='no cgroup' way_options=(--hide-cgroups) ;;
+  esac
+}
+
 # prmon is packaged by conda-forge but not by Debian. If it can be had, sets prmon_options to the
 # cluster's options that bring it in.
 find_prmon() {
