@@ -56,6 +56,7 @@ fn of_the_node(text: &[u8]) {
         huge_bytes: 2 << 20,
     };
     node::counters(text, pages);
+    node::sockstat(text);
     assert_ne!(node::last_pid(text), Some(0));
     assert!(node::sysv_rows(text).count() <= lines(text).count());
     assert!(mounts::parse(text).len() <= lines(text).count());

@@ -110,6 +110,9 @@ pub struct NodeCounters {
     /// Shared memory now resident.
     pub shmem_bytes: u64,
     pub oom_kills: u64,
+    /// From `sockstat`, up to a second old: the sockets in use, and what TCP and UDP have queued.
+    pub sockets: u64,
+    pub socket_bytes: u64,
 }
 
 /// The step's memory cgroup, in the same terms for v1 and v2.
@@ -253,10 +256,28 @@ pub struct SharedMemory {
     pub bytes: Bounds,
     /// The part that would stay on the node if the step ended now.
     pub named_bytes: u64,
-    /// Mapped, but made before the step began or counted by another step.
+    /// Held, but not in the lower bound.
     pub foreign_bytes: u64,
     /// Huge pages in shared objects. No memory cgroup counts them by default.
     pub hugetlb_bytes: u64,
+    /// Some of it is new and in doubt, and another step may yet claim that.
+    pub is_unsettled: bool,
+    /// Measured on the same pass over the descriptors, when that is due.
+    pub sockets: Option<Sockets>,
+}
+
+/// The sockets that the step's processes hold, each counted once.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Sockets {
+    pub count: u64,
+    /// The kernel memory that is queued in them.
+    pub buffer_bytes: u64,
+}
+
+impl Sockets {
+    /// By default, fewer Unix sockets than this cannot queue more than about 8 MiB.
+    pub const MANY: u64 = 40;
 }
 
 /// Slow reads that the accounting asks for.

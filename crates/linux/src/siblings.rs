@@ -2,6 +2,7 @@
 //!
 //! Each step has a state file and a FIFO in the job's folder. A byte in the FIFO asks it for a
 //! fresh sample, and a FIFO that nobody reads shows that the step is dead. No step waits.
+//! A step that counts shared memory also has a list of claims there, which all jobs' steps read.
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Read, Write};
@@ -11,6 +12,8 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, FileType, Mode, mknodat};
 use steptally_accounting::siblings::{Publication, Sibling};
+
+use crate::sys::with_steady_identity;
 
 /// One step that takes part. Its files are named after it.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -101,8 +104,9 @@ impl SiblingExchange {
             let publication: Publication = serde_json::from_slice(&text).unwrap_or_default();
             let is_live = is_listening(&self.file(member, "wake")).is_some();
             if !is_live && publication.at_ns < own.at_ns.saturating_sub(retention_ns) {
-                let _ = fs::remove_file(self.file(member, "state"));
-                let _ = fs::remove_file(self.file(member, "wake"));
+                for kind in ["claims", "state", "wake"] {
+                    let _ = fs::remove_file(self.file(member, kind));
+                }
             }
             Sibling {
                 is_live,
@@ -130,6 +134,7 @@ impl SiblingExchange {
     /// Our state stays a while, for siblings that have yet to sample the time that it covers.
     pub fn leave(&mut self) {
         let _ = fs::remove_file(self.file(&self.member, "wake"));
+        let _ = fs::remove_file(self.file(&self.member, "claims"));
         self.job_lock = None;
     }
 
@@ -137,7 +142,7 @@ impl SiblingExchange {
         self.folder.join(format!("{member}.{kind}"))
     }
 
-    fn others(&self, kind: &str) -> Vec<String> {
+    fn others(&self, kind: &'static str) -> Vec<String> {
         members(&self.folder, kind)
             .filter(|member| *member != self.member)
             .collect()
@@ -150,7 +155,7 @@ pub fn live_members(folder: &Path) -> impl Iterator<Item = Participant> {
         .filter_map(|name| Participant::from_name(&name))
 }
 
-fn members(folder: &Path, kind: &str) -> impl Iterator<Item = String> {
+fn members(folder: &Path, kind: &'static str) -> impl Iterator<Item = String> + use<> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     entries.filter_map(move |it| {
         Some(
@@ -184,40 +189,53 @@ pub fn private_file() -> OpenOptions {
 }
 
 fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
-    let draft = path.with_extension("new");
+    let mut draft = path.as_os_str().to_owned();
+    draft.push(".new");
     private_file().open(&draft)?.write_all(content)?;
     fs::rename(draft, path)
 }
 
-/// Gives each shared memory object to one live step, so that the job counts it once.
+/// Where a step lists the shared memory that it counts, so that the node's steps count it once.
 #[derive(Debug, Clone)]
 pub struct Claims {
     folder: PathBuf,
     member: String,
 }
 
+/// Another live step's list.
+#[derive(Debug, PartialEq, Eq)]
+pub struct ClaimList {
+    pub text: Vec<u8>,
+    /// It is a step of the same job.
+    pub is_sibling: bool,
+    /// Of any two steps, this is true of one.
+    pub wins_ties: bool,
+}
+
 impl Claims {
-    pub fn claim(&self, object: &str) -> bool {
-        let path = self.path(object);
-        let own = format!("{}.wake", self.member);
-        let take = || std::os::unix::fs::symlink(&own, &path);
-        match take() {
-            // The link leads to the claimant's FIFO.
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-                fs::read_link(&path).is_ok_and(|it| it == Path::new(&own))
-                    || is_listening(&path).is_none()
-                        && fs::remove_file(&path).and_then(|()| take()).is_ok()
-            }
-            _ => true,
-        }
+    pub fn publish(&self, text: &[u8]) -> io::Result<()> {
+        with_steady_identity(|| replace(&self.folder.join(format!("{}.claims", self.member)), text))
     }
 
-    pub fn release(&self, object: &str) {
-        let _ = fs::remove_file(self.path(object));
-    }
-
-    fn path(&self, object: &str) -> PathBuf {
-        self.folder.join(format!("{object}.claim"))
+    /// The jobs' folders are side by side.
+    pub fn others(&self) -> Vec<ClaimList> {
+        let of_job = |folder: PathBuf| {
+            members(&folder, "claims").filter_map(move |member| {
+                let order = (&folder, &member).cmp(&(&self.folder, &self.member));
+                is_listening(&folder.join(format!("{member}.wake"))).filter(|_| order.is_ne())?;
+                Some(ClaimList {
+                    text: fs::read(folder.join(format!("{member}.claims"))).ok()?,
+                    is_sibling: folder == self.folder,
+                    wins_ties: order.is_lt(),
+                })
+            })
+        };
+        with_steady_identity(|| {
+            let entries = self.folder.parent().and_then(|it| fs::read_dir(it).ok());
+            let jobs = (entries.into_iter().flatten().flatten())
+                .filter(|it| it.file_type().is_ok_and(|it| it.is_dir()));
+            jobs.flat_map(|it| of_job(it.path())).collect()
+        })
     }
 }
 
@@ -239,7 +257,7 @@ mod tests {
     }
 
     #[test]
-    fn steps_hear_each_other_and_a_dead_one_loses_its_claims_and_then_its_state() {
+    fn steps_hear_each_other_and_a_dead_one_loses_its_state() {
         let folder = tempfile::tempdir().unwrap();
         let ((mut first, firsts), (mut second, mut seconds)) =
             (join(folder.path(), "0"), join(folder.path(), "1"));
@@ -251,14 +269,39 @@ mod tests {
             }]
         };
         assert_eq!(second.exchange(&seconds, 10), heard(true));
-        assert!(first.claims().claim("segment") && !second.claims().claim("segment"));
-        assert!(first.claims().claim("segment"), "a claimant keeps its own");
         assert!(first.try_job_lock(true) && !second.try_job_lock(false));
 
         drop(first);
         seconds.at_ns = 11;
         assert_eq!(second.exchange(&seconds, 10), heard(false));
         assert_eq!(second.exchange(&seconds, 10), []);
-        assert!(second.claims().claim("segment"));
+    }
+
+    #[test]
+    fn the_live_steps_of_all_jobs_read_each_others_claims() {
+        let node = tempfile::tempdir().unwrap();
+        let [one, other] = ["7", "8"].map(|job| node.path().join(job));
+        let steps = [(&one, "0"), (&one, "1"), (&other, "0")].map(|(folder, step)| {
+            fs::create_dir_all(folder).unwrap();
+            let (exchange, _) = join(folder, step);
+            exchange.claims().publish(step.as_bytes()).unwrap();
+            exchange
+        });
+        let [first, second, mut neighbour] = steps;
+        let heard = || {
+            let lists = second.claims().others().into_iter();
+            let mut lists: Vec<_> = lists
+                .map(|it| (it.is_sibling, it.wins_ties, it.text))
+                .collect();
+            lists.sort();
+            lists
+        };
+        assert_eq!(
+            heard(),
+            [(false, false, b"0".into()), (true, true, b"0".into())]
+        );
+        drop(first);
+        neighbour.leave();
+        assert_eq!(heard(), []);
     }
 }

@@ -8,9 +8,7 @@ use steptally_accounting::tracker::Tracker;
 use steptally_core::record::Source;
 use steptally_core::units::SECOND_NS;
 use steptally_linux::processes::TrackedProcess;
-use steptally_linux::scan::{
-    Activity, BackgroundScanner, OwnObjects, ScanConfig, ScanJob, ScanTarget,
-};
+use steptally_linux::scan::{BackgroundScanner, OwnObjects, ScanConfig, ScanJob, ScanTarget};
 
 use crate::recording::Recording;
 use crate::schedule::Waker;
@@ -37,7 +35,7 @@ impl Scans {
 
     #[allow(dead_code)]
     pub fn own_objects(&self) -> OwnObjects {
-        OwnObjects::default()
+        self.worker.own_objects()
     }
 
     /// Returns whether a result came in time. It is still to be collected.
@@ -57,6 +55,7 @@ impl Scans {
             ..outcome.result
         };
         recording.count_scan(&result);
+        recording.add_caveats(outcome.caveats);
         if !result.pages.is_empty() {
             let source = if outcome.was_denied {
                 Source::SmapsDenied
@@ -94,20 +93,9 @@ pub fn order_for(
         })
     });
     let wanted: HashSet<_> = request.pages.iter().collect();
+    let activity = tracker.account().memory().shared().activity();
     ScanJob {
         pages: (targets.clone().filter(|it| wanted.contains(&it.id))).collect(),
-        shared_memory: (request.shared_memory).then(|| (targets.collect(), activity(tracker))),
-    }
-}
-
-fn activity(tracker: &Tracker) -> Activity {
-    let (usage, memory) = (tracker.account().usage(), tracker.account().memory());
-    let faulted_bytes = usage
-        .faults
-        .saturating_mul(tracker.setup().pages.base_bytes);
-    Activity {
-        written_bytes: usage.write_bytes,
-        faulted_bytes: faulted_bytes.saturating_sub(memory.level().breakdown.anonymous_bytes),
-        node_gain_bytes: memory.shared().node_gain_bytes,
+        shared_memory: (request.shared_memory).then(|| (targets.collect(), activity)),
     }
 }

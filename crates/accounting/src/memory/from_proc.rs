@@ -34,7 +34,7 @@ pub fn level(
         shared_bytes: shared.best,
         swap_bytes: sums.swap_bytes.min(ordinary.best),
         droppable_bytes: sums.largest_file_bytes + lazy,
-        kernel_bytes: sums.page_table_bytes,
+        kernel_bytes: sums.page_table_bytes + scanned.socket_bytes(),
         ..Breakdown::default()
     };
     let doubts = [anon.width(), ordinary.width().saturating_sub(anon.width())];

@@ -32,5 +32,7 @@ pub(crate) use self::forks::ForkGroup;
 pub use self::interval::Interval;
 pub use self::level::Level;
 pub use self::lower::LowerBound;
-pub use self::shared::ScannedShared;
+pub use self::shared::{
+    Activity, Attribution, Claim, Credit, Hold, MOST_CLAIMS, Origin, Rival, ScannedShared, Sighting,
+};
 pub(crate) use self::skew::FILL_BYTES_PER_NS;

@@ -6,7 +6,7 @@ use steptally_core::units::MIB;
 use super::skew::NodeDelta;
 use crate::observation::{AddressSpace, Footprint};
 
-/// In bytes of anonymous memory, but for `shared_rise`.
+/// In bytes of anonymous memory, but for `shared_rise` and `shared_touched`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct ProcessDelta {
     pub rise: u64,
@@ -23,6 +23,8 @@ pub struct ProcessDelta {
     pub is_repeat: bool,
     /// At most this much new shared memory was touched.
     pub shared_rise: u64,
+    /// The growth of mapped shared memory, if it took about one fault a page.
+    pub shared_touched: u64,
 }
 
 impl ProcessDelta {
@@ -59,13 +61,7 @@ impl ProcessDelta {
         };
         let old_hwm = before.high_water_bytes;
         let is_repeat = after.high_water_bytes <= old_hwm + tolerance(old_hwm);
-        // Writing to shared memory takes a fault a page. Reading it takes far fewer, and then
-        // the faults do not cover its growth and are not put down to it.
-        let on_shmem = if spare >= shmem_rise - shmem_rise / 8 {
-            shmem_rise
-        } else {
-            0
-        };
+        let on_shmem = touched(shmem_rise, spare);
         let copied = spare
             .saturating_sub(on_shmem)
             .min(node.small_faulted(faults));
@@ -78,6 +74,7 @@ impl ProcessDelta {
             spike,
             is_repeat,
             shared_rise: shmem_rise.min(spare),
+            shared_touched: on_shmem.min(spare),
         }
     }
 
@@ -97,6 +94,8 @@ impl ProcessDelta {
         let mut delta = Self::between(&at_birth, &now, faults, node);
         // Pages that it no longer maps may live on in its children.
         delta.copied = node.most_faulted(faults).saturating_sub(delta.rise);
+        // Fork copies no page tables of shared memory.
+        delta.shared_touched = touched(now.shmem_bytes, delta.copied).min(delta.copied);
         if !space.forked {
             // Faults before the exec filled an address space whose `VmHWM` is gone.
             delta.excursion = delta.copied;
@@ -114,6 +113,16 @@ impl ProcessDelta {
             0 => 0,
             spike => spike + self.rise + self.fall,
         }
+    }
+}
+
+/// Writing to shared memory takes a fault a page. Reading it takes far fewer, and then the faults
+/// do not cover its growth and are not put down to it.
+fn touched(shmem_rise_bytes: u64, faulted_bytes: u64) -> u64 {
+    if faulted_bytes >= shmem_rise_bytes - shmem_rise_bytes / 8 {
+        shmem_rise_bytes
+    } else {
+        0
     }
 }
 
@@ -167,6 +176,18 @@ mod tests {
         let (before, after) = (holding(100, 100), holding(100, 1100));
         let delta = ProcessDelta::between(&before, &after, 1000 * 16, NO_HUGE_PAGES);
         assert_eq!(delta.spike, 0);
+    }
+
+    #[test]
+    fn shared_memory_that_is_read_by_fault_around_is_not_touched() {
+        let mapped = Footprint {
+            shmem_bytes: 300 * MIB,
+            ..holding(0, 300)
+        };
+        let touched = |faults| {
+            ProcessDelta::between(&holding(0, 0), &mapped, faults, NO_HUGE_PAGES).shared_touched
+        };
+        assert_eq!((touched(300 * 256), touched(300 * 16)), (300 * MIB, 0));
     }
 
     #[test]

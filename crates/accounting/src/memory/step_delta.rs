@@ -43,6 +43,7 @@ impl StepDelta {
         self.sum.rise += delta.rise;
         self.sum.fall += delta.fall;
         self.sum.shared_rise += delta.shared_rise;
+        self.sum.shared_touched += delta.shared_touched;
         self.sum.unsampled += delta.unsampled;
         self.sum.excursion += delta.excursion;
         if delta.spike_height() > self.spiker.spike_height() {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use steptally_accounting::memory::{Claim, Rival};
 use steptally_accounting::siblings::{Publication, Sibling};
 
 #[derive(Debug, Clone, Default)]
@@ -12,14 +13,14 @@ pub struct Member {
     /// A byte is waiting in its FIFO.
     pub is_asked: bool,
     pub has_left: bool,
+    /// By shared memory object.
+    pub claims: Vec<(usize, Claim)>,
 }
 
 #[derive(Debug, Default)]
 pub struct Exchange {
     pub members: Vec<Member>,
     lock_holder: Option<usize>,
-    /// The step that counts each shared memory object.
-    claims: BTreeMap<usize, usize>,
 }
 
 impl Exchange {
@@ -64,15 +65,19 @@ impl Exchange {
         *self.lock_holder.get_or_insert(step) == step
     }
 
-    pub fn claim(&mut self, object: usize, step: usize) -> bool {
-        let claimant = self.claims.entry(object).or_insert(step);
-        if self.members[*claimant].has_left {
-            *claimant = step;
+    /// The other live steps' claims, by object.
+    pub fn rivals(&self, step: usize) -> BTreeMap<usize, Vec<Rival>> {
+        let mut rivals: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        let others = self.members.iter().enumerate();
+        for (index, member) in others.filter(|(index, it)| *index != step && !it.has_left) {
+            for &(object, claim) in &member.claims {
+                rivals.entry(object).or_default().push(Rival {
+                    claim,
+                    is_sibling: true,
+                    wins_ties: index < step,
+                });
+            }
         }
-        *claimant == step
-    }
-
-    pub fn release(&mut self, object: usize) {
-        self.claims.remove(&object);
+        rivals
     }
 }

@@ -1,13 +1,18 @@
 //! The files that describe the whole node.
 
+use std::cell::Cell;
 use std::fs::File;
 
 use steptally_accounting::observation::{NodeCounters, PageSizes};
-use steptally_core::units::MIB;
+use steptally_core::units::{MIB, SECOND_NS};
 
 use super::reader::{Reader, number_in};
 use super::text::{lines, number, values, words};
+use crate::clock::monotonic_ns;
 use crate::root::Root;
+
+/// Short enough that samples a second apart each read `sockstat`.
+const SOCKSTAT_LIFE_NS: u64 = SECOND_NS / 2;
 
 pub fn page_sizes(root: &Root) -> PageSizes {
     PageSizes {
@@ -27,11 +32,14 @@ pub fn online_cpus(root: &Root) -> u64 {
     last.and_then(number).map_or(256, |it| it.saturating_add(1))
 }
 
-/// `/proc/vmstat`, kept open because every sample reads it.
+/// `/proc/vmstat`, kept open because every sample reads it, and `/proc/net/sockstat`.
 #[derive(Debug)]
 pub struct Vmstat {
     file: File,
     pages: PageSizes,
+    sockstat: Option<File>,
+    /// When `sockstat` is to be read again, and what it last said.
+    sockets: Cell<(u64, [u64; 2])>,
 }
 
 impl Vmstat {
@@ -39,13 +47,39 @@ impl Vmstat {
         Some(Self {
             file: File::open(root.proc("vmstat")).ok()?,
             pages: page_sizes(root),
+            sockstat: File::open(root.proc("net/sockstat")).ok(),
+            sockets: Cell::default(),
         })
     }
 
     /// `None` if the file is masked.
     pub fn read(&self, reader: &mut Reader) -> Option<NodeCounters> {
-        counters(reader.reread_lines(&self.file).ok()?, self.pages)
+        let counters = counters(reader.reread_lines(&self.file).ok()?, self.pages)?;
+        let now_ns = monotonic_ns();
+        if let Some(file) = self
+            .sockstat
+            .as_ref()
+            .filter(|_| now_ns >= self.sockets.get().0)
+        {
+            let figures = sockstat(reader.reread_lines(file).unwrap_or_default());
+            self.sockets.set((now_ns + SOCKSTAT_LIFE_NS, figures));
+        }
+        let (_, [sockets, queued_pages]) = self.sockets.get();
+        Some(NodeCounters {
+            sockets,
+            socket_bytes: queued_pages.saturating_mul(self.pages.base_bytes),
+            ..counters
+        })
     }
+}
+
+/// From `/proc/net/sockstat`: the sockets in use, and the pages that TCP and UDP have queued.
+pub fn sockstat(text: &[u8]) -> [u64; 2] {
+    let after = |key: &[u8]| {
+        let value = |line| number(words(line).skip_while(|it| *it != key).nth(1)?);
+        lines(text).filter_map(value).fold(0, u64::saturating_add)
+    };
+    [after(b"used"), after(b"mem")]
 }
 
 /// From `/proc/vmstat`.
@@ -66,6 +100,7 @@ pub fn counters(vmstat: &[u8], pages: PageSizes) -> Option<NodeCounters> {
         lazily_freed_bytes: lazily_freed?.saturating_mul(pages.base_bytes),
         shmem_bytes: shmem?.saturating_mul(pages.base_bytes),
         oom_kills: oom_kills.unwrap_or(0),
+        ..NodeCounters::default()
     })
 }
 

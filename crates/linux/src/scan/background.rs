@@ -7,12 +7,15 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::mpsc::{self, Receiver, TryRecvError};
 use std::time::Duration;
 
+use steptally_accounting::memory::Activity;
 use steptally_accounting::observation::ScanResult;
+use steptally_core::record::Caveat;
 use steptally_core::units::GIB;
 
+use super::own_objects::OwnObjects;
 use super::page_tables;
 use super::progress::ProgressWatch;
-use super::shared_memory::{Activity, SharedMemoryScanner};
+use super::shared_memory::{ScanHistory, SharedMemoryScanner};
 use super::target::ScanTarget;
 use crate::clock::thread_cpu_ns;
 use crate::procfs::Reader;
@@ -38,6 +41,7 @@ pub struct ScanOutcome {
     pub result: ScanResult,
     pub cpu_ns: u64,
     pub was_denied: bool,
+    pub caveats: Vec<Caveat>,
     /// The process that blocked the worker, if that is why the outcome is empty.
     pub stuck_on: Option<u32>,
 }
@@ -55,6 +59,7 @@ pub struct ScanConfig {
 #[derive(Debug)]
 pub struct BackgroundScanner {
     config: ScanConfig,
+    history: ScanHistory,
     worker: Option<Worker<SharedMemoryScanner>>,
     pending: Option<Receiver<ScanOutcome>>,
     arrived: Option<ScanOutcome>,
@@ -67,9 +72,11 @@ pub struct BackgroundScanner {
 
 impl BackgroundScanner {
     pub fn start(config: ScanConfig) -> Self {
+        let history = ScanHistory::default();
         Self {
-            worker: start_worker(config.clone()),
+            worker: start_worker(config.clone(), history.clone()),
             config,
+            history,
             pending: None,
             arrived: None,
             reading: Arc::default(),
@@ -77,6 +84,10 @@ impl BackgroundScanner {
             blockers: HashSet::new(),
             abandoned: 0,
         }
+    }
+
+    pub fn own_objects(&self) -> OwnObjects {
+        self.history.own_objects.clone()
     }
 
     pub fn is_busy(&self) -> bool {
@@ -133,7 +144,7 @@ impl BackgroundScanner {
         self.abandoned += 1;
         (self.reading, self.progress) = Default::default();
         self.worker = (self.abandoned < MOST_ABANDONED)
-            .then(|| start_worker(self.config.clone()))
+            .then(|| start_worker(self.config.clone(), self.history.clone()))
             .flatten();
         Some(ScanOutcome {
             stuck_on: Some(pid),
@@ -142,9 +153,15 @@ impl BackgroundScanner {
     }
 }
 
-fn start_worker(config: ScanConfig) -> Option<Worker<SharedMemoryScanner>> {
+fn start_worker(config: ScanConfig, history: ScanHistory) -> Option<Worker<SharedMemoryScanner>> {
     Worker::start("tally-inspect", move || {
-        SharedMemoryScanner::new(config.root, config.uid, config.started_ms, config.claims)
+        SharedMemoryScanner::new(
+            config.root,
+            config.uid,
+            config.started_ms,
+            config.claims,
+            history,
+        )
     })
     .ok()
 }
@@ -175,6 +192,7 @@ fn run(
     }
     if let Some((targets, activity)) = &job.shared_memory {
         outcome.result.shared_memory = Some(scanner.scan(targets, *activity, &enter));
+        outcome.caveats = std::mem::take(&mut scanner.caveats);
     }
     outcome.cpu_ns = thread_cpu_ns() - began_ns;
     outcome

@@ -7,23 +7,33 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::AtFlags;
+use steptally_accounting::memory::Hold;
 
 use super::object::{ObjectKey, ObjectStat};
 use crate::procfs::maps::Mapping;
 use crate::procfs::mounts::Mount;
-use crate::procfs::{kib, numbered_entries, values};
+use crate::procfs::{kib, number, numbered_entries, values};
 use crate::root::Root;
+
+#[derive(Debug, Default)]
+pub struct Holdings {
+    pub objects: Vec<Holding>,
+    /// The inodes of its sockets.
+    pub sockets: Vec<u64>,
+}
 
 /// One descriptor or mapping of an object.
 #[derive(Debug, Clone)]
 pub struct Holding {
     pub key: ObjectKey,
+    pub thread: u32,
     /// A link under /proc through which the object can be measured.
     pub link: PathBuf,
     /// The object's own name, if it is a file that may outlast its holders.
     pub name: Option<PathBuf>,
     pub is_hugetlb: bool,
-    pub is_writable: bool,
+    pub is_anonymous: bool,
+    pub hold: Hold,
     /// The figures of a mapping. They stand in for the link where the kernel denies us that.
     pub mapped: Option<Mapped>,
 }
@@ -36,12 +46,17 @@ pub struct Mapped {
     pub extent_bytes: u64,
 }
 
-/// The files that a process has open for writing. One that it only reads is somebody else's.
-pub fn open_files(root: &Root, thread: u32, mounts: &[Mount]) -> Vec<Holding> {
+/// A process's sockets, and the files that it has open for writing. A file that it only reads is somebody else's.
+pub fn open_files(root: &Root, thread: u32, mounts: &[Mount]) -> Holdings {
+    let mut sockets = Vec::new();
     let (folder, shm) = (root.process(thread, "fd"), root.dev("shm"));
     let holding = |fd: u32| {
         let link = folder.join(fd.to_string());
         let target = std::fs::read_link(&link).ok()?;
+        if let Some(rest) = target.as_os_str().as_bytes().strip_prefix(b"socket:[") {
+            sockets.extend(rest.strip_suffix(b"]").and_then(number));
+            return None;
+        }
         let is_memfd = target.as_os_str().as_bytes().starts_with(b"/memfd:");
         let is_shm = target.starts_with(&shm);
         if !(is_memfd || is_shm || mounts.iter().any(|it| target.starts_with(&it.point))) {
@@ -51,19 +66,20 @@ pub fn open_files(root: &Root, thread: u32, mounts: &[Mount]) -> Vec<Holding> {
         let key = ObjectStat::of(&link, AtFlags::empty())
             .filter(|it| it.is_file && is_writable)?
             .key;
-        let is_mounted = mounts
-            .iter()
-            .any(|it| matches!(key, ObjectKey::File { device, .. } if device == it.device));
+        let is_mounted = mounts.iter().any(|it| key.device() == Some(it.device));
         (is_memfd || is_shm || is_mounted).then(|| Holding {
             key,
             is_hugetlb: is_hugetlb(&link),
-            is_writable,
+            thread,
+            is_anonymous: false,
+            hold: Hold::Writes,
             link,
             name: Some(target).filter(|_| !is_memfd),
             mapped: None,
         })
     };
-    numbered_entries(&folder).filter_map(holding).collect()
+    let objects = numbered_entries(&folder).filter_map(holding).collect();
+    Holdings { objects, sockets }
 }
 
 /// Reads `maps`, and the far dearer `smaps` only if the links are denied to us and the process
@@ -105,16 +121,9 @@ fn shared_object(
     mapping: &Mapping<'_>,
     mounts: &[Mount],
 ) -> Option<Holding> {
-    const NAMELESS: [&[u8]; 5] = [
-        b"/SYSV",
-        b"/memfd:",
-        b"/dev/zero",
-        b"/anon_hugepage",
-        b"[anon_shmem:",
-    ];
-    let is_nameless = NAMELESS
-        .iter()
-        .any(|prefix| mapping.path.starts_with(prefix));
+    let is_any = |prefixes: &[&[u8]]| prefixes.iter().any(|it| mapping.path.starts_with(it));
+    let is_anonymous = is_any(&[b"/dev/zero", b"/anon_hugepage", b"[anon_shmem:"]);
+    let is_nameless = is_anonymous || is_any(&[b"/SYSV", b"/memfd:"]);
     let is_named = mapping.path.starts_with(b"/dev/shm/")
         || mounts.iter().any(|it| it.device == mapping.device);
     if !mapping.is_shared || !(is_nameless || is_named) {
@@ -135,7 +144,13 @@ fn shared_object(
         name: (!is_nameless)
             .then(|| root.resolve(std::ffi::OsStr::from_bytes(mapping.path).into())),
         is_hugetlb: is_hugetlb(&link),
-        is_writable: mapping.is_writable,
+        thread,
+        is_anonymous,
+        hold: if mapping.is_writable {
+            Hold::Maps
+        } else {
+            Hold::Reads
+        },
         link,
         mapped: Some(Mapped {
             extent_bytes: mapping.offset.saturating_add(mapping.end - mapping.start),

@@ -2,12 +2,14 @@
 //! [`BackgroundScanner`] runs them on a worker thread.
 
 mod background;
+mod claims;
 mod holdings;
 mod object;
 mod own_objects;
 mod page_tables;
 mod progress;
 mod shared_memory;
+mod sockets;
 mod sysv;
 mod target;
 mod tmpfs;
@@ -15,5 +17,4 @@ mod tmpfs;
 pub use self::background::{BackgroundScanner, ScanConfig, ScanJob, ScanOutcome};
 pub use self::own_objects::OwnObjects;
 pub use self::progress::{ProgressWatch, STUCK_NS, WatchedThread};
-pub use self::shared_memory::Activity;
 pub use self::target::ScanTarget;

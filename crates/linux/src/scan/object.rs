@@ -5,10 +5,34 @@ use std::path::Path;
 
 use rustix::fs::{AtFlags, CWD, StatxFlags, makedev, statx};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+use crate::procfs::number;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum ObjectKey {
     File { device: u64, inode: u64 },
     SysV { id: u64 },
+}
+
+impl ObjectKey {
+    pub fn device(self) -> Option<u64> {
+        match self {
+            Self::File { device, .. } => Some(device),
+            Self::SysV { .. } => None,
+        }
+    }
+
+    /// Reads what [`fmt::Display`] writes.
+    pub fn parse(word: &[u8]) -> Option<Self> {
+        let mut parts = word.split(|byte| *byte == b'-');
+        match (parts.next()?, number(parts.next()?)?) {
+            (b"sysv", id) => Some(Self::SysV { id }),
+            (b"file", device) => Some(Self::File {
+                device,
+                inode: number(parts.next()?)?,
+            }),
+            _ => None,
+        }
+    }
 }
 
 impl fmt::Display for ObjectKey {
@@ -31,9 +55,21 @@ pub struct ObjectStat {
     pub born_ms: u64,
     pub is_file: bool,
     pub is_folder: bool,
+    /// Its group, or anyone, may write to it.
+    pub is_open_to_others: bool,
 }
 
 impl ObjectStat {
+    /// `None` unless the name is still this object's.
+    pub fn named(name: &Path, key: ObjectKey) -> Option<Self> {
+        Self::of(name, AtFlags::SYMLINK_NOFOLLOW).filter(|it| it.key == key)
+    }
+
+    /// `None` unless the link under /proc still leads to this object.
+    pub fn linked(link: &Path, key: ObjectKey) -> Option<Self> {
+        Self::of(link, AtFlags::empty()).filter(|it| it.key == key)
+    }
+
     /// This never asks a network file system's server.
     pub fn of(path: &Path, flags: AtFlags) -> Option<Self> {
         let wanted = StatxFlags::BASIC_STATS | StatxFlags::BTIME;
@@ -55,6 +91,7 @@ impl ObjectStat {
             born_ms: born.tv_sec.max(0) as u64 * 1000 + u64::from(born.tv_nsec) / 1_000_000,
             is_file: kind == libc::S_IFREG,
             is_folder: kind == libc::S_IFDIR,
+            is_open_to_others: stat.stx_mode & 0o022 != 0,
         })
     }
 }

@@ -16,6 +16,10 @@ fn vmstat_is_read_in_bytes_and_again_from_the_open_file() {
         "33554432\n",
     );
     node.write("proc/vmstat", "nr_shmem 1\npglazyfree 0\n");
+    node.write(
+        "proc/net/sockstat",
+        "sockets: used 13\nTCP: inuse 1 alloc 1 mem 190\nUDP: inuse 0 mem 2\nFRAG: inuse 0 memory 7\n",
+    );
     let vmstat = Vmstat::open(&node.root()).unwrap();
     node.write(
         "proc/vmstat",
@@ -27,6 +31,8 @@ fn vmstat_is_read_in_bytes_and_again_from_the_open_file() {
         lazily_freed_bytes: 20 * page_bytes(),
         shmem_bytes: 10 * page_bytes(),
         oom_kills: 3,
+        sockets: 13,
+        socket_bytes: 192 * page_bytes(),
     };
     assert_eq!(vmstat.read(&mut node.reader()), Some(expected));
 }

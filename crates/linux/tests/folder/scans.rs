@@ -3,10 +3,12 @@
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
+use steptally_accounting::memory::{Activity, Credit};
 use steptally_accounting::observation::{Footprint, PageDetail, ScanResult, SharedMemory};
 use steptally_core::bounds::Bounds;
 use steptally_core::units::{GIB, KIB, MIB};
-use steptally_linux::scan::{Activity, BackgroundScanner, ScanConfig, ScanJob, ScanTarget};
+use steptally_linux::scan::{BackgroundScanner, ScanConfig, ScanJob, ScanTarget};
+use steptally_linux::siblings::{Claims, Participant, SiblingExchange};
 
 use crate::fake::{HOST, Node, Process, TASK, page_bytes};
 
@@ -25,13 +27,16 @@ fn target(pid: u32, footprint: Footprint) -> ScanTarget {
 }
 
 /// The step is that of the user who owns the folder, and began at 1,000 s of Unix time.
-fn scan(node: &Node, job: ScanJob) -> ScanResult {
-    let mut scanner = BackgroundScanner::start(ScanConfig {
+fn scanner(node: &Node, claims: Option<Claims>) -> BackgroundScanner {
+    BackgroundScanner::start(ScanConfig {
         root: node.root(),
         uid: own_uid(),
         started_ms: 1_000_000,
-        claims: None,
-    });
+        claims,
+    })
+}
+
+fn scan(scanner: &mut BackgroundScanner, job: ScanJob) -> ScanResult {
     scanner.submit(job, 0, || ());
     assert!(scanner.wait(Duration::MAX));
     scanner.collect(0).unwrap().result
@@ -46,16 +51,33 @@ fn page_tables(node: &Node, footprint: Footprint) -> Option<PageDetail> {
         pages: vec![target(TASK, footprint)],
         shared_memory: None,
     };
-    scan(node, job).pages[0].1
+    scan(&mut scanner(node, None), job).pages[0].1
 }
 
+/// The step has touched and written enough to have made anything.
 fn shared_memory(node: &Node, shmem_bytes: u64) -> SharedMemory {
+    rescan(&mut scanner(node, None), shmem_bytes, 1, GIB)
+}
+
+/// `made_bytes` is what the step has touched, and also written, since it began.
+fn rescan(
+    scanner: &mut BackgroundScanner,
+    shmem_bytes: u64,
+    at_ns: u64,
+    made_bytes: u64,
+) -> SharedMemory {
     let footprint = Footprint {
         shmem_bytes,
         ..Footprint::default()
     };
     let targets = vec![target(TASK, footprint), target(101, footprint)];
     let activity = Activity {
+        at_ns,
+        credit: Credit {
+            touched_bytes: made_bytes,
+            written_bytes: made_bytes,
+            ..Credit::default()
+        },
         node_gain_bytes: GIB,
         ..Activity::default()
     };
@@ -63,7 +85,23 @@ fn shared_memory(node: &Node, shmem_bytes: u64) -> SharedMemory {
         pages: vec![],
         shared_memory: Some((targets, activity)),
     };
-    scan(node, job).shared_memory.unwrap()
+    scan(scanner, job).shared_memory.unwrap()
+}
+
+/// Writes a file of about a MiB, and returns what it takes.
+fn fill(node: &Node, path: &str) -> u64 {
+    node.write(
+        path,
+        (0..MIB).map(|it| (it * it % 251) as u8).collect::<Vec<_>>(),
+    );
+    let file = std::fs::File::open(node.path(path)).unwrap();
+    // Some file systems count a file's blocks only once it has been written out.
+    file.sync_all().unwrap();
+    file.metadata().unwrap().blocks() * 512
+}
+
+fn measured(scanner: &BackgroundScanner) -> u64 {
+    scanner.own_objects().measure().values().sum()
 }
 
 #[test]
@@ -132,14 +170,7 @@ fn a_large_running_process_is_read_through_pagemap() {
 #[test]
 fn a_file_that_two_processes_hold_counts_once() {
     let node = Node::new();
-    node.write(
-        "dev/shm/table",
-        (0..MIB).map(|it| (it * it % 251) as u8).collect::<Vec<_>>(),
-    );
-    let file = std::fs::File::open(node.path("dev/shm/table")).unwrap();
-    // Some file systems count a file's blocks only once it has been written out.
-    file.sync_all().unwrap();
-    let bytes = file.metadata().unwrap().blocks() * 512;
+    let bytes = fill(&node, "dev/shm/table");
     node.link("proc/100/fd/3", node.path("dev/shm/table"));
     node.link("proc/101/fd/9", node.path("dev/shm/table"));
     let shared = shared_memory(&node, 0);
@@ -147,6 +178,67 @@ fn a_file_that_two_processes_hold_counts_once() {
     assert_eq!(
         (shared.bytes, shared.named_bytes),
         (Bounds::exact(bytes), bytes)
+    );
+}
+
+#[test]
+fn a_file_counts_as_far_as_the_step_can_have_made_it_and_while_it_exists() {
+    let node = Node::new();
+    let bytes = fill(&node, "dev/shm/table");
+    node.link("proc/100/fd/3", node.path("dev/shm/table"));
+    let mut step = scanner(&node, None);
+    assert_eq!(rescan(&mut step, 0, 1, 0).bytes, Bounds::new(0, 0, bytes));
+    assert_eq!(measured(&step), 0);
+    assert_eq!(rescan(&mut step, 0, 2, bytes).bytes, Bounds::exact(bytes));
+    node.remove("proc/100/fd/3");
+    assert_eq!(rescan(&mut step, 0, 3, bytes).bytes, Bounds::exact(bytes));
+    assert_eq!(measured(&step), bytes);
+    node.remove("dev/shm/table");
+    assert_eq!(measured(&step), 0);
+}
+
+#[test]
+fn a_count_leaves_out_what_another_step_claimed_earlier_though_no_scan_has_seen_that() {
+    for others_job in ["7", "8"] {
+        let node = Node::new();
+        let bytes = fill(&node, "dev/shm/table");
+        node.link("proc/100/fd/3", node.path("dev/shm/table"));
+        let exchanges = [("7", "0"), (others_job, "1")].map(|(job, step)| {
+            let folder = node.path(&format!("run/{job}"));
+            std::fs::create_dir_all(&folder).unwrap();
+            let who = Participant {
+                step: step.into(),
+                started_ms: 1,
+                pid: 1,
+            };
+            SiblingExchange::join(&folder, &who).unwrap().0
+        });
+        let [mut late, mut early] = exchanges
+            .each_ref()
+            .map(|it| scanner(&node, Some(it.claims())));
+        assert_eq!(rescan(&mut late, 0, 20, bytes).bytes.min, bytes);
+        assert_eq!(rescan(&mut early, 0, 10, bytes).bytes.min, bytes);
+        assert_eq!((measured(&late), measured(&early)), (0, bytes));
+        assert_eq!(rescan(&mut late, 0, 30, bytes).bytes, Bounds::default());
+    }
+}
+
+#[test]
+fn a_tmpfs_in_the_steps_own_mount_namespace_counts_though_nothing_holds_its_files() {
+    let node = Node::new();
+    let bytes = fill(&node, "proc/100/root/scratch/table");
+    let device = node.path("proc").metadata().unwrap().dev();
+    let (major, minor) = (rustix::fs::major(device), rustix::fs::minor(device));
+    node.write(
+        "proc/100/mountinfo",
+        format!("36 35 {major}:{minor} / /scratch rw - tmpfs none rw\n"),
+    );
+    node.link("proc/self/ns/mnt", "mnt:[1]".into());
+    node.link("proc/100/ns/mnt", "mnt:[2]".into());
+    let shared = shared_memory(&node, 0);
+    assert_eq!(
+        (shared.bytes, shared.named_bytes),
+        (Bounds::new(0, bytes, bytes), 0)
     );
 }
 
@@ -181,10 +273,19 @@ fn a_mapping_whose_link_is_denied_is_bounded_by_its_pages_and_its_extent() {
             format!("{mapping}Rss: 2048 kB\nPss: 1536 kB\n"),
         );
     }
+    let mut step = scanner(&node, None);
     assert_eq!(
-        shared_memory(&node, 2 * MIB).bytes,
+        rescan(&mut step, 2 * MIB, 1, GIB).bytes,
         Bounds::new(2 * MIB, 3 * MIB, 8 * MIB)
     );
+    assert_eq!(measured(&step), 2 * MIB);
+    for pid in [TASK, 101] {
+        node.write(
+            &format!("proc/{pid}/smaps"),
+            format!("{mapping}Rss: 4 kB\n"),
+        );
+    }
+    assert_eq!(measured(&step), 4 * KIB);
 }
 
 #[test]
