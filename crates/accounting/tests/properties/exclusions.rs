@@ -55,7 +55,8 @@ pub fn upper_bound_is_void(kernel: &Kernel) -> bool {
         SharedMemoryRiseMasked,
         UntouchedMappingRefused,
         OwnObjectFreedBesideOthersNew,
-        SharedTouchBesideFree,
+        TmpfsWriteUncounted,
+        LentFileUnlinked,
     ];
     let by_source: &[Event] = match kernel.machine.cgroup {
         Cgroup::None => &by_processes,

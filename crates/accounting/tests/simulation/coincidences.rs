@@ -10,6 +10,8 @@ use super::shmem::Maker;
 pub struct SinceSample {
     pub has_fallen: bool,
     wrote_tmpfs: bool,
+    /// What no process's counters had any more, at that sample.
+    uncounted_write_bytes: u64,
     pub cache_moved: bool,
     pub swap_rose: bool,
     /// One bit for each pid.
@@ -24,11 +26,32 @@ impl Kernel {
     pub(super) fn note_sample(&mut self, step: usize) {
         self.steps[step].since_sample = SinceSample {
             existed: self.shmem.objects.iter().map(|it| it.pages > 0).collect(),
+            uncounted_write_bytes: self.uncounted_write_bytes(step),
             ..SinceSample::default()
         };
         for object in &mut self.shmem.objects {
             object.is_unwitnessed &= object.maker != Maker::Step(step);
         }
+    }
+
+    fn uncounted_write_bytes(&self, step: usize) -> u64 {
+        let own = self.processes.iter().filter(|it| it.step == step);
+        let counted: u64 = own.map(|it| (it.own + it.reaped).write_bytes).sum();
+        self.steps[step].used.write_bytes - counted
+    }
+
+    fn has_lent_unlinked_file(&self, step: usize) -> bool {
+        let own = self.pages.spaces.iter().filter(|it| it.step == step);
+        let mapped: Vec<usize> = own
+            .flat_map(|it| &it.mappings)
+            .map(|it| it.object)
+            .collect();
+        self.shmem.objects.iter().enumerate().any(|(index, it)| {
+            it.maker == Maker::Step(step)
+                && it.pages > 0
+                && !it.is_linked
+                && !mapped.contains(&index)
+        })
     }
 
     pub(super) fn note_op(&mut self, index: usize, op: Op, faults: u64) {
@@ -87,6 +110,12 @@ impl Kernel {
             let may_be_unfound = since.has_fallen && self.events.has(Event::UnfoundFork);
             let lost_own = old_freed().any(|it| it.maker == Maker::Step(step));
             for (condition, event) in [
+                (
+                    since.wrote_tmpfs
+                        && self.uncounted_write_bytes(step) > since.uncounted_write_bytes,
+                    Event::TmpfsWriteUncounted,
+                ),
+                (self.has_lent_unlinked_file(step), Event::LentFileUnlinked),
                 (
                     may_be_unfound && self.events.has(Event::CacheFilled),
                     Event::UnfoundFallBelowCachePeak,

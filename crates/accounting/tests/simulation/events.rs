@@ -26,6 +26,10 @@ pub enum Event {
     FleetingTmpfsFile,
     /// Between two samples, a step wrote a tmpfs file and its memory in use also fell.
     TmpfsWriteBesideFall,
+    /// Between two samples, a step wrote a tmpfs file and lost a process's count of written bytes.
+    TmpfsWriteUncounted,
+    /// A step's tmpfs file has lost its name, and only a sibling's mapping keeps it.
+    LentFileUnlinked,
     SharedMemoryFreed,
     /// Between two samples, an object that a scan had counted went and the node gained another.
     SharedMemoryFallMasked,
@@ -78,7 +82,7 @@ pub enum Event {
 }
 
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Events(u64);
+pub struct Events(u128);
 
 impl Events {
     pub fn note(&mut self, event: Event) {
@@ -86,7 +90,7 @@ impl Events {
     }
 
     pub fn note_if(&mut self, condition: bool, event: Event) {
-        self.0 |= u64::from(condition) << event as u64;
+        self.0 |= u128::from(condition) << event as u64;
     }
 
     pub fn has(self, event: Event) -> bool {

@@ -21,6 +21,8 @@ pub struct Member {
 pub struct Exchange {
     pub members: Vec<Member>,
     lock_holder: Option<usize>,
+    /// Dates claims, as several scans can run at one instant of a history.
+    pub scans: u64,
 }
 
 impl Exchange {

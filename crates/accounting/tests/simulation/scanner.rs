@@ -36,7 +36,7 @@ impl ScanOrder {
 
 impl Scanner {
     /// How much exists now of each object, as far as it is firmly the step's. Scans are atomic
-    /// here, so only a sibling that scanned later can have an earlier claim.
+    /// here, so no sibling has an earlier claim that the last one missed.
     #[allow(dead_code)]
     pub fn own_objects(&self, kernel: &Kernel) -> BTreeMap<u64, u64> {
         let firm = (self.attribution.claims()).filter(|(_, it)| it.firm_bytes > 0);
@@ -96,8 +96,12 @@ impl Scanner {
             };
             sightings.insert(index, sighting);
         }
-        self.attribution.allot(&sightings, *activity);
-        let mut total = self.attribution.settle(&exchange.rivals(step));
+        exchange.scans += 1;
+        self.attribution
+            .allot(&sightings, *activity, exchange.scans);
+        let mut total = self
+            .attribution
+            .settle(&exchange.rivals(step), exchange.scans);
         exchange.members[step].claims = self.attribution.claims().collect();
         total.bytes.max += hidden_bytes;
         total

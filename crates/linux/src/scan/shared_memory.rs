@@ -17,6 +17,7 @@ use super::sysv::{Segment, sysv_segments};
 use super::target::ScanTarget;
 use super::tmpfs::{MOST_ENTRIES, MemoryMounts, Search};
 use super::{claims, sockets};
+use crate::clock::monotonic_ns;
 use crate::root::Root;
 use crate::siblings::Claims;
 
@@ -299,11 +300,14 @@ impl SharedMemoryScanner {
         sightings: &BTreeMap<ObjectKey, Sighting>,
         activity: Activity,
     ) -> SharedMemory {
-        self.history.attribution().allot(sightings, activity);
+        let now_ns = monotonic_ns();
+        self.history
+            .attribution()
+            .allot(sightings, activity, now_ns);
         // Of two steps that claim at once, at least one then sees the other.
         self.publish();
         let rivals = claims::rivals(self.claims.as_ref(), &sightings.keys().copied().collect());
-        let total = self.history.attribution().settle(&rivals);
+        let total = self.history.attribution().settle(&rivals, now_ns);
         self.publish();
         if self.history.attribution().has_too_many_claims {
             self.caveats.push(caveat(

@@ -216,10 +216,15 @@ fn a_count_leaves_out_what_another_step_claimed_earlier_though_no_scan_has_seen_
         let [mut late, mut early] = exchanges
             .each_ref()
             .map(|it| scanner(&node, Some(it.claims())));
-        assert_eq!(rescan(&mut late, 0, 20, bytes).bytes.min, bytes);
-        assert_eq!(rescan(&mut early, 0, 10, bytes).bytes.min, bytes);
+        assert_eq!(rescan(&mut early, 0, 1, bytes).bytes.min, bytes);
+        // As if the early step were still writing its list.
+        let [list, aside] =
+            ["claims", "aside"].map(|it| node.path(&format!("run/{others_job}/1.1.1.{it}")));
+        std::fs::rename(&list, &aside).unwrap();
+        assert_eq!(rescan(&mut late, 0, 1, bytes).bytes.min, bytes);
+        std::fs::rename(&aside, &list).unwrap();
         assert_eq!((measured(&late), measured(&early)), (0, bytes));
-        assert_eq!(rescan(&mut late, 0, 30, bytes).bytes, Bounds::default());
+        assert_eq!(rescan(&mut late, 0, 2, bytes).bytes, Bounds::default());
     }
 }
 

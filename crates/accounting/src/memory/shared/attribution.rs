@@ -44,8 +44,6 @@ pub struct Attribution<K> {
     /// The credit that has gone to objects that are not tied. Each is offered all of it, as there
     /// is no telling which of them it made.
     untied_bytes: u64,
-    /// What they took in the last scan beyond the credit that was left, which the next may bring.
-    owed_bytes: u64,
     pub has_too_many_claims: bool,
 }
 
@@ -56,15 +54,14 @@ impl<K> Default for Attribution<K> {
             last: Activity::default(),
             leftover: Credit::default(),
             untied_bytes: 0,
-            owed_bytes: 0,
             has_too_many_claims: false,
         }
     }
 }
 
 impl<K: Ord + Copy> Attribution<K> {
-    /// `sightings` has every object that exists and may be the step's.
-    pub fn allot(&mut self, sightings: &BTreeMap<K, Sighting>, activity: Activity) {
+    /// `sightings` has every object that exists and may be the step's. `now_ns` dates new claims.
+    pub fn allot(&mut self, sightings: &BTreeMap<K, Sighting>, activity: Activity, now_ns: u64) {
         // A worker that was abandoned may come back to life.
         if activity.at_ns < self.last.at_ns {
             return;
@@ -87,7 +84,7 @@ impl<K: Ord + Copy> Attribution<K> {
             if at_ns > object.grew_ns + RECENT_NS {
                 object.awaiting_bytes = 0;
             }
-            object.renew_claim(at_ns);
+            object.renew_claim(now_ns);
         }
         self.limit_claims();
     }
@@ -97,10 +94,10 @@ impl<K: Ord + Copy> Attribution<K> {
     }
 
     /// Gives way to the other steps' claims, and adds up what is left.
-    pub fn settle(&mut self, rivals: &BTreeMap<K, Vec<Rival>>) -> SharedMemory {
+    pub fn settle(&mut self, rivals: &BTreeMap<K, Vec<Rival>>, now_ns: u64) -> SharedMemory {
         for (key, rivals) in rivals {
             if let Some(object) = self.objects.get_mut(key) {
-                object.yield_to(rivals, self.last.at_ns);
+                object.yield_to(rivals, now_ns);
             }
         }
         self.limit_claims();
@@ -172,24 +169,22 @@ impl<K: Ord + Copy> Attribution<K> {
             }
         }
 
-        let left_bytes = credit.unheld_bytes();
-        let (mut taken_bytes, mut covered_bytes) = (0, 0);
+        let mut covered_bytes = 0;
         for object in untied {
             let before = object.covered_bytes;
             object.take_firm(credit, at_ns);
             let firm_bytes = object.covered_bytes - before;
-            taken_bytes += object.take(&mut [&mut (offered_bytes - firm_bytes)]);
+            self.untied_bytes += firm_bytes;
+            object.take(&mut [&mut (offered_bytes - firm_bytes)]);
             covered_bytes += object.possible_bytes();
         }
+        self.untied_bytes = self.untied_bytes.min(covered_bytes);
         let sources = &mut [
             &mut credit.written_bytes,
             &mut credit.allocated_bytes,
             &mut credit.faulted_bytes,
         ];
-        let paid_bytes = spend(self.owed_bytes + taken_bytes, sources);
-        self.owed_bytes = taken_bytes.saturating_sub(paid_bytes.saturating_sub(self.owed_bytes));
-        let spent_bytes = left_bytes - credit.unheld_bytes();
-        self.untied_bytes = (self.untied_bytes + spent_bytes).min(covered_bytes);
+        self.untied_bytes += spend(covered_bytes - self.untied_bytes, sources);
     }
 
     /// New files beside one that the step is writing are likely its own too.

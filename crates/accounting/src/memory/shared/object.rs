@@ -107,6 +107,8 @@ pub struct Object {
     /// It is in another step's best figure.
     is_taken: bool,
     pub claim: Option<Claim>,
+    /// Its firm bytes as the last scan left them.
+    settled_bytes: u64,
 }
 
 impl Object {
@@ -150,6 +152,7 @@ impl Object {
         self.proven_bytes = self.proven_bytes.saturating_sub(before.saturating_sub(now));
         self.covered_bytes = covered.min(room);
         self.proven_bytes = self.proven_bytes.min(room);
+        self.settled_bytes = self.claim.map_or(0, |it| it.firm_bytes);
         self.awaiting_bytes = self.awaiting_bytes.min(room - self.covered_bytes);
         // The node's count of shared memory leaves huge pages out, so they earn no credit.
         let is_new = matches!(origin, Origin::New | Origin::Private);
@@ -166,8 +169,9 @@ impl Object {
             let unproven = self.covered_bytes - self.proven_bytes;
             let open = if is_recent { self.awaiting_bytes } else { 0 };
             let touched = spend(unproven + open, &mut [&mut credit.touched_bytes]);
-            credit.faulted_bytes = credit.faulted_bytes.saturating_sub(touched);
-            self.cover(touched.saturating_sub(unproven));
+            let made = touched.saturating_sub(unproven);
+            credit.faulted_bytes = credit.faulted_bytes.saturating_sub(made);
+            self.cover(made);
             self.proven_bytes += touched;
         }
         let Credit {
@@ -202,22 +206,22 @@ impl Object {
         self.awaiting_bytes -= bytes;
     }
 
-    pub fn renew_claim(&mut self, at_ns: u64) {
+    pub fn renew_claim(&mut self, now_ns: u64) {
         let firm_bytes = if self.is_tied() { self.proven_bytes } else { 0 };
         let is_worth_it = firm_bytes > 0 || self.share().best >= MIB;
         let standing = (self.claim).filter(|it| (it.firm_bytes > 0) == (firm_bytes > 0));
         self.claim = is_worth_it.then_some(Claim {
             firm_bytes,
-            since_ns: standing.map_or(at_ns, |it| it.since_ns),
+            since_ns: standing.map_or(now_ns, |it| it.since_ns),
             is_by_touch: self.tie == Hold::Maps,
         });
     }
 
     /// What it gives up stays so after the rival has ended.
-    pub fn yield_to(&mut self, rivals: &[Rival], at_ns: u64) {
+    pub fn yield_to(&mut self, rivals: &[Rival], now_ns: u64) {
         let own = self.claim.unwrap_or(Claim {
             firm_bytes: 0,
-            since_ns: at_ns,
+            since_ns: now_ns,
             is_by_touch: false,
         });
         if rivals
@@ -226,13 +230,18 @@ impl Object {
         {
             self.contested_bytes = self.possible_bytes();
         }
-        let room = own.room_bytes(self.seen.bytes.best, rivals);
+        let claimed = (rivals.iter().map(|it| it.claim.firm_bytes)).fold(0, u64::saturating_add);
+        let mut room = own.room_bytes(self.seen.bytes.best, rivals);
+        if self.settled_bytes > 0 {
+            // A claim that grows must not take what a later one is counting already.
+            let unclaimed = self.seen.bytes.best.saturating_sub(claimed);
+            room = room.min(unclaimed.max(self.settled_bytes));
+        }
         self.covered_bytes = self.covered_bytes.min(room);
         self.proven_bytes = self.proven_bytes.min(room);
-        let claimed = rivals.iter().map(|it| it.claim.firm_bytes);
-        self.rivals_bytes = (self.rivals_bytes).max(claimed.fold(0, u64::saturating_add));
+        self.rivals_bytes = self.rivals_bytes.max(claimed);
         self.is_taken |= rivals.iter().any(|it| own.yields_to(it));
-        self.renew_claim(at_ns);
+        self.renew_claim(now_ns);
     }
 
     /// The most that credit has covered.

@@ -45,3 +45,32 @@ fn a_step_reads_another_users_new_shared_memory() {
     let (truth, claimed) = peak(PLAIN, Event::OtherJobsObjectMapped, &turns);
     assert_eq!((truth, claimed.min), (0, 0));
 }
+
+#[test]
+fn a_new_process_makes_shared_memory_as_another_jobs_goes() {
+    let turns = [
+        Act(0, OtherUserWrites(7)),
+        Sample(0),
+        Act(0, OtherJobUnlinks(0)),
+        Act(0, MapShared(7)),
+        Act(0, Fork),
+        Act(1, Detach),
+        Act(1, MapShared(7)),
+    ];
+    let (truth, claimed) = peak(PLAIN, Event::SharedMemoryRiseMasked, &turns);
+    assert_eq!((truth, claimed.max), (14, 14));
+}
+
+#[test]
+fn a_fork_copies_and_frees_and_then_touches_shared_memory() {
+    let turns = [
+        Act(0, Allocate(5)),
+        Act(0, MapShared(2)),
+        Act(0, Fork),
+        Act(1, Overwrite(5)),
+        Act(1, Free(2)),
+        Act(1, TouchShared),
+    ];
+    let (truth, claimed) = peak(PLAIN, Event::SharedTouchBesideFree, &turns);
+    assert_eq!((truth, claimed.max), (12, 12));
+}

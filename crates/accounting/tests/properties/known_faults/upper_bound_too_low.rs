@@ -158,37 +158,6 @@ fn the_kernel_reclaims_madv_free_pages_from_a_cgroup() {
     assert_eq!((truth, claimed.max), (14, 11));
 }
 
-/// Known fault: a new process's shared memory shows only in the node's balance.
-#[test]
-fn a_new_process_makes_shared_memory_as_another_jobs_goes() {
-    let turns = [
-        Act(0, OtherUserWrites(7)),
-        Sample(0),
-        Act(0, OtherJobUnlinks(0)),
-        Act(0, MapShared(7)),
-        Act(0, Fork),
-        Act(1, Detach),
-        Act(1, MapShared(7)),
-    ];
-    let (truth, claimed) = peak(PLAIN, Event::SharedMemoryRiseMasked, &turns);
-    assert_eq!((truth, claimed.max), (14, 12));
-}
-
-/// Known fault: a new fork's `VmHWM` is put down to the shared memory that it maps by now.
-#[test]
-fn a_fork_copies_and_frees_and_then_touches_shared_memory() {
-    let turns = [
-        Act(0, Allocate(5)),
-        Act(0, MapShared(2)),
-        Act(0, Fork),
-        Act(1, Overwrite(5)),
-        Act(1, Free(2)),
-        Act(1, TouchShared),
-    ];
-    let (truth, claimed) = peak(PLAIN, Event::SharedTouchBesideFree, &turns);
-    assert_eq!((truth, claimed.max), (12, 10));
-}
-
 /// Known fault: a guest's faults are not put down to the address space that it runs in.
 #[test]
 fn the_child_of_a_vfork_copies_pages_on_write() {
@@ -238,4 +207,45 @@ fn a_fork_that_is_born_during_a_sample_keeps_the_old_pages() {
     ];
     let (truth, claimed) = peak(PLAIN, Event::UnlistedForkKeptPages, &turns);
     assert_eq!((truth, claimed.max), (26, 19));
+}
+
+/// Known fault: what a process wrote since the last sample is lost if nobody waits for it. On a
+/// real kernel its system time can stand in.
+#[test]
+fn a_child_writes_a_tmpfs_file_and_nobody_waits_for_it() {
+    let turns = [
+        Act(0, Fork),
+        Sample(0),
+        Act(1, WriteTmpfsFile(11)),
+        Act(1, ExitUnwaited),
+    ];
+    let (truth, claimed) = peak(PLAIN, Event::TmpfsWriteUncounted, &turns);
+    assert_eq!((truth, claimed.max), (11, 0));
+}
+
+/// Known fault: the maker's scan cannot find the file, and so narrows its peak. The sibling counts it.
+#[test]
+fn a_sibling_maps_a_file_that_is_unlinked_before_its_makers_scan() {
+    let turns = [
+        Act(0, WriteTmpfsFile(8)),
+        Act(1, AttachWritable(0)),
+        Sample(0),
+        Act(0, Unlink(0)),
+        Scan(0),
+    ];
+    let (truth, claimed) = peak(TWO_STEPS, Event::LentFileUnlinked, &turns);
+    assert_eq!((truth, claimed.max), (8, 0));
+}
+
+/// Known fault: a file that no process maps shows only in the node's balance.
+#[test]
+fn a_step_writes_a_tmpfs_file_as_another_jobs_goes() {
+    let turns = [
+        Act(0, OtherUserWrites(9)),
+        WAIT,
+        Act(0, OtherJobUnlinks(0)),
+        Act(0, WriteTmpfsFile(7)),
+    ];
+    let (truth, claimed) = peak(PLAIN, Event::SharedMemoryRiseMasked, &turns);
+    assert_eq!((truth, claimed.max), (7, 0));
 }

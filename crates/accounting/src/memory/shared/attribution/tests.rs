@@ -17,8 +17,9 @@ impl Step {
         self.activity.at_ns += SECOND_NS;
         self.activity.credit = self.activity.credit.zip(earned, u64::saturating_add);
         let sightings = objects.iter().copied().enumerate().collect();
-        self.attribution.allot(&sightings, self.activity);
-        let Bounds { min, best, max } = self.attribution.settle(&self.rivals).bytes;
+        let now_ns = self.activity.at_ns;
+        self.attribution.allot(&sightings, self.activity, now_ns);
+        let Bounds { min, best, max } = self.attribution.settle(&self.rivals, now_ns).bytes;
         [min, best, max].map(|it| it / MIB)
     }
 
@@ -180,10 +181,22 @@ fn the_earliest_firm_claim_wins_and_siblings_share() {
 }
 
 #[test]
+fn an_earlier_claim_does_not_grow_into_a_later_one() {
+    let (mut step, mapped) = (Step::default(), [file(300, Hold::Maps)]);
+    assert_eq!(step.scan(touched(10), &mapped), [10, 10, 300]);
+    step.hear(0, 250, 9 * SECOND_NS, true);
+    assert_eq!(step.scan(touched(290), &mapped), [50; 3]);
+}
+
+#[test]
 fn another_steps_file_leaves_the_upper_bound_when_it_is_claimed() {
     let (mut step, unheld) = (Step::default(), [file(100, Hold::None)]);
     assert_eq!(step.scan(written(100), &unheld), [0, 0, 100]);
-    assert!(step.attribution.settle(&step.rivals).is_unsettled);
+    assert!(
+        step.attribution
+            .settle(&step.rivals, SECOND_NS)
+            .is_unsettled
+    );
     step.hear(0, 100, 9 * SECOND_NS, true);
     assert_eq!(step.scan(nothing(), &unheld), [0; 3]);
 }
