@@ -61,6 +61,7 @@ static double spent_seconds(void)
 
 static char *map(size_t bytes)
 {
+    // cppcheck-suppress invalidFunctionArg ; an anonymous mapping has no descriptor
     char *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED)
         err(1, "mmap");
@@ -77,7 +78,9 @@ static int idle(void *unused)
 /* Memory that moves keeps the sampler from making do with quick checks. */
 static void stir(void)
 {
-    munmap(memset(map(STIRRED_BYTES), 1, STIRRED_BYTES), STIRRED_BYTES);
+    char *memory = map(STIRRED_BYTES);
+    memset(memory, 1, STIRRED_BYTES);
+    munmap(memory, STIRRED_BYTES);
     usleep(100000);
 }
 
