@@ -16,13 +16,15 @@ static const struct {
     {"continue-spike", continue_spike}, {"continue-orphan", continue_orphan},
     {"continue-actor", continue_actor}, {"continue-exit", continue_exit},
     {"deny", deny},                     {"adopt", adopt},
+    {"starter", starter},
 };
 
 static void print_usage(FILE *out)
 {
     fputs("usage: workload [--scale N] [--plateau SECONDS] NAME [ARGUMENT...]\n"
           "       workload deny perf,pidfd,kcmp -- COMMAND...   run COMMAND with those system calls failing\n"
-          "       workload adopt SPOOL NODE JOB PID             put PID in JOB's extern step\n\n"
+          "       workload adopt SPOOL NODE JOB PID             put PID in JOB's extern step\n"
+          "       workload starter fork|exec|stay COMMAND...    installed setuid, start COMMAND as a container would\n\n"
           "Runs a job and prints 'truth' and a JSON object: its real peak, CPU time and I/O.\n"
           "Sizes below are MiB, and --scale divides them. A steady state lasts --plateau seconds (1.2).\n"
           "A job that pauses prints 'at NAME' and waits for a line of input.\n\n",

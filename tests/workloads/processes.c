@@ -86,6 +86,38 @@ static struct truth unwaited(char **arguments)
     return (struct truth){.peak_bytes = mib(100), .processes = 2};
 }
 
+static struct truth brief_unwaited(char **arguments)
+{
+    (void)arguments;
+    /* Ordinary work first, so that a sample can see this process and its clock. */
+    burn(0.2);
+    checkpoint("running");
+    signal(SIGCHLD, SIG_IGN);
+    for (int i = 0; i < 300; i++) {
+        if (forked()) {
+            burn(0.004);
+            leave_unwaited();
+        }
+        CHECK(wait(NULL) == -1);
+    }
+    return (struct truth){.processes = 2};
+}
+
+static struct truth ping_pong(char **arguments)
+{
+    struct gate ping = new_gate(), pong = new_gate();
+    (void)arguments;
+    bool is_child = forked();
+    for (int i = 0; i < 150000; i++) {
+        post(is_child ? pong : ping, 1);
+        await(is_child ? ping : pong, 1);
+    }
+    if (is_child)
+        leave();
+    reap();
+    return (struct truth){.processes = 2};
+}
+
 static void *outlive_leader(void *leader)
 {
     CHECK(pthread_join(*(pthread_t *)leader, NULL) == 0);
@@ -193,6 +225,8 @@ const struct workload process_workloads[] = {
     {"orphan", orphan, "a double fork with setsid; the orphan holds 300 and burns 2.9 s"},
     {"orphan-exec", orphan_exec, "the same orphan as a new program, with no environment or standard streams"},
     {"unwaited", unwaited, "holds 100 and ignores SIGCHLD; 100 children burn 30 ms each"},
+    {"brief-unwaited", brief_unwaited, "burns 0.2 s and pauses; then 300 children that nobody waits for burn 4 ms each"},
+    {"ping-pong", ping_pong, "two processes wake each other through pipes, 150,000 times"},
     {"zombie-leader", zombie_leader, "the main thread exits; another then holds 300"},
     {"names", names, "4 non-dumpable children with awkward names hold 100 each"},
     {"thread-child", thread_child, "a second thread forks a child that holds 300"},

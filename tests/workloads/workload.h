@@ -36,6 +36,7 @@ _Noreturn void continue_actor(char **arguments);
 _Noreturn void continue_exit(char **arguments);
 _Noreturn void deny(char **arguments);
 _Noreturn void adopt(char **arguments);
+_Noreturn void starter(char **arguments);
 
 /* support.c */
 extern unsigned scale;

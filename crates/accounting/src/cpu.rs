@@ -39,12 +39,15 @@ pub struct Ledger {
     /// Live processes that have waited for a child.
     reapers: u64,
     counted: Counted,
+    /// A cgroup's count, which has no faults, and no time that was stolen.
+    cgroup_ns: u64,
     /// The kernel's count and ours at the last settlement.
     settled: (Counted, Usage),
     saw_departure: bool,
     /// What the kernel's count gained on ours while we saw every process. It is time on a CPU,
-    /// which includes what interrupts and a hypervisor took.
-    stolen_ns: u64,
+    /// which includes what interrupts and a hypervisor took. It is negative while the count is
+    /// behind, so that one which catches up after a loss is not taken for stolen time.
+    stolen_ns: i64,
     /// Watched in the last sample, but taken after the kernel's count was read.
     early_faults: u64,
     reported: Usage,
@@ -68,8 +71,13 @@ impl Ledger {
         self.reapers -= u64::from(reaped != Usage::default()).min(self.reapers);
     }
 
+    /// A task can have two counts: perf's, and a cgroup's, which is the one without faults.
     pub fn set_counted(&mut self, counted: Counted) {
-        self.counted = counted;
+        if counted.faults == 0 {
+            self.cgroup_ns = counted.cpu_ns;
+        } else {
+            self.counted = counted;
+        }
     }
 
     /// Ends a sample. While a payment is known to be on its way, `hold_debts` keeps debts open.
@@ -103,7 +111,8 @@ impl Ledger {
         let beyond = |early: u64| counted_faults.saturating_sub(watched.faults + early);
         if self.counted.faults > 0 && beyond(early) == 0 && !saw_departure {
             let counted_ns = self.counted.cpu_ns.saturating_sub(counted.cpu_ns);
-            self.stolen_ns = (self.stolen_ns + counted_ns).saturating_sub(watched.cpu_ns);
+            self.stolen_ns = (self.stolen_ns.saturating_add_unsigned(counted_ns))
+                .saturating_sub_unsigned(watched.cpu_ns);
         }
         self.report();
         Unseen {
@@ -119,7 +128,8 @@ impl Ledger {
 
     fn report(&mut self) {
         let mut total = self.watched + self.unwatched;
-        let counted_ns = self.counted.cpu_ns.saturating_sub(self.stolen_ns);
+        let stolen_ns = u64::try_from(self.stolen_ns).unwrap_or(0);
+        let counted_ns = (self.counted.cpu_ns.saturating_sub(stolen_ns)).max(self.cgroup_ns);
         if counted_ns > total.cpu_ns {
             // The kernel's count has no split, so the rest is split like the known part.
             let share = total.system_ns as f64 / total.cpu_ns.max(1) as f64;
@@ -181,6 +191,34 @@ mod tests {
         });
         ledger.settle(SECOND_NS, 0, false);
         assert_eq!(ledger.total().cpu_ns, 2 * SECOND_NS);
+    }
+
+    fn count(ledger: &mut Ledger, seconds: u64, faults: u64) {
+        let cpu_ns = seconds * SECOND_NS;
+        ledger.set_counted(Counted { cpu_ns, faults });
+    }
+
+    #[test]
+    fn a_count_that_catches_up_after_a_loss_is_not_stolen_time() {
+        let mut ledger = Ledger::default();
+        ledger.add_watched(Usage {
+            faults: 9,
+            ..cpu(3)
+        });
+        for (at, seconds, faults) in [(1, 1, 9), (2, 3, 9), (3, 7, 900)] {
+            count(&mut ledger, seconds, faults);
+            ledger.settle(at * SECOND_NS, 0, false);
+        }
+        assert_eq!(ledger.total().cpu_ns, 7 * SECOND_NS);
+    }
+
+    #[test]
+    fn a_cgroup_gives_the_time_that_perf_lost_and_perf_still_gives_the_faults() {
+        let mut ledger = Ledger::default();
+        count(&mut ledger, 1, 500);
+        count(&mut ledger, 5, 0);
+        assert_eq!(ledger.settle(SECOND_NS, 0, false).faults, 500);
+        assert_eq!(ledger.total().cpu_ns, 5 * SECOND_NS);
     }
 
     #[test]

@@ -4,7 +4,7 @@
 //! and Slurm does not propagate. It survives fork, exec, setsid, new namespaces and `env -i`,
 //! and costs a fork nothing.
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit, setrlimit};
 use steptally_accounting::observation::TaskId;
 
 use crate::procfs::Reader;
@@ -58,6 +58,19 @@ impl Mark {
                 ..getrlimit(Resource::Locks)
             },
         );
+    }
+
+    /// Marks a held child of our own user. Returns whether it did: a limit that the child has
+    /// inherited stays, as it may be the mark of the step that we run in.
+    pub fn put_on_child(self, root: &Root, pid: u32, task: TaskId) -> bool {
+        let marked = Rlimit {
+            current: Some(self.limit(task)),
+            maximum: None,
+        };
+        let child = Pid::from_raw(pid as i32).filter(|_| root.is_system());
+        child.is_some()
+            && query::lock_limit(root, pid) == Some(libc::RLIM_INFINITY)
+            && prlimit(child, Resource::Locks, marked).is_ok()
     }
 
     /// This costs one system call. `None` if it is refused, as it may be to root in a container.

@@ -3,9 +3,10 @@
 //! Below a [`Root::folder`] no call is made. The answer comes from the file that holds the same
 //! fact, or is "unavailable" where no file does.
 
+use std::io;
 use std::os::fd::OwnedFd;
 
-use rustix::process::{Pid, getpgid};
+use rustix::process::{Pid, PidfdFlags, WaitId, WaitIdOptions, getpgid, pidfd_open, waitid};
 use steptally_accounting::usage::Usage;
 use steptally_core::units::SECOND_NS;
 
@@ -39,6 +40,30 @@ pub fn process_group(root: &Root, pid: u32) -> Option<u32> {
     stat(root, pid).map(|it| it.process_group)
 }
 
+/// 0 if the session's leader is outside our pid namespace.
+pub fn session(root: &Root, pid: u32) -> Option<u32> {
+    if root.is_system() {
+        return sys::session(pid).ok();
+    }
+    stat(root, pid).map(|it| it.session)
+}
+
+/// This needs no /proc, and leaves the child to be waited for.
+pub fn is_own_child(root: &Root, pid: u32) -> bool {
+    if root.is_system() {
+        let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        return Pid::from_raw(pid as i32)
+            .is_some_and(|it| waitid(WaitId::Pid(it), options).is_ok());
+    }
+    stat(root, pid).is_some_and(|it| Some(it.parent_pid) == own_pid(root))
+}
+
+/// `None` before Linux 5.3, and in a folder.
+pub fn open_pidfd(root: &Root, pid: u32) -> Option<OwnedFd> {
+    let pid = Pid::from_raw(pid as i32).filter(|_| root.is_system())?;
+    pidfd_open(pid, PidfdFlags::empty()).ok()
+}
+
 /// The soft `RLIMIT_LOCKS`, by `prlimit`. `None` if the kernel refuses.
 pub fn lock_limit(root: &Root, pid: u32) -> Option<u64> {
     if root.is_system() {
@@ -53,10 +78,13 @@ pub fn share_address_space(root: &Root, pid: u32, other: u32) -> Option<bool> {
     (root.is_system()).then(|| sys::share_address_space(pid, other).ok())?
 }
 
-/// A perf event, of user mode only if no more is allowed. `None` if it is refused, and in a folder.
-pub fn open_fault_counter(root: &Root, pid: u32, period: u64) -> Option<OwnedFd> {
+/// A perf event, of user mode only if no more is allowed. A folder has none.
+pub fn open_fault_counter(root: &Root, pid: u32, period: u64) -> io::Result<OwnedFd> {
+    if !root.is_system() {
+        return Err(io::ErrorKind::Unsupported.into());
+    }
     let open = |user_mode_only| sys::open_fault_counter(pid, period, user_mode_only);
-    (root.is_system()).then(|| open(false).or_else(|_| open(true)).ok())?
+    open(false).or_else(|_| open(true))
 }
 
 /// What the children that we have waited for used, but for their I/O, and the largest RSS among

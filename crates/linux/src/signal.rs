@@ -64,6 +64,9 @@ pub fn send(id: ProcessId, signal: Signal, reader: &mut Reader) -> bool {
     let Some(pid) = Pid::from_raw(id.pid as i32).filter(|_| reader.root().is_system()) else {
         return false;
     };
+    if let Some(pidfd) = reader.pidfds.get(&id) {
+        return pidfd_send_signal(pidfd, signal).is_ok();
+    }
     // The descriptor pins one process. If the start time fits after opening it, it is ours.
     let handle = pidfd_open(pid, PidfdFlags::empty());
     if !exists(id, reader) {

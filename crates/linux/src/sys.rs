@@ -63,6 +63,20 @@ pub(crate) fn lock_limit(pid: u32) -> io::Result<u64> {
     checked(result.into()).map(|_| limit.rlim_cur)
 }
 
+/// rustix's own call does not allow for the 0 of a session from another pid namespace.
+pub(crate) fn session(pid: u32) -> io::Result<u32> {
+    // SAFETY: getsid takes only a number.
+    checked(unsafe { libc::getsid(pid as i32) }.into()).map(|it| it as u32)
+}
+
+/// Whether the process has exited and been waited for, so that its pid is free again.
+pub(crate) fn is_reaped(pidfd: BorrowedFd<'_>) -> bool {
+    let (fd, no_info) = (c_long::from(pidfd.as_raw_fd()), null::<libc::siginfo_t>());
+    // SAFETY: the call may be given no siginfo, and signal 0 sends nothing.
+    let sent = unsafe { libc::syscall(libc::SYS_pidfd_send_signal, fd, 0, no_info, 0) };
+    checked(sent).is_err_and(|it| it.raw_os_error() == Some(libc::ESRCH))
+}
+
 /// How many of the host's descriptors we take for tasks' counters, and again for busy processes.
 pub fn descriptor_allowance() -> usize {
     const MOST: u64 = 2048;

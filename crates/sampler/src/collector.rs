@@ -8,8 +8,9 @@ use steptally_core::record::{Caveat, Constraint, Source};
 use steptally_linux::cgroup::{Cgroups, MemoryCgroup, Version};
 use steptally_linux::children::ReapedChildren;
 use steptally_linux::clock::monotonic_ns;
-use steptally_linux::counter::Counters;
-use steptally_linux::processes::{Orphans, PidCursor, ProcessCollector};
+use steptally_linux::counter::{Counters, PerfLoss};
+use steptally_linux::mark::Mark;
+use steptally_linux::processes::{Orphans, PidCursor, ProcessCollector, proc_hides_processes};
 use steptally_linux::procfs::node::Vmstat;
 use steptally_linux::root::Root;
 use steptally_linux::{constraints, kmsg};
@@ -27,6 +28,9 @@ pub struct Collector {
     role: Role,
     children: ReapedChildren,
     vmstat: Option<Vmstat>,
+    /// The job's id and the step's name, by which their cgroups are known.
+    step: (u64, String),
+    has_mark: bool,
 }
 
 impl Collector {
@@ -51,6 +55,8 @@ impl Collector {
             cgroups: StepCgroups::default(),
             role: config.role,
             vmstat: Vmstat::open(&root),
+            step: Self::step_of(config),
+            has_mark: matches!(config.role, Role::Step { mark: Some(_), .. }),
             root,
         }
     }
@@ -82,16 +88,21 @@ impl Collector {
     /// Follows a held task, and reads its first process.
     pub fn start_task(&mut self, config: &Config, task: TaskId, pid: u32) -> Option<Reading> {
         self.cgroups.admit(pid);
+        if config.role.is_command() && proc_hides_processes(&self.root) {
+            let mark = Mark::new().filter(|it| it.put_on_child(&self.root, pid, task));
+            self.has_mark = mark.is_some();
+            self.processes.expect_hidden(mark);
+        }
         let root = self.processes.track_task(pid, task, monotonic_ns());
         if self.is_quiet || !self.counters.attach(&self.root, task, pid) {
-            self.count_by_cgroup(config, task, pid);
+            self.count_by_cgroup(&Self::step_of(config), task, pid);
         }
         root
     }
 
     pub fn start_adopting(&mut self, config: &Config) {
         self.processes.cursor.adopts = true;
-        self.count_by_cgroup(config, 0, std::process::id());
+        self.count_by_cgroup(&Self::step_of(config), 0, std::process::id());
     }
 
     /// What the host has collected by waiting for its children, since the last call.
@@ -118,6 +129,7 @@ impl Collector {
         sample.is_partial = result.is_err();
         self.read_totals(sample);
         sample.duration_ns = sample.at_ns - reading_from_ns;
+        self.review_counters(sample);
         result
     }
 
@@ -171,7 +183,10 @@ impl Collector {
 
     /// What the sources could not tell.
     pub fn caveats(&self) -> Vec<Caveat> {
-        self.cgroups.caveats()
+        let mut caveats = self.cgroups.caveats();
+        caveats.extend(self.counters.loss().map(perf_lost));
+        caveats.extend(self.processes.has_met_hidden().then(processes_hidden));
+        caveats
     }
 
     /// The sources that a sample's figures came from.
@@ -198,15 +213,12 @@ impl Collector {
     pub fn process_sources(&self) -> impl Iterator<Item = Source> + use<> {
         let sources = [
             (Source::Proc, !self.is_quiet),
-            (Source::Perf, self.counters.has_perf()),
+            (Source::Perf, self.counters.had_perf()),
             (Source::CgroupCpu, self.counters.has_cgroup_cpu()),
             (Source::FaultAlarm, self.counters.alarm().is_some()),
             (Source::Kcmp, self.processes.has_kcmp),
             (Source::CgroupProcs, self.processes.cursor.cgroup.is_some()),
-            (
-                Source::Mark,
-                matches!(self.role, Role::Step { mark: Some(_), .. }),
-            ),
+            (Source::Mark, self.has_mark),
             (Source::Subreaper, self.role.is_command()),
         ];
         sources
@@ -226,17 +238,51 @@ impl Collector {
         }
     }
 
-    fn count_by_cgroup(&mut self, config: &Config, task: TaskId, pid: u32) {
+    /// Replaces perf events that processes have lost. A cgroup has counted their time all along.
+    fn review_counters(&mut self, sample: &mut Sample) {
+        let activities = self.processes.take_activity();
+        for task in self.counters.review(&self.root, sample, &activities) {
+            if let Some(pid) = activities.get(&task).and_then(|it| it.pids.first()) {
+                self.count_by_cgroup(&self.step.clone(), task, *pid);
+            }
+        }
+    }
+
+    fn step_of(config: &Config) -> (u64, String) {
+        (config.record.job.job_id, config.record.step.clone())
+    }
+
+    fn count_by_cgroup(&mut self, (job_id, step): &(u64, String), task: TaskId, pid: u32) {
         if let Role::Step { task_count, .. } = self.role {
-            let cgroups = Cgroups::of_step(
-                &self.root,
-                pid,
-                config.record.job.job_id,
-                &config.record.step,
-            );
+            let cgroups = Cgroups::of_step(&self.root, pid, *job_id, step);
             if let Some(file) = cgroups.task_cpu(task_count <= 1) {
                 self.counters.attach_cgroup(task, file);
             }
         }
+    }
+}
+
+fn perf_lost(loss: PerfLoss) -> Caveat {
+    let until = if loss.is_replaced { " for a time" } else { "" };
+    let cpu_time = if loss.has_cgroup_cpu {
+        "CPU time is the cgroup's own count"
+    } else {
+        "CPU time is a lower bound if short-lived children were never waited for"
+    };
+    Caveat {
+        code: "perf_lost".into(),
+        message: format!(
+            "a setuid program, such as a container's starter, put processes out of perf's \
+             sight{until}; {cpu_time}, and a brief spike of memory can be missing"
+        ),
+    }
+}
+
+fn processes_hidden() -> Caveat {
+    Caveat {
+        code: "processes_hidden".into(),
+        message: "some processes were hidden, as /proc is mounted with hidepid and they were \
+                  setuid or not dumpable; their memory counts as nothing"
+            .into(),
     }
 }

@@ -208,7 +208,7 @@ impl Recording {
             Assumption::PlainHugePages,
             Assumption::PlainFaults,
         ];
-        if !collector.counters.has_perf() {
+        if !collector.counters.has_perf() || collector.counters.loss().is_some() {
             record.assumptions.push(Assumption::UnseenAreWaitedFor);
         }
         record.effort.reads = collector.processes.reader.reads;

@@ -1,17 +1,21 @@
 //! One sample of the step's processes: finds new ones, reads those that ran, notes those that left.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io;
 
+use rustix::time::{ClockId, clock_gettime};
 use steptally_accounting::observation::{ProcessId, ProcessState, Reading, Sample, TaskId};
 use steptally_core::units::SECOND_NS;
 
+use super::activity::{self, TaskActivity};
 use super::address_space::live_state;
+use super::hidden::{HiddenSearch, credit_hidden_parents};
 use super::membership::{MembershipSearch, Orphans};
-use super::pid_cursor::PidCursor;
+use super::pid_cursor::{Candidates, PidCursor};
 use super::tracked::{ReadContext, ReadOutcome, TrackedProcess};
-use crate::procfs::Reader;
-use crate::procfs::process::Stat;
+use crate::mark::Mark;
+use crate::procfs::process::{Stat, Unread, is_secure_program, ticks_to_ns};
+use crate::procfs::{Reader, node};
 use crate::{query, sys};
 
 /// No exec takes this long unless it waits for a file system.
@@ -35,6 +39,12 @@ pub struct ProcessCollector {
     /// A process that is in exec, and since when.
     in_exec: Option<(ProcessId, u64)>,
     has_told_of_pause: bool,
+    cpus: u64,
+    /// When the last sample ended, by the clock of processes' start times.
+    sampled_since_boot_ns: u64,
+    may_hide: bool,
+    subreaper_mark: Option<Mark>,
+    has_met_hidden: bool,
 }
 
 impl ProcessCollector {
@@ -47,6 +57,11 @@ impl ProcessCollector {
             has_kcmp: own_pid
                 .and_then(|pid| query::share_address_space(reader.root(), pid, pid))
                 .is_some(),
+            cpus: node::online_cpus(reader.root()).max(1),
+            sampled_since_boot_ns: since_boot_ns(),
+            may_hide: false,
+            subreaper_mark: None,
+            has_met_hidden: false,
             cursor,
             reader,
             orphans,
@@ -67,6 +82,22 @@ impl ProcessCollector {
         (&self.tracked, &mut self.reader)
     }
 
+    /// From now on a process that has a clock and no files is hidden, and not gone. The task's
+    /// processes have `mark`, if one could be set.
+    pub fn expect_hidden(&mut self, mark: Option<Mark>) {
+        (self.may_hide, self.subreaper_mark) = (true, mark);
+    }
+
+    /// Whether /proc has ever hidden one of the step's processes.
+    pub fn has_met_hidden(&self) -> bool {
+        self.has_met_hidden
+    }
+
+    /// What each task's processes have done since the last call.
+    pub fn take_activity(&mut self) -> BTreeMap<TaskId, TaskActivity> {
+        activity::take(&mut self.tracked, self.cpus)
+    }
+
     /// Tracks a task's first process, and reads it.
     pub fn track_task(&mut self, pid: u32, task: TaskId, now_ns: u64) -> Option<Reading> {
         let id = Stat::of(pid, &mut self.reader).ok()?.id(pid);
@@ -75,7 +106,7 @@ impl ProcessCollector {
             self.tracked.push(TrackedProcess::new(id, task));
         }
         let index = self.tracked.iter().rposition(|it| it.id == id)?;
-        self.visit(index, now_ns, true).ok()?;
+        self.visit(index, now_ns, true, &mut Vec::new()).ok()?;
         self.tracked[index].reading
     }
 
@@ -99,12 +130,15 @@ impl ProcessCollector {
             .flat_map(|it| &it.pages)
             .map(|(id, _)| *id);
         let must_read: HashSet<ProcessId> = sharing.flatten().chain(scanned).collect();
-        let (mut result, mut in_exec) = (Ok(()), Vec::new());
+        let (mut result, mut in_exec, mut former_ids) = (Ok(()), Vec::new(), Vec::new());
         for index in 0..self.tracked.len() {
             let id = self.tracked[index].id;
-            match self.visit(index, now_ns, is_thorough || must_read.contains(&id)) {
+            let is_thorough = is_thorough || must_read.contains(&id);
+            match self.visit(index, now_ns, is_thorough, &mut former_ids) {
                 Ok(ReadOutcome::Unchanged) => {}
-                Ok(ReadOutcome::Read(_)) => sample.readings.extend(self.tracked[index].reading),
+                Ok(ReadOutcome::Read(_) | ReadOutcome::Hidden(_)) => {
+                    sample.readings.extend(self.tracked[index].reading)
+                }
                 Ok(ReadOutcome::InExec) => {
                     sample.readings.extend(self.tracked[index].enter_exec());
                     in_exec.push(id);
@@ -113,7 +147,12 @@ impl ProcessCollector {
                 Err(error) => result = Err(error),
             }
         }
+        if self.has_met_hidden {
+            credit_hidden_parents(&mut self.tracked, sample);
+        }
         self.forget(&sample.gone);
+        sample.gone.extend(former_ids);
+        self.sampled_since_boot_ns = since_boot_ns();
         let unmapping = self.tracked.iter().filter(|it| it.is_unmapping);
         sample.unmapping = unmapping.map(|it| it.id).collect();
         self.warn_if_stuck(&in_exec, now_ns);
@@ -134,6 +173,7 @@ impl ProcessCollector {
             reader: &mut self.reader,
             now_ns,
             is_thorough: false,
+            may_hide: self.may_hide,
             spare_descriptors: &mut self.spare_descriptors,
         };
         // Newcomers are last, and one of them ends the check at once.
@@ -149,7 +189,33 @@ impl ProcessCollector {
             is_thorough && self.cursor.cgroup.is_some(),
             &mut self.reader,
         );
+        if self.may_hide {
+            let handed_out: HashSet<_> = candidates
+                .pids
+                .iter()
+                .filter(|_| !candidates.is_listing)
+                .collect();
+            for tracked in &mut self.tracked {
+                tracked.may_be_reused |= candidates.is_lost || handed_out.contains(&tracked.id.pid);
+            }
+        }
+        self.find_visible(&candidates);
+        // Each kind of process can be the parent of the other.
+        while self.may_hide && self.find_hidden(&candidates) {
+            self.find_visible(&candidates);
+        }
+    }
+
+    fn find_visible(&mut self, candidates: &Candidates) {
+        let is_hidden = |id, reader: &Reader| {
+            let is_it = |it: &TrackedProcess| {
+                it.id == id && matches!(it.hidden_or_gone(reader), ReadOutcome::Hidden(_))
+            };
+            self.may_hide && self.tracked.iter().any(is_it)
+        };
         let mut search = MembershipSearch {
+            subreaper_mark: self.subreaper_mark,
+            is_hidden: &is_hidden,
             orphans: self.orphans,
             own_pid: self.own_pid,
             members: &self.members,
@@ -157,12 +223,46 @@ impl ProcessCollector {
             adopts: self.cursor.adopts,
             reader: &mut self.reader,
         };
-        let (newcomers, undecided) = search.newcomers(&candidates);
-        for (id, task) in newcomers {
-            self.members.insert(id.pid, (id, task));
-            self.tracked.push(TrackedProcess::new(id, task));
+        let (newcomers, undecided) = search.newcomers(candidates);
+        self.admit(
+            newcomers
+                .into_iter()
+                .map(|(id, task)| TrackedProcess::new(id, task)),
+        );
+        for pid in undecided {
+            self.cursor.retry(pid);
         }
-        undecided.into_iter().for_each(|pid| self.cursor.retry(pid));
+    }
+
+    /// Returns whether any was found.
+    fn find_hidden(&mut self, candidates: &Candidates) -> bool {
+        let is_hidden = |pid: &u32| {
+            !self.members.contains_key(pid) && Stat::of(*pid, &mut self.reader) == Err(Unread::Gone)
+        };
+        let pids: Vec<u32> = candidates.pids.iter().copied().filter(is_hidden).collect();
+        let mut search = HiddenSearch {
+            mark: self.subreaper_mark,
+            own_pid: self.own_pid,
+            members: &self.members,
+            first_task: self.first_task.unwrap_or(0),
+            reader: &mut self.reader,
+        };
+        let newcomers = search.newcomers(&pids);
+        let has_found = !newcomers.is_empty();
+        self.admit(newcomers);
+        has_found
+    }
+
+    fn admit(&mut self, newcomers: impl IntoIterator<Item = TrackedProcess>) {
+        for process in newcomers {
+            if self
+                .members
+                .insert(process.id.pid, (process.id, process.task))
+                .is_none()
+            {
+                self.tracked.push(process);
+            }
+        }
     }
 
     /// The host needs descriptors more than we do. What was missed is found by a full listing.
@@ -194,6 +294,7 @@ impl ProcessCollector {
         }
         for id in gone {
             self.members.remove(&id.pid);
+            self.spare_descriptors += usize::from(self.reader.pidfds.remove(id).is_some());
             // Its pid may already be another process's, which the search passed over.
             self.cursor.retry(id.pid);
         }
@@ -204,19 +305,49 @@ impl ProcessCollector {
         });
     }
 
-    fn visit(&mut self, index: usize, now_ns: u64, is_thorough: bool) -> io::Result<ReadOutcome> {
+    /// A process that takes another id adds its old one to `former_ids`.
+    fn visit(
+        &mut self,
+        index: usize,
+        now_ns: u64,
+        is_thorough: bool,
+        former_ids: &mut Vec<ProcessId>,
+    ) -> io::Result<ReadOutcome> {
         let (elders, rest) = self.tracked.split_at_mut(index);
         let tracked = &mut rest[0];
         let context = &mut ReadContext {
             reader: &mut self.reader,
             now_ns,
             is_thorough,
+            may_hide: self.may_hide,
             spare_descriptors: &mut self.spare_descriptors,
         };
-        let stat = match tracked.check(context)? {
+        let outcome = tracked.check(context)?;
+        // A process that is found late did some of its work in earlier intervals.
+        if tracked.reading.is_none()
+            && ticks_to_ns(tracked.id.start_ticks) < self.sampled_since_boot_ns
+        {
+            tracked.activity.clock_gain_ns = 0;
+        }
+        let stat = match outcome {
             ReadOutcome::Read(stat) => stat,
+            ReadOutcome::Hidden(clock_ns) => {
+                self.has_met_hidden = true;
+                let before = tracked.reading;
+                let is_news = Some(tracked.make_hidden_reading(clock_ns, context)) != before;
+                return Ok(if is_news {
+                    outcome
+                } else {
+                    ReadOutcome::Unchanged
+                });
+            }
             other => return Ok(other),
         };
+        if let Some(former_id) = tracked.reveal(&stat, context) {
+            former_ids.push(former_id);
+            self.members
+                .insert(former_id.pid, (tracked.id, tracked.task));
+        }
         let is_paused_task = stat.is_stopped && Some(stat.parent_pid) == self.own_pid;
         if is_paused_task && !std::mem::replace(&mut self.has_told_of_pause, true) {
             log::info!("the step is suspended or stopped; its elapsed time includes such pauses");
@@ -231,6 +362,17 @@ impl ProcessCollector {
             }
             Some(stat) => live_state(tracked, &stat, elders, context),
         };
+        let program_before = tracked.space().map(|it| (it.exec_id, it.forked));
+        match state {
+            Some(ProcessState::Owner(space))
+                if !space.forked && program_before != Some((space.exec_id, false)) =>
+            {
+                let auxv = context.reader.read_process(tracked.live_thread, "auxv");
+                tracked.activity.has_new_secure_program |= auxv.is_ok_and(is_secure_program);
+            }
+            Some(_) => {}
+            None => tracked.activity.clock_gain_ns = 0,
+        }
         let (state, name) = match (state, before) {
             (Some(state), _) => (state, stat.name),
             // The old memory keeps the old name, as the new one may be another program's.
@@ -244,4 +386,9 @@ impl ProcessCollector {
             ReadOutcome::Read(stat)
         })
     }
+}
+
+fn since_boot_ns() -> u64 {
+    let time = clock_gettime(ClockId::Boottime);
+    time.tv_sec as u64 * SECOND_NS + time.tv_nsec as u64
 }

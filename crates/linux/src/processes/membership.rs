@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use steptally_accounting::observation::{ProcessId, TaskId};
 
 use super::pid_cursor::Candidates;
+use super::tracked::UNKNOWN_START;
 use crate::mark::{Mark, MarkOwner};
 use crate::procfs::process::{Stat, Unread};
 use crate::procfs::{Reader, values};
@@ -29,6 +30,10 @@ pub struct MembershipSearch<'a> {
     pub first_task: TaskId,
     /// Whether this is a step without tasks of its own.
     pub adopts: bool,
+    /// The mark that a subreaper has set, to find the children of parents that /proc hides.
+    pub subreaper_mark: Option<Mark>,
+    /// Whether a member is hidden, and known to be still there.
+    pub is_hidden: &'a dyn Fn(ProcessId, &Reader) -> bool,
     pub reader: &'a mut Reader,
 }
 
@@ -106,14 +111,23 @@ impl MembershipSearch<'_> {
     /// The member may have died since the last sample, and a stranger may have its pid.
     fn task_of_member(&mut self, pid: u32) -> Option<TaskId> {
         let (id, task) = *self.members.get(&pid)?;
-        let is_there = Stat::of(pid, self.reader)
-            .map_or_else(|why| why == Unread::InExec, |it| it.id(pid) == id);
+        let is_there = match Stat::of(pid, self.reader) {
+            Ok(stat) if id.start_ticks != UNKNOWN_START => stat.id(pid) == id,
+            Err(Unread::InExec) => true,
+            Ok(_) | Err(Unread::Gone) => (self.is_hidden)(id, self.reader),
+        };
         is_there.then_some(task)
     }
 
     fn task_of_orphan(&mut self, pid: u32, is_our_child: bool) -> Option<TaskId> {
         match self.orphans {
-            Orphans::Reparented => is_our_child.then_some(self.first_task),
+            Orphans::Reparented if is_our_child => Some(self.first_task),
+            Orphans::Reparented => {
+                match self.subreaper_mark?.by_prlimit(self.reader.root(), pid)? {
+                    MarkOwner::Ours(task) => Some(task),
+                    MarkOwner::AnotherStep | MarkOwner::Unmarked => None,
+                }
+            }
             Orphans::Marked { mark, uid } => {
                 let MarkOwner::Ours(task) = mark
                     .by_prlimit(self.reader.root(), pid)
@@ -152,6 +166,8 @@ mod tests {
             members: &HashMap::new(),
             first_task: 0,
             adopts: false,
+            subreaper_mark: None,
+            is_hidden: &|_, _| false,
             reader: &mut reader,
         };
         let read = [(CHILD, Stat { parent_pid, ..stat })];

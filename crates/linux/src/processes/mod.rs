@@ -1,12 +1,16 @@
 //! Finds the step's processes and reads them. Start at [`ProcessCollector::collect`].
 
+mod activity;
 mod address_space;
 mod collector;
+mod hidden;
 mod membership;
 mod pid_cursor;
 mod tracked;
 
+pub use self::activity::TaskActivity;
 pub use self::collector::ProcessCollector;
+pub use self::hidden::proc_hides_processes;
 pub use self::membership::Orphans;
 pub use self::pid_cursor::PidCursor;
 pub use self::tracked::TrackedProcess;

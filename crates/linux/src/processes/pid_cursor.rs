@@ -25,6 +25,8 @@ pub struct Candidates {
     pub pids: Vec<u32>,
     /// Whether `pids` come from a full listing, and so deserve the full test.
     pub is_listing: bool,
+    /// Any pid may have been handed out anew.
+    pub is_lost: bool,
     /// Processes that are in the step's cgroup.
     pub in_cgroup: Vec<u32>,
 }
@@ -97,7 +99,10 @@ impl PidCursor {
             );
         }
 
-        let mut candidates = Candidates::default();
+        let mut candidates = Candidates {
+            is_lost,
+            ..Candidates::default()
+        };
         let is_process = |pid: &u32| query::process_cpu_ns(&self.root, *pid).is_some();
         self.to_retry.sort_unstable();
         self.to_retry.dedup();

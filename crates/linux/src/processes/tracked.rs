@@ -5,16 +5,19 @@
 use std::fmt;
 use std::fs::File;
 use std::io;
+use std::os::fd::AsFd;
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use steptally_accounting::observation::{
     AddressSpace, CLOCK_LAG_NS, ExecId, Footprint, ProcessId, ProcessState, Reading, TaskId,
 };
 use steptally_accounting::usage::Usage;
+use steptally_core::name::Name;
 use steptally_core::units::{MILLISECOND_NS, SECOND_NS};
 
 use crate::procfs::process::{self, Stat, ticks_to_ns};
 use crate::procfs::{Reader, numbered_entries};
-use crate::{gauges, query};
+use crate::{gauges, query, sys};
 
 /// Others can change an idle process's memory: reclaim, khugepaged, a debugger.
 const IDLE_REFRESH_NS: u64 = 300 * SECOND_NS;
@@ -22,12 +25,24 @@ const IDLE_REFRESH_NS: u64 = 300 * SECOND_NS;
 const IO_CPU_NS: u64 = 5 * MILLISECOND_NS;
 const IO_GAP_NS: u64 = 30 * SECOND_NS;
 
+/// The start time of a process that has been hidden ever since it was found.
+pub const UNKNOWN_START: u64 = 0;
+
+/// What one process has done since it was last asked.
+#[derive(Debug, Default)]
+pub struct ProcessActivity {
+    pub clock_gain_ns: u64,
+    pub has_new_secure_program: bool,
+}
+
 /// What reading a process needs to know about the sample.
 pub struct ReadContext<'a> {
     pub reader: &'a mut Reader,
     pub now_ns: u64,
     /// Whether to read everything, whatever the CPU clock says.
     pub is_thorough: bool,
+    /// Whether /proc may hide a process that exists.
+    pub may_hide: bool,
     /// How many more descriptors may be kept open.
     pub spare_descriptors: &'a mut usize,
 }
@@ -41,6 +56,8 @@ impl ReadContext<'_> {
         pid: u32,
         name: &str,
     ) -> io::Result<&[u8]> {
+        // A file that is kept open would go on answering for a process whose others are hidden.
+        let may_keep = may_keep && !self.may_hide;
         match kept {
             Some(file) => self.reader.reread(file),
             None if may_keep && *self.spare_descriptors > 0 => {
@@ -57,6 +74,8 @@ pub enum ReadOutcome {
     Unchanged,
     Gone,
     InExec,
+    /// It has this CPU clock, and /proc shows nothing of it.
+    Hidden(u64),
     Read(Stat),
 }
 
@@ -74,6 +93,16 @@ pub struct TrackedProcess {
     pub ran_ns: u64,
     /// The process is in exit or exec, and may still map its old pages.
     pub is_unmapping: bool,
+    /// /proc showed nothing of the process at the last look.
+    pub is_hidden: bool,
+    /// Its pid may have been handed out anew since its start time was last read.
+    pub(super) may_be_reused: bool,
+    /// `None` for a hidden process whose parent is not known.
+    pub(super) parent_pid: Option<u32>,
+    pub(super) threads: u64,
+    pub(super) activity: ProcessActivity,
+    /// CPU time that the table has under the id that the process had while it was hidden.
+    hidden_cpu_ns: u64,
     statm_file: Option<File>,
     stat_file: Option<File>,
     status_file: Option<File>,
@@ -96,6 +125,12 @@ impl TrackedProcess {
             space_owner: None,
             ran_ns: 0,
             is_unmapping: false,
+            is_hidden: false,
+            may_be_reused: false,
+            parent_pid: None,
+            threads: 1,
+            activity: ProcessActivity::default(),
+            hidden_cpu_ns: 0,
             statm_file: None,
             stat_file: None,
             status_file: None,
@@ -128,24 +163,108 @@ impl TrackedProcess {
         let Some(clock_ns) = query::process_cpu_ns(context.reader.root(), self.id.pid) else {
             return Ok(ReadOutcome::Gone);
         };
+        if self.id.start_ticks == UNKNOWN_START && !self.has_its_pid(context.reader) {
+            return Ok(ReadOutcome::Gone);
+        }
         let has_run = clock_ns != self.clock_ns;
         let may_be_running = context.now_ns < self.ran_ns + CLOCK_LAG_NS;
         // Spread by pid, so that processes born together are not all refreshed together.
         let refresh_ns = IDLE_REFRESH_NS + u64::from(self.id.pid % 256) * SECOND_NS;
         let is_stale = self.reading.is_none() || context.now_ns > self.full_read.0 + refresh_ns;
-        if !(has_run || may_be_running || is_stale || self.is_unmapping || context.is_thorough) {
+        let is_in_doubt = self.is_unmapping || self.is_hidden && self.may_be_reused;
+        if !(has_run || may_be_running || is_stale || is_in_doubt || context.is_thorough) {
             return Ok(ReadOutcome::Unchanged);
         }
         let outcome = match self.read_stat(context) {
-            Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ESRCH)) => {
-                ReadOutcome::Gone
-            }
-            other => other?,
+            Err(error) => match error.raw_os_error() {
+                Some(libc::ENOENT | libc::EPERM | libc::EACCES) if context.may_hide => {
+                    self.hidden_or_gone(context.reader)
+                }
+                Some(libc::ENOENT | libc::ESRCH) => ReadOutcome::Gone,
+                _ => return Err(error),
+            },
+            Ok(outcome) => outcome,
         };
-        if has_run && matches!(outcome, ReadOutcome::Read(_)) {
-            (self.clock_ns, self.ran_ns) = (clock_ns, context.now_ns);
+        if let ReadOutcome::Read(stat) = outcome {
+            (self.may_be_reused, self.threads) = (false, stat.threads);
+            self.parent_pid = Some(stat.parent_pid);
+            self.note_clock(clock_ns, context.now_ns);
         }
         Ok(outcome)
+    }
+
+    /// Whether the pid is still this process's, for one whose start time cannot be read.
+    pub fn has_its_pid(&self, reader: &Reader) -> bool {
+        match reader.pidfds.get(&self.id) {
+            Some(pidfd) => !sys::is_reaped(pidfd.as_fd()),
+            None => !self.may_be_reused,
+        }
+    }
+
+    /// For a process whose files cannot be opened.
+    pub fn hidden_or_gone(&self, reader: &Reader) -> ReadOutcome {
+        query::process_cpu_ns(reader.root(), self.id.pid)
+            .filter(|it| *it >= self.clock_ns && self.has_its_pid(reader))
+            .map_or(ReadOutcome::Gone, ReadOutcome::Hidden)
+    }
+
+    /// Makes and remembers the reading of a hidden process: its CPU time, and no memory.
+    pub fn make_hidden_reading(&mut self, clock_ns: u64, context: &mut ReadContext<'_>) -> Reading {
+        if !std::mem::replace(&mut self.is_hidden, true)
+            && *context.spare_descriptors > 0
+            && let Some(pidfd) = query::open_pidfd(context.reader.root(), self.id.pid)
+        {
+            *context.spare_descriptors -= 1;
+            context.reader.pidfds.insert(self.id, pidfd);
+        }
+        self.note_clock(clock_ns, context.now_ns);
+        (self.space_owner, self.is_unmapping) = (None, false);
+        let has_exited = context.reader.pidfds.get(&self.id).is_some_and(|pidfd| {
+            let polled = &mut [PollFd::new(pidfd, PollFlags::IN)];
+            poll(polled, Some(&Timespec::default())) == Ok(1)
+        });
+        self.full_read.0 = context.now_ns;
+        if query::is_own_child(context.reader.root(), self.id.pid) {
+            self.parent_pid = query::own_pid(context.reader.root());
+        }
+        let before = self.reading;
+        *self.reading.insert(Reading {
+            id: self.id,
+            parent_pid: self.parent_pid.unwrap_or(0),
+            task: self.task,
+            name: Name::new(b"(hidden)"),
+            state: if has_exited {
+                ProcessState::Exited
+            } else {
+                ProcessState::Guest { rss_bytes: 0 }
+            },
+            own: Usage {
+                cpu_ns: clock_ns.saturating_sub(self.hidden_cpu_ns),
+                ..before.map(|it| it.own).unwrap_or_default()
+            },
+            reaped: before.map(|it| it.reaped).unwrap_or_default(),
+            gauges: before.map(|it| it.gauges).unwrap_or_default(),
+        })
+    }
+
+    /// Notes that /proc shows the process. If its start time is news, it takes its true id, and
+    /// the old one is returned. The new id has then reaped the old, so its time counts once.
+    pub fn reveal(&mut self, stat: &Stat, context: &mut ReadContext<'_>) -> Option<ProcessId> {
+        if std::mem::take(&mut self.is_hidden) && context.reader.pidfds.remove(&self.id).is_some() {
+            *context.spare_descriptors += 1;
+        }
+        let id = stat.id(self.id.pid);
+        (id != self.id).then(|| {
+            self.hidden_cpu_ns = self.reading.take().map_or(0, |it| it.own.cpu_ns);
+            std::mem::replace(&mut self.id, id)
+        })
+    }
+
+    fn note_clock(&mut self, clock_ns: u64, now_ns: u64) {
+        if clock_ns != self.clock_ns {
+            self.activity.clock_gain_ns += clock_ns.saturating_sub(self.clock_ns);
+            (self.clock_ns, self.ran_ns) = (clock_ns, now_ns);
+        }
     }
 
     /// How far the resident size is from the last reading. `None` if `statm` cannot tell.
@@ -257,9 +376,14 @@ impl TrackedProcess {
             self.io_read = (self.clock_ns, context.now_ns);
             self.read_io(stat, context.reader);
         }
+        let cpu_ns = self.clock_ns.saturating_sub(self.hidden_cpu_ns);
+        let while_hidden = Usage {
+            cpu_ns: self.hidden_cpu_ns,
+            ..Usage::default()
+        };
         let own = Usage {
-            cpu_ns: self.clock_ns,
-            system_ns: ticks_to_ns(stat.system_ticks).min(self.clock_ns),
+            cpu_ns,
+            system_ns: ticks_to_ns(stat.system_ticks).min(cpu_ns),
             faults: stat.faults,
             ..self.io.0
         };
@@ -270,7 +394,7 @@ impl TrackedProcess {
             name: stat.name,
             state,
             own,
-            reaped: stat.reaped() + self.io.1,
+            reaped: stat.reaped() + self.io.1 + while_hidden,
             gauges: gauges::read(self.id.pid, stat, context.reader),
         };
         self.reading = Some(reading);
@@ -286,7 +410,8 @@ impl TrackedProcess {
             return Ok(ReadOutcome::InExec);
         }
         let stat = Stat::parse(context.read(&mut self.stat_file, may_keep, pid, "stat")?);
-        let is_the_same = |it: &Stat| it.start_ticks == self.id.start_ticks;
+        let is_the_same =
+            |it: &Stat| [it.start_ticks, UNKNOWN_START].contains(&self.id.start_ticks);
         Ok(stat
             .filter(is_the_same)
             .map_or(ReadOutcome::Gone, ReadOutcome::Read))

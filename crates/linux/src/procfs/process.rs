@@ -14,6 +14,7 @@ pub struct Stat {
     pub name: Name,
     pub parent_pid: u32,
     pub process_group: u32,
+    pub session: u32,
     /// `PF_FORKNOEXEC`.
     pub forked_without_exec: bool,
     /// The process has been stopped by a signal.
@@ -62,6 +63,7 @@ impl Stat {
             name: Name::new(text.get(open + 1..close)?),
             parent_pid: field[4] as u32,
             process_group: field[5] as u32,
+            session: field[6] as u32,
             forked_without_exec: field[9] & PF_FORKNOEXEC != 0,
             is_stopped: state == b"T",
             is_zombie: matches!(state, b"Z" | b"X"),
@@ -118,6 +120,12 @@ pub fn is_in_exec(statm: &[u8]) -> bool {
     let mut pages = words(statm).map(number);
     let [size, resident, _, text] = [(); 4].map(|()| pages.next().flatten());
     size > Some(0) && resident <= Some(MOST_PAGES) && text == Some(0)
+}
+
+/// From `auxv`: `AT_SECURE`, which says that the program gained rights as it started.
+pub fn is_secure_program(auxv: &[u8]) -> bool {
+    let mut entries = auxv.as_chunks().0.chunks_exact(2);
+    entries.any(|entry| entry == [libc::AT_SECURE as usize, 1].map(usize::to_ne_bytes))
 }
 
 /// From `statm`.
@@ -225,6 +233,14 @@ mod tests {
         ] {
             assert!(!is_in_exec(other.as_bytes()), "{other}");
         }
+    }
+
+    #[test]
+    fn only_the_entry_for_at_secure_makes_a_program_secure() {
+        let is_secure =
+            |words: [usize; 4]| is_secure_program(words.map(usize::to_ne_bytes).as_flattened());
+        assert!(is_secure([6, 4096, 23, 1]));
+        assert!(!is_secure([6, 4096, 23, 0]) && !is_secure([11, 23, 1, 0]));
     }
 
     #[test]

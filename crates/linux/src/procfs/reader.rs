@@ -1,12 +1,15 @@
 //! Reads the kernel's files into one reused buffer.
 
+use std::collections::HashMap;
 use std::fmt::Display;
 use std::fs::File;
 use std::io;
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use rustix::io::Errno;
+use steptally_accounting::observation::ProcessId;
 
 use super::text::{number, words};
 use crate::root::Root;
@@ -18,6 +21,8 @@ pub struct Reader {
     buffer: Vec<u8>,
     /// How many files have been read with [`Reader::reread`].
     pub reads: u64,
+    /// Of the processes that /proc hides. Nothing else tells them from later ones with their pids.
+    pub(crate) pidfds: HashMap<ProcessId, OwnedFd>,
     shortage: Option<Errno>,
 }
 
