@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -154,6 +155,16 @@ static struct truth names(char **arguments)
     return (struct truth){.peak_bytes = 4 * mib(100), .processes = 5};
 }
 
+static struct truth undumpable(char **arguments)
+{
+    (void)arguments;
+    CHECK(prctl(PR_SET_DUMPABLE, 0) == 0);
+    checkpoint("undumpable");
+    rest(100);
+    fputs("survived\n", stderr);
+    return (struct truth){.processes = 1};
+}
+
 static void *run_working_child(void *unused)
 {
     if (forked()) {
@@ -229,6 +240,7 @@ const struct workload process_workloads[] = {
     {"ping-pong", ping_pong, "two processes wake each other through pipes, 150,000 times"},
     {"zombie-leader", zombie_leader, "the main thread exits; another then holds 300"},
     {"names", names, "4 non-dumpable children with awkward names hold 100 each"},
+    {"undumpable", undumpable, "stops being dumpable and pauses; says so if it is still alive 100 s later"},
     {"thread-child", thread_child, "a second thread forks a child that holds 300"},
     {"pid-namespace", pid_namespace, "a process in a new pid namespace holds 300"},
     {"brief-exec", brief_exec, "holds 400; a child pauses, runs `true`, and stays a zombie for another pause"},

@@ -1,14 +1,17 @@
 //! The tests that fork. A child shares the pages and the file locks of every test that runs beside
 //! it, so these have a program of their own.
 
-use std::io;
+use std::io::{self, Read, Write};
 use std::os::unix::process::ExitStatusExt;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::sync::mpsc;
 use std::time::Duration;
 
 use rustix::process::Signal;
-use steptally_accounting::observation::ProcessId;
+use steptally_accounting::observation::{ProcessId, Sample};
+use steptally_core::units::SECOND_NS;
+use steptally_linux::counter::Counters;
+use steptally_linux::processes::TaskActivity;
 use steptally_linux::procfs::Reader;
 use steptally_linux::procfs::process::{Stat, status_field};
 use steptally_linux::root::Root;
@@ -71,4 +74,94 @@ fn another_threads_change_of_user_waits_until_we_are_done() {
         assert_eq!(set_file_identity(0, 0).unwrap(), (4321, 4321));
     });
     assert_eq!(changer.join().unwrap(), Ok(0));
+}
+
+/// A task of two shells that work on request. Only one of them has the task's perf event.
+struct LostProcess {
+    counters: Counters,
+    covered: Child,
+    lost: Child,
+}
+
+impl LostProcess {
+    fn start() -> Option<Self> {
+        let script = "while read n; do while [ $n -gt 0 ]; do n=$((n - 1)); done; echo; done";
+        let [covered, lost] = [(); 2].map(|()| {
+            let mut shell = Command::new("sh");
+            shell
+                .args(["-c", script])
+                .stdin(Stdio::piped())
+                .stdout(Stdio::piped());
+            shell.spawn().unwrap()
+        });
+        let mut counters = Counters::default();
+        let has_perf = counters.attach(&Root::SYSTEM, 0, covered.id());
+        let mut task = Self {
+            counters,
+            covered,
+            lost,
+        };
+        work(&mut task.covered);
+        has_perf.then_some(task)
+    }
+
+    /// The task's CPU time after a sample in which its clocks are said to have gained this much.
+    fn review(&mut self, pids: &[u32], clock_gain_ns: u64, is_secure: bool) -> u64 {
+        let mut sample = Sample {
+            counted: self.counters.read(&mut Reader::default()),
+            ..Sample::default()
+        };
+        let activity = TaskActivity {
+            clock_gain_ns,
+            has_new_secure_program: is_secure,
+            pids: pids.to_vec(),
+            ..TaskActivity::default()
+        };
+        (self.counters).review(&Root::SYSTEM, &mut sample, &[(0, activity)].into());
+        sample.counted[0].1.cpu_ns
+    }
+}
+
+impl Drop for LostProcess {
+    fn drop(&mut self) {
+        for shell in [&mut self.covered, &mut self.lost] {
+            let _ = shell.wait();
+        }
+    }
+}
+
+fn work(shell: &mut Child) {
+    writeln!(shell.stdin.as_ref().unwrap(), "30000").unwrap();
+    shell.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+}
+
+#[test]
+fn a_deficit_is_a_loss_only_if_new_events_count_more_than_the_old() {
+    let Some(mut task) = LostProcess::start() else {
+        return eprintln!("skipped: needs perf");
+    };
+    let pids = [task.covered.id(), task.lost.id()];
+    work(&mut task.lost);
+    task.review(&pids, 100 * SECOND_NS, false);
+    work(&mut task.covered);
+    assert!(task.review(&pids, 0, false) < 50 * SECOND_NS);
+    assert_eq!(task.counters.loss(), None);
+    work(&mut task.lost);
+    assert!(task.review(&pids, 0, false) > 50 * SECOND_NS);
+    assert!(task.counters.loss().unwrap().is_replaced && task.counters.alarm().is_some());
+}
+
+#[test]
+fn replacements_keep_the_count_and_run_out_and_the_alarm_is_then_not_relied_on() {
+    let Some(mut task) = LostProcess::start() else {
+        return eprintln!("skipped: needs perf");
+    };
+    let pids = [task.covered.id(), task.lost.id()];
+    let before_ns = task.review(&pids, 0, false);
+    assert!(task.review(&pids, 0, true) >= before_ns && before_ns > 0);
+    assert!(task.counters.alarm().is_some());
+    for _ in 0..20 {
+        task.review(&pids, 0, true);
+    }
+    assert!(!task.counters.has_perf() && task.counters.alarm().is_none());
 }

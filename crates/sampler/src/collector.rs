@@ -282,7 +282,7 @@ fn processes_hidden() -> Caveat {
     Caveat {
         code: "processes_hidden".into(),
         message: "some processes were hidden, as /proc is mounted with hidepid and they were \
-                  setuid or not dumpable; their memory counts as nothing"
+                  setuid or not dumpable; their memory counts as nothing, even in the upper bound"
             .into(),
     }
 }

@@ -208,7 +208,9 @@ impl Recording {
             Assumption::PlainHugePages,
             Assumption::PlainFaults,
         ];
-        if !collector.counters.has_perf() || collector.counters.loss().is_some() {
+        // A hidden process may be a setuid one, whose loss of its perf event cannot be seen.
+        let has_gap = collector.counters.loss().is_some() || collector.processes.has_met_hidden();
+        if has_gap || !collector.counters.has_perf() {
             record.assumptions.push(Assumption::UnseenAreWaitedFor);
         }
         record.effort.reads = collector.processes.reader.reads;

@@ -20,6 +20,8 @@ use crate::root::Root;
 const MOST_THREADS: u64 = 256;
 /// How long the two sets run side by side before the old one is believed.
 const TRIAL_NS: u64 = 2 * SECOND_NS;
+/// A set that some thread refused is kept this long, unless a new loss shows.
+const RETRY_NS: u64 = SECOND_NS;
 
 /// What a review needs to know of the step.
 pub struct ReviewContext<'a> {
@@ -65,6 +67,7 @@ pub struct TaskCounter {
     /// The count's CPU time at the start of the last sample.
     reviewed_ns: u64,
     ration: Ration,
+    retry_ns: u64,
 }
 
 impl TaskCounter {
@@ -83,6 +86,7 @@ impl TaskCounter {
             deficit: Deficit::default(),
             reviewed_ns: 0,
             ration: Ration::default(),
+            retry_ns: 0,
         })
     }
 
@@ -105,10 +109,13 @@ impl TaskCounter {
         let sign = self.note_activity(counted, activity);
         let mut is_replaced = self.judge_trial(sign, context.now_ns);
         // The set on trial may have been opened before this program started.
-        if sign == Sign::Certain && (!is_replaced || activity.has_new_secure_program) {
+        let is_new_loss =
+            sign == Sign::Certain && (!is_replaced || activity.has_new_secure_program);
+        if is_new_loss {
             (self.was_lost, self.is_lost) = (true, true);
         }
-        if self.is_lost || sign > Sign::None && !is_replaced && self.trial.is_none() {
+        let is_suspect = sign > Sign::None && !is_replaced && self.trial.is_none();
+        if is_new_loss || is_suspect || self.is_lost && context.now_ns >= self.retry_ns {
             is_replaced |= self.open_anew(sign, activity, context);
         }
         let counted = (is_replaced.then(|| self.read()).flatten()).unwrap_or(counted);
@@ -176,6 +183,7 @@ impl TaskCounter {
             }
             return false;
         }
+        self.retry_ns = context.now_ns + RETRY_NS;
         let Some(generation) = self.next_generation(activity, most_threads as usize, context)
         else {
             return false;

@@ -45,6 +45,8 @@ pub struct ProcessCollector {
     may_hide: bool,
     subreaper_mark: Option<Mark>,
     has_met_hidden: bool,
+    /// Hidden processes that may yet turn out to be the step's.
+    passed_over: HashSet<u32>,
 }
 
 impl ProcessCollector {
@@ -62,6 +64,7 @@ impl ProcessCollector {
             may_hide: false,
             subreaper_mark: None,
             has_met_hidden: false,
+            passed_over: HashSet::new(),
             cursor,
             reader,
             orphans,
@@ -148,7 +151,7 @@ impl ProcessCollector {
             }
         }
         if self.has_met_hidden {
-            credit_hidden_parents(&mut self.tracked, sample);
+            credit_hidden_parents(self.reader.root(), &mut self.tracked, sample);
         }
         self.forget(&sample.gone);
         sample.gone.extend(former_ids);
@@ -199,9 +202,9 @@ impl ProcessCollector {
                 tracked.may_be_reused |= candidates.is_lost || handed_out.contains(&tracked.id.pid);
             }
         }
-        self.find_visible(&candidates);
-        // Each kind of process can be the parent of the other.
-        while self.may_hide && self.find_hidden(&candidates) {
+        if self.may_hide {
+            self.find_hidden_and_visible(&candidates);
+        } else {
             self.find_visible(&candidates);
         }
     }
@@ -234,23 +237,33 @@ impl ProcessCollector {
         }
     }
 
-    /// Returns whether any was found.
-    fn find_hidden(&mut self, candidates: &Candidates) -> bool {
-        let is_hidden = |pid: &u32| {
+    /// Hidden and visible processes can be each other's parents, so the two searches take turns.
+    fn find_hidden_and_visible(&mut self, candidates: &Candidates) {
+        // These are listed first, so that one which shows up meanwhile escapes neither search.
+        let mut pids = candidates.pids.clone();
+        pids.retain(|pid| {
             !self.members.contains_key(pid) && Stat::of(*pid, &mut self.reader) == Err(Unread::Gone)
-        };
-        let pids: Vec<u32> = candidates.pids.iter().copied().filter(is_hidden).collect();
-        let mut search = HiddenSearch {
-            mark: self.subreaper_mark,
-            own_pid: self.own_pid,
-            members: &self.members,
-            first_task: self.first_task.unwrap_or(0),
-            reader: &mut self.reader,
-        };
-        let newcomers = search.newcomers(&pids);
-        let has_found = !newcomers.is_empty();
-        self.admit(newcomers);
-        has_found
+        });
+        loop {
+            self.find_visible(candidates);
+            pids.retain(|pid| !self.members.contains_key(pid));
+            let mut search = HiddenSearch {
+                mark: self.subreaper_mark,
+                own_pid: self.own_pid,
+                members: &self.members,
+                first_task: self.first_task.unwrap_or(0),
+                passed_over: &self.passed_over,
+                reader: &mut self.reader,
+            };
+            let newcomers = search.newcomers(&pids);
+            if newcomers.is_empty() {
+                pids.retain(|pid| search.deserves_another_look(*pid));
+                break;
+            }
+            self.admit(newcomers);
+        }
+        pids.iter().for_each(|pid| self.cursor.retry(*pid));
+        self.passed_over = pids.into_iter().collect();
     }
 
     fn admit(&mut self, newcomers: impl IntoIterator<Item = TrackedProcess>) {

@@ -27,6 +27,8 @@ pub struct HiddenSearch<'a> {
     pub own_pid: Option<u32>,
     pub members: &'a HashMap<u32, (ProcessId, TaskId)>,
     pub first_task: TaskId,
+    /// Pids that an earlier search could not claim. No visible parent lists them.
+    pub passed_over: &'a HashSet<u32>,
     pub reader: &'a mut Reader,
 }
 
@@ -42,7 +44,7 @@ impl HiddenSearch<'_> {
                 self.mark.and_then(|it| it.by_prlimit(&root, pid))
             {
                 unclaimed.insert(pid, Some(task));
-            } else if self.is_in_a_session_of_ours(pid) {
+            } else if !self.passed_over.contains(&pid) && self.is_in_a_session_of_ours(pid) {
                 unclaimed.insert(pid, None);
             }
         }
@@ -65,6 +67,11 @@ impl HiddenSearch<'_> {
             process
         };
         found.into_iter().map(track).collect()
+    }
+
+    /// A starter's child refuses to show its mark until it has given up root.
+    pub fn deserves_another_look(&self, pid: u32) -> bool {
+        !self.passed_over.contains(&pid) || self.is_in_a_session_of_ours(pid)
     }
 
     /// Other users' processes are all hidden, and must not each cost a look at every member.
@@ -96,11 +103,11 @@ fn children_of(parent: ProcessId, reader: &mut Reader) -> Vec<u32> {
 
 /// A hidden parent's `cutime` cannot be read, so it is taken to have waited for the children that
 /// have gone. Otherwise their time would count again when it is waited for itself.
-pub fn credit_hidden_parents(tracked: &mut [TrackedProcess], sample: &mut Sample) {
+pub fn credit_hidden_parents(root: &Root, tracked: &mut [TrackedProcess], sample: &mut Sample) {
     let gone: HashSet<ProcessId> = sample.gone.iter().copied().collect();
     for child in 0..tracked.len() {
         if let Some(last) = tracked[child].reading.filter(|it| gone.contains(&it.id))
-            && let Some(heir) = surviving_ancestor(tracked, child, &gone)
+            && let Some(heir) = surviving_ancestor(root, tracked, child, &gone)
             && tracked[heir].is_hidden
             && let Some(reading) = &mut tracked[heir].reading
         {
@@ -111,17 +118,25 @@ pub fn credit_hidden_parents(tracked: &mut [TrackedProcess], sample: &mut Sample
     }
 }
 
-/// A process that no visible parent lists is taken for the child of the eldest hidden one.
+/// The nearest ancestor that has not gone. Where a hidden process breaks the line, it is taken to
+/// be the eldest hidden one.
 fn surviving_ancestor(
+    root: &Root,
     tracked: &[TrackedProcess],
     mut index: usize,
     gone: &HashSet<ProcessId>,
 ) -> Option<usize> {
+    let is_hidden =
+        |pid| Some(pid) != query::own_pid(root) && query::process_cpu_ns(root, pid).is_some();
     // Pids that were reused could make the parents form a ring.
     for _ in tracked {
-        index = match tracked[index].parent_pid {
-            Some(pid) => tracked.iter().position(|it| it.id.pid == pid)?,
-            None => tracked[..index].iter().position(|it| it.is_hidden)?,
+        let parent_pid = tracked[index].parent_pid;
+        index = match tracked.iter().position(|it| Some(it.id.pid) == parent_pid) {
+            Some(parent) => parent,
+            None if parent_pid.is_none_or(is_hidden) => {
+                (tracked.iter()).position(|it| it.is_hidden && !gone.contains(&it.id))?
+            }
+            None => return None,
         };
         if !gone.contains(&tracked[index].id) {
             return Some(index);

@@ -218,6 +218,8 @@ impl TrackedProcess {
             context.reader.pidfds.insert(self.id, pidfd);
         }
         self.note_clock(clock_ns, context.now_ns);
+        // It may be in exit, which perf does not count.
+        self.activity.clock_gain_ns = 0;
         (self.space_owner, self.is_unmapping) = (None, false);
         let has_exited = context.reader.pidfds.get(&self.id).is_some_and(|pidfd| {
             let polled = &mut [PollFd::new(pidfd, PollFlags::IN)];

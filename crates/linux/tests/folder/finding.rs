@@ -2,7 +2,7 @@
 
 use steptally_core::units::SECOND_NS;
 use steptally_linux::mark::Mark;
-use steptally_linux::processes::Orphans;
+use steptally_linux::processes::{Orphans, proc_hides_processes};
 
 use crate::fake::{HOST, Node, PID_MAX, Process, Step, TASK, USER};
 
@@ -196,4 +196,82 @@ fn a_newcomer_whose_parent_has_just_gone_is_found_once_it_is_reparented() {
         ..orphan
     });
     assert_eq!(step.found(), [(102, 0)]);
+}
+
+fn behind_hidepid(node: &Node) -> (Step, Mark) {
+    let (mut step, mark) = (Step::with(node, Orphans::Reparented), Mark::with_id(1));
+    step.collector.expect_hidden(Some(mark));
+    (step, mark)
+}
+
+/// A folder's CPU clocks come from `stat`, so a hidden process keeps that file.
+fn start_hidden(node: &Node, process: Process) -> Process {
+    node.start(process);
+    node.remove(&format!("proc/{}/statm", process.pid));
+    process
+}
+
+#[test]
+fn only_the_options_of_the_topmost_proc_say_whether_it_hides_processes() {
+    let hides = |lower: &str, upper: &str| {
+        let node = Node::new();
+        let line = |options| format!("1 0 0:5 / /proc rw - proc proc {options}\n");
+        node.write("proc/self/mountinfo", line(lower) + &line(upper));
+        proc_hides_processes(&node.root())
+    };
+    assert!(hides("rw", "rw,hidepid=invisible") && hides("rw", "rw,gid=5,hidepid=1"));
+    assert!(!hides("rw,hidepid=2", "rw") && !hides("rw", "rw,hidepid=0"));
+}
+
+#[test]
+fn a_hidden_process_is_found_by_its_parent_or_its_mark_and_a_strangers_is_not() {
+    let node = Node::new();
+    let (mut step, mark) = behind_hidepid(&node);
+    start_hidden(&node, Process::new(101, HOST));
+    start_hidden(&node, Process::new(102, TASK));
+    node.write("proc/100/task/100/children", "102 ");
+    start_hidden(&node, with_limit(mark.limit(0), Process::new(103, 102)));
+    start_hidden(&node, Process::new(104, 1));
+    node.start(Process::new(105, 102));
+    node.start(Process::new(106, 104));
+    assert_eq!(step.found(), [(101, 0), (102, 0), (103, 0), (105, 0)]);
+    assert!(step.collector.has_met_hidden());
+}
+
+#[test]
+fn the_child_of_a_hidden_process_that_was_never_found_is_found_by_its_mark() {
+    let node = Node::new();
+    let (mut step, mark) = behind_hidepid(&node);
+    start_hidden(&node, Process::new(101, 1));
+    node.start(with_limit(mark.limit(0), Process::new(102, 101)));
+    assert_eq!(step.found(), [(102, 0)]);
+}
+
+#[test]
+fn a_hidden_process_that_shows_its_mark_late_is_still_found() {
+    let node = Node::new();
+    let (mut step, mark) = behind_hidepid(&node);
+    let process = start_hidden(&node, Process::new(101, 1));
+    assert_eq!([step.found(), step.found(), step.found()], [[]; 3]);
+    node.put(with_limit(mark.limit(0), process));
+    assert_eq!(step.found(), [(101, 0)]);
+}
+
+#[test]
+fn a_hidden_stranger_that_reuses_a_members_pid_is_not_the_steps_and_nor_is_its_child() {
+    let node = Node::new();
+    let (mut step, _) = behind_hidepid(&node);
+    let member = node.start(Process::new(101, TASK));
+    step.sample();
+    step.collector.cursor.start_after(TASK);
+    start_hidden(
+        &node,
+        Process {
+            parent: 1,
+            ..member.after_running()
+        },
+    );
+    node.start(Process::new(102, 101));
+    let sample = step.sample();
+    assert_eq!((sample.gone, sample.readings), (vec![member.id()], vec![]));
 }

@@ -8,6 +8,7 @@ use steptally_accounting::observation::{AddressSpace, Footprint, ProcessState, R
 use steptally_core::units::{KIB, MIB};
 use steptally_linux::children::ReapedChildren;
 use steptally_linux::counter::Counters;
+use steptally_linux::processes::Orphans;
 use steptally_linux::procfs::Reader;
 use steptally_linux::procfs::process::{Stat, exists, ticks_to_ns};
 use steptally_linux::signal;
@@ -293,4 +294,85 @@ fn a_real_process_gets_no_signal_or_counter_because_a_folder_has_its_pid() {
     assert!(!signal::send(id, Signal::KILL, &mut node.reader()));
     assert!(!Counters::default().attach(&node.root(), 0, id.pid));
     assert_eq!(child.wait().unwrap().signal(), None);
+}
+
+fn behind_hidepid(node: &Node) -> Step {
+    let mut step = Step::with(node, Orphans::Reparented);
+    step.collector.expect_hidden(None);
+    step
+}
+
+/// A folder's CPU clocks come from `stat`, so a hidden process keeps that file.
+fn hide(node: &Node, process: Process) -> Process {
+    node.put(process);
+    node.remove(&format!("proc/{}/statm", process.pid));
+    process
+}
+
+#[test]
+fn a_hidden_process_keeps_its_cpu_time_and_holds_no_memory_until_it_shows_again() {
+    let node = Node::new();
+    let mut step = behind_hidepid(&node);
+    let task = hide(&node, step.task.after_running());
+    let reading = step.reading_of(TASK);
+    assert_eq!(
+        (reading.id, reading.state, reading.own.cpu_ns),
+        (
+            task.id(),
+            ProcessState::Guest { rss_bytes: 0 },
+            ticks_to_ns(2)
+        )
+    );
+    node.put(holding(4096, task));
+    assert_eq!(space(step.reading_of(TASK)).footprint.anon_bytes, 4 * MIB);
+}
+
+#[test]
+fn a_process_that_was_found_hidden_counts_its_time_once_when_it_shows() {
+    let node = Node::new();
+    let mut step = behind_hidepid(&node);
+    let process = hide(&node, node.start(Process::new(101, HOST).after_running()));
+    let hidden = step.reading_of(101);
+    node.put(process.after_running());
+    let sample = step.sample();
+    let shown = sample.readings[0];
+    assert_eq!((shown.id, sample.gone), (process.id(), vec![hidden.id]));
+    assert_eq!(
+        (shown.own.cpu_ns, shown.reaped.cpu_ns),
+        (ticks_to_ns(1), hidden.own.cpu_ns)
+    );
+}
+
+#[test]
+fn a_hidden_parent_is_taken_to_have_waited_for_its_descendants() {
+    let node = Node::new();
+    let mut step = behind_hidepid(&node);
+    hide(&node, step.task.after_running());
+    node.start(Process::new(101, TASK));
+    node.start(Process::new(102, 101).after_running());
+    step.sample();
+    node.reap(101);
+    node.reap(102);
+    assert_eq!(step.reading_of(TASK).reaped.cpu_ns, ticks_to_ns(3));
+}
+
+#[test]
+fn a_secure_program_is_reported_once_with_what_the_clocks_gained() {
+    let node = Node::new();
+    let mut step = Step::start(&node);
+    let mut run = |process| {
+        step.collector.take_activity();
+        node.put(process);
+        step.sample();
+        let activity = step.collector.take_activity().remove(&0).unwrap();
+        (activity.has_new_secure_program, activity.clock_gain_ns)
+    };
+    let auxv = [libc::AT_SECURE as usize, 1].map(usize::to_ne_bytes);
+    node.write("proc/100/auxv", auxv.as_flattened());
+    let starter = Process {
+        stack: 0x1000,
+        ..Process::new(TASK, HOST).after_running()
+    };
+    assert_eq!(run(starter), (true, ticks_to_ns(1)));
+    assert_eq!(run(starter.after_running()), (false, ticks_to_ns(1)));
 }
