@@ -75,7 +75,9 @@ impl Ledger {
     pub fn set_counted(&mut self, counted: Counted) {
         if counted.faults == 0 {
             self.cgroup_ns = counted.cpu_ns;
-        } else {
+        }
+        // perf's count has no faults either, until the task takes its first.
+        if counted.faults > 0 || self.counted.faults == 0 {
             self.counted = counted;
         }
     }
