@@ -1,6 +1,6 @@
 //! How much shared memory the step can have made, by each way of making it.
 
-use steptally_core::units::MIB;
+use steptally_core::units::{MIB, MILLISECOND_NS};
 
 use crate::memory::skew::FILL_BYTES_PER_NS;
 use crate::memory::step_delta::StepDelta;
@@ -9,6 +9,8 @@ use crate::usage::Usage;
 
 /// The node's counter is batched for each CPU, so this much may show in it only later.
 const BATCHED_BYTES: u64 = 2 * MIB;
+/// A process's `wchar` is read only once it has run for a few ms, which can take several samples.
+const LAG_NS: u64 = 50 * MILLISECOND_NS;
 /// `fallocate` clears no pages, and so is faster than any write.
 const ALLOCATED_BYTES_PER_NS: u64 = 8;
 /// The system time that a page fault accounts for. A byte read or written accounts for 1 ns.
@@ -55,15 +57,22 @@ impl Credit {
 struct Pairing {
     early_rise_bytes: u64,
     early_activity_bytes: u64,
+    rose_ns: u64,
 }
 
 impl Pairing {
-    fn pair(&mut self, activity_bytes: u64, rise_bytes: u64, unwatched_bytes: u64) -> u64 {
+    fn pair(&mut self, activity_bytes: u64, rise_bytes: u64, sample: &Sample) -> u64 {
         let activity = activity_bytes + self.early_activity_bytes;
         let rise = rise_bytes + self.early_rise_bytes;
         let paired = activity.min(rise);
         self.early_activity_bytes = (activity - paired).min(activity_bytes).min(BATCHED_BYTES);
-        self.early_rise_bytes = (rise - paired).min(rise_bytes).min(unwatched_bytes);
+        if rise_bytes > 0 {
+            self.rose_ns = sample.at_ns;
+        }
+        self.early_rise_bytes = match sample.at_ns < self.rose_ns + LAG_NS {
+            true => (rise - paired).min((sample.duration_ns + CLOCK_LAG_NS) * FILL_BYTES_PER_NS),
+            false => 0,
+        };
         paired
     }
 }
@@ -86,17 +95,16 @@ impl CreditMeter {
         if !delta.ran && used.write_bytes == 0 {
             return Credit::default();
         }
-        let unwatched = (sample.duration_ns + CLOCK_LAG_NS) * FILL_BYTES_PER_NS;
         let unseen = delta.sum.unsampled + delta.node.most_faulted(delta.unseen_faults);
         let faulted = delta.sum.shared_touched + unseen;
-        let faulted_bytes = self.faults.pair(faulted, rise, unwatched);
-        let written_bytes = self.writes.pair(used.write_bytes, rise, unwatched);
+        let faulted_bytes = self.faults.pair(faulted, rise, sample);
+        let written_bytes = self.writes.pair(used.write_bytes, rise, sample);
 
         let unwritten = (self.unwritten_rise_bytes + rise).saturating_sub(written_bytes);
         let late_written_bytes = unwritten.min(used.write_bytes.saturating_sub(written_bytes));
-        self.unwritten_rise_bytes = match rise {
-            0 => 0,
-            _ => unwritten - late_written_bytes,
+        self.unwritten_rise_bytes = match sample.at_ns < self.writes.rose_ns + LAG_NS {
+            true => unwritten - late_written_bytes,
+            false => 0,
         };
 
         let explained_ns = (used.read_bytes.saturating_add(used.write_bytes))
@@ -118,19 +126,23 @@ impl CreditMeter {
 
 #[cfg(test)]
 mod tests {
-    use steptally_core::units::MILLISECOND_NS;
-
     use super::*;
 
     /// Each interval is the MiB that the step wrote, its ms of system time, and the node's rise.
     fn credit_after(intervals: &[[u64; 3]]) -> Credit {
+        credit_at_pace(1000, intervals)
+    }
+
+    fn credit_at_pace(gap_ms: u64, intervals: &[[u64; 3]]) -> Credit {
+        let mut sample = Sample::default();
         let (mut meter, mut usage) = (CreditMeter::default(), Usage::default());
         let mut delta = StepDelta::default();
         delta.ran = true;
         for [written, system_ms, rise] in intervals {
             usage.write_bytes += written * MIB;
             usage.system_ns += system_ms * MILLISECOND_NS;
-            meter.note(&Sample::default(), usage, rise * MIB, &delta);
+            sample.at_ns += gap_ms * MILLISECOND_NS;
+            meter.note(&sample, usage, rise * MIB, &delta);
         }
         meter.total
     }
@@ -142,6 +154,12 @@ mod tests {
         assert_eq!(unheld(&[[90, 0, 100], [10, 0, 0]]), 100);
         assert_eq!(unheld(&[[1000, 0, 0], [0, 0, 0], [0, 0, 100]]), 0);
         assert_eq!(unheld(&[[0, 0, 100], [0, 0, 0], [1000, 0, 0]]), 0);
+    }
+
+    #[test]
+    fn writes_that_are_read_several_quick_samples_late_still_count() {
+        let intervals = [[0, 0, 4], [0, 0, 4], [0, 0, 0], [8, 0, 0]];
+        assert_eq!(credit_at_pace(2, &intervals).written_bytes, 8 * MIB);
     }
 
     #[test]

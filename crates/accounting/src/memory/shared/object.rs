@@ -193,7 +193,9 @@ impl Object {
         let available = sources
             .iter()
             .fold(0, |sum: u64, it| sum.saturating_add(**it));
-        if !is_most_of(available, self.growth_bytes.min(self.awaiting_bytes)) {
+        // A scan that is slow to run sees growth whose credit comes in parts, with later scans.
+        let takes_any = self.tie == Hold::Writes;
+        if !takes_any && !is_most_of(available, self.growth_bytes.min(self.awaiting_bytes)) {
             return 0;
         }
         let bytes = spend(self.awaiting_bytes, sources);

@@ -99,6 +99,14 @@ fn a_written_file_stays_the_steps_after_it_is_closed() {
 }
 
 #[test]
+fn credit_that_comes_in_parts_is_not_lost_to_a_neighbours_file() {
+    let mut step = Step::default();
+    let objects = [file(100, Hold::Writes), file(30, Hold::None)];
+    step.scan(written(40), &objects);
+    assert_eq!(step.scan(written(60), &objects), [100; 3]);
+}
+
+#[test]
 fn allocated_pages_are_firm_once_they_are_touched() {
     let (mut step, mapped) = (Step::default(), [file(200, Hold::Maps)]);
     let allocated = Credit {
