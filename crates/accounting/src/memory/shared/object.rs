@@ -164,8 +164,8 @@ impl Object {
 
     /// Spends the credit that can put an object into the lower bound, once it is tied.
     pub fn take_firm(&mut self, credit: &mut Credit, at_ns: u64) {
+        let is_recent = at_ns <= self.grew_ns + RECENT_NS;
         if self.tie == Hold::Maps {
-            let is_recent = at_ns <= self.grew_ns + RECENT_NS;
             let unproven = self.covered_bytes - self.proven_bytes;
             let open = if is_recent { self.awaiting_bytes } else { 0 };
             let touched = spend(unproven + open, &mut [&mut credit.touched_bytes]);
@@ -180,6 +180,11 @@ impl Object {
             late_written_bytes,
             ..
         } = credit;
+        if self.tie == Hold::Writes && is_recent {
+            // Weaker credit may have covered growth whose writes were yet to be read.
+            let unproven = self.covered_bytes - self.proven_bytes;
+            self.proven_bytes += spend(unproven, &mut [written_bytes, late_written_bytes]);
+        }
         // A step that maps another's file may be writing its results elsewhere.
         let takes_writes = self.tie == Hold::Writes || self.is_tied() && self.seen.device.is_none();
         self.proven_bytes += match takes_writes {

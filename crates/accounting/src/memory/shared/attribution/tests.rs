@@ -107,7 +107,7 @@ fn credit_that_comes_in_parts_is_not_lost_to_a_neighbours_file() {
 }
 
 #[test]
-fn allocated_pages_are_firm_once_they_are_touched() {
+fn allocated_pages_are_firm_once_they_are_touched_or_written() {
     let (mut step, mapped) = (Step::default(), [file(200, Hold::Maps)]);
     let allocated = Credit {
         allocated_bytes: 200 * MIB,
@@ -115,6 +115,10 @@ fn allocated_pages_are_firm_once_they_are_touched() {
     };
     assert_eq!(step.scan(allocated, &mapped), [0, 200, 200]);
     assert_eq!(step.scan(touched(150), &mapped), [150, 200, 200]);
+
+    let (mut step, open) = (Step::default(), [file(200, Hold::Writes)]);
+    assert_eq!(step.scan(allocated, &open), [0, 200, 200]);
+    assert_eq!(step.scan(written(200), &open), [200; 3]);
 }
 
 #[test]
