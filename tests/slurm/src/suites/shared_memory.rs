@@ -52,8 +52,12 @@ fn pausing(options: &str, script: &str) -> Result<Attached> {
     Ok(job)
 }
 
+/// It wakes now and then, as an idle job's record is rarely brought up to date.
 fn pausing_python(options: &str, program: &str) -> Result<Attached> {
-    let program = format!("import sys\n{program}\nprint('ready', flush=True)\nsys.stdin.read()");
+    let program = format!(
+        "import select, sys\n{program}\nprint('ready', flush=True)
+while not select.select([sys.stdin], [], [], 0.2)[0]: pass"
+    );
     let mut job = Attached::srun(options, &format!("python3 -c {}", quoted(&program)))?;
     job.process.expect("ready")?;
     Ok(job)
