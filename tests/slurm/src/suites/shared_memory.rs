@@ -161,10 +161,16 @@ fn parallel_steps_count_their_own_files() -> Result<()> {
     Ok(())
 }
 
+/// The writer is the largest process, or else the kernel would choose to kill slurmstepd.
 fn staging_too_much_is_killed() -> Result<()> {
     let _scratch = Scratch::new()?;
-    let script = format!("exec 3>{SCRATCH}/data; head -c 300M /dev/zero >&3 && sleep 100");
-    let job = Attached::start("srun --mem=100M", &script)?.finish()?;
+    let stage = format!(
+        "import time
+ballast, data = b'x' * (40 << 20), open('{SCRATCH}/data', 'wb')
+for _ in range(300): data.write(bytes(1 << 20))
+time.sleep(100)"
+    );
+    let job = job::srun("--mem=100M", &format!("python3 -c {}", quoted(&stage)))?;
     job.report
         .expect_outcome(match (rig::KERNEL_LIMIT.is_met)() {
             true => "kernel_oom",

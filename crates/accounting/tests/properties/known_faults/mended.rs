@@ -74,3 +74,38 @@ fn a_fork_copies_and_frees_and_then_touches_shared_memory() {
     let (truth, claimed) = peak(PLAIN, Event::SharedTouchBesideFree, &turns);
     assert_eq!((truth, claimed.max), (12, 12));
 }
+
+#[test]
+fn a_step_has_written_as_much_as_the_same_users_later_file_holds() {
+    let turns = [
+        Act(0, WriteTmpfsFile(9)),
+        WAIT,
+        Act(0, Unlink(0)),
+        WAIT,
+        Act(0, SameUserWrites(9)),
+        Act(0, Allocate(10)),
+        WAIT,
+    ];
+    let (truth, claimed) = peak(PLAIN, Event::OtherJobsObjectMade, &turns);
+    assert_eq!((truth, claimed), (10, Bounds::exact(10)));
+}
+
+#[test]
+fn two_steps_each_write_a_tmpfs_file() {
+    let turns = [Act(0, WriteTmpfsFile(9)), Act(1, WriteTmpfsFile(9)), WAIT];
+    let (truth, claimed) = peak(TWO_STEPS, Event::TmpfsFileWritten, &turns);
+    assert_eq!((truth, claimed.max), (9, 9));
+}
+
+#[test]
+fn a_step_closes_a_tmpfs_file_that_it_has_filled() {
+    let turns = [
+        Act(0, MapTmpfsFile(4)),
+        WAIT,
+        Act(0, Detach),
+        WAIT,
+        Act(0, Allocate(4)),
+    ];
+    let kill = under_limit(PLAIN, 6, Event::SharedMemoryMapped, &turns);
+    assert_eq!(kill, killed(8, 8));
+}
