@@ -2,6 +2,7 @@
 
 use steptally_core::record::{Event, EventKind};
 
+use crate::limit_check::NextCheck;
 use crate::observation::{ProcessId, ScanRequest};
 use crate::pace::Wait;
 use crate::siblings::Publication;
@@ -21,6 +22,12 @@ pub enum Action {
     Announce(Event),
     /// Start these slow reads, and answer with `Input::ScanStarted`.
     Scan(ScanRequest),
+    /// Count the step's pages, and answer with `Input::Counted`. These processes may be stopped meanwhile.
+    Count { hold: Vec<ProcessId> },
+    /// Answer with `Input::LimitCheck` then. It replaces the check that was due, as a `Schedule` does.
+    CheckLimit(NextCheck),
+    /// Take a sample by then, whatever the schedule says.
+    Sample { by_ns: u64 },
     /// Publish this, read what the siblings have published, and answer with `Input::Siblings`.
     Exchange(Publication),
     /// Ask the siblings for a fresh sample, unless one of them holds the job's lock.

@@ -1,12 +1,7 @@
-//! The one figure on which a limit may be enforced.
+//! The one estimate that Slurm's gatherer is given, as `OverMemoryKill` acts on it.
 //!
-//! Its field is private, so it comes only from an estimator's lower bound: this step's, or the one
-//! that a sibling step published. The enforcer, the sibling steps and Slurm's gatherer take no other.
-
-use std::iter::Sum;
-use std::ops::Add;
-
-use serde::{Deserialize, Serialize};
+//! Its field is private, so it comes only from the estimator's lower bound. Our own kills need a
+//! [proof](crate::proof).
 
 use crate::memory::Estimator;
 
@@ -17,18 +12,12 @@ use crate::memory::Estimator;
 /// ```compile_fail,E0423
 /// let guess = steptally_accounting::enforceable::EnforceableBytes(1 << 30);
 /// ```
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct EnforceableBytes(u64);
 
 impl EnforceableBytes {
     pub fn of(estimator: &Estimator) -> Self {
         Self(estimator.level().lower.bytes())
-    }
-
-    /// The part that does not rest on a scan of shared memory, which is older than the sample.
-    pub fn without_scan(estimator: &Estimator) -> Self {
-        let lower = estimator.level().lower;
-        Self(lower.bytes().saturating_sub(lower.scanned_bytes()))
     }
 
     /// One of `count` equal parts, rounded down so that the parts never add up to more.
@@ -38,24 +27,5 @@ impl EnforceableBytes {
 
     pub fn get(self) -> u64 {
         self.0
-    }
-
-    #[cfg(test)]
-    pub(crate) fn assumed(bytes: u64) -> Self {
-        Self(bytes)
-    }
-}
-
-impl Add for EnforceableBytes {
-    type Output = Self;
-
-    fn add(self, other: Self) -> Self {
-        Self(self.0.saturating_add(other.0))
-    }
-}
-
-impl Sum for EnforceableBytes {
-    fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
-        parts.fold(Self::default(), Add::add)
     }
 }

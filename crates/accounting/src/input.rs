@@ -3,8 +3,10 @@
 use serde::{Deserialize, Serialize};
 use steptally_core::limit::{Limits, Policy};
 
+use crate::count::Count;
+use crate::limit_check::LimitCheck;
 use crate::observation::{
-    Exit, OomEvidence, PageSizes, QuickCheck, Reading, Sample, ScanRequest, TaskId,
+    CgroupMemory, Exit, OomEvidence, PageSizes, QuickCheck, Reading, Sample, ScanRequest, TaskId,
 };
 use crate::siblings::Sibling;
 use crate::usage::Usage;
@@ -19,9 +21,9 @@ pub struct Setup {
     pub interval_ns: u64,
     /// How many CPUs the step can fill memory with.
     pub cpus: u64,
-    /// How many CPUs the node has online. Each keeps a batch of a cgroup's counters.
+    /// How far a memory cgroup's counters can be from the truth.
     #[serde(default)]
-    pub node_cpus: u64,
+    pub cgroup_error_bytes: u64,
     pub policy: Policy,
     pub limits: Limits,
     pub warning: Option<Warning>,
@@ -43,6 +45,20 @@ pub struct EnclosingCgroup {
     /// It holds this step alone, so any kill in it is the step's.
     pub is_steps_own: bool,
     pub oom_kills: Option<u64>,
+}
+
+/// A count of pages, and how it went. One that failed has found nothing.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct CountResult {
+    pub began_ns: u64,
+    pub at_ns: u64,
+    pub count: Count,
+    /// The step's cgroup, before and after.
+    pub cgroup: Option<[CgroupMemory; 2]>,
+    pub cpu_ns: u64,
+    /// For how long processes were stopped.
+    pub held_ns: u64,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -73,6 +89,10 @@ pub enum Input {
     /// Poll.
     Sample(Sample),
     QuickCheck(QuickCheck),
+    /// The answer to `Action::CheckLimit`.
+    LimitCheck(LimitCheck),
+    /// The answer to `Action::Count`.
+    Counted(CountResult),
     /// All that a sample or a quick check called for is done, at this cost in CPU time.
     /// `has_alarm` says whether the kernel can wake the sampler when the job takes page faults.
     LookEnded {

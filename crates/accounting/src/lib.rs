@@ -2,7 +2,7 @@
 //!
 //! A [`tracker::Tracker`] takes each [`input::Input`] and answers with [`action::Action`]s for the
 //! sampler to carry out. It keeps the process [`table`], counts [`cpu`] time, estimates [`memory`],
-//! and asks the [`enforcer`] whether a limit is broken. Nothing here does I/O, reads a clock or
+//! and has the [`enforcer`] judge each [`proof`]. Nothing here does I/O, reads a clock or
 //! iterates in hash order, so a [`trace`] of the inputs replays to the same figures and actions.
 //!
 //! The crate is internal to steptally and unpublished: its types may change in any release.
@@ -11,16 +11,20 @@
 
 pub mod account;
 pub mod action;
+mod bucket;
+pub mod count;
 mod cpu;
 pub mod enforceable;
 pub mod enforcer;
 pub mod gauge;
 pub mod input;
+pub mod limit_check;
 pub mod memory;
 pub mod observation;
 mod oom;
 pub mod overlap;
 pub mod pace;
+pub mod proof;
 pub mod scan_policy;
 pub mod siblings;
 mod steady;

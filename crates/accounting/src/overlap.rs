@@ -89,6 +89,13 @@ impl Joint {
             rss_sum_bytes: self.rss_sum_bytes.max(other.rss_sum_bytes),
         }
     }
+
+    /// After a step's peak was found to be overstated.
+    pub fn less(self, bytes: u64) -> Self {
+        let Bounds { min, best, max } = self.peak;
+        let peak = Bounds::new(min.saturating_sub(bytes), best.saturating_sub(bytes), max);
+        Self { peak, ..self }
+    }
 }
 
 /// Peaks from different moments are never added: what one step reached is added only to what

@@ -3,9 +3,10 @@
 use steptally_core::bounds::{Bounds, tolerance};
 use steptally_core::units::{MIB, MILLISECOND_NS, SECOND_NS};
 
+use crate::bucket::Bucket;
 use crate::memory::{FILL_BYTES_PER_NS, Interval};
 
-/// All our work together: this share of one core on average, plus the burst.
+/// All our work but for the scans of the reserve: this share of one core on average, plus the burst.
 pub const BUDGET_SHARE: f64 = 0.01;
 pub const BUDGET_BURST_NS: u64 = 3 * SECOND_NS;
 /// Extra samples that find no new peak get only this part of the budget.
@@ -27,32 +28,6 @@ const OVERSHOOT_BYTES: u64 = 16 * MIB;
 const WALKED_BYTES_PER_NS: u64 = 150;
 const LONGEST_BATCH_NS: u64 = 50 * MILLISECOND_NS;
 const LONGEST_SCAN_REST_NS: u64 = 30 * SECOND_NS;
-
-#[derive(Debug)]
-struct Bucket {
-    share: f64,
-    burst_ns: f64,
-    balance_ns: f64,
-}
-
-impl Bucket {
-    fn full(share: f64, burst_ns: u64) -> Self {
-        Self {
-            share,
-            burst_ns: burst_ns as f64,
-            balance_ns: burst_ns as f64,
-        }
-    }
-
-    fn refill(&mut self, elapsed_ns: u64) {
-        self.balance_ns = (self.balance_ns + elapsed_ns as f64 * self.share).min(self.burst_ns);
-    }
-
-    /// How long until work of this cost is paid for.
-    fn wait_ns(&self, cost_ns: u64) -> u64 {
-        ((cost_ns as f64 - self.balance_ns).max(0.0) / self.share) as u64
-    }
-}
 
 /// What one sample found and cost.
 #[derive(Debug, Clone, Copy)]
@@ -96,7 +71,7 @@ impl Pace {
     pub fn new(longest_gap_ns: u64, cpus: u64) -> Self {
         Self {
             longest_gap_ns,
-            cpus: cpus.max(1),
+            cpus,
             total: Bucket::full(BUDGET_SHARE, BUDGET_BURST_NS),
             routine: Bucket::full(ROUTINE_SHARE, ROUTINE_BURST_NS),
             spent_ns: 0,
@@ -161,8 +136,7 @@ impl Pace {
         let mut at_most_ns = self.gap_ns.max(unprompted_ns);
 
         if let Some(headroom) = sample.headroom_bytes {
-            let to_fill_ns = (headroom + OVERSHOOT_BYTES) / (FILL_BYTES_PER_NS * self.cpus);
-            let guard_ns = to_fill_ns.max(rested_ns);
+            let guard_ns = time_to_fill_ns(headroom, self.cpus).max(rested_ns);
             at_least_ns = at_least_ns.min(guard_ns);
             if !sample.has_alarm || sample.interval.level != last.interval.level {
                 at_most_ns = at_most_ns.min(guard_ns);
@@ -234,6 +208,11 @@ impl Pace {
     fn is_flush(&self) -> bool {
         self.spent_ns < FREE_SPENDING_NS
     }
+}
+
+/// How soon a job can be noticeably past a limit.
+pub fn time_to_fill_ns(headroom_bytes: u64, cpus: u64) -> u64 {
+    headroom_bytes.saturating_add(OVERSHOOT_BYTES) / (FILL_BYTES_PER_NS * cpus.max(1))
 }
 
 /// The gap in which the job, moving as it just did, cannot pass its peak by more than noise.

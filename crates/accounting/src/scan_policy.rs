@@ -2,16 +2,21 @@
 
 use std::collections::BTreeSet;
 
-use steptally_core::bounds::tolerance;
-use steptally_core::record::Doubt;
-use steptally_core::units::{MIB, SECOND_NS};
+use steptally_core::bounds::{Bounds, tolerance};
+use steptally_core::units::{MIB, MILLISECOND_NS, SECOND_NS};
 
+use crate::bucket::Bucket;
 use crate::memory::{Estimator, ForkGroup};
 use crate::observation::{ExecId, ScanRequest, ScanResult};
 use crate::pace::Pace;
 
-/// The rest after a scan that ignored the budget: over a hundred times as long as it took.
-const FORCED_REST_NS_PER_BYTE: u64 = 1;
+/// A budget that samples cannot spend, for scans that must not wait. Half of the burst is kept for
+/// those near a limit.
+const RESERVE_SHARE: f64 = 0.005;
+const RESERVE_BURST_NS: u64 = 2 * SECOND_NS;
+/// An upper bound over the limit waits no longer for a scan, unless scans take over a thirtieth of that.
+const LONGEST_LIMIT_REST_NS: u64 = 10 * SECOND_NS;
+const SHORTEST_WIDE_REST_NS: u64 = 100 * MILLISECOND_NS;
 
 /// Even a tiny process costs a scan as much as walking this.
 const PROCESS_OVERHEAD_BYTES: u64 = 8 * MIB;
@@ -23,7 +28,42 @@ pub struct LimitStatus {
     pub allowance_bytes: Option<u64>,
     /// The room until a signal or a kill is due.
     pub headroom_bytes: Option<u64>,
-    pub is_confirming: bool,
+}
+
+/// When the reserve pays for the next scan, going by the cost of the last.
+#[derive(Debug)]
+struct Reserve {
+    bucket: Bucket,
+    refilled_ns: u64,
+    /// For an upper bound that is over the limit, and for one that is only far over the best figure.
+    over_limit_ns: u64,
+    wide_ns: u64,
+}
+
+impl Default for Reserve {
+    fn default() -> Self {
+        Self {
+            bucket: Bucket::full(RESERVE_SHARE, RESERVE_BURST_NS),
+            refilled_ns: 0,
+            over_limit_ns: 0,
+            wide_ns: 0,
+        }
+    }
+}
+
+impl Reserve {
+    fn pay(&mut self, now_ns: u64, cost_ns: u64) {
+        let bucket = &mut self.bucket;
+        bucket.refill(now_ns - std::mem::replace(&mut self.refilled_ns, now_ns));
+        bucket.balance_ns = (bucket.balance_ns - cost_ns as f64).max(0.0);
+        let longest_ns = LONGEST_LIMIT_REST_NS.max(30 * cost_ns);
+        self.over_limit_ns = now_ns + bucket.wait_ns(cost_ns).clamp(cost_ns, longest_ns);
+        let paid_ns = (cost_ns as f64 / RESERVE_SHARE) as u64;
+        let wait_ns = bucket
+            .wait_ns(cost_ns + RESERVE_BURST_NS / 2)
+            .min(2 * paid_ns);
+        self.wide_ns = now_ns + wait_ns.max(5 * cost_ns).max(SHORTEST_WIDE_REST_NS);
+    }
 }
 
 #[derive(Debug, Default)]
@@ -33,7 +73,11 @@ pub struct ScanPolicy {
     /// When the last finished scan of shared memory was ordered.
     pub scanned_ns: u64,
     rested_ns: u64,
-    next_forced_ns: u64,
+    reserve: Reserve,
+    /// The reserve pays for the scan under way.
+    is_forced: bool,
+    /// When a scan that has to wait for the reserve can be ordered.
+    pub due_ns: Option<u64>,
 }
 
 impl ScanPolicy {
@@ -50,6 +94,9 @@ impl ScanPolicy {
             && result.shared_memory.is_some()
         {
             self.scanned_ns = ordered_ns;
+        }
+        if std::mem::take(&mut self.is_forced) {
+            return self.reserve.pay(now_ns, result.cpu_ns);
         }
         pace.charge(result.cpu_ns);
         if result.pages.is_empty() {
@@ -74,37 +121,43 @@ impl ScanPolicy {
         status: LimitStatus,
         pace: &Pace,
     ) -> Option<ScanRequest> {
+        self.due_ns = None;
         if self.is_busy() {
             return None;
         }
         let (peak, level) = (estimator.peak(), estimator.level().total);
         let allowance = status.allowance_bytes.unwrap_or(u64::MAX);
-        // Only page tables can prove some breaches. They get a look now and then, whatever the
-        // budget, under `warn` too, and when `MADV_FREE` pages may be in use again.
-        let may_be_over = level.best > allowance
-            || level.max > allowance && estimator.level().doubt == Doubt::LazilyFreed;
-        let is_forced = may_be_over && now_ns >= self.next_forced_ns;
-        if is_forced {
-            self.next_forced_ns = now_ns + SECOND_NS + level.max * FORCED_REST_NS_PER_BYTE;
-        }
-        if status.is_confirming && estimator.level().lower.scanned_bytes() > 0 {
-            return Some(ScanRequest::of_shared_memory());
-        }
         let is_near_limit = status.headroom_bytes.is_some()
             && level.max > allowance
             && level.best > allowance / 10 * 9;
-        let budget_bytes = if is_forced || is_near_limit {
+        let budget_bytes = if is_near_limit {
             u64::MAX
         } else {
             pace.scan_allowance_bytes()
         };
-        if !is_forced && (budget_bytes == 0 || now_ns < self.rested_ns) {
-            return None;
-        }
-        let urgent = is_forced || is_near_limit && level.best > allowance;
         let matters_above = (peak.min + tolerance(peak.min)).min(allowance);
-        let may_begin = level.max > matters_above && (urgent || pace.may_begin_scan(now_ns));
-        let request = narrowing_scan(estimator, budget_bytes, may_begin)?;
+        let may_begin = level.max > matters_above && pace.may_begin_scan(now_ns);
+        let is_affordable = budget_bytes > 0 && now_ns >= self.rested_ns;
+        let routine = is_affordable.then(|| narrowing_scan(estimator, budget_bytes, may_begin));
+
+        let forced_ns = if level.max > allowance {
+            self.reserve.over_limit_ns
+        } else if Bounds::new(peak.best, peak.best, level.max).is_wide() {
+            self.reserve.wide_ns
+        } else {
+            return routine.flatten();
+        };
+        let urgent = level.max > allowance;
+        let routine = routine.flatten();
+        if routine.as_ref().is_some_and(|it| !it.pages.is_empty()) && !urgent {
+            return routine;
+        }
+        if now_ns < forced_ns {
+            self.due_ns = Some(forced_ns).filter(|_| routine.is_none());
+            return routine;
+        }
+        let request = narrowing_scan(estimator, u64::MAX, true)?;
+        self.is_forced = true;
         Some(ScanRequest { urgent, ..request })
     }
 }
@@ -175,4 +228,40 @@ fn doubtful_groups(estimator: &Estimator) -> BTreeSet<ExecId> {
         sum > acceptable_bytes
     });
     doubts.into_iter().map(|(_, exec_id)| exec_id).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Scans as often as the reserve allows for an hour. Returns the longest wait and the CPU time.
+    fn hour_of_scans(cost_ns: u64, next_ns: fn(&Reserve) -> u64) -> (u64, u64) {
+        let (mut reserve, mut now_ns) = (Reserve::default(), 0);
+        let (mut longest_ns, mut spent_ns) = (0, 0);
+        while now_ns < 3600 * SECOND_NS {
+            reserve.pay(now_ns, cost_ns);
+            longest_ns = longest_ns.max(next_ns(&reserve) - now_ns);
+            (now_ns, spent_ns) = (next_ns(&reserve) + cost_ns, spent_ns + cost_ns);
+        }
+        (longest_ns, spent_ns)
+    }
+
+    #[test]
+    fn an_upper_bound_over_the_limit_is_scanned_in_time_also_when_the_reserve_is_spent() {
+        let wait_ns = |cost_ms| hour_of_scans(cost_ms * MILLISECOND_NS, |it| it.over_limit_ns).0;
+        assert!(wait_ns(10) <= 2 * SECOND_NS);
+        assert_eq!(
+            [wait_ns(200), wait_ns(1000)],
+            [10 * SECOND_NS, 30 * SECOND_NS]
+        );
+    }
+
+    #[test]
+    fn wide_bounds_are_scanned_again_and_again_within_the_reserves_share() {
+        for cost_ns in [1, 50, 1000].map(|it| it * MILLISECOND_NS) {
+            let (longest_ns, spent_ns) = hour_of_scans(cost_ns, |it| it.wide_ns);
+            assert!(longest_ns <= 400 * cost_ns, "{longest_ns}");
+            assert!(spent_ns <= 18 * SECOND_NS + RESERVE_BURST_NS, "{spent_ns}");
+        }
+    }
 }

@@ -43,6 +43,12 @@ impl Timeline {
         }
     }
 
+    pub fn cap(&mut self, bytes: u64) {
+        for (_, point) in &mut self.points {
+            point.memory_bytes = point.memory_bytes.min(bytes);
+        }
+    }
+
     pub fn points(&self) -> Vec<Point> {
         self.points.iter().map(|(_, point)| *point).collect()
     }

@@ -149,7 +149,7 @@ fn a_job_over_its_limit_is_killed_and_no_other_is() {
 }
 
 #[test]
-fn no_job_is_killed_under_a_limit_of_its_true_peak() {
+fn no_job_is_killed_or_held_under_a_limit_of_its_true_peak() {
     check_all(
         |name| !is_killed(name),
         |it| {
@@ -157,14 +157,11 @@ fn no_job_is_killed_under_a_limit_of_its_true_peak() {
             let limit_bytes = truth.peak_bytes + truth.overhead_bytes + COUNTER_ERROR_BYTES;
             let mut trace = it.trace.clone();
             trace.setup.limits.step_bytes = Some(limit_bytes);
-            // The recorded samples were not asked to confirm a breach. Here every one may.
-            for input in &mut trace.inputs {
-                if let Input::Sample(sample) = input {
-                    sample.is_thorough = true;
-                }
-            }
-            let is_kill = |it: &Action| matches!(it, Action::Kill(_));
-            (trace.replay().actions.iter().any(is_kill)).then(|| format!("killed at {limit_bytes}"))
+            let is_harm = |it: &Action| match it {
+                Action::Count { hold } => !hold.is_empty(),
+                other => matches!(other, Action::Kill(_)),
+            };
+            (trace.replay().actions.iter().any(is_harm)).then(|| format!("harmed at {limit_bytes}"))
         },
     );
 }

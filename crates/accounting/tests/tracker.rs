@@ -1,14 +1,16 @@
 //! What the tracker asks the sampler to do, input by input.
 
 use steptally_accounting::action::Action;
-use steptally_accounting::input::{EnclosingCgroup, Input, Setup, Surroundings};
+use steptally_accounting::count::Count;
+use steptally_accounting::input::{CountResult, EnclosingCgroup, Input, Setup, Surroundings};
+use steptally_accounting::limit_check::LimitCheck;
 use steptally_accounting::observation::*;
 use steptally_accounting::tracker::Tracker;
 use steptally_accounting::usage::Usage;
 use steptally_accounting::warning::Warning;
 use steptally_core::limit::{Enforce, Limits, Policy, Scope};
 use steptally_core::name::Name;
-use steptally_core::record::{EventKind, Process};
+use steptally_core::record::{EventKind, Process, ProofMethod, Record};
 use steptally_core::units::{MIB, SECOND_NS};
 
 const HOST: u32 = 1;
@@ -62,7 +64,7 @@ impl Step {
             },
             interval_ns: SECOND_NS,
             cpus: 1,
-            node_cpus: 0,
+            cgroup_error_bytes: 0,
             policy: Policy {
                 enforce: Enforce::Kill,
                 ..Policy::default()
@@ -89,7 +91,7 @@ impl Step {
         self.tracker.step(&Input::Sample(Sample {
             began_ns: self.now_ns - 1,
             at_ns: self.now_ns,
-            is_thorough: self.tracker.wants_thorough_sample(),
+            is_thorough: self.tracker.has_killed(),
             node: Some(NodeCounters {
                 oom_kills: self.node_kills,
                 ..NodeCounters::default()
@@ -103,6 +105,27 @@ impl Step {
             readings: readings.into(),
             ..Sample::default()
         })
+    }
+
+    /// A count finds this much.
+    fn count(&mut self, mib: u64) -> Vec<Action> {
+        self.tracker.step(&Input::Counted(CountResult {
+            began_ns: self.now_ns,
+            at_ns: self.now_ns,
+            count: Count {
+                is_by_frames: true,
+                private_bytes: mib * MIB,
+                private_max_bytes: Some(mib * MIB),
+                ..Count::default()
+            },
+            ..CountResult::default()
+        }))
+    }
+
+    fn record(&self) -> Record {
+        let mut record = Record::default();
+        self.tracker.fill(&mut record, false);
+        record
     }
 
     /// Process 3 dies as the node's count of kills rises, and the kernel then says this.
@@ -153,19 +176,21 @@ fn over_the_limit() -> [Reading; 2] {
 fn a_kill_takes_parents_first_and_comes_before_its_announcement() {
     let mut step = Step::new(Surroundings::default());
     assert_eq!(killed(&step.see(&over_the_limit())), None);
-    let actions = step.see(&[]);
+    assert_eq!(killed(&step.see(&[])), None);
+    let actions = step.count(201);
     assert!(
-        matches!(actions[..], [Action::Kill(_), Action::Announce(_)]),
+        matches!(actions[..], [Action::Kill(_), Action::Announce(_), ..]),
         "{actions:?}"
     );
     assert_eq!(killed(&actions), Some(vec![2, 3]));
+    assert_eq!(step.record().proof, Some(ProofMethod::PageFrames));
 }
 
 #[test]
 fn the_last_sample_of_a_killed_step_kills_what_was_forked_meanwhile() {
     let mut step = Step::new(Surroundings::default());
     step.see(&over_the_limit());
-    step.see(&[]);
+    step.count(201);
     step.tracker.step(&Input::StopEnforcing);
     let last = Sample {
         is_last: true,
@@ -183,7 +208,7 @@ fn the_extern_steps_own_sleep_is_spared() {
         ..Surroundings::default()
     });
     step.see(&over_the_limit());
-    assert_eq!(killed(&step.see(&[])), Some(vec![3]));
+    assert_eq!(killed(&step.count(201)), Some(vec![3]));
 }
 
 #[test]
@@ -201,6 +226,7 @@ fn nothing_is_killed_where_the_kernel_enforces_or_once_the_tasks_have_ended() {
     for mut step in [by_kernel, ended] {
         for _ in 0..3 {
             assert_eq!(killed(&step.see(&over_the_limit())), None);
+            assert_eq!(killed(&step.count(201)), None);
         }
         assert_eq!(
             killed(&step.take(Sample {
@@ -213,17 +239,65 @@ fn nothing_is_killed_where_the_kernel_enforces_or_once_the_tasks_have_ended() {
 }
 
 #[test]
-fn a_partial_sample_confirms_nothing() {
+fn a_count_that_acquits_corrects_the_figures_and_is_noted() {
     let mut step = Step::new(Surroundings::default());
-    step.see(&over_the_limit());
-    assert_eq!(
-        killed(&step.take(Sample {
-            is_partial: true,
-            ..Sample::default()
-        })),
-        None
+    let hold = vec![id(3), id(2)];
+    assert!(
+        step.see(&over_the_limit())
+            .contains(&Action::Count { hold })
     );
-    assert!(killed(&step.see(&[])).is_some());
+    assert_eq!(killed(&step.count(80)), None);
+    assert_eq!(step.see(&[]), []);
+    let record = step.record();
+    let (memory, acquittal) = (record.memory, record.acquittals[0]);
+    assert_eq!(
+        (memory.peak_min_bytes, memory.peak_bytes),
+        (80 * MIB, 80 * MIB)
+    );
+    assert_eq!(record.with_kernel_peak_bytes, 80 * MIB);
+    assert!(record.timeline.iter().all(|it| it.memory_bytes <= 80 * MIB));
+    assert_eq!(
+        (acquittal.estimated_bytes, acquittal.counted_bytes),
+        (201 * MIB, 80 * MIB)
+    );
+}
+
+fn cgroup_with(listed_mib: u64) -> Option<CgroupMemory> {
+    Some(CgroupMemory {
+        anon_bytes: 201 * MIB,
+        unreclaimable_bytes: listed_mib * MIB,
+        usage_bytes: Some(201 * MIB),
+        ..CgroupMemory::default()
+    })
+}
+
+#[test]
+fn with_a_cgroup_its_reading_alone_kills_also_between_samples() {
+    let mut step = Step::new(Surroundings::default());
+    for _ in 0..3 {
+        let sample = Sample {
+            readings: over_the_limit().into(),
+            cgroup: cgroup_with(100),
+            ..Sample::default()
+        };
+        assert_eq!(killed(&step.take(sample)), None);
+    }
+    let check = LimitCheck {
+        began_ns: step.now_ns,
+        at_ns: step.now_ns,
+        cgroup: cgroup_with(101),
+        ..LimitCheck::default()
+    };
+    assert!(killed(&step.tracker.step(&Input::LimitCheck(check))).is_some());
+    assert_eq!(step.record().proof, Some(ProofMethod::Cgroup));
+}
+
+#[test]
+fn a_kill_reaches_a_growing_process_and_its_ancestors_before_the_idle_crowd() {
+    let mut step = Step::new(Surroundings::default());
+    let crowd = [(2, HOST, 0), (3, 2, 0), (4, 2, 0), (5, 4, 200)];
+    step.see(&crowd.map(|(pid, parent_pid, mib)| process(pid, parent_pid, "crowd", mib)));
+    assert_eq!(killed(&step.count(200)), Some(vec![2, 4, 5, 3]));
 }
 
 #[test]

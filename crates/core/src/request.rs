@@ -15,10 +15,10 @@ pub fn with_margin(need_bytes: u64) -> u64 {
 pub fn need_on_node(record: &Record) -> u64 {
     let kernel_bytes = (record.with_kernel_peak_bytes).saturating_sub(record.memory.peak_bytes);
     let peak = record.memory.peak().higher(record.job_memory.peak());
+    // A best figure far below the upper bound is a guess, and a job that is advised too little dies.
     // Shared memory of unknown owner is really there, and a cgroup would charge it if it is ours.
-    let held_bytes = match record.doubt {
-        Some(Doubt::SharedMemory) => peak.max,
-        _ => peak.best,
-    };
+    let is_unresolved =
+        peak.max > with_margin(peak.best) || record.doubt == Some(Doubt::SharedMemory);
+    let held_bytes = if is_unresolved { peak.max } else { peak.best };
     held_bytes.saturating_add(kernel_bytes)
 }

@@ -142,6 +142,17 @@ fn an_array_with_one_large_task_is_told_to_split() {
 }
 
 #[test]
+fn advice_covers_an_upper_bound_that_is_far_over_the_best_figure() {
+    let advised = |max| {
+        let mut record = holding(290 * MIB);
+        record.memory = Memory::new(Bounds::new(280 * MIB, 290 * MIB, max), None, 0);
+        advise([record]).mem_bytes
+    };
+    assert_eq!(advised(310 * MIB), advise([holding(290 * MIB)]).mem_bytes);
+    assert_eq!(advised(1748 * MIB), advise([holding(1748 * MIB)]).mem_bytes);
+}
+
+#[test]
 fn wide_bounds_are_a_warning() {
     let mut record = holding(GIB);
     record.memory.peak_max_bytes = 3 * GIB;

@@ -9,6 +9,7 @@
 //! |---|---|
 //! | The step's processes | [`processes::ProcessCollector`], with [`gauges`] |
 //! | Page tables and shared memory | [`scan::BackgroundScanner`] |
+//! | Page frames, for a count | [`pages::ProcPages`] |
 //! | The memory cgroup | [`cgroup::MemoryFiles`] |
 //! | The node | [`procfs::node::Vmstat`] |
 //! | The kernel's log | [`kmsg::logged_kills`] |
@@ -25,8 +26,10 @@ pub mod clock;
 pub mod constraints;
 pub mod counter;
 pub mod gauges;
+pub mod hold;
 pub mod kmsg;
 pub mod mark;
+pub mod pages;
 pub mod processes;
 pub mod procfs;
 pub mod query;

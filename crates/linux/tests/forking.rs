@@ -11,6 +11,7 @@ use rustix::process::Signal;
 use steptally_accounting::observation::{ProcessId, Sample};
 use steptally_core::units::SECOND_NS;
 use steptally_linux::counter::Counters;
+use steptally_linux::hold::Hold;
 use steptally_linux::processes::TaskActivity;
 use steptally_linux::procfs::Reader;
 use steptally_linux::procfs::process::{Stat, status_field};
@@ -47,6 +48,57 @@ fn a_process_that_only_has_the_same_pid_is_spared() {
     assert!(!send(namesake, Signal::KILL, &mut reader));
     assert!(send(id, Signal::TERM, &mut reader));
     assert_eq!(child.wait().unwrap().signal(), Some(libc::SIGTERM));
+}
+
+/// A process with no terminal that echoes its input.
+fn start_echo(reader: &mut Reader) -> (Child, ProcessId) {
+    let mut command = Command::new("setsid");
+    command
+        .arg("cat")
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped());
+    let mut child = command.spawn().unwrap();
+    expect_echo(&mut child);
+    let id = Stat::of(child.id(), reader).unwrap().id(child.id());
+    (child, id)
+}
+
+fn expect_echo(child: &mut Child) {
+    child.stdin.as_ref().unwrap().write_all(b"x").unwrap();
+    child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+}
+
+fn await_stop(id: ProcessId, reader: &mut Reader) {
+    while !Stat::of(id.pid, reader).unwrap().is_stopped {
+        std::thread::yield_now();
+    }
+}
+
+#[test]
+fn a_held_process_runs_again_when_the_hold_is_dropped() {
+    let mut reader = Reader::default();
+    let (mut child, id) = start_echo(&mut reader);
+    let hold = Hold::start(&[id], &mut reader);
+    await_stop(id, &mut reader);
+    assert!(Hold::start(&[id], &mut reader).is_empty());
+    drop(hold);
+    expect_echo(&mut child);
+    assert!(child.wait().unwrap().success());
+}
+
+#[test]
+fn a_held_process_runs_again_when_its_holder_is_killed() {
+    let (mut child, id) = start_echo(&mut Reader::default());
+    let answer = call_in_process(Duration::from_secs(60), || {
+        let mut reader = Reader::default();
+        let _hold = Hold::start(&[id], &mut reader);
+        await_stop(id, &mut reader);
+        rustix::process::kill_process(rustix::process::getpid(), Signal::KILL).unwrap();
+        "survived".into()
+    });
+    assert!(!answer.is_ok_and(|it| it == "survived"));
+    expect_echo(&mut child);
+    assert!(child.wait().unwrap().success());
 }
 
 #[test]

@@ -68,7 +68,10 @@ impl Collector {
         let reader = &mut self.processes.reader;
         self.cgroups = StepCgroups::find(config, pid, reader);
         // `steptally run --mem` is a limit of the user's own, which no cgroup knows of.
-        let kernel_enforces = !self.role.is_command() && self.cgroups.is_limited;
+        // Where Slurm 22.05 gives no limit, its cgroup has one as large as the node.
+        let kernel_enforces = !self.role.is_command()
+            && self.cgroups.is_limited
+            && config.limits.tightest().is_some();
         // Quiet samples find no processes, so only the kernel could enforce a limit.
         self.is_quiet = config.is_quiet
             && kernel_enforces

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use steptally_accounting::input::Setup;
+use steptally_accounting::proof::Proof;
 use steptally_accounting::warning::Warning;
 use steptally_core::limit::{Limits, Policy};
 use steptally_core::record::{Event, Record};
@@ -54,7 +55,10 @@ impl Config {
             pages: node::page_sizes(&Root::SYSTEM),
             interval_ns: self.interval_ns(),
             cpus: self.record.cpus.map_or(cpus, |it| cpus.min(it.into())),
-            node_cpus: node::online_cpus(&Root::SYSTEM),
+            cgroup_error_bytes: Proof::batching_error_bytes(
+                node::online_cpus(&Root::SYSTEM),
+                rustix::param::page_size() as u64,
+            ),
             policy: self.policy,
             limits: self.limits,
             warning: (self.warning).map(|it| Warning {

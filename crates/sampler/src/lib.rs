@@ -10,9 +10,9 @@
 mod cgroups;
 mod collector;
 mod config;
+mod counts;
 mod engine;
 mod handle;
-mod off_switch;
 mod recording;
 mod scans;
 mod schedule;

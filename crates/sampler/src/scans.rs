@@ -33,7 +33,6 @@ impl Scans {
         self.worker.submit(order, now_ns, move || waker.wake());
     }
 
-    #[allow(dead_code)]
     pub fn own_objects(&self) -> OwnObjects {
         self.worker.own_objects()
     }

@@ -68,6 +68,12 @@ impl Schedule {
         self.latest_ns = self.earliest_ns;
     }
 
+    /// Samples no sooner than then.
+    pub fn postpone(&mut self, until_ns: u64) {
+        self.latest_ns = self.latest_ns.max(until_ns);
+        self.earliest_ns = self.earliest_ns.max(until_ns);
+    }
+
     /// Samples by then, whatever the budget.
     pub fn insist(&mut self, by_ns: u64) {
         self.latest_ns = self.latest_ns.min(by_ns);

@@ -24,9 +24,13 @@ pub fn run(orders: &Receiver<Job<Engine>>, waker: &Waker, make_engine: impl FnOn
     let mut engine = make_engine();
     guarded(&mut engine, first);
     loop {
+        guarded(&mut engine, Engine::collect_count);
         match orders.try_recv() {
             Ok(order) => with_steady_identity(|| guarded(&mut engine, order)),
             Err(TryRecvError::Disconnected) => return,
+            Err(TryRecvError::Empty) if monotonic_ns() >= engine.check_ns => {
+                guarded(&mut engine, Engine::check_limit)
+            }
             Err(TryRecvError::Empty) if monotonic_ns() >= engine.schedule.latest_ns => {
                 guarded(&mut engine, Engine::look)
             }
@@ -56,6 +60,7 @@ fn sleep(engine: &mut Engine, waker: &Waker) {
     } else {
         latest_ns
     }
+    .min(engine.check_ns)
     .saturating_sub(now_ns);
     let timeout = Timespec {
         tv_sec: (sleep_ns / SECOND_NS) as i64,

@@ -102,7 +102,7 @@ mod tests {
             },
             interval_ns: 1,
             cpus: 1,
-            node_cpus: 0,
+            cgroup_error_bytes: 0,
             policy: Default::default(),
             limits: Default::default(),
             warning: None,

@@ -2,6 +2,7 @@
 
 mod climb;
 mod figures;
+mod growers;
 mod sightings;
 mod snapshot;
 mod state;

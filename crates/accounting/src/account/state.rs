@@ -7,6 +7,7 @@ use steptally_core::record::{Point, ProcessSnapshot};
 use steptally_core::units::seconds;
 
 use super::climb::Climb;
+use super::growers::Growers;
 use super::sightings::RecentlyDead;
 use super::snapshot::Snapshot;
 use crate::cpu::{Ledger, Unseen};
@@ -32,6 +33,8 @@ pub(super) struct TaskAccount {
 pub struct Account {
     started_ns: u64,
     sampled_ns: u64,
+    /// The time of the sample that is being taken in, or else of the last.
+    polled_ns: u64,
     pub(super) table: Table,
     pub(super) tasks: BTreeMap<TaskId, TaskAccount>,
     pub(super) commands: Commands,
@@ -41,6 +44,8 @@ pub struct Account {
     pub(super) recently_dead: RecentlyDead,
     pub(super) memory: Estimator,
     largest_child_bytes: u64,
+    growers: Growers,
+    page_bytes: u64,
     pub(super) rss_sum_peak: RssSum,
     pub(super) with_kernel_peak_bytes: u64,
     pub(super) at_peak: Snapshot,
@@ -55,6 +60,7 @@ impl Account {
         Self {
             started_ns,
             sampled_ns: started_ns,
+            polled_ns: started_ns,
             table: Table::default(),
             tasks: BTreeMap::new(),
             commands: Commands::default(),
@@ -63,6 +69,8 @@ impl Account {
             recently_dead: RecentlyDead::default(),
             memory: Estimator::new(pages),
             largest_child_bytes: 0,
+            growers: Growers::default(),
+            page_bytes: pages.base_bytes,
             rss_sum_peak: RssSum::default(),
             with_kernel_peak_bytes: 0,
             at_peak: Snapshot::default(),
@@ -100,6 +108,7 @@ impl Account {
 
     /// Poll: takes in one look at the step.
     pub fn poll(&mut self, sample: &Sample) -> Interval {
+        self.polled_ns = sample.at_ns;
         self.memory.begin(sample.node);
         for reading in &sample.readings {
             let change = self.table.update(reading);
@@ -130,6 +139,21 @@ impl Account {
     /// A worker has been given these slow reads.
     pub fn start_scan(&mut self, request: &ScanRequest) {
         self.memory.start_scan(request);
+    }
+
+    /// The step is proven to have held this much.
+    pub fn note_proven(&mut self, bytes: u64) {
+        self.memory.note_proven(bytes);
+    }
+
+    /// A count that was ordered at this inflow found no more anonymous memory than `max_bytes`.
+    pub fn note_counted(&mut self, max_bytes: u64, inflow_bytes: u64) {
+        self.memory.note_counted(max_bytes, inflow_bytes);
+    }
+
+    /// The live processes that have grown most, foremost first. With `lately`, only in the last seconds.
+    pub fn growers(&self, lately: bool) -> impl Iterator<Item = ProcessId> {
+        self.growers.foremost(lately.then_some(self.sampled_ns))
     }
 
     /// Of all processes, live and dead.
@@ -194,6 +218,16 @@ impl Account {
             before.map_or_else(Usage::default, |it| it.reaped),
             after.reaped,
         );
+        let held = |prec: &Prec| prec.space().map(|it| it.footprint.held_bytes());
+        match held(after) {
+            Some(bytes) => {
+                let rise = bytes.saturating_sub(before.and_then(held).unwrap_or(bytes));
+                let faulted = used.faults.saturating_mul(self.page_bytes);
+                self.growers
+                    .note(after.id, rise.max(faulted), self.polled_ns);
+            }
+            None => self.growers.remove(after.id),
+        }
         let parent = self.table.find_pid(after.parent_pid);
         if let Some(bytes) = self.memory.apply(change, parent) {
             self.table.raise_largest(after.seniority, bytes);
@@ -250,8 +284,18 @@ impl Account {
         unseen
     }
 
+    /// A count has shown that the peak was estimated this much too high.
+    fn retract(&mut self, bytes: u64) {
+        self.with_kernel_peak_bytes = self.with_kernel_peak_bytes.saturating_sub(bytes);
+        self.timeline.cap(self.memory.peak().best);
+        (self.at_peak, self.at_top) = Default::default();
+    }
+
     fn note_level(&mut self, at_ns: u64, interval: &Interval) {
         self.sampled_ns = at_ns.max(self.sampled_ns);
+        if interval.retracted_bytes > 0 {
+            self.retract(interval.retracted_bytes);
+        }
         let level = self.memory.level();
         let reached = interval.reached.best.max(level.total.best);
         self.rss_sum_peak = self.rss_sum_peak.max(level.rss_sum);

@@ -1,92 +1,31 @@
 //! Decides every kill: events in, decisions out. The tracker only completes one, as the step ends.
 //!
-//! A step is killed when its [`EnforceableBytes`] are over a limit, have stayed so for the grace
-//! time, and are still so in a sample that read every process afresh after that time.
+//! A step is killed on [proof](crate::proof) that it is over a limit, and with a grace time on a
+//! second proof after that. An estimate only calls for proof, which `inquiry` seeks.
 
+mod events;
+mod inquiry;
+mod rest;
 #[cfg(test)]
 mod tests;
 
 use steptally_core::limit::{Enforce, Limits, Margin, Policy, Scope};
 use steptally_core::units::{MILLISECOND_NS, SECOND_NS};
 
-use crate::enforceable::EnforceableBytes;
-use crate::siblings::SiblingTotals;
+pub use self::events::{Breach, CountOutcome, Decision, Event, Evidence};
+use self::inquiry::{Inquiry, Thresholds};
 
-/// How soon to look again for a scan's result or a sibling's answer.
-const RECHECK_NS: u64 = 5 * MILLISECOND_NS;
 /// How soon after a kill to look for processes that were forked during it.
 const FIRST_REKILL_NS: u64 = 20 * MILLISECOND_NS;
-
-/// What one sample tells the enforcer.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Evidence {
-    pub at_ns: u64,
-    pub lower_bound: EnforceableBytes,
-    /// When the sample began, if it read every process afresh.
-    pub reread_ns: Option<u64>,
-    /// The part of `lower_bound` that needs no scan of shared memory, and when the last scan was ordered.
-    pub lower_bound_without_scan: EnforceableBytes,
-    pub scanned_ns: u64,
-    pub siblings: SiblingTotals,
-    pub has_live_processes: bool,
-}
-
-#[derive(Debug, Clone, Copy)]
-pub enum Event {
-    Measured(Evidence),
-    /// The answer to [`Decision::TakeJobLock`].
-    JobLock {
-        is_ours: bool,
-    },
-    /// The answer to [`Decision::CheckExemption`].
-    Exemption {
-        is_upheld: bool,
-    },
-    LimitsChanged(Limits),
-    /// No new kill or report may follow. A kill under way goes on as long as samples come.
-    StopEnforcing,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Decision {
-    /// The step is over, but within its grace time, which ends then.
-    Tolerate {
-        until_ns: u64,
-    },
-    /// Read every process afresh by then.
-    Remeasure {
-        by_ns: u64,
-    },
-    /// The steps are over only together, so the siblings must measure afresh too.
-    WakeSiblings,
-    /// Only the step that holds this lock may act on the job's limit.
-    TakeJobLock,
-    /// The policy only warns, which may rest on a partition or account that the user has forged.
-    CheckExemption,
-    /// SIGKILL for every live process of the step.
-    Kill,
-    Report {
-        breach: Breach,
-        killed: bool,
-    },
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Breach {
-    pub scope: Scope,
-    pub limit_bytes: u64,
-    pub used: EnforceableBytes,
-    /// The step is within the limit by itself, and `used` is the sum over the job's steps.
-    pub is_joint: bool,
-}
 
 #[derive(Debug, Clone, Copy)]
 enum Stage {
     Within,
-    /// `attempts` counts the samples that were asked to confirm it.
+    /// A breach is proven, and the grace time ends at `due_ns`. `was_estimated` says whether the best
+    /// figure showed it too, and so can show a dip.
     Over {
-        since_ns: u64,
-        attempts: u32,
+        due_ns: u64,
+        was_estimated: bool,
     },
     AwaitingJobLock {
         breach: Breach,
@@ -109,6 +48,12 @@ pub struct Enforcer {
     policy: Policy,
     limits: Limits,
     stage: Stage,
+    inquiry: Inquiry,
+    looked_ns: u64,
+    /// A proof that began earlier may be of a time with other limits.
+    limits_since_ns: u64,
+    /// A sibling has warned of the job's limit, and once is enough.
+    is_joint_told: bool,
 }
 
 impl Enforcer {
@@ -121,13 +66,18 @@ impl Enforcer {
             policy,
             limits,
             stage,
+            inquiry: Inquiry::default(),
+            looked_ns: 0,
+            limits_since_ns: 0,
+            is_joint_told: false,
         }
     }
 
     pub fn step(&mut self, event: Event) -> Vec<Decision> {
         let (stage, decisions) = match (self.stage, event) {
             (stage, Event::LimitsChanged(limits)) => {
-                self.limits = limits;
+                (self.limits, self.limits_since_ns) = (limits, self.looked_ns + 1);
+                self.inquiry = Inquiry::default();
                 (stage, vec![])
             }
             (Stage::Killing { gap_ns }, Event::Measured(it)) if it.has_live_processes => {
@@ -135,13 +85,18 @@ impl Enforcer {
             }
             (Stage::Killing { .. }, Event::Measured(_)) => (Stage::Killed, vec![]),
             (stage @ (Stage::Killing { .. } | Stage::Killed | Stage::Off), _) => (stage, vec![]),
-            (_, Event::StopEnforcing) => (Stage::Off, vec![]),
+            (_, Event::StopEnforcing) => {
+                self.inquiry.close();
+                (Stage::Off, vec![])
+            }
             (_, Event::Measured(evidence)) => self.judge(&evidence),
             // Another step is being killed for the job's limit, which may be enough.
-            (Stage::AwaitingJobLock { breach, .. }, Event::JobLock { is_ours: false })
+            (Stage::AwaitingJobLock { breach, at_ns }, Event::JobLock { is_ours: false })
                 if breach.is_joint =>
             {
-                (Stage::Within, vec![])
+                self.is_joint_told |= self.policy.enforce != Enforce::Kill;
+                let by_ns = at_ns + FIRST_REKILL_NS;
+                (Stage::Within, vec![Decision::Sample { by_ns }])
             }
             (Stage::AwaitingJobLock { breach, at_ns }, Event::JobLock { .. }) => {
                 self.apply_policy(breach, at_ns)
@@ -163,68 +118,79 @@ impl Enforcer {
         matches!(self.stage, Stage::Killing { .. } | Stage::Killed)
     }
 
-    /// Whether a breach is waiting for a fresh measurement.
-    pub fn is_confirming(&self) -> bool {
-        matches!(self.stage, Stage::Over { attempts: 1.., .. })
+    /// Siblings' proofs must be no older than this. `None` unless they are being asked.
+    pub fn asked_ns(&self) -> Option<u64> {
+        self.inquiry.asked_ns()
     }
 
     /// The most that this step may hold beside its siblings. `None` if no limit is being watched.
-    pub fn allowance_bytes(&self, siblings: &SiblingTotals) -> Option<u64> {
-        let step = self.limits.step_bytes.map(|limit| self.threshold(limit));
-        let job = (self.limits.job_bytes).map(|limit| {
-            self.threshold(limit)
-                .saturating_sub(siblings.lower_bound.get())
-        });
+    pub fn allowance_bytes(&self, siblings_bytes: u64) -> Option<u64> {
+        let most = self.thresholds();
         let is_watching = !self.has_killed() && !matches!(self.stage, Stage::Off);
-        step.into_iter().chain(job).min().filter(|_| is_watching)
+        (is_watching && self.limits.tightest().is_some()).then(|| {
+            most.own_bytes
+                .min(most.joint_bytes.saturating_sub(siblings_bytes))
+        })
     }
 
-    fn judge(&self, evidence: &Evidence) -> (Stage, Vec<Decision>) {
-        let Some(breach) = self.breach(evidence) else {
-            return (Stage::Within, vec![]);
+    fn judge(&mut self, evidence: &Evidence) -> (Stage, Vec<Decision>) {
+        let (now_ns, most) = (evidence.at_ns, self.thresholds());
+        self.looked_ns = now_ns;
+        let is_over = |bytes: u64| {
+            bytes > most.own_bytes || bytes + evidence.siblings_bytes > most.joint_bytes
         };
-        let at_ns = evidence.at_ns;
-        let (since_ns, attempts) = match self.stage {
-            Stage::Over { since_ns, attempts } => (since_ns, attempts),
-            _ => (at_ns, 0),
+        let grace = match self.stage {
+            Stage::Over {
+                due_ns,
+                was_estimated,
+            } => Some((due_ns, was_estimated)),
+            _ => None,
         };
-        let due_ns = since_ns.saturating_add(self.policy.grace_ns);
-        if at_ns < due_ns {
-            let tolerate = Decision::Tolerate { until_ns: due_ns };
-            return (Stage::Over { since_ns, attempts }, vec![tolerate]);
-        }
-        if !self.is_confirmed(evidence, breach, due_ns) {
-            // The first attempt is at once. A sibling that never answers slows the later ones down.
-            let wait_ns = match attempts {
-                0 => 0,
-                _ => RECHECK_NS << (attempts / 8).min(8),
+        if let Some((breach, proven_ns)) = self.breach(evidence) {
+            self.inquiry.close();
+            let first = (
+                proven_ns.saturating_add(self.policy.grace_ns),
+                is_over(evidence.estimate.best),
+            );
+            let (due_ns, was_estimated) = grace.unwrap_or(first);
+            return match breach.scope {
+                _ if proven_ns < due_ns => (
+                    Stage::Over {
+                        due_ns,
+                        was_estimated,
+                    },
+                    vec![Decision::Sample { by_ns: due_ns }],
+                ),
+                Scope::Job => (
+                    Stage::AwaitingJobLock {
+                        breach,
+                        at_ns: now_ns,
+                    },
+                    vec![Decision::TakeJobLock],
+                ),
+                _ => self.apply_policy(breach, now_ns),
             };
-            let mut decisions = vec![Decision::Remeasure {
-                by_ns: at_ns + wait_ns,
-            }];
-            decisions.extend(breach.is_joint.then_some(Decision::WakeSiblings));
-            let attempts = attempts.saturating_add(1);
-            return (Stage::Over { since_ns, attempts }, decisions);
         }
-        match breach.scope {
-            Scope::Job => (
-                Stage::AwaitingJobLock { breach, at_ns },
-                vec![Decision::TakeJobLock],
-            ),
-            _ => self.apply_policy(breach, at_ns),
+        let mut decisions = Vec::new();
+        let is_acquitted = self.inquiry.take_answer(evidence, most, &mut decisions);
+        let estimate = evidence.estimate;
+        let grace = grace.filter(|(_, was_estimated)| {
+            !is_acquitted
+                && is_over(if *was_estimated {
+                    estimate.best
+                } else {
+                    estimate.max
+                })
+        });
+        match grace {
+            Some((by_ns, _)) if now_ns < by_ns => decisions.push(Decision::Sample { by_ns }),
+            _ => {
+                let is_final = grace.is_some() || self.policy.grace_ns == 0;
+                let kills = is_final && self.policy.enforce == Enforce::Kill;
+                decisions.extend(self.inquiry.seek(evidence, most, kills));
+            }
         }
-    }
-
-    /// Whether every part of the figure that the breach needs was measured at `due_ns` or later.
-    fn is_confirmed(&self, evidence: &Evidence, breach: Breach, due_ns: u64) -> bool {
-        let siblings = &evidence.siblings;
-        let needs_scan = evidence.lower_bound_without_scan < evidence.lower_bound
-            && Some(evidence.lower_bound_without_scan.get()) <= self.allowance_bytes(siblings);
-        let siblings_agree =
-            siblings.we_are_largest && siblings.oldest_ns.is_none_or(|at_ns| at_ns >= due_ns);
-        evidence.reread_ns.is_some_and(|at_ns| at_ns >= due_ns)
-            && (!needs_scan || evidence.scanned_ns >= due_ns)
-            && (!breach.is_joint || siblings_agree)
+        (grace.map_or(Stage::Within, |_| self.stage), decisions)
     }
 
     fn apply_policy(&self, breach: Breach, at_ns: u64) -> (Stage, Vec<Decision>) {
@@ -237,8 +203,12 @@ impl Enforcer {
         }
     }
 
-    fn breach(&self, evidence: &Evidence) -> Option<Breach> {
-        let own = evidence.lower_bound;
+    /// The limit that is proven to be broken, and the earliest time of which the proof can be.
+    fn breach(&self, evidence: &Evidence) -> Option<(Breach, u64)> {
+        let own = evidence.proof.map(|it| (it.bytes(), it.began_ns()));
+        // Of steps that are over only together, the largest goes.
+        let joint = (evidence.joint_proof.filter(|it| it.we_are_largest()))
+            .map(|it| (it.bytes(), it.at_ns()));
         let Limits {
             step_bytes,
             job_bytes,
@@ -246,20 +216,29 @@ impl Enforcer {
         // A step that was given all of the job's memory has no limit of its own.
         let step_bytes = step_bytes.filter(|_| step_bytes != job_bytes);
         [
-            (Scope::Step, step_bytes, own),
-            (Scope::Job, job_bytes, own),
-            (Scope::Job, job_bytes, own + evidence.siblings.lower_bound),
+            (Scope::Step, step_bytes, own, false),
+            (Scope::Job, job_bytes, own, false),
+            (Scope::Job, job_bytes, joint, true),
         ]
         .into_iter()
-        .find_map(|(scope, limit, used)| {
-            let limit_bytes = limit.filter(|limit| used.get() > self.threshold(*limit))?;
-            Some(Breach {
+        .find_map(|(scope, limit, proof, is_joint)| {
+            let (used_bytes, proven_ns) = proof.filter(|it| it.1 >= self.limits_since_ns)?;
+            let breach = Breach {
                 scope,
-                limit_bytes,
-                used,
-                is_joint: used > own,
-            })
+                limit_bytes: limit.filter(|it| used_bytes > self.threshold(*it))?,
+                used_bytes,
+                is_joint,
+            };
+            Some((breach, proven_ns))
         })
+    }
+
+    fn thresholds(&self) -> Thresholds {
+        let of = |limit: Option<u64>| limit.map_or(u64::MAX, |it| self.threshold(it));
+        Thresholds {
+            own_bytes: of(self.limits.tightest()),
+            joint_bytes: of(self.limits.job_bytes.filter(|_| !self.is_joint_told)),
+        }
     }
 
     fn threshold(&self, limit_bytes: u64) -> u64 {
@@ -270,7 +249,7 @@ impl Enforcer {
     }
 }
 
-/// The kill comes before the report, which can block on the job's stderr.
+/// The kill comes before the report.
 fn act(breach: Breach, at_ns: u64, killed: bool) -> (Stage, Vec<Decision>) {
     let (stage, mut decisions) = if killed {
         kill(at_ns, FIRST_REKILL_NS)
@@ -287,6 +266,6 @@ fn kill(at_ns: u64, gap_ns: u64) -> (Stage, Vec<Decision>) {
     let gap_ns = (gap_ns + gap_ns / 4).min(SECOND_NS);
     (
         Stage::Killing { gap_ns },
-        vec![Decision::Kill, Decision::Remeasure { by_ns }],
+        vec![Decision::Kill, Decision::Sample { by_ns }],
     )
 }

@@ -3,7 +3,7 @@
 use steptally_core::bounds::{Bounds, tolerance};
 use steptally_core::record::Doubt;
 
-use super::forks::{ForkGroup, ForkGroups};
+use super::forks::{Correction, ForkGroup, ForkGroups};
 use super::interval::Interval;
 use super::level::Level;
 use super::lower::LowerBound;
@@ -40,6 +40,12 @@ pub struct Estimator {
     cache_moves: Carry,
     unseen: UnseenSpike,
     peak: Peak,
+    /// The most that can ever have come into use, and the bytes written, as of the latest sample.
+    inflow_bytes: u64,
+    written_bytes: u64,
+    /// A count that the next sample is to be held against: its most, and the inflow before it.
+    counted: Option<(u64, u64)>,
+    correction: Correction,
 }
 
 impl Estimator {
@@ -116,7 +122,9 @@ impl Estimator {
             self.sums = LiveSums::over(table);
         }
         self.groups.refresh();
+        let excess_bytes = self.correct(&delta, usage, shmem_rise);
         self.level = self.measure();
+        let retracted_bytes = self.peak.correct(excess_bytes, self.level.total.best);
 
         let cache = |it: &Level| it.cgroup.map(|it| it.cache_bytes);
         let cache_change = (cache(&from).zip(cache(&self.level))).map_or(0, |(a, b)| a.abs_diff(b));
@@ -129,7 +137,10 @@ impl Estimator {
                 .note_interval(&interval, delta.unseen_faults, delta.node);
         }
         self.advance_peak(from.total, &interval, sample.scan.is_some());
-        interval
+        Interval {
+            retracted_bytes,
+            ..interval
+        }
     }
 
     /// Takes `ru_maxrss`: the largest RSS of any descendant that was waited for.
@@ -137,6 +148,19 @@ impl Estimator {
         if let Some(reached) = self.unseen.explain(rss_bytes) {
             self.peak.raise(reached);
         }
+    }
+
+    pub fn note_proven(&mut self, bytes: u64) {
+        self.peak.raise(Bounds::exact(bytes));
+    }
+
+    pub fn note_counted(&mut self, max_bytes: u64, inflow_bytes: u64) {
+        self.counted = Some((max_bytes, inflow_bytes));
+    }
+
+    /// The most that can ever have come into use, by page faults or by writes to shared memory.
+    pub fn inflow_bytes(&self) -> u64 {
+        self.inflow_bytes
     }
 
     /// The level at the latest sample.
@@ -234,8 +258,25 @@ impl Estimator {
         }
     }
 
+    /// Holds the fork groups against a count, if one has ended. Returns their new excess.
+    fn correct(&mut self, delta: &StepDelta, usage: Usage, shmem_rise: u64) -> [u64; 2] {
+        let written =
+            usage.write_bytes - std::mem::replace(&mut self.written_bytes, usage.write_bytes);
+        let has_shared = self
+            .level
+            .cgroup
+            .map_or(self.shared.scanned.bytes.max, |it| it.shmem_bytes);
+        let faulted = (delta.node).most_faulted(delta.watched_faults + delta.unseen_faults);
+        let inflow = faulted.saturating_add((written + shmem_rise).min(has_shared));
+        self.inflow_bytes = self.inflow_bytes.saturating_add(inflow);
+        let counted = self.counted.take();
+        let max_bytes = counted.map(|(max, then)| max.saturating_add(self.inflow_bytes - then));
+        self.correction.advance(self.groups.total(), max_bytes)
+    }
+
     fn measure(&self) -> Level {
-        let (mut private, sums, scan) = (self.groups.total(), self.sums, self.shared.scanned);
+        let mut private = self.correction.apply(self.groups.total());
+        let (sums, scan) = (self.sums, self.shared.scanned);
         let since_scan = [self.shared.fall_bytes(), sums.largest_shmem_bytes];
         let lower = match self.level.cgroup {
             Some(cgroup) => LowerBound::from_cgroup(cgroup, private.proven, sums.swap_bytes),

@@ -5,7 +5,7 @@ use steptally_core::record::Breakdown;
 
 use super::forks::Private;
 use super::level::Level;
-use super::lower::LowerBound;
+use super::lower::{LowerBound, by_processes};
 use super::skew::BreakdownLag;
 use crate::observation::CgroupMemory;
 use crate::totals::LiveSums;
@@ -20,7 +20,9 @@ pub fn level(
     let [min, ..] = lower.parts();
     let swap_bytes = cgroup.swap_bytes.unwrap_or(sums.swap_bytes);
     let with_lazy = (cgroup.anon_bytes + swap_bytes).max(private.anon.min) + cgroup.shmem_bytes;
-    let lazy = with_lazy.saturating_sub(min);
+    // Only page tables show `MADV_FREE` pages that are in use again.
+    let best = by_processes(cgroup, private.proven.in_use_bytes(), sums.swap_bytes).max(min);
+    let lazy = with_lazy.saturating_sub(best);
 
     // What the processes prove beyond the breakdown is part of the unlisted charge.
     let (unlisted, proven) = (cgroup.unlisted_bytes(), min - cgroup.listed_bytes());
@@ -29,7 +31,7 @@ pub fn level(
     let with_lag =
         cgroup.anon_bytes + cgroup.shmem_bytes + lag.faulted_bytes.min(unlisted - possible);
 
-    let ordinary = Bounds::new(min, min, with_lazy.max(with_lag));
+    let ordinary = Bounds::new(min, best, with_lazy.max(with_lag));
     let breakdown = Breakdown {
         shared_bytes: cgroup.shmem_bytes + shared.best,
         swap_bytes,
@@ -38,7 +40,7 @@ pub fn level(
         ..Breakdown::default()
     };
     let parts = [ordinary, shared, private.hugetlb];
-    let mut level = Level::of(lower, parts, [0, lazy], breakdown);
+    let mut level = Level::of(lower, parts, [0, with_lazy.saturating_sub(min)], breakdown);
     level.unlisted_bytes += lag.faulted_bytes;
     level.unproven_bytes = lag.faulted_bytes.saturating_sub(proven);
     level

@@ -20,6 +20,8 @@ pub struct Interval {
     /// From its start to its end, at most this much was freed, and at least this much gained.
     pub loss_bytes: u64,
     pub gain_bytes: u64,
+    /// What a count has just taken off the peak's best figure.
+    pub retracted_bytes: u64,
 }
 
 impl Interval {
@@ -81,6 +83,7 @@ impl Interval {
                 .clamp(max.saturating_sub(now.max), max.saturating_sub(now.min)),
             loss_bytes: loss,
             gain_bytes: rise - skew,
+            retracted_bytes: 0,
         }
     }
 }

@@ -59,6 +59,26 @@ impl Peak {
         );
     }
 
+    /// A count has shown that the level's lower bound and best figure were this much too high. The
+    /// latter is now `level_bytes`. Returns what that takes off the peak's best figure.
+    pub fn correct(&mut self, [lower_bytes, best_bytes]: [u64; 2], level_bytes: u64) -> u64 {
+        let (before, estimated_bytes) = (self.bounds().best, level_bytes + best_bytes);
+        for bounds in [&mut self.settled, &mut self.open] {
+            // A higher peak is of another time, and may be true.
+            let is_this_level =
+                best_bytes > 0 && bounds.best <= estimated_bytes + tolerance(estimated_bytes);
+            let best = bounds
+                .best
+                .min(if is_this_level { level_bytes } else { u64::MAX });
+            *bounds = Bounds::new(
+                bounds.min.saturating_sub(lower_bytes).min(best),
+                best,
+                bounds.max,
+            );
+        }
+        before - self.bounds().best
+    }
+
     /// Counts a level that was reached at a moment that no sample saw.
     pub fn raise(&mut self, reached: Bounds) {
         if reached.max > self.bounds().max {

@@ -5,30 +5,25 @@
 use crate::simulation::Event::{self, *};
 use crate::simulation::{Cgroup, Kernel};
 
-pub fn may_kill_the_innocent(kernel: &Kernel) -> bool {
-    let always = [
-        ForkWithLazyPages,
-        LazyFreeInFork,
-        LazyFreeUncounted,
-        VerdictOnStalePublication,
-    ];
+/// No kill rests on the lower bound, so the properties of kills exclude nothing.
+pub fn lower_bound_is_void(kernel: &Kernel) -> bool {
+    let always = [ForkWithLazyPages, LazyFreeInFork, LazyFreeUncounted];
     let by_process_counters = [
         SharedPageSwappedIn,
         HighWaterMissesSwap,
         ForkGroupMistaken,
         ForkWithLowCounter,
     ];
+    let by_node_counters = [
+        OtherJobsObjectMappedAsOwn,
+        SharedMemoryFallMasked,
+        GuestFaultedAmongForks,
+    ];
     // A cgroup's usage caps what process counters claim, but `MADV_FREE` pages and lag raise the cap.
     let is_capped = kernel.machine.cgroup == Cgroup::Exact && !kernel.events.has(LazyFreed);
     kernel.events.has_any(&always)
         || !is_capped && kernel.events.has_any(&by_process_counters)
-        || without_cgroup(kernel, &[OtherJobsObjectMappedAsOwn])
-}
-
-/// These further faults raise the figure, but have yet to be seen to cause a kill.
-pub fn lower_bound_is_void(kernel: &Kernel) -> bool {
-    let events = [SharedMemoryFallMasked, GuestFaultedAmongForks];
-    may_kill_the_innocent(kernel) || without_cgroup(kernel, &events)
+        || without_cgroup(kernel, &by_node_counters)
 }
 
 /// `FleetingTmpfsFile` is no fault: each record names its absence as an assumption.

@@ -1,61 +1,95 @@
 //! The innocent are never killed, and the guilty are.
 
+use std::cell::Cell;
+
 use steptally_core::limit::Limits;
 
-use super::exclusions::may_kill_the_innocent;
 use super::runner::{Family, Verdict, ensure, for_each_feature};
 use crate::simulation::{Event, Feature, History, Job, Kernel, PAGE, Turn};
 
-/// Long enough for a breach to be confirmed.
-const CONFIRMATION: Turn = Turn::Pause(20);
+/// Long enough for a breach to be proven.
+const CONFIRMATION: Turn = Turn::Pause(40);
 /// A breach that lasts this long must have been caught.
-const PATIENCE_MS: u64 = 5000;
+const PATIENCE_MS: u64 = 30_000;
 
-/// Plays the job alone, up to the first known fault. Returns the kernel and the turns before it.
-fn rehearse(history: &History) -> (Kernel, &[Turn]) {
+/// Plays the job alone.
+fn rehearse(history: &History) -> Kernel {
     let mut kernel = Kernel::new(history.machine);
-    for (index, turn) in history.turns.iter().enumerate() {
+    for turn in &history.turns {
         match turn {
             Turn::Act(who, op) => kernel.act(*who, *op),
             Turn::InterruptedSample(_, _, ops) => ops.iter().for_each(|it| kernel.act(it.0, it.1)),
             Turn::Sample(_) | Turn::Scan(_) | Turn::Pause(_) => {}
         }
-        if may_kill_the_innocent(&kernel) {
-            let turns = &history.turns[..index];
-            let shorter = History {
-                turns: turns.to_vec(),
-                ..*history
-            };
-            return (rehearse(&shorter).0, turns);
-        }
     }
-    (kernel, &history.turns)
+    kernel
 }
 
-/// Each limit is the true peak itself, with no margin and no grace time.
-fn innocent_is_spared(history: &History) -> Verdict {
-    let (truth, turns) = rehearse(history);
+/// Each limit is the true peak itself, with no margin and no grace time. No history is excused.
+fn play_innocent(history: &History) -> Result<Job, String> {
+    let truth = rehearse(history);
     let limits = |step: usize| Limits {
-        step_bytes: Some(truth.steps[step].peak.most),
-        job_bytes: Some(truth.job_peak.most),
+        step_bytes: Some(truth.steps[step].peak.most_proven),
+        job_bytes: Some(truth.job_peak.most_proven),
     };
     let mut job = Job::start(history.machine, limits);
-    job.play(turns, |_, _| ());
+    job.play(&history.turns, |_, _| ());
     job.play(&[Turn::Sample(0), CONFIRMATION], |_, _| ());
-    let kernel = job.kernel();
-    // How far a breakdown lags depends on when it is read, which a rehearsal cannot know.
-    let mut peaks = kernel.steps.iter().zip(&truth.steps);
-    let is_within = kernel.job_peak.most <= truth.job_peak.most
-        && peaks.all(|(a, b)| a.peak.most <= b.peak.most);
-    if !is_within || may_kill_the_innocent(kernel) {
-        return Ok(Default::default());
-    }
     ensure!(
         job.killed_steps() == 0,
         "killed at a true peak of {:?}",
-        kernel.job_peak
+        truth.job_peak
     );
-    Ok(kernel.events)
+    Ok(job)
+}
+
+fn innocent_is_spared(history: &History) -> Verdict {
+    Ok(play_innocent(history)?.kernel().events)
+}
+
+/// `scripts/test-full` runs 100,000 of these.
+#[test]
+fn an_estimator_that_is_wrong_on_purpose_kills_nobody() {
+    use Feature::*;
+    let family = Family {
+        always: &[MisledEstimator, CounterError, Pauses],
+        sometimes: &[
+            LazyFree,
+            SharedMemory,
+            OtherJobs,
+            Swap,
+            Vfork,
+            NonDumpable,
+            Unfound,
+            Cgroup,
+            LaggingCgroup,
+            Steps,
+            Interruptions,
+        ],
+        reaches: &[
+            Event::CounterOff,
+            Event::ForkWithLazyPages,
+            Event::SharedPageSwappedIn,
+            Event::SiblingHeard,
+        ],
+    };
+    let (played, acquitted) = (Cell::new(0), Cell::new(0));
+    family.check(3000, |history| {
+        let job = play_innocent(history)?;
+        let was_acquitted = job
+            .samplers
+            .iter()
+            .any(|it| !it.record().acquittals.is_empty());
+        played.set(played.get() + 1);
+        acquitted.set(acquitted.get() + u32::from(was_acquitted));
+        Ok(job.kernel().events)
+    });
+    let (played, acquitted) = (played.get(), acquitted.get());
+    println!("{played} histories, no kill; a count acquitted {acquitted}");
+    assert!(
+        acquitted > played / 3,
+        "the estimator was hardly ever wrong"
+    );
 }
 
 /// Lets the job stand still until its kills are over, and checks whom they hit.
@@ -91,8 +125,7 @@ fn await_kills(job: &mut Job) -> Result<(), String> {
 
 /// The first step ends a third over its limit, and stays so. The others have no limit.
 fn guilty_is_killed(history: &History) -> Verdict {
-    let (truth, turns) = rehearse(history);
-    let bytes = truth.provable_bytes(0);
+    let bytes = rehearse(history).provable_bytes(0);
     if bytes == 0 {
         return Ok(Default::default());
     }
@@ -102,7 +135,7 @@ fn guilty_is_killed(history: &History) -> Verdict {
         job_bytes: None,
     };
     let mut job = Job::start(history.machine, limits);
-    job.play(turns, |_, _| ());
+    job.play(&history.turns, |_, _| ());
     await_kills(&mut job)?;
     ensure!(
         job.samplers[0].has_killed(),

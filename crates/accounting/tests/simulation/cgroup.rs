@@ -3,12 +3,20 @@
 use steptally_accounting::observation::CgroupMemory;
 use steptally_core::units::SECOND_NS;
 
+use super::history::Cgroup;
 use super::pages::PAGE;
 
 /// A reader of `memory.stat` flushes it only if more than this has changed.
 const UNFLUSHED_BYTES: u64 = 4 * PAGE;
 /// The kernel flushes it this often in any case.
 const FLUSH_GAP_NS: u64 = 2 * SECOND_NS;
+
+impl Cgroup {
+    /// How far the breakdown can be from the truth.
+    pub fn error_bytes(self) -> u64 {
+        UNFLUSHED_BYTES * u64::from(self == Self::Lagging)
+    }
+}
 
 /// What is charged to a step, in bytes.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

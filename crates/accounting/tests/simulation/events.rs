@@ -74,8 +74,6 @@ pub enum Event {
     /// A scan passed over a non-dumpable process with a shared mapping that it has not touched.
     UntouchedMappingRefused,
     SiblingHeard,
-    /// A step took the job's lock, and a sibling had freed memory since it last published.
-    VerdictOnStalePublication,
     JobLockTaken,
     JobLockBusy,
     Kill,

@@ -9,7 +9,6 @@ use steptally_accounting::siblings::{Publication, Sibling};
 pub struct Member {
     pub publication: Option<Publication>,
     /// The enforceable bytes in that publication.
-    pub published_bytes: u64,
     /// A byte is waiting in its FIFO.
     pub is_asked: bool,
     pub has_left: bool,
@@ -40,9 +39,8 @@ impl Exchange {
         self.lock_holder.take_if(|it| *it == step);
     }
 
-    pub fn publish(&mut self, step: usize, own: Publication, bytes: u64) -> Vec<Sibling> {
-        let member = &mut self.members[step];
-        (member.publication, member.published_bytes) = (Some(own), bytes);
+    pub fn publish(&mut self, step: usize, own: Publication) -> Vec<Sibling> {
+        self.members[step].publication = Some(own);
         let others = self.members.iter().enumerate().filter(|it| it.0 != step);
         let sibling = |(_, it): (usize, &Member)| {
             Some(Sibling {

@@ -90,6 +90,10 @@ pub struct Machine {
     pub batches_rss: bool,
     /// A scan is started after every sample, so that soundness does not rest on the scan policy.
     pub scans_always: bool,
+    /// The sampler may read page frames.
+    pub is_root: bool,
+    /// The estimator is told that each process is twice its size, and that none is a fork.
+    pub misleads: bool,
 }
 
 impl Machine {
@@ -99,6 +103,8 @@ impl Machine {
         has_perf: true,
         batches_rss: false,
         scans_always: false,
+        is_root: true,
+        misleads: false,
     };
 }
 
@@ -123,6 +129,7 @@ pub enum Feature {
     Steps,
     Interruptions,
     Pauses,
+    MisledEstimator,
 }
 
 /// An op's weight, and how to make it from a size of 1 to 11.
@@ -166,7 +173,11 @@ impl Feature {
             Self::NonDumpable => &[(1, |_| Op::SetNonDumpable)],
             Self::Unfound => &[(1, |_| Op::ForkUnfound)],
             Self::Cgroup | Self::LaggingCgroup => &[(1, Op::FillCache), (1, |_| Op::DropCache)],
-            Self::CounterError | Self::Steps | Self::Interruptions | Self::Pauses => &[],
+            Self::CounterError
+            | Self::Steps
+            | Self::Interruptions
+            | Self::Pauses
+            | Self::MisledEstimator => &[],
         }
     }
 }
@@ -194,6 +205,8 @@ pub fn histories(always: &[Feature], sometimes: &[Feature]) -> impl Strategy<Val
             has_perf: !b,
             batches_rss: has(Feature::CounterError),
             scans_always: c,
+            is_root: a == c && !has(Feature::NonDumpable),
+            misleads: has(Feature::MisledEstimator),
         };
         let choices = PLAIN_OPS
             .iter()

@@ -1,5 +1,7 @@
 //! Plays a history: the kernel acts, and each step's sampler watches.
 
+use std::collections::VecDeque;
+
 use steptally_accounting::input::Input;
 use steptally_core::limit::Limits;
 use steptally_core::units::MILLISECOND_NS;
@@ -52,16 +54,37 @@ impl Job {
 
     /// Calls `check` after each sample.
     pub fn play(&mut self, turns: &[Turn], mut check: impl FnMut(&Kernel, &Sampler)) {
-        for turn in turns {
+        // A count takes the ops that come next, and the turns between those come after it.
+        let mut taken_ops = 0;
+        for (index, turn) in turns.iter().enumerate() {
             let (now_ns, check) = (self.node.kernel.now_ns, &mut check);
             match *turn {
-                Turn::Act(who, op) => self.node.kernel.act(who, op),
+                Turn::Act(..) if taken_ops > 0 => taken_ops -= 1,
+                Turn::Act(who, op) => {
+                    self.node.kernel.act(who, op);
+                    self.samplers
+                        .iter_mut()
+                        .for_each(|it| it.check_limit(&mut self.node));
+                }
                 Turn::Sample(step) => self.sample(step, now_ns + SAMPLE_GAP_NS, (0, &[]), check),
                 Turn::InterruptedSample(step, first, ref ops) => {
                     self.sample(step, now_ns + SAMPLE_GAP_NS, (first, ops), check);
                 }
                 Turn::Scan(step) => drop(self.samplers[step].work_on_scan(&mut self.node)),
                 Turn::Pause(ms) => self.pause(now_ns + ms * MILLISECOND_NS, check),
+            }
+            for sampler in self.samplers.iter_mut().filter(|it| it.is_counting) {
+                let next = turns[index + 1..]
+                    .iter()
+                    .take_while(|it| !matches!(it, Turn::InterruptedSample(..)));
+                let acts = next.filter_map(|it| match *it {
+                    Turn::Act(who, op) => Some((who, op)),
+                    _ => None,
+                });
+                let mut ops: VecDeque<_> = acts.skip(taken_ops).collect();
+                let offered = ops.len();
+                sampler.count(&mut self.node, &mut ops);
+                taken_ops += offered - ops.len();
             }
         }
     }
@@ -84,6 +107,7 @@ impl Job {
                 {
                     while self.samplers[step].work_on_scan(&mut self.node) {}
                     self.sample(step, at_ns, (0, &[]), check);
+                    self.samplers[step].count(&mut self.node, &mut VecDeque::new());
                 }
             }
         }

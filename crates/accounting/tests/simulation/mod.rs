@@ -5,6 +5,7 @@
 mod cgroup;
 mod coincidences;
 mod collector;
+mod counter;
 mod events;
 mod exchange;
 mod history;

@@ -1,8 +1,12 @@
 //! One step's sampler: it collects, steps the tracker, and carries out the tracker's actions.
 
+use std::collections::VecDeque;
+
 use steptally_accounting::action::Action;
+use steptally_accounting::count::count;
 use steptally_accounting::enforceable::EnforceableBytes;
-use steptally_accounting::input::{EnclosingCgroup, Input, Setup, Surroundings};
+use steptally_accounting::input::{CountResult, EnclosingCgroup, Input, Setup, Surroundings};
+use steptally_accounting::limit_check::LimitCheck;
 use steptally_accounting::observation::*;
 use steptally_accounting::tracker::Tracker;
 use steptally_accounting::usage::Usage;
@@ -10,6 +14,7 @@ use steptally_core::limit::{Enforce, Limits, Policy};
 use steptally_core::record::Record;
 use steptally_core::units::{MILLISECOND_NS, SECOND_NS};
 
+use super::counter::Counter;
 use super::events::Event;
 use super::exchange::Exchange;
 use super::history::{Cgroup, Op};
@@ -57,6 +62,9 @@ pub struct Sampler {
     pub actions: Vec<Action>,
     /// The processes that a kill named, and that were not this step's.
     pub strangers_killed: Vec<ProcessId>,
+    /// A count has been ordered and not yet taken.
+    pub is_counting: bool,
+    wants_check: bool,
     root: ProcessId,
     collector: Collector,
     scanner: Scanner,
@@ -77,7 +85,7 @@ impl Sampler {
             },
             interval_ns: SECOND_NS,
             cpus: 1,
-            node_cpus: 0,
+            cgroup_error_bytes: node.kernel.machine.cgroup.error_bytes(),
             policy: Policy {
                 enforce: Enforce::Kill,
                 ..Policy::default()
@@ -90,6 +98,8 @@ impl Sampler {
             tracker: Tracker::new(setup),
             actions: Vec::new(),
             strangers_killed: Vec::new(),
+            is_counting: false,
+            wants_check: false,
             root: node.kernel.processes[step].id,
             collector: Collector::default(),
             scanner: Scanner::default(),
@@ -223,6 +233,66 @@ impl Sampler {
         true
     }
 
+    /// Takes the count that has been ordered, if any. No process is held, so the job goes on with `ops`.
+    pub(super) fn count(&mut self, node: &mut Node, ops: &mut VecDeque<(usize, Op)>) {
+        if !std::mem::take(&mut self.is_counting) {
+            return;
+        }
+        let kernel = &mut node.kernel;
+        kernel.advance_to(kernel.now_ns + 1);
+        let (began_ns, before) = (kernel.now_ns, self.read_cgroup(kernel));
+        let processes: Vec<ProcessId> = self.collector.owners().map(|it| it.0).collect();
+        let pages = self.tracker.setup().pages;
+        let count = count(
+            &mut Counter::new(kernel, &self.scanner, ops),
+            &processes,
+            pages,
+        );
+        kernel.advance_to(began_ns + 1);
+        let result = CountResult {
+            began_ns,
+            at_ns: kernel.now_ns,
+            count,
+            cgroup: before.zip(self.read_cgroup(kernel)).map(Into::into),
+            ..CountResult::default()
+        };
+        self.input(node, Input::Counted(result));
+    }
+
+    /// Checks the limit now, if a check is due at any time.
+    pub(super) fn check_limit(&mut self, node: &mut Node) {
+        if !std::mem::take(&mut self.wants_check) {
+            return;
+        }
+        let kernel = &mut node.kernel;
+        kernel.advance_to(kernel.now_ns + 1);
+        let anon_of = |id| (id, kernel.space(id).map_or(0, |it| it.rss_anon() * PAGE));
+        let check = LimitCheck {
+            began_ns: kernel.now_ns,
+            at_ns: kernel.now_ns,
+            anon_bytes: self
+                .tracker
+                .checked_processes()
+                .into_iter()
+                .map(anon_of)
+                .collect(),
+            cgroup: self.read_cgroup(kernel),
+        };
+        self.input(node, Input::LimitCheck(check));
+    }
+
+    fn read_cgroup(&self, kernel: &mut Kernel) -> Option<CgroupMemory> {
+        (kernel.machine.cgroup != Cgroup::None).then(|| {
+            let cgroup = &mut kernel.steps[self.step].cgroup;
+            let memory = cgroup.read(kernel.now_ns);
+            kernel
+                .events
+                .note_if(cgroup.is_lagging(), Event::BreakdownLagged);
+            kernel.take_stock();
+            memory
+        })
+    }
+
     pub(super) fn input(&mut self, node: &mut Node, input: Input) {
         for action in self.tracker.step(&input) {
             self.actions.push(action.clone());
@@ -246,7 +316,7 @@ impl Sampler {
             began_ns: kernel.now_ns,
             at_ns: kernel.now_ns + duration_ns,
             duration_ns,
-            is_thorough: is_last || self.tracker.wants_thorough_sample(),
+            is_thorough: is_last || self.tracker.has_killed(),
             is_last,
             counted: Vec::from_iter(
                 kernel
@@ -263,14 +333,10 @@ impl Sampler {
         kernel
             .events
             .note_if(duration_ns > 0, Event::SampleInterrupted);
-        if kernel.machine.cgroup != Cgroup::None {
-            let cgroup = &mut kernel.steps[self.step].cgroup;
-            sample.cgroup = Some(cgroup.read(sample.at_ns));
-            kernel
-                .events
-                .note_if(cgroup.is_lagging(), Event::BreakdownLagged);
-            kernel.take_stock();
+        if kernel.machine.misleads {
+            sample.readings.iter_mut().for_each(exaggerate);
         }
+        sample.cgroup = self.read_cgroup(kernel);
         sample.node = Some(procfs::node_counters(kernel));
         kernel.note_sample(self.step);
         sample
@@ -289,8 +355,14 @@ impl Sampler {
                 }
             }
             Action::Scan(request) => return Some(self.start_scan(kernel, request)),
+            Action::Count { .. } => self.is_counting = true,
+            Action::CheckLimit(_) => self.wants_check = true,
+            Action::Sample { by_ns } => {
+                (self.earliest_ns, self.latest_ns) =
+                    (self.earliest_ns.min(by_ns), self.latest_ns.min(by_ns));
+            }
             Action::Exchange(own) => {
-                let others = exchange.publish(self.step, own, self.enforceable_bytes());
+                let others = exchange.publish(self.step, own);
                 kernel
                     .events
                     .note_if(!others.is_empty(), Event::SiblingHeard);
@@ -309,13 +381,6 @@ impl Sampler {
                 } else {
                     Event::JobLockBusy
                 });
-                let mut members = exchange.members.iter().zip(&kernel.steps).enumerate();
-                let is_stale = members.any(|(index, (member, step))| {
-                    index != self.step && !member.has_left && member.published_bytes > step.now.most
-                });
-                kernel
-                    .events
-                    .note_if(is_ours && is_stale, Event::VerdictOnStalePublication);
                 return Some(Input::JobLock { is_ours });
             }
             Action::CheckExemption => return Some(Input::Exemption { is_upheld: true }),
@@ -364,5 +429,13 @@ impl Sampler {
             bytes += space.footprint.anon_bytes + PAGE;
         }
         request
+    }
+}
+
+fn exaggerate(reading: &mut Reading) {
+    if let ProcessState::Owner(space) = &mut reading.state {
+        (space.exec_id, space.forked) = (ExecId(reading.id.start_ticks), false);
+        space.footprint.anon_bytes *= 2;
+        space.footprint.high_water_bytes *= 2;
     }
 }

@@ -37,7 +37,6 @@ impl ScanOrder {
 impl Scanner {
     /// How much exists now of each object, as far as it is firmly the step's. Scans are atomic
     /// here, so no sibling has an earlier claim that the last one missed.
-    #[allow(dead_code)]
     pub fn own_objects(&self, kernel: &Kernel) -> BTreeMap<u64, u64> {
         let firm = (self.attribution.claims()).filter(|(_, it)| it.firm_bytes > 0);
         firm.map(|(index, claim)| {

@@ -23,6 +23,8 @@ pub struct Object {
     pub is_unwitnessed: bool,
     /// The job's steps that have mapped it.
     pub mapped_by: Vec<usize>,
+    /// It is the user's, from outside the job, and these steps have written to every page.
+    pub touched_by: Vec<usize>,
     /// The steps whose scans have found it mapped.
     pub scanned_by: Vec<usize>,
 }
@@ -49,6 +51,7 @@ impl Shmem {
             is_in_tmpfs: is_linked,
             is_unwitnessed: false,
             mapped_by: Vec::new(),
+            touched_by: Vec::new(),
             scanned_by: Vec::new(),
         });
         self.objects.len() - 1
@@ -74,6 +77,9 @@ impl Shmem {
             Maker::SameUser | Maker::OtherUser => Event::OtherJobsObjectMapped,
         });
         it.mapped_by.push(space.step);
+        if is_writable && it.maker == Maker::SameUser {
+            it.touched_by.push(space.step);
+        }
         space.mappings.push(Mapping {
             object,
             is_writable,

@@ -18,6 +18,9 @@ pub struct Truth {
     pub least: u64,
     /// No lower bound may be above this.
     pub most: u64,
+    /// No proof may be above this. It allows for no counter's error. Without a cgroup it includes
+    /// the user's other shared memory where the step has written to it.
+    pub most_proven: u64,
 }
 
 impl Truth {
@@ -26,6 +29,7 @@ impl Truth {
             bytes: self.bytes.max(other.bytes),
             least: self.least.max(other.least),
             most: self.most.max(other.most),
+            most_proven: self.most_proven.max(other.most_proven),
         }
     }
 }
@@ -35,7 +39,8 @@ impl Kernel {
     pub fn provable_bytes(&self, step: usize) -> u64 {
         let (truth, charge) = (self.steps[step].now, self.steps[step].cgroup.now);
         if self.machine.cgroup != Cgroup::None {
-            return charge.anon_lru() + charge.swap;
+            return (charge.anon_lru() + charge.swap)
+                .saturating_sub(self.machine.cgroup.error_bytes());
         }
         let found = self
             .processes
@@ -71,6 +76,7 @@ impl Kernel {
     }
 
     pub(super) fn take_stock(&mut self) {
+        let has_no_cgroup = self.machine.cgroup == Cgroup::None;
         let mut job = Truth::default();
         for index in 0..self.steps.len() {
             let shmem = self.shmem.pages(|it| it.maker == Maker::Step(index)) * PAGE;
@@ -124,18 +130,27 @@ impl Kernel {
             let lent = self.shmem.pages(|it| {
                 it.maker == Maker::Step(index) && it.mapped_by.iter().any(|it| *it != index)
             });
+            let touched = self
+                .shmem
+                .pages(|it| has_no_cgroup && it.touched_by.contains(&index));
             step.now = Truth {
                 bytes,
                 least: least.saturating_sub(lent * PAGE),
                 most: most + siblings * PAGE,
+                most_proven: bytes + (siblings + touched) * PAGE,
             };
             step.peak = step.peak.higher(step.now);
             job = Truth {
                 bytes: job.bytes + bytes,
                 least: job.least + least,
                 most: job.most + most,
+                most_proven: job.most_proven + bytes,
             };
         }
+        let touched = self
+            .shmem
+            .pages(|it| has_no_cgroup && !it.touched_by.is_empty());
+        job.most_proven += touched * PAGE;
         self.job_peak = self.job_peak.higher(job);
     }
 }

@@ -62,6 +62,12 @@ fn reason(run: &Run) -> String {
              the rest is a margin",
             size(counted)
         ),
+        (None, _) if need.peak.is_wide() && need.bytes >= need.peak.max => format!(
+            "memory: job {label} peaked at {peak} on one node, but may have reached {}, and a limit \
+             must allow {} more, such as page tables; the rest is a margin",
+            size(need.peak.max),
+            size(need.bytes - need.peak.max)
+        ),
         (None, _) => format!(
             "memory: job {label} peaked at {peak} on one node, and a limit must allow {} more, \
              such as page tables; the rest is a margin",

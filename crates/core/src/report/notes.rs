@@ -31,7 +31,8 @@ pub(super) fn notes(steps: &[Step], memory: Memory, peak_node: &str) -> Vec<Stri
             widest.map_or("", why_wide)
         ));
     }
-    let kinds: [fn(&Record) -> Option<String>; 3] = [left_behind, interrupted, fault_note];
+    let kinds: [fn(&Record) -> Option<String>; 4] =
+        [left_behind, acquitted, interrupted, fault_note];
     for kind in kinds {
         notes.extend(records().filter_map(kind).take(MOST_OF_A_KIND));
     }
@@ -91,6 +92,22 @@ fn left_behind(record: &Record) -> Option<String> {
     let (step, bytes) = (step_label(record), size(bytes));
     Some(format!(
         "{step} left {bytes} of shared memory behind (files in /dev/shm, or SysV segments)"
+    ))
+}
+
+fn acquitted(record: &Record) -> Option<String> {
+    let acquittal = record
+        .acquittals
+        .iter()
+        .max_by_key(|it| it.estimated_bytes)?;
+    let (step, after) = (step_label(record), time(acquittal.seconds));
+    let (estimated, counted) = (
+        size(acquittal.estimated_bytes),
+        size(acquittal.counted_bytes),
+    );
+    Some(format!(
+        "{step} seemed to be over its limit after {after}, at {estimated}, but a count of its pages \
+         proved only {counted}"
     ))
 }
 

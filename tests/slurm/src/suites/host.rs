@@ -61,6 +61,10 @@ fn a_job_is_held_to_its_request() -> Result<()> {
             step.outcome == "over_limit" && step.memory.limit_bytes == Some(rig::scaled(200)),
             "{step:?}"
         );
+        let enforcers = &step.nodes[0].enforcers;
+        ensure!(enforcers == &["steptally"], "enforced by {enforcers:?}");
+        let explained = stdout_of(&format!("steptally explain {}", job.id))?;
+        ensure!(!explained.contains("the limit became"), "{explained}");
         let job = job::srun(&mem(200), &holds_on(400))?;
         job.report.expect_outcome("over_limit")?;
         expect_said(&job.output, "over the job's memory limit", 1)

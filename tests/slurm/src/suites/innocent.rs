@@ -48,8 +48,7 @@ pub fn cases() -> Vec<Case> {
         // A cgroup charges the pool's 400 MiB of page tables too, and then this limit is too low.
         finishes("draining-pool", 1200).needs(rig::NO_KERNEL_LIMIT),
         finishes("shedding-forks", 1400),
-        // Its batches wait in /dev/shm unheld, where the best figure of `cache` would take them in.
-        finishes("loader", 440).alone(),
+        finishes("loader", 440),
         finishes("serial", 150),
         finishes("cache", 300),
         finishes("mapped", 300),

@@ -18,7 +18,6 @@ pub fn cases() -> Vec<Case> {
         case!(names_and_environment_choose_no_path),
         case!(nothing_leaks_into_a_task),
         case!(no_user_can_lock_a_job_out),
-        case!(a_job_cannot_fill_the_node_with_claims),
         case!(reading_anothers_shared_memory_gets_nobody_killed).needs(rig::ENFORCEMENT),
         case!(giving_pages_back_is_no_cover_for_growth).needs(rig::ENFORCEMENT),
     ];
@@ -154,33 +153,6 @@ fn no_user_can_lock_a_job_out() -> Result<()> {
         "{}",
         job.output
     );
-    Ok(())
-}
-
-/// Without a cgroup, each shared memory object that a step counts takes an inode under /run.
-fn a_job_cannot_fill_the_node_with_claims() -> Result<()> {
-    const MOST_CLAIMS: usize = 1024;
-    // More than the count awaited below, as the last MiB may go unscanned.
-    let hold_files =
-        "for i in $(seq 750); do exec {fd}>/dev/shm/many-$$-$i; printf %8000s >&$fd; done; cat";
-    let holder = format!("bash -c {}", quoted(hold_files));
-    let job = job::Attached::start(&format!("srun {ROOMY}"), &format!("{holder} | {holder}"))?;
-    job::report_when(&job.id, |it| {
-        let is_counted = it.memory.peak_bytes >= Some(1200 * 8192);
-        ensure!(is_counted, "{:?}", it.memory);
-        Ok(())
-    })?;
-    let claims = rig::eventually(rig::RECORD_PATIENCE, || {
-        let claims = as_admin_reading("find /run/steptally -name '*.claim'")?
-            .lines()
-            .count();
-        ensure!(claims >= MOST_CLAIMS, "only {claims} claims");
-        Ok(claims)
-    });
-    job.finish()?.completed()?;
-    as_admin("rm /dev/shm/many-*")?;
-    let claims = claims?;
-    ensure!(claims == MOST_CLAIMS, "{claims} claims");
     Ok(())
 }
 

@@ -65,7 +65,7 @@ impl ForkGroup {
             }
             self.forkers
                 .extend(parent.filter(|_| space.forked && heritage.is_some()));
-            let inherited_bytes = self.lower.admit(prec, space, heritage);
+            let inherited_bytes = self.lower.admit(prec, space, parent, heritage);
             self.add_to_scan(inherited_bytes);
             ProcessDelta::since_birth(inherited_bytes, space, faults, node)
         };

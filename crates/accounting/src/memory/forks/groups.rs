@@ -9,6 +9,9 @@ use crate::memory::lower::ProvenPrivate;
 use crate::observation::{ExecId, ProcessId, ScanRequest, ScanResult};
 use crate::table::{Prec, Table};
 
+/// The group of forks whose program the kernel hides, and whose parents are gone.
+const UNKNOWN_PROGRAM: ExecId = ExecId(0);
+
 /// The private memory of all groups together.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Private {
@@ -16,6 +19,20 @@ pub struct Private {
     /// With `MADV_FREE` pages still in it.
     pub anon: Bounds,
     pub hugetlb: Bounds,
+}
+
+impl Private {
+    /// Takes what was counted twice off the lower bound and the best figure.
+    pub fn less(mut self, lower_bytes: u64, best_bytes: u64) -> Self {
+        let Bounds { min, best, max } = self.anon;
+        self.anon = Bounds::new(
+            min.saturating_sub(lower_bytes),
+            best.saturating_sub(best_bytes),
+            max,
+        );
+        self.proven.anon_bytes = self.proven.anon_bytes.saturating_sub(lower_bytes);
+        self
+    }
 }
 
 #[derive(Debug, Clone, Default)]
@@ -70,7 +87,15 @@ impl ForkGroups {
             total.anon = total.anon + group.anon();
             total.hugetlb = total.hugetlb + group.hugetlb;
         }
-        total
+        // What these inherited is most likely another group's.
+        let Some(strays) = self.by_exec_id.get(&UNKNOWN_PROGRAM).map(|it| &it.lower) else {
+            return total;
+        };
+        let stray_bytes = strays.proven().anon_bytes;
+        let own_bytes: u64 = strays.members().values().map(|it| it.own_bytes()).sum();
+        let twice_bytes =
+            (stray_bytes.saturating_sub(own_bytes)).min(total.proven.anon_bytes - stray_bytes);
+        total.less(twice_bytes, twice_bytes)
     }
 
     pub fn start_scan(&mut self, request: &ScanRequest, lazily_freed_bytes: u64) {

@@ -51,6 +51,12 @@ pub struct ProvenPrivate {
     pub hugetlb_bytes: u64,
 }
 
+impl ProvenPrivate {
+    pub fn in_use_bytes(self) -> u64 {
+        (self.anon_bytes).saturating_sub(self.lazy_bytes + self.lazy_doubt_bytes)
+    }
+}
+
 #[derive(Debug, Clone, Default)]
 pub struct GroupLowerBound {
     members: BTreeMap<Seniority, Member>,
@@ -84,16 +90,28 @@ impl GroupLowerBound {
 
     /// Returns what the newcomer counts as having inherited: all that it has, if it is a fork of
     /// unknown `heritage`.
-    pub fn admit(&mut self, prec: &Prec, space: &AddressSpace, heritage: Option<u64>) -> u64 {
+    pub fn admit(
+        &mut self,
+        prec: &Prec,
+        space: &AddressSpace,
+        parent: Option<Seniority>,
+        heritage: Option<u64>,
+    ) -> u64 {
         let (id, footprint) = (prec.id, space.footprint);
         let inherited_bytes = match space.forked {
             true => heritage.unwrap_or(footprint.anon_bytes),
             false => 0,
         };
+        let parent = parent.and_then(|it| self.members.get(&it));
+        let lazy_bytes = parent.map_or(0, |it| it.lazy_bytes.min(inherited_bytes));
         let member = Member {
             id,
             footprint,
             inherited_bytes,
+            lazy_bytes,
+            lazy_doubt_bytes: parent.map_or(0, |it| {
+                it.lazy_doubt_bytes.min(inherited_bytes - lazy_bytes)
+            }),
             ..Member::default()
         };
         self.proven.anon_bytes += member.own_bytes();
@@ -173,6 +191,7 @@ impl GroupLowerBound {
     pub fn refresh(&mut self) -> (u64, u64) {
         let (mut now, mut juniors_own) = (ProvenPrivate::default(), 0);
         let (mut anon_sum, mut hugetlb_sum, mut hugetlb_shared) = (0, 0, 0);
+        let (mut most_lazy, mut most_possible) = (0, 0);
         let eldest = self.members.keys().next();
         for (who, member) in self.members.iter().rev() {
             let (anon_bytes, hugetlb_bytes) =
@@ -186,12 +205,18 @@ impl GroupLowerBound {
             };
             now.lazy_bytes += member.lazy_bytes.min(counted);
             now.lazy_doubt_bytes += member.lazy_doubt_bytes.min(counted);
+            most_lazy = member.lazy_bytes.max(most_lazy);
+            most_possible = (member.lazy_bytes + member.lazy_doubt_bytes).max(most_possible);
             now.hugetlb_bytes += member.exclusive_hugetlb_bytes;
             hugetlb_shared = hugetlb_shared.max(hugetlb_bytes - member.exclusive_hugetlb_bytes);
             (anon_sum, hugetlb_sum) = (anon_sum + anon_bytes, hugetlb_sum + hugetlb_bytes);
         }
         now.anon_bytes = now.anon_bytes.max(self.proven.anon_bytes).min(anon_sum);
         now.hugetlb_bytes += hugetlb_shared;
+        // A fork can be left alone with `MADV_FREE` pages that it inherited.
+        let possible = (now.lazy_bytes + now.lazy_doubt_bytes).max(most_possible);
+        now.lazy_bytes = now.lazy_bytes.max(most_lazy);
+        now.lazy_doubt_bytes = possible - now.lazy_bytes;
         self.proven = now;
         (anon_sum, hugetlb_sum)
     }

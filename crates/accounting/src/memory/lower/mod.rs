@@ -1,4 +1,4 @@
-//! The lower bound: the only figure that can lead to a kill.
+//! The lower bound.
 //!
 //! It takes in observations, and upper bounds on what was faulted in or freed. It imports no other
 //! part of the estimator, and its fields are private, so no guess can raise it.
@@ -7,4 +7,4 @@ mod group;
 mod total;
 
 pub use self::group::{GroupLowerBound, ProvenPrivate};
-pub use self::total::LowerBound;
+pub use self::total::{LowerBound, by_processes};

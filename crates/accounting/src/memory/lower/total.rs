@@ -11,8 +11,6 @@ pub struct LowerBound {
     hugetlb_bytes: u64,
     /// Without a cgroup: the shared memory that a scan has tied to the step.
     shared_bytes: u64,
-    /// Some of the hugetlb memory is in shared objects, and so is known only from a scan.
-    has_scanned_hugetlb: bool,
     /// What may not have been in use at the same instant as the rest.
     skew_bytes: u64,
 }
@@ -29,7 +27,7 @@ impl LowerBound {
         let still_mapped = mapped_bytes.saturating_sub(scan.foreign_bytes);
         let scanned = scan.bytes.min;
         Self {
-            ordinary_bytes: in_use(private),
+            ordinary_bytes: private.in_use_bytes(),
             shared_bytes: still_mapped.clamp(scanned.saturating_sub(node_fall_bytes), scanned),
             ..Self::default()
         }
@@ -37,15 +35,17 @@ impl LowerBound {
 
     /// `swap_bytes` stands in for the cgroup's own count, where the kernel has none.
     pub fn from_cgroup(cgroup: CgroupMemory, private: ProvenPrivate, swap_bytes: u64) -> Self {
-        // The processes' own counters do not lag, and show `MADV_FREE` pages that were used again.
-        let by_processes = in_use(private) + cgroup.shmem_bytes;
-        // The listed `shmem` may be gone by now, so the cgroup's present usage caps that sum.
-        let charged = cgroup.usage_bytes.map_or(u64::MAX, |it| {
-            (it + cgroup.swap_bytes.unwrap_or(swap_bytes))
-                .saturating_sub(cgroup.cache_and_kernel_bytes())
-        });
+        let listed = cgroup.listed_bytes();
+        // The processes' own counters do not lag, so they can show what the breakdown has yet to.
+        let by_processes = by_processes(cgroup, private.in_use_bytes(), swap_bytes);
+        let unlisted_swap = if cgroup.swap_bytes.is_some() {
+            0
+        } else {
+            swap_bytes
+        };
         Self {
-            ordinary_bytes: cgroup.listed_bytes().max(by_processes.min(charged)),
+            ordinary_bytes: by_processes
+                .clamp(listed, listed + cgroup.unlisted_bytes() + unlisted_swap),
             ..Self::default()
         }
     }
@@ -65,7 +65,6 @@ impl LowerBound {
         };
         Self {
             hugetlb_bytes,
-            has_scanned_hugetlb: objects > 0,
             ..self
         }
     }
@@ -86,18 +85,14 @@ impl LowerBound {
             .sum::<u64>()
             .saturating_sub(self.skew_bytes)
     }
-
-    /// The part that rests on a scan of shared memory, which is older than the sample.
-    pub fn scanned_bytes(self) -> u64 {
-        self.shared_bytes
-            + if self.has_scanned_hugetlb {
-                self.hugetlb_bytes
-            } else {
-                0
-            }
-    }
 }
 
-fn in_use(private: ProvenPrivate) -> u64 {
-    (private.anon_bytes).saturating_sub(private.lazy_bytes + private.lazy_doubt_bytes)
+/// Memory in use by the processes' own counters, as far as the cgroup's present usage allows: its
+/// listed `shmem` may be gone by now.
+pub fn by_processes(cgroup: CgroupMemory, private_bytes: u64, swap_bytes: u64) -> u64 {
+    let charged = cgroup.usage_bytes.map_or(u64::MAX, |it| {
+        (it + cgroup.swap_bytes.unwrap_or(swap_bytes))
+            .saturating_sub(cgroup.cache_and_kernel_bytes())
+    });
+    (private_bytes + cgroup.shmem_bytes).min(charged)
 }

@@ -107,5 +107,5 @@ fn a_step_closes_a_tmpfs_file_that_it_has_filled() {
         Act(0, Allocate(4)),
     ];
     let kill = under_limit(PLAIN, 6, Event::SharedMemoryMapped, &turns);
-    assert_eq!(kill, killed(8, 8));
+    assert_eq!((kill.true_peak, kill.killed_at), (8, Some(8)));
 }

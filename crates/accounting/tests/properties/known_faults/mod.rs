@@ -1,12 +1,12 @@
-//! The smallest history of each known fault. Outside `mended`, each test asserts a WRONG outcome beside
+//! The smallest history of each known fault. Outside `mended` and `spared`, each test asserts a WRONG outcome beside
 //! the truth, so mending the fault must flip it. Then its event can leave `exclusions.rs`.
 //!
 //! All figures are in pages.
 
 mod guilty_and_missed;
-mod innocent_and_killed;
 mod lower_bound_too_high;
 mod mended;
+mod spared;
 mod upper_bound_too_low;
 
 use steptally_accounting::action::Action;
@@ -30,13 +30,6 @@ const WAIT: Turn = Pause(3000);
 struct Kill {
     true_peak: u64,
     killed_at: Option<u64>,
-}
-
-fn killed(true_peak: u64, killed_at: u64) -> Kill {
-    Kill {
-        true_peak,
-        killed_at: Some(killed_at),
-    }
 }
 
 fn under_limit(machine: Machine, pages: u64, event: Event, turns: &[Turn]) -> Kill {

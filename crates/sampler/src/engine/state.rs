@@ -1,29 +1,27 @@
-//! The sampler's work: collect, step the accounting, carry out its actions.
+//! The engine's fields, its host's calls, and the carrying out of the accounting's actions.
 
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
-use std::time::Duration;
 
 use parking_lot::Mutex;
 use steptally_accounting::action::Action;
 use steptally_accounting::input::{Input, Surroundings};
-use steptally_accounting::observation::{Exit, Sample, ScanRequest, TaskId};
+use steptally_accounting::observation::{Exit, TaskId};
 use steptally_accounting::siblings::retention_ns;
 use steptally_accounting::tracker::Tracker;
 use steptally_core::limit::{Enforce, Limits};
 use steptally_core::record::{Enforcer, Event, EventKind, Record};
 use steptally_core::units::MILLISECOND_NS;
-use steptally_linux::clock::{monotonic_ns, thread_cpu_ns};
-use steptally_linux::counter::Counters;
+use steptally_linux::clock::monotonic_ns;
 use steptally_linux::root::Root;
 use steptally_linux::scan::ScanConfig;
 use steptally_linux::siblings::{Participant, SiblingExchange};
 
 use crate::collector::Collector;
 use crate::config::{Config, Host, OpenTrace};
-use crate::off_switch::OffSwitch;
+use crate::counts::{Counts, OpenCount};
 use crate::recording::Recording;
-use crate::scans::{Scans, order_for};
+use crate::scans::Scans;
 use crate::schedule::{Schedule, Waker};
 use crate::signals;
 use crate::trace_writer::TraceWriter;
@@ -32,28 +30,30 @@ use crate::trace_writer::TraceWriter;
 const NICENESS: i32 = -10;
 /// After this many panics the sampler takes no more samples by itself, and only answers its host.
 const MOST_PANICS: u32 = 3;
-/// How long the end of a step waits for a last scan of shared memory.
-const LAST_SCAN_DEADLINE: Duration = Duration::from_millis(300);
 /// How often the end of a killed step looks again for what its processes forked as they died.
 const MOST_KILL_ROUNDS: usize = 20;
 
 pub struct Engine {
     pub collector: Collector,
     pub schedule: Schedule,
-    config: Config,
-    host: Box<dyn Host>,
+    /// When the limit is next to be checked between samples.
+    pub check_ns: u64,
+    pub(super) config: Config,
+    pub(super) host: Box<dyn Host>,
     /// The host's threads read it, so its lock is never held across a system call.
-    tracker: Arc<Mutex<Tracker>>,
-    trace: Option<TraceWriter>,
-    scans: Scans,
+    pub(super) tracker: Arc<Mutex<Tracker>>,
+    pub(super) trace: Option<TraceWriter>,
+    pub(super) scans: Scans,
+    pub(super) counts: Counts,
+    pub(super) open_count: OpenCount,
     /// `None` for a step that cannot meet the others, or has left them.
-    siblings: Option<SiblingExchange>,
-    recording: Recording,
-    first_task: Option<TaskId>,
+    pub(super) siblings: Option<SiblingExchange>,
+    pub(super) recording: Recording,
+    pub(super) first_task: Option<TaskId>,
     /// This thread's CPU time at the end of the last look.
-    spent_ns: u64,
-    panics: u32,
-    off_switch: OffSwitch,
+    pub(super) spent_ns: u64,
+    pub(super) panics: u32,
+    pub(super) is_switched_off: bool,
 }
 
 impl Engine {
@@ -89,13 +89,16 @@ impl Engine {
             schedule: Schedule::NEVER,
             tracker,
             trace: trace.and_then(|open| TraceWriter::start(open, setup)),
-            scans: Scans::new(scan_setup, waker),
+            check_ns: u64::MAX,
+            scans: Scans::new(scan_setup, waker.clone()),
+            counts: Counts::new(waker),
+            open_count: OpenCount::default(),
             siblings: None,
             recording: Recording::new(&config),
             first_task: None,
             spent_ns: 0,
             panics: 0,
-            off_switch: OffSwitch::default(),
+            is_switched_off: false,
             config,
             host,
         };
@@ -144,6 +147,14 @@ impl Engine {
                 }
             }
             Action::Scan(request) => return Some(self.start_scan(request)),
+            Action::Count { hold } => self.start_count(&hold),
+            Action::CheckLimit(next) => {
+                self.check_ns = next.at_ns;
+                if next.postpones_sample {
+                    self.schedule.postpone(next.at_ns);
+                }
+            }
+            Action::Sample { by_ns } => self.schedule.insist(by_ns),
             Action::Exchange(own) => {
                 let retention_ns = retention_ns(self.config.interval_ns());
                 let others = self
@@ -182,35 +193,10 @@ impl Engine {
                     Schedule::after(wait)
                 };
                 due_ns.inspect(|it| self.schedule.insist(*it));
+                self.check_ns = u64::MAX;
             }
         }
         None
-    }
-
-    /// The look that is due: a quick check if that shows no change, and otherwise a sample.
-    pub fn look(&mut self) {
-        let now_ns = monotonic_ns();
-        let since_ns = self.tracker.lock().quick_check_since_ns(now_ns);
-        if let Some(since_ns) = since_ns
-            && !self.poll_off_switch(false)
-            && let Some(check) = self.collector.quick_check(now_ns, since_ns)
-        {
-            self.step(Input::QuickCheck(check));
-            if self.tracker.lock().is_looking() {
-                self.recording.count_quick_check(check.at_ns);
-                return self.end_look();
-            }
-        }
-        self.sample();
-    }
-
-    pub fn sample(&mut self) {
-        self.take_sample(false);
-    }
-
-    pub fn checkpoint_now(&mut self) {
-        self.recording.want_checkpoint();
-        self.sample();
     }
 
     pub fn start_task(&mut self, task: TaskId, pid: u32) {
@@ -235,7 +221,11 @@ impl Engine {
     }
 
     pub fn set_limits(&mut self, limits: Limits) {
-        if self.tracker.lock().limits() != limits {
+        let before = self.tracker.lock().limits();
+        if before != limits {
+            if before.tightest().is_none() && self.config.policy.enforce == Enforce::Kill {
+                self.recording.record.enforcers.push(Enforcer::Steptally);
+            }
             self.step(Input::LimitsChanged(limits));
             self.schedule.hurry();
         }
@@ -254,7 +244,7 @@ impl Engine {
             targets.sort_unstable();
             signalled = targets;
         }
-        if !self.off_switch.is_off() {
+        if !self.is_switched_off {
             self.scan_last_time();
         }
         self.step(Input::Concluded);
@@ -294,7 +284,7 @@ impl Engine {
 
     /// Readable when a sibling has joined, or needs to know exactly what this step holds.
     pub fn sibling_questions(&self) -> Option<BorrowedFd<'_>> {
-        let siblings = self.siblings.as_ref().filter(|_| !self.off_switch.is_off());
+        let siblings = self.siblings.as_ref().filter(|_| !self.is_switched_off);
         siblings.map(SiblingExchange::questions)
     }
 
@@ -313,12 +303,9 @@ impl Engine {
             && self.config.policy.enforce == Enforce::Kill
             && self.config.limits.tightest().is_some();
         let enforcers = &mut self.recording.record.enforcers;
-        enforcers.extend(
-            self.collector
-                .cgroups
-                .is_limited
-                .then_some(Enforcer::Kernel),
-        );
+        let is_limited = found.kernel_enforces
+            || self.config.role.is_command() && self.collector.cgroups.is_limited;
+        enforcers.extend(is_limited.then_some(Enforcer::Kernel));
         enforcers.extend(we_enforce.then_some(Enforcer::Steptally));
         self.step(Input::Began(Surroundings {
             spared_parent_pid,
@@ -328,123 +315,12 @@ impl Engine {
         self.sample();
     }
 
-    fn take_sample(&mut self, is_last: bool) {
-        let is_thorough = is_last || self.tracker.lock().wants_thorough_sample();
-        if self.poll_off_switch(is_thorough) {
-            return;
-        }
-        let sample = self.collect(is_thorough, is_last);
-        let at_ns = sample.at_ns;
-        self.recording.count_sample(at_ns, sample.job_ran());
-        self.recording
-            .add_sources(self.collector.sources_of(&sample));
-        self.step(Input::Sample(sample));
-        if self.tracker.lock().is_looking() {
-            self.checkpoint_if_due(at_ns);
-            self.end_look();
-        }
-    }
-
-    fn collect(&mut self, is_thorough: bool, is_last: bool) -> Sample {
-        let mut faults = Vec::from_iter(self.recording.check_clock());
-        let began_ns = monotonic_ns();
-        let (scan, scan_fault) = self.scans.collect(began_ns, &mut self.recording).unzip();
-        faults.extend(scan_fault.flatten());
-        // As a subreaper we wait for orphans too, and like any ancestor are read before them.
-        let subreaper_task = self.first_task.filter(|_| self.config.role.is_command());
-        if let Some(reaped) = subreaper_task.and_then(|task| self.collector.reaped(task)) {
-            self.step(reaped);
-        }
-        let mut sample = Sample {
-            began_ns,
-            is_thorough,
-            is_last,
-            scan,
-            ..Sample::default()
-        };
-        if self.collector.is_quiet {
-            // No process is read, so only the tasks' exits take any out of the table.
-            let tracker = self.tracker.lock();
-            let dead = tracker.account().table().iter().filter(|it| !it.is_live());
-            sample.gone = dead.map(|it| it.id).collect();
-        }
-        if let Err(error) = self.collector.fill(&mut sample) {
-            faults.push(format!("some samples could not read /proc: {error}"));
-        }
-        faults.into_iter().for_each(|it| self.fault(it));
-        sample
-    }
-
-    fn end_look(&mut self) {
-        let spent_ns = thread_cpu_ns();
-        let cost_ns = spent_ns - std::mem::replace(&mut self.spent_ns, spent_ns);
-        let has_alarm = self.collector.counters.alarm().is_some();
-        self.step(Input::LookEnded { cost_ns, has_alarm });
-    }
-
-    fn start_scan(&mut self, request: ScanRequest) -> Input {
-        let (at_ns, processes) = (monotonic_ns(), self.collector.processes.tracked());
-        let order = order_for(&request, at_ns, processes, &self.tracker.lock());
-        self.scans.start(order, at_ns);
-        Input::ScanStarted { at_ns, request }
-    }
-
-    /// Finds the shared memory that the step leaves on the node.
-    fn scan_last_time(&mut self) {
-        if self.scans.wait(LAST_SCAN_DEADLINE / 3) {
-            self.take_sample(true);
-        }
-        let Some(request) = self.tracker.lock().last_scan() else {
-            return;
-        };
-        let started = self.start_scan(request);
-        self.step(started);
-        if self.scans.wait(LAST_SCAN_DEADLINE) {
-            self.take_sample(true);
-        }
-    }
-
-    /// Whether an admin has switched us off.
-    fn poll_off_switch(&mut self, must_be_fresh: bool) -> bool {
-        if (self.off_switch).poll(monotonic_ns(), must_be_fresh, || {
-            self.host.is_switched_off()
-        }) {
-            self.stop_measuring();
-        }
-        if self.off_switch.is_off() {
-            self.schedule = Schedule::NEVER;
-        }
-        self.off_switch.is_off()
-    }
-
-    /// Stops for good. The tasks' exits still reach the record.
-    fn stop_measuring(&mut self) {
-        self.step(Input::StopEnforcing);
-        self.collector.counters = Counters::default();
-        self.fault("an admin switched steptally off while it ran".into());
-        self.recording.want_checkpoint();
-        self.checkpoint_if_due(monotonic_ns());
-    }
-
     fn note(&mut self, what: EventKind) {
         let seconds = self.tracker.lock().account().elapsed_seconds();
         self.recording.note(Event { seconds, what });
     }
 
-    fn checkpoint_if_due(&mut self, now_ns: u64) {
-        let request_bytes = self.tracker.lock().limits().tightest();
-        self.recording
-            .find_constraints(&self.collector, request_bytes);
-        if self
-            .recording
-            .take_checkpoint_turn(now_ns, self.tracker.lock().account())
-        {
-            self.fill_record();
-            self.host.checkpoint(&self.recording.record);
-        }
-    }
-
-    fn fill_record(&mut self) {
+    pub(super) fn fill_record(&mut self) {
         self.recording.fill_figures(&self.tracker.lock());
         self.recording.fill_method(&self.collector);
     }

@@ -1,8 +1,15 @@
-//! Histories that stay within their limit, and are killed.
+//! Histories that stay within their limit, and that an estimate from counters puts over it.
 
 use super::*;
 
-/// Known fault: only a fork group's eldest has its `MADV_FREE` pages taken off in full.
+fn spared(true_peak: u64) -> Kill {
+    Kill {
+        true_peak,
+        killed_at: None,
+    }
+}
+
+/// The forks are left with pages that their parent gave back.
 #[test]
 fn a_parent_forks_after_madv_free_and_then_unmaps() {
     let turns = [
@@ -16,12 +23,11 @@ fn a_parent_forks_after_madv_free_and_then_unmaps() {
     ];
     for machine in [PLAIN, CGROUP] {
         let kill = under_limit(machine, 11, Event::ForkWithLazyPages, &turns);
-        assert_eq!(kill, killed(10, 20));
+        assert_eq!(kill, spared(10));
     }
 }
 
-/// Known fault: the same, where a fork is left alone with what it inherited. A scan would
-/// acquit it, but the kill does not wait for one.
+/// A fork is left alone with what it inherited, and gives that back.
 #[test]
 fn a_fork_calls_madv_free_on_inherited_pages() {
     let turns = [
@@ -39,11 +45,11 @@ fn a_fork_calls_madv_free_on_inherited_pages() {
     ];
     for machine in [PLAIN, CGROUP] {
         let kill = under_limit(machine, 11, Event::LazyFreeInFork, &turns);
-        assert_eq!(kill, killed(10, 20));
+        assert_eq!(kill, spared(10));
     }
 }
 
-/// Known fault: `pglazyfree` is taken to count every `MADV_FREE`, and counts only a page's first.
+/// `pglazyfree` counts only a page's first `MADV_FREE`.
 #[test]
 fn madv_free_pages_are_reused_and_freed_again() {
     let turns = [
@@ -56,11 +62,11 @@ fn madv_free_pages_are_reused_and_freed_again() {
     ];
     for machine in [PLAIN, CGROUP] {
         let kill = under_limit(machine, 11, Event::LazyFreeUncounted, &turns);
-        assert_eq!(kill, killed(10, 20));
+        assert_eq!(kill, spared(10));
     }
 }
 
-/// Known fault: the page counts in full in the parent's `Pss` and in the child's `SwapPss`.
+/// The page counts in full in the parent's `Pss` and in the child's `SwapPss`.
 #[test]
 fn a_parent_swaps_in_what_it_shares_with_a_fork() {
     let turns = [
@@ -70,11 +76,10 @@ fn a_parent_swaps_in_what_it_shares_with_a_fork() {
         Act(0, Read(10)),
     ];
     let kill = under_limit(PLAIN, 11, Event::SharedPageSwappedIn, &turns);
-    assert_eq!(kill, killed(10, 20));
+    assert_eq!(kill, spared(10));
 }
 
-/// Known fault: forks inherit at most the parent's `VmHWM` and `VmSwap`, which miss swapped
-/// pages that it has freed since.
+/// The parent's `VmHWM` and `VmSwap` miss swapped pages that it has freed since the forks.
 #[test]
 fn a_parent_forks_and_then_frees_its_swapped_pages() {
     let turns = [
@@ -84,22 +89,26 @@ fn a_parent_forks_and_then_frees_its_swapped_pages() {
     ]
     .concat();
     let kill = under_limit(PLAIN, 10, Event::HighWaterMissesSwap, &turns);
-    assert_eq!(kill, killed(6, 13));
+    assert_eq!(kill, spared(6));
 }
 
-/// Known fault: a writable mapping of the user's new file is taken for the step's own.
+/// Only writing to each page of the user's new file makes it the step's, and only without a cgroup.
 #[test]
 fn a_step_attaches_to_another_jobs_shared_memory() {
-    let turns = [
-        Act(0, Allocate(1)),
-        Act(0, SameUserWrites(10)),
-        Act(0, AttachWritable(0)),
-    ];
-    let kill = under_limit(PLAIN, 5, Event::OtherJobsObjectMappedAsOwn, &turns);
-    assert_eq!(kill, killed(1, 11));
+    let attach = |machine, op, event| {
+        let turns = [Act(0, Allocate(1)), Act(0, SameUserWrites(10)), Act(0, op)];
+        under_limit(machine, 5, event, &turns).killed_at
+    };
+    let (reads, writes) = (
+        Event::OtherJobsObjectMapped,
+        Event::OtherJobsObjectMappedAsOwn,
+    );
+    assert_eq!(attach(PLAIN, AttachReadOnly(0), reads), None);
+    assert_eq!(attach(CGROUP, AttachWritable(0), writes), None);
+    assert_eq!(attach(PLAIN, AttachWritable(0), writes), Some(11));
 }
 
-/// Known fault: an orphan whose stack address is hidden is put in a fork group of its own.
+/// An orphan whose stack address is hidden belongs to no known fork group.
 #[test]
 fn a_non_dumpable_process_forks_twice() {
     let turns = [
@@ -110,10 +119,10 @@ fn a_non_dumpable_process_forks_twice() {
         Act(1, ExitUnwaited),
     ];
     let kill = under_limit(PLAIN, 11, Event::ForkGroupMistaken, &turns);
-    assert_eq!(kill, killed(10, 20));
+    assert_eq!(kill, spared(10));
 }
 
-/// Known fault: each fork seems to own the one page that its parent's counter lacks.
+/// Each fork seems to own the one page that its parent's counter lacks.
 #[test]
 fn a_parent_whose_rss_counter_reads_low_forks_a_pool() {
     let turns = [vec![Act(0, Allocate(7))], vec![Act(0, Fork); 8]].concat();
@@ -122,10 +131,10 @@ fn a_parent_whose_rss_counter_reads_low_forks_a_pool() {
         ..PLAIN
     };
     let kill = under_limit(machine, 10, Event::ForkWithLowCounter, &turns);
-    assert_eq!(kill, killed(7, 14));
+    assert_eq!(kill, spared(7));
 }
 
-/// Known fault: the steps' figures are all fresh, but are of different instants.
+/// The steps' figures are all fresh, but are of different instants.
 #[test]
 fn two_steps_take_turns_and_each_is_sampled_at_its_height() {
     let round = [
@@ -143,7 +152,7 @@ fn two_steps_take_turns_and_each_is_sampled_at_its_height() {
             steps: 2,
             ..machine
         };
-        let kill = under_limit(machine, 10, Event::VerdictOnStalePublication, &turns);
-        assert_eq!(kill, killed(7, 13));
+        let kill = under_limit(machine, 10, Event::SiblingHeard, &turns);
+        assert_eq!(kill, spared(7));
     }
 }

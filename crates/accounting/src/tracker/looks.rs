@@ -1,0 +1,130 @@
+//! A look at the step, from its sample or quick check to the schedule of the next.
+
+use steptally_core::limit::Enforce;
+
+use super::state::{Look, SampleInProgress, Tracker};
+use crate::action::Action;
+use crate::observation::{QuickCheck, Sample};
+use crate::pace::{Progress, Wait};
+use crate::siblings::retention_ns;
+
+/// Siblings hear of our level whenever it moves by the job's limit divided by this.
+const PUBLISH_DIVISOR: u64 = 50;
+
+impl Tracker {
+    pub(super) fn take_sample(&mut self, sample: &Sample) -> Vec<Action> {
+        (self.look, self.due_ns) = (None, None);
+        self.checks.note_sample(sample.at_ns, sample.duration_ns);
+        if let Some(result) = &sample.scan {
+            self.scans
+                .note_result(sample.began_ns, result, &mut self.pace);
+        }
+        let interval = self.account.poll(sample);
+        let memory = self.account.memory();
+        self.steady
+            .note_sample(sample, interval.level.best, memory.stray_bytes());
+        let mut actions = Vec::from_iter(self.oom.observe(sample, &self.account));
+        if !self.has_concluded {
+            self.siblings.note_sample(
+                sample.at_ns,
+                &interval,
+                memory.level().lower.bytes(),
+                memory.level().rss_sum.bytes,
+                retention_ns(self.setup.interval_ns),
+            );
+        }
+        if sample.is_last && self.has_killed() {
+            // The tasks of a killed step may end before a sample has found what they forked last.
+            actions.push(Action::Kill(self.kill_targets()));
+        }
+        if sample.is_last || self.has_concluded {
+            return actions;
+        }
+
+        self.look = Some(Look::Sample(SampleInProgress {
+            began_ns: sample.began_ns,
+            at_ns: sample.at_ns,
+            interval,
+            job_ran: sample.job_ran(),
+            is_partial: sample.is_partial,
+            is_judged: false,
+            proof: self.proofs.take_sample(sample, memory.inflow_bytes()),
+        }));
+        match self.is_exchange_due().then(|| self.publish()).flatten() {
+            Some(exchange) => actions.push(exchange),
+            None => actions.extend(self.judge_sample()),
+        }
+        actions
+    }
+
+    fn is_exchange_due(&self) -> bool {
+        let watched_limit =
+            (self.limits().job_bytes).filter(|_| self.setup.policy.enforce != Enforce::Off);
+        let step_bytes = watched_limit.map_or(u64::MAX, |it| it / PUBLISH_DIVISOR);
+        self.enforcer.asked_ns().is_some()
+            || (self.siblings).is_due(self.setup.interval_ns / 10 * 9, step_bytes)
+    }
+
+    pub(super) fn publish(&mut self) -> Option<Action> {
+        let testimony = self.testimony();
+        self.siblings.publish(testimony).map(Action::Exchange)
+    }
+
+    pub(super) fn take_quick_check(&mut self, check: &QuickCheck) {
+        self.look = (self.steady.is_confirmed_by(check, self.setup.pages))
+            .then_some(Look::QuickCheck { at_ns: check.at_ns });
+    }
+
+    pub(super) fn end_look(&mut self, cost_ns: u64, has_alarm: bool) -> Vec<Action> {
+        match self.look.take() {
+            Some(Look::Sample(sample)) => self.end_sample(&sample, cost_ns, has_alarm),
+            Some(Look::QuickCheck { at_ns }) => {
+                let gap_ns = self.pace.after_quick_check(at_ns, cost_ns);
+                let wait = Wait {
+                    at_least_ns: gap_ns,
+                    at_most_ns: gap_ns,
+                };
+                let mut actions = vec![Action::Schedule { wait, due_ns: None }];
+                actions.extend(self.next_check(at_ns, self.account.memory().level().total.best));
+                actions
+            }
+            None => Vec::new(),
+        }
+    }
+
+    fn end_sample(
+        &mut self,
+        sample: &SampleInProgress,
+        cost_ns: u64,
+        has_alarm: bool,
+    ) -> Vec<Action> {
+        let (memory, status) = (self.account.memory(), self.limit_status());
+        let scan = self.scans.wanted(sample.at_ns, memory, status, &self.pace);
+        // An extern step that has adopted nothing holds only Slurm's own `sleep`.
+        let is_empty = self.spared_parent_pid.is_some() && memory.level().rss_sum.processes <= 1;
+        let wait = self.pace.after(Progress {
+            at_ns: sample.at_ns,
+            cost_ns,
+            interval: sample.interval,
+            peak: memory.peak(),
+            job_ran: sample.job_ran,
+            has_alarm: has_alarm || is_empty,
+            headroom_bytes: status.headroom_bytes,
+        });
+        let dues = [self.due_ns, self.oom.due_ns(), self.scans.due_ns];
+        let due_ns = dues.into_iter().flatten().min();
+        if due_ns.is_none() && !sample.is_partial && wait.at_least_ns >= self.setup.interval_ns {
+            let highest_bytes = sample.interval.level.max;
+            let room_bytes = status
+                .allowance_bytes
+                .map(|it| it.saturating_sub(highest_bytes));
+            self.steady.begin(sample.began_ns, room_bytes);
+        }
+        let schedule = Action::Schedule { wait, due_ns };
+        scan.map(Action::Scan)
+            .into_iter()
+            .chain([schedule])
+            .chain(self.next_check(sample.at_ns, sample.interval.level.best))
+            .collect()
+    }
+}

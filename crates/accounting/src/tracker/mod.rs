@@ -1,0 +1,8 @@
+//! One step's whole pure state. [`Tracker::step`] is the only way to change it.
+
+mod limits;
+mod looks;
+mod proofs;
+mod state;
+
+pub use self::state::Tracker;

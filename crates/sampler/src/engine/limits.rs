@@ -1,0 +1,97 @@
+//! What the engine does between samples for the sake of a limit: checks, and counts of pages.
+
+use std::time::Duration;
+
+use steptally_accounting::input::{CountResult, Input};
+use steptally_accounting::limit_check::LimitCheck;
+use steptally_accounting::observation::{CgroupMemory, ProcessId};
+use steptally_linux::clock::monotonic_ns;
+use steptally_linux::hold::Hold;
+use steptally_linux::procfs::{number, words};
+
+use super::state::Engine;
+use crate::counts::OpenCount;
+
+/// The longest that processes are stopped for a count, which then goes on without.
+const LONGEST_HOLD: Duration = Duration::from_secs(1);
+
+impl Engine {
+    pub fn check_limit(&mut self) {
+        self.check_ns = u64::MAX;
+        if self.poll_off_switch() {
+            return;
+        }
+        let (began_ns, page_bytes) = (monotonic_ns(), rustix::param::page_size() as u64);
+        let processes = self.tracker.lock().checked_processes();
+        let cgroup = self.read_cgroup();
+        let reader = &mut self.collector.processes.reader;
+        let anon_of = |id: ProcessId| {
+            let statm = reader.read_process(id.pid, "statm").unwrap_or_default();
+            let [resident, of_files] =
+                [1, 2].map(|it| words(statm).nth(it).and_then(number).unwrap_or(0));
+            (id, resident.saturating_sub(of_files) * page_bytes)
+        };
+        let anon_bytes = processes.into_iter().map(anon_of).collect();
+        self.step(Input::LimitCheck(LimitCheck {
+            began_ns,
+            at_ns: monotonic_ns(),
+            cgroup,
+            anon_bytes,
+        }));
+    }
+
+    /// Takes in the result of the count under way, if it has ended or is stuck.
+    pub fn collect_count(&mut self) {
+        if let Some(outcome) = self.counts.collect(Duration::ZERO) {
+            self.take_count(outcome);
+        }
+    }
+
+    /// While processes are stopped this thread does nothing but wait, so nothing can make it late.
+    pub(super) fn start_count(&mut self, to_hold: &[ProcessId]) {
+        let ordered_ns = monotonic_ns();
+        let (tracked, reader) = self.collector.processes.tracked_and_reader();
+        let owners = tracked.iter().filter(|it| it.space().is_some());
+        let processes = owners.map(|it| (it.id, it.live_thread)).collect();
+        let pages = self.tracker.lock().setup().pages;
+        self.open_count = OpenCount {
+            ordered_ns,
+            cgroup_before: self.collector.cgroups.read(reader),
+            held_ns: 0,
+        };
+        let hold = Hold::start(to_hold, reader);
+        self.counts
+            .start(processes, self.scans.own_objects(), pages);
+        if !hold.is_empty() {
+            let outcome = self.counts.collect(LONGEST_HOLD);
+            self.open_count.held_ns = monotonic_ns() - ordered_ns;
+            // A kill that follows is to find them still stopped.
+            outcome.inspect(|it| self.take_count(*it));
+        }
+    }
+
+    fn take_count(&mut self, (result, stuck_on): (CountResult, Option<u32>)) {
+        if let Some(pid) = stuck_on {
+            self.fault(format!(
+                "reading the pages of process {pid} blocks, so they are no longer counted"
+            ));
+        }
+        self.recording.count_worker_cpu(result.cpu_ns);
+        self.poll_off_switch();
+        let open = self.open_count;
+        let cgroup = open.cgroup_before.zip(self.read_cgroup()).map(Into::into);
+        self.step(Input::Counted(CountResult {
+            began_ns: open.ordered_ns,
+            at_ns: monotonic_ns(),
+            cgroup,
+            held_ns: open.held_ns,
+            ..result
+        }));
+    }
+
+    fn read_cgroup(&mut self) -> Option<CgroupMemory> {
+        self.collector
+            .cgroups
+            .read(&mut self.collector.processes.reader)
+    }
+}

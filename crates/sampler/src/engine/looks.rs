@@ -1,0 +1,154 @@
+//! Samples, quick checks and scans, and the checkpoints that follow them.
+
+use std::time::Duration;
+
+use steptally_accounting::input::Input;
+use steptally_accounting::observation::{Sample, ScanRequest};
+use steptally_linux::clock::{monotonic_ns, thread_cpu_ns};
+use steptally_linux::counter::Counters;
+
+use crate::scans::order_for;
+use crate::schedule::Schedule;
+
+use super::state::Engine;
+
+/// How long the end of a step waits for a last scan of shared memory.
+const LAST_SCAN_DEADLINE: Duration = Duration::from_millis(300);
+
+impl Engine {
+    /// The look that is due: a quick check if that shows no change, and otherwise a sample.
+    pub fn look(&mut self) {
+        let now_ns = monotonic_ns();
+        let since_ns = self.tracker.lock().quick_check_since_ns(now_ns);
+        if let Some(since_ns) = since_ns
+            && !self.poll_off_switch()
+            && let Some(check) = self.collector.quick_check(now_ns, since_ns)
+        {
+            self.step(Input::QuickCheck(check));
+            if self.tracker.lock().is_looking() {
+                self.recording.count_quick_check(check.at_ns);
+                return self.end_look();
+            }
+        }
+        self.sample();
+    }
+
+    pub fn sample(&mut self) {
+        self.take_sample(false);
+    }
+
+    pub fn checkpoint_now(&mut self) {
+        self.recording.want_checkpoint();
+        self.sample();
+    }
+
+    pub(super) fn take_sample(&mut self, is_last: bool) {
+        let is_thorough = is_last || self.tracker.lock().has_killed();
+        if self.poll_off_switch() {
+            return;
+        }
+        let sample = self.collect(is_thorough, is_last);
+        let at_ns = sample.at_ns;
+        self.recording.count_sample(at_ns, sample.job_ran());
+        self.recording
+            .add_sources(self.collector.sources_of(&sample));
+        self.step(Input::Sample(sample));
+        if self.tracker.lock().is_looking() {
+            self.checkpoint_if_due(at_ns);
+            self.end_look();
+        }
+    }
+
+    fn collect(&mut self, is_thorough: bool, is_last: bool) -> Sample {
+        let mut faults = Vec::from_iter(self.recording.check_clock());
+        let began_ns = monotonic_ns();
+        let (scan, scan_fault) = self.scans.collect(began_ns, &mut self.recording).unzip();
+        faults.extend(scan_fault.flatten());
+        // As a subreaper we wait for orphans too, and like any ancestor are read before them.
+        let subreaper_task = self.first_task.filter(|_| self.config.role.is_command());
+        if let Some(reaped) = subreaper_task.and_then(|task| self.collector.reaped(task)) {
+            self.step(reaped);
+        }
+        let mut sample = Sample {
+            began_ns,
+            is_thorough,
+            is_last,
+            scan,
+            ..Sample::default()
+        };
+        if self.collector.is_quiet {
+            // No process is read, so only the tasks' exits take any out of the table.
+            let tracker = self.tracker.lock();
+            let dead = tracker.account().table().iter().filter(|it| !it.is_live());
+            sample.gone = dead.map(|it| it.id).collect();
+        }
+        if let Err(error) = self.collector.fill(&mut sample) {
+            faults.push(format!("some samples could not read /proc: {error}"));
+        }
+        faults.into_iter().for_each(|it| self.fault(it));
+        sample
+    }
+
+    fn end_look(&mut self) {
+        let spent_ns = thread_cpu_ns();
+        let cost_ns = spent_ns - std::mem::replace(&mut self.spent_ns, spent_ns);
+        let has_alarm = self.collector.counters.alarm().is_some();
+        self.step(Input::LookEnded { cost_ns, has_alarm });
+    }
+
+    pub(super) fn start_scan(&mut self, request: ScanRequest) -> Input {
+        let (at_ns, processes) = (monotonic_ns(), self.collector.processes.tracked());
+        let order = order_for(&request, at_ns, processes, &self.tracker.lock());
+        self.scans.start(order, at_ns);
+        Input::ScanStarted { at_ns, request }
+    }
+
+    /// Finds the shared memory that the step leaves on the node.
+    pub(super) fn scan_last_time(&mut self) {
+        if self.scans.wait(LAST_SCAN_DEADLINE / 3) {
+            self.take_sample(true);
+        }
+        let Some(request) = self.tracker.lock().last_scan() else {
+            return;
+        };
+        let started = self.start_scan(request);
+        self.step(started);
+        if self.scans.wait(LAST_SCAN_DEADLINE) {
+            self.take_sample(true);
+        }
+    }
+
+    /// Whether an admin has switched us off. Any look can end in a kill, so each asks afresh.
+    pub(super) fn poll_off_switch(&mut self) -> bool {
+        if !self.is_switched_off && self.host.is_switched_off() {
+            self.is_switched_off = true;
+            self.stop_measuring();
+        }
+        if self.is_switched_off {
+            self.schedule = Schedule::NEVER;
+        }
+        self.is_switched_off
+    }
+
+    /// Stops for good. The tasks' exits still reach the record.
+    fn stop_measuring(&mut self) {
+        self.step(Input::StopEnforcing);
+        self.collector.counters = Counters::default();
+        self.fault("an admin switched steptally off while it ran".into());
+        self.recording.want_checkpoint();
+        self.checkpoint_if_due(monotonic_ns());
+    }
+
+    fn checkpoint_if_due(&mut self, now_ns: u64) {
+        let request_bytes = self.tracker.lock().limits().tightest();
+        self.recording
+            .find_constraints(&self.collector, request_bytes);
+        if self
+            .recording
+            .take_checkpoint_turn(now_ns, self.tracker.lock().account())
+        {
+            self.fill_record();
+            self.host.checkpoint(&self.recording.record);
+        }
+    }
+}

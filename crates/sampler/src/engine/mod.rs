@@ -1,0 +1,7 @@
+//! The sampler's work: collect, step the accounting, carry out its actions.
+
+mod limits;
+mod looks;
+mod state;
+
+pub use self::state::Engine;
