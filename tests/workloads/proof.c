@@ -26,14 +26,14 @@ static struct truth lazy_fork(char **arguments)
 static struct truth lazy_twice(char **arguments)
 {
     (void)arguments;
-    char *old = hold(mib(200));
-    for (int round = 0; round < 2; round++) {
-        touch(old, mib(200));
-        plateau();
-        CHECK(madvise(old, mib(200), MADV_FREE) == 0);
-        plateau();
-    }
-    hold(mib(200));
+    char *old = hold(mib(150));
+    CHECK(madvise(old, mib(150), MADV_FREE) == 0);
+    touch(old, mib(150));
+    /* A new peak gets the page tables read, which shows that nothing is given back. */
+    hold(mib(50));
+    plateau();
+    CHECK(madvise(old, mib(150), MADV_FREE) == 0);
+    hold(mib(150));
     plateau();
     return (struct truth){.peak_bytes = mib(200), .processes = 1};
 }
@@ -95,7 +95,7 @@ static struct truth churning_pool(char **arguments)
 
 const struct workload proof_workloads[] = {
     {"lazy-fork", lazy_fork, "gives 200 back, holds 200, forks 4, and unmaps what it gave back"},
-    {"lazy-twice", lazy_twice, "gives 200 back, uses it again, gives it back again, and holds 200"},
+    {"lazy-twice", lazy_twice, "of 200, gives 150 back for the second time, and takes 150 anew"},
     {"lazy-reuse", lazy_reuse, "gives back 4 blocks of 100 one by one, and then uses them all again"},
     {"hidden-daemon", hidden_daemon, "non-dumpable, shares 200 with a grandchild whose parent has gone"},
     {"churning-pool", churning_pool, "8 forks copy 50 each, and map and unmap memory until killed"},

@@ -16,7 +16,7 @@
 //! | perf events | [`counter::Counters`] |
 //! | Children that the host has waited for | [`children::ReapedChildren`] |
 //!
-//! `unsafe` is in [`sys`] alone.
+//! `unsafe` is in [`sys`] and `worker::unlisted` alone.
 
 #![deny(unsafe_code)]
 

@@ -66,7 +66,11 @@ fn caveats<'a>(records: impl Iterator<Item = &'a Record>) -> impl Iterator<Item 
 }
 
 fn why_wide(record: &Record) -> &'static str {
+    let has_hidden = (record.caveats.iter()).any(|it| it.code == "processes_hidden");
     match record.doubt {
+        Some(Doubt::BetweenSamples) if has_hidden => {
+            "processes that could not be read took page faults"
+        }
         Some(Doubt::SharedPages | Doubt::LazilyFreed)
             if record.sources.contains(&Source::SmapsDenied) =>
         {

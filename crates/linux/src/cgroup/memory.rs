@@ -1,11 +1,13 @@
 //! The files of a memory cgroup.
 
+use std::cell::Cell;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use steptally_accounting::observation::CgroupMemory;
 use steptally_core::limit::Scope;
 use steptally_core::record::Constraint;
+use steptally_core::units::MIB;
 
 use super::name;
 use super::tree::subtree;
@@ -40,6 +42,8 @@ impl MemoryCgroup {
         let open = |v1: &str, v2: &str| File::open(self.step.join(self.either(v1, v2))).ok();
         let files = MemoryFiles {
             version: self.version,
+            folder: self.step.clone(),
+            stall: Cell::default(),
             stat: open("memory.stat", "memory.stat")?,
             peak: open("memory.max_usage_in_bytes", "memory.peak"),
             usage: open("memory.usage_in_bytes", "memory.current"),
@@ -148,6 +152,8 @@ fn key_in(path: &Path, key: &str) -> Option<u64> {
 #[derive(Debug)]
 pub struct MemoryFiles {
     version: Version,
+    folder: PathBuf,
+    stall: Cell<StallWatch>,
     stat: File,
     peak: Option<File>,
     usage: Option<File>,
@@ -170,11 +176,43 @@ impl MemoryFiles {
             Version::V1 => parse_v1(stat, extra)?,
             Version::V2 => parse_v2(stat, extra)?,
         };
-        Some(CgroupMemory {
+        let memory = CgroupMemory {
             peak_bytes,
             usage_bytes,
             ..memory
-        })
+        };
+        let mut stall = self.stall.get();
+        if stall.has_stalled(memory) {
+            for below in subtree(&self.folder).iter().rev() {
+                let _ = reader.read(below.join("memory.stat"));
+            }
+        }
+        self.stall.set(stall);
+        Some(memory)
+    }
+}
+
+/// From Linux 6.8, a read can race with a change in a cgroup below, such as a task's. Changes there
+/// then stop reaching the breakdown for up to 2 s, or until that cgroup's own breakdown is read.
+#[derive(Debug, Clone, Copy, Default)]
+struct StallWatch {
+    breakdown: [u64; 3],
+    /// The usage when the breakdown last moved, or was last found to have stalled.
+    usage_bytes: u64,
+}
+
+impl StallWatch {
+    fn has_stalled(&mut self, memory: CgroupMemory) -> bool {
+        let now = Self {
+            breakdown: [memory.anon_bytes, memory.shmem_bytes, memory.cache_bytes],
+            usage_bytes: memory.usage_bytes.unwrap_or(0),
+        };
+        let stands_still = now.breakdown == self.breakdown;
+        let has_stalled = stands_still && now.usage_bytes.abs_diff(self.usage_bytes) > 8 * MIB;
+        if has_stalled || !stands_still {
+            *self = now;
+        }
+        has_stalled
     }
 }
 
@@ -251,6 +289,28 @@ pub fn parse_v2(stat: &[u8], swap_bytes: Option<u64>) -> Option<CgroupMemory> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_breakdown_has_stalled_if_it_stands_still_while_the_usage_moves() {
+        let mut watch = StallWatch::default();
+        let readings = [
+            (10, 10),
+            (30, 30),
+            (30, 35),
+            (30, 40),
+            (30, 42),
+            (30, 20),
+            (20, 20),
+        ];
+        let stalls = readings.map(|(listed, usage)| {
+            watch.has_stalled(CgroupMemory {
+                shmem_bytes: listed * MIB,
+                usage_bytes: Some(usage * MIB),
+                ..CgroupMemory::default()
+            })
+        });
+        assert_eq!(stalls, [false, false, false, true, false, true, false]);
+    }
 
     #[test]
     fn shared_memory_is_no_cache_and_swap_counts_once() {

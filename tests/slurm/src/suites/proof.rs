@@ -13,7 +13,7 @@ use crate::truth::{Truth, expect_bytes};
 pub fn cases() -> Vec<Case> {
     let mut cases = vec![
         case!(a_kill_names_its_proof),
-        case!(a_count_that_acquits_is_noted),
+        case!(a_wrong_estimate_is_corrected),
         case!(steps_that_take_turns_are_spared),
     ];
     for name in ["lazy-fork", "lazy-twice", "hidden-daemon"] {
@@ -84,15 +84,18 @@ fn a_kill_names_its_proof() -> Result<()> {
     Ok(())
 }
 
-fn a_count_that_acquits_is_noted() -> Result<()> {
+fn a_wrong_estimate_is_corrected() -> Result<()> {
     let job = job::srun(&mem(230), &format!("{} lazy-twice", workload()))?.completed()?;
-    job.report
-        .expect_note("but a count of its pages proved only")?;
-    let counted = record(&job.id)?["acquittals"][0]["counted_bytes"].as_u64();
-    ensure!(
-        counted.is_some_and(|it| it <= scaled(230)),
-        "{counted:?} were counted"
-    );
+    // A cgroup's count is right, and calls for no other.
+    if !rig::kernel_counts() {
+        job.report
+            .expect_note("but a count of its pages proved only")?;
+        let counted = record(&job.id)?["acquittals"][0]["counted_bytes"].as_u64();
+        ensure!(
+            counted.is_some_and(|it| it <= scaled(230)),
+            "{counted:?} were counted"
+        );
+    }
     expect_bytes("the peak", job.report.memory.peak_bytes, scaled(200))
 }
 
