@@ -30,6 +30,8 @@ pub struct Estimator {
     sums: LiveSums,
     level: Level,
     guessed_bytes: u64,
+    /// The `MADV_FREE` pages that were known at the last sample.
+    lazy_bytes: u64,
     /// The latest sample found a process in exit or exec.
     was_unmapping: bool,
     node_lag: NodeLag,
@@ -303,6 +305,11 @@ impl Estimator {
         let (level, reached) = (interval.level, interval.reached);
         let guessed = self.groups.iter().map(|it| it.guessed_bytes()).sum();
         let disproved = std::mem::replace(&mut self.guessed_bytes, guessed).saturating_sub(guessed);
+        // Until a scan finds them, pages that were given back count in the best figure.
+        let lazy = self.groups.total().proven.lazy_bytes;
+        let found_lazy = lazy.saturating_sub(std::mem::replace(&mut self.lazy_bytes, lazy));
+        let was_at_peak = before.best >= self.peak.bounds().best && !self.has_cgroup();
+        let disproved = disproved + if was_at_peak { found_lazy } else { 0 };
         self.peak
             .retract(disproved.min(before.best.saturating_sub(level.best + interval.loss_bytes)));
 

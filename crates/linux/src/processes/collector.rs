@@ -239,13 +239,16 @@ impl ProcessCollector {
 
     /// Hidden and visible processes can be each other's parents, so the two searches take turns.
     fn find_hidden_and_visible(&mut self, candidates: &Candidates) {
-        // These are listed first, so that one which shows up meanwhile escapes neither search.
-        let mut pids = candidates.pids.clone();
-        pids.retain(|pid| {
-            !self.members.contains_key(pid) && Stat::of(*pid, &mut self.reader) == Err(Unread::Gone)
-        });
+        // The hidden are listed before and after, so that one which changes meanwhile escapes neither search.
+        let (mut pids, mut shown): (Vec<u32>, Vec<u32>) = (candidates.pids.iter())
+            .filter(|pid| !self.members.contains_key(pid))
+            .partition(|pid| Stat::of(**pid, &mut self.reader) == Err(Unread::Gone));
         loop {
             self.find_visible(candidates);
+            pids.extend(shown.drain(..).filter(|pid| {
+                !self.members.contains_key(pid)
+                    && Stat::of(*pid, &mut self.reader) == Err(Unread::Gone)
+            }));
             pids.retain(|pid| !self.members.contains_key(pid));
             let mut search = HiddenSearch {
                 mark: self.subreaper_mark,

@@ -109,3 +109,16 @@ fn a_step_closes_a_tmpfs_file_that_it_has_filled() {
     let kill = under_limit(PLAIN, 6, Event::SharedMemoryMapped, &turns);
     assert_eq!((kill.true_peak, kill.killed_at), (8, Some(8)));
 }
+
+#[test]
+fn pages_that_were_given_back_leave_the_peak_when_a_scan_finds_them() {
+    let turns = [
+        Act(0, Allocate(10)),
+        WAIT,
+        Act(0, LazyFree(10)),
+        Act(0, Allocate(10)),
+        WAIT,
+    ];
+    let (truth, claimed) = peak(PLAIN, Event::LazyFreed, &turns);
+    assert_eq!((truth, claimed.best), (10, 10));
+}
