@@ -24,6 +24,8 @@ pub enum Action {
     Scan(ScanRequest),
     /// Count the step's pages, and answer with `Input::Counted`. These processes may be stopped meanwhile.
     Count { hold: Vec<ProcessId> },
+    /// Stop these processes for the rest of the count under way.
+    Hold(Vec<ProcessId>),
     /// Answer with `Input::LimitCheck` then. It replaces the check that was due, as a `Schedule` does.
     CheckLimit(NextCheck),
     /// Take a sample by then, whatever the schedule says.

@@ -10,6 +10,7 @@ use crate::pace::time_to_fill_ns;
 const SHORTEST_GAP_NS: u64 = MILLISECOND_NS;
 /// The shortest gap while memory is not rising. One core fills about 40 MiB in it.
 const STILL_GAP_NS: u64 = 20 * MILLISECOND_NS;
+const COUNT_GAP_NS: u64 = 4 * MILLISECOND_NS;
 /// Checks put a sample off by no more than this.
 const LONGEST_POSTPONEMENT_NS: u64 = SECOND_NS;
 /// A sample that takes longer is not started while the limit may be passed during it.
@@ -49,6 +50,16 @@ impl CheckPace {
 
     pub fn are_samples_slow(&self) -> bool {
         self.sample_duration_ns > SLOW_SAMPLE_NS
+    }
+
+    /// The job may be over its limit, and must not gain the time that a slow sample takes.
+    pub fn during_count(&self, now_ns: u64) -> NextCheck {
+        let at_ns = now_ns + COUNT_GAP_NS;
+        NextCheck {
+            at_ns,
+            postpones_sample: self.are_samples_slow()
+                && at_ns < self.sampled_ns + LONGEST_POSTPONEMENT_NS,
+        }
     }
 
     pub fn next(&mut self, now_ns: u64, headroom_bytes: u64, cpus: u64) -> NextCheck {

@@ -122,8 +122,8 @@ pub struct CgroupMemory {
     /// Anonymous pages, `MADV_FREE` ones included.
     pub anon_bytes: u64,
     pub shmem_bytes: u64,
-    /// The anonymous and unevictable LRU lists. Pages leave them at `MADV_FREE`,
-    /// and do not return when they are used again.
+    /// The anonymous and unevictable LRU lists, less locked files and the unmapped parts of huge
+    /// pages. Pages leave them at `MADV_FREE`, and do not return when they are used again.
     pub unreclaimable_bytes: u64,
     /// Swapped out and no longer in RAM. Not every kernel can tell.
     pub swap_bytes: Option<u64>,

@@ -5,6 +5,7 @@
 
 use std::io::{PipeReader, PipeWriter};
 use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 use steptally_accounting::observation::ProcessId;
@@ -13,6 +14,9 @@ use crate::procfs::process::Stat;
 use crate::procfs::{Reader, words};
 use crate::{signal, sys};
 
+/// For all the processes to come to a stop.
+const LONGEST_WAIT: Duration = Duration::from_millis(100);
+
 #[derive(Debug, Default)]
 pub struct Hold(Vec<(PipeReader, PipeWriter)>);
 
@@ -20,7 +24,17 @@ impl Hold {
     /// Stops as many of the processes as it can, in this order.
     pub fn start(processes: &[ProcessId], reader: &mut Reader) -> Self {
         let affordable = processes.iter().take(sys::descriptor_allowance() / 2);
-        Self(affordable.filter_map(|id| stop(*id, reader)).collect())
+        let (held, pipes): (Vec<&ProcessId>, _) =
+            (affordable.filter_map(|id| Some((id, stop(*id, reader)?)))).unzip();
+        // Stopping takes a process a moment of CPU time, which must not fall into the count.
+        let began = Instant::now();
+        for id in held {
+            let is_moving = |it: Stat| !it.is_stopped && !it.is_zombie;
+            while began.elapsed() < LONGEST_WAIT && Stat::of(id.pid, reader).is_ok_and(is_moving) {
+                std::thread::sleep(Duration::from_micros(200));
+            }
+        }
+        Self(pipes)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -35,12 +49,37 @@ fn stop(id: ProcessId, reader: &mut Reader) -> Option<(PipeReader, PipeWriter)> 
     if !is_it || stat.is_stopped || has_terminal(reader.read_process(id.pid, "stat").ok()?) {
         return None;
     }
+    if stat.parent_pid != std::process::id() && parent_would_react(&stat, reader) != Some(false) {
+        return None;
+    }
     let (read_end, write_end) = std::io::pipe().ok()?;
     // Whichever end is closed first, the other signals.
     for end in [read_end.as_fd(), write_end.as_fd()] {
         sys::signal_at_hangup(end, id.pid, Signal::CONT.as_raw()).ok()?;
     }
     signal::send(id, Signal::STOP, reader).then_some((read_end, write_end))
+}
+
+/// A shell with job control, which gives each command a process group, goes on to the next one.
+/// `su` and `nsenter` stop themselves, and nobody would continue them.
+fn parent_would_react(child: &Stat, reader: &mut Reader) -> Option<bool> {
+    let parent = Stat::of(child.parent_pid, reader).ok()?;
+    let has_job_control =
+        parent.session == child.session && parent.process_group != child.process_group;
+    let call = reader.read_process(child.parent_pid, "syscall");
+    Some(has_job_control || waits_for_stops(call.ok()?))
+}
+
+/// From `syscall`: the call's number, and its arguments in hexadecimal.
+fn waits_for_stops(call: &[u8]) -> bool {
+    let word = |index| str::from_utf8(words(call).nth(index)?).ok();
+    let options = match word(0).and_then(|it| it.parse().ok()) {
+        Some(libc::SYS_wait4) => word(3),
+        Some(libc::SYS_waitid) => word(4),
+        _ => None,
+    };
+    let options = options.and_then(|it| u64::from_str_radix(it.strip_prefix("0x")?, 16).ok());
+    options.is_some_and(|it| it & libc::WUNTRACED as u64 != 0)
 }
 
 /// From `stat`. An interactive shell would take a stopped command for suspended, and move on.
@@ -52,6 +91,16 @@ fn has_terminal(stat: &[u8]) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_parent_that_asks_to_hear_of_stops_is_told_by_its_call() {
+        let waits =
+            |call: i64, arguments| waits_for_stops(format!("{call} {arguments}").as_bytes());
+        assert!(waits(libc::SYS_wait4, "0xffffffff 0x7ffc 0xa 0x0"));
+        assert!(waits(libc::SYS_waitid, "0x0 0x0 0x7ffc 0x6"));
+        assert!(!waits(libc::SYS_wait4, "0xffffffff 0x7ffe 0x0 0x2"));
+        assert!(!waits(libc::SYS_read, "0x2 0x2 0x2 0x2") && !waits_for_stops(b"running"));
+    }
 
     #[test]
     fn a_terminal_is_told_by_the_field_and_not_by_the_name() {

@@ -12,6 +12,14 @@ use crate::observation::{PageSizes, ProcessId};
 const CHUNK_PAGES: u64 = 2048;
 /// A process may reserve terabytes. Past this many times its size, the walk ends once most of it is found.
 const SPAN_PER_PAGE: u64 = 8;
+/// If this many more pages do not find most of it, the process is too sparse to walk.
+const SPARE_SPAN_PAGES: u64 = 1 << 22;
+
+/// Why a process's pages were not found.
+enum Miss {
+    Unreadable,
+    TooSparse,
+}
 
 /// A process, and where it maps pages that no elder does.
 struct Holder {
@@ -38,8 +46,13 @@ struct Tally {
     hugetlb: u64,
 }
 
-pub fn count(source: &mut impl PageSource, processes: &[ProcessId], pages: PageSizes) -> Count {
-    let (mut found, holders, is_complete) = first_pass(source, processes);
+/// `None` if a process is spread over too much address space, as under a sanitizer.
+pub fn count(
+    source: &mut impl PageSource,
+    processes: &[ProcessId],
+    pages: PageSizes,
+) -> Option<Count> {
+    let (mut found, holders, is_complete) = first_pass(source, processes)?;
     let page = pages.base_bytes;
     let mut max_bytes = (found.anonymous.len() + found.lazy.len() + found.slots.len()) * page;
 
@@ -47,6 +60,7 @@ pub fn count(source: &mut impl PageSource, processes: &[ProcessId], pages: PageS
     let starts: Vec<_> = holders.iter().map(|it| source.activity(it.id)).collect();
     let mut count = Count {
         is_by_frames: true,
+        is_partial: !is_complete,
         ..Count::default()
     };
     let (mut slot_pages, mut huge_faulted_bytes) = (0, 0);
@@ -55,6 +69,7 @@ pub fn count(source: &mut impl PageSource, processes: &[ProcessId], pages: PageS
         let rollup = (found.lazy.len() > 0).then(|| source.rollup(holder.id));
         let tally = second_pass(source, holder, &mut found);
         let Some((start, end)) = start.zip(source.activity(holder.id)) else {
+            count.is_partial = true;
             continue;
         };
         let lazy_bytes = tally.lazy * page;
@@ -81,24 +96,28 @@ pub fn count(source: &mut impl PageSource, processes: &[ProcessId], pages: PageS
     let twice_bytes = slot_pages.min(found.swap_cached_pages) * page;
     let private_bytes =
         (count.private_bytes).saturating_sub(huge_faulted_bytes.min(node_huge_bytes) + twice_bytes);
-    Count {
+    Some(Count {
         private_bytes,
         unsteady_bytes: (count.unsteady_bytes)
             .saturating_sub(private_bytes + count.hugetlb_bytes + twice_bytes),
         private_max_bytes: is_complete.then_some(max_bytes),
         ..count
-    }
+    })
 }
 
 /// Also says whether every process could be read.
-fn first_pass(source: &mut impl PageSource, processes: &[ProcessId]) -> (Found, Vec<Holder>, bool) {
+fn first_pass(
+    source: &mut impl PageSource,
+    processes: &[ProcessId],
+) -> Option<(Found, Vec<Holder>, bool)> {
     let (mut found, mut frames) = (Found::default(), FrameSet::default());
     let (mut holders, mut is_complete) = (Vec::new(), true);
     for &id in processes {
         match find_chunks(source, id, &mut frames, &mut found.slots) {
-            Some(holder) if holder.chunks.is_empty() => {}
-            Some(holder) => holders.push(holder),
-            None => is_complete = false,
+            Ok(holder) if holder.chunks.is_empty() => {}
+            Ok(holder) => holders.push(holder),
+            Err(Miss::Unreadable) => is_complete = false,
+            Err(Miss::TooSparse) => return None,
         }
     }
     for range in frames.ranges() {
@@ -113,7 +132,7 @@ fn first_pass(source: &mut impl PageSource, processes: &[ProcessId]) -> (Found, 
             }
         });
     }
-    (found, holders, is_complete)
+    Some((found, holders, is_complete))
 }
 
 fn find_chunks(
@@ -121,29 +140,33 @@ fn find_chunks(
     id: ProcessId,
     frames: &mut FrameSet,
     slots: &mut FrameSet,
-) -> Option<Holder> {
-    let at_first = source.activity(id)?;
-    let (mut regions, size_pages) = source.regions(id)?;
+) -> Result<Holder, Miss> {
+    let at_first = source.activity(id).ok_or(Miss::Unreadable)?;
+    let (mut regions, size_pages) = source.regions(id).ok_or(Miss::Unreadable)?;
+    let span_pages = (size_pages + CHUNK_PAGES) * SPAN_PER_PAGE;
     regions.sort_by_key(|it| it.pages.end - it.pages.start);
     let (mut chunks, mut walked, mut seen) = (Vec::new(), 0, 0);
     for chunk in regions.iter().flat_map(chunks_of) {
-        if walked > (size_pages + CHUNK_PAGES) * SPAN_PER_PAGE
-            && seen >= size_pages - size_pages / 64
-        {
+        if walked > span_pages && seen >= size_pages - size_pages / 64 {
             break;
+        }
+        if walked > span_pages + SPARE_SPAN_PAGES {
+            return Err(Miss::TooSparse);
         }
         walked += chunk.pages.end - chunk.pages.start;
         let mut has_new = false;
-        source.walk(id, &chunk, |page| {
-            seen += 1;
-            has_new |= match page {
-                Page::Frame(frame) => frames.insert(frame),
-                Page::Slot(slot) => slots.insert(slot),
-            };
-        })?;
+        source
+            .walk(id, &chunk, |page| {
+                seen += 1;
+                has_new |= match page {
+                    Page::Frame(frame) => frames.insert(frame),
+                    Page::Slot(slot) => slots.insert(slot),
+                };
+            })
+            .ok_or(Miss::Unreadable)?;
         chunks.extend(has_new.then_some(chunk));
     }
-    Some(Holder {
+    Ok(Holder {
         id,
         at_first,
         chunks,

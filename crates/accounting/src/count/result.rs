@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 pub struct Count {
     /// Whether page frames were counted, and not shares of pages.
     pub is_by_frames: bool,
+    /// A process could not be read, or ended meanwhile.
+    pub is_partial: bool,
     /// Anonymous memory and swap that was in use at one instant, at least.
     pub private_bytes: u64,
     /// The part of that which had been given back with `MADV_FREE`, and was in use again.

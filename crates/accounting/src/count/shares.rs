@@ -10,9 +10,10 @@ use crate::observation::{PageSizes, ProcessId};
 
 pub fn count(source: &mut impl PageSource, processes: &[ProcessId], pages: PageSizes) -> Count {
     let huge_before = source.huge_allocated_bytes();
+    let cached_before = source.swap_cached_bytes();
     let mut read_first = |id| Some((id, source.activity(id)?, source.rollup(id)?));
     let firsts: Vec<_> = processes.iter().filter_map(|id| read_first(*id)).collect();
-    let swap_cached_bytes = source.swap_cached_bytes();
+    let swap_cached_bytes = source.swap_cached_bytes().max(cached_before);
     let mut readings = Vec::new();
     for (id, start, first) in firsts {
         if let Some((second, end)) = source.rollup(id).zip(source.activity(id)) {
@@ -30,6 +31,8 @@ pub fn count(source: &mut impl PageSource, processes: &[ProcessId], pages: PageS
             faults.saturating_mul(pages.base_bytes) + huge_bytes.min(node_huge_bytes);
         let mut unsteady_bytes =
             (first.anon_bytes + faulted_bytes).saturating_sub(second.anon_bytes);
+        // A page that is swapped out for one process leaves the others a larger share.
+        unsteady_bytes += first.swap_bytes.abs_diff(second.swap_bytes);
         if uses_madv_free {
             unsteady_bytes += end.written_bytes_since(start);
         }
@@ -41,13 +44,14 @@ pub fn count(source: &mut impl PageSource, processes: &[ProcessId], pages: PageS
             .hugetlb_bytes
             .min(second.hugetlb_bytes.saturating_sub(huge_bytes));
         max_bytes += first.share_bytes.max(second.share_bytes);
-        swap_bytes += first.swap_bytes;
+        swap_bytes += first.swap_bytes.max(second.swap_bytes);
     }
     // A page in the swap cache counts in full for those that map it, and again for the others.
     let twice_bytes = swap_bytes.min(swap_cached_bytes.max(source.swap_cached_bytes()));
     Count {
         private_bytes: count.private_bytes.saturating_sub(twice_bytes),
         private_max_bytes: (readings.len() == processes.len()).then_some(max_bytes),
+        is_partial: readings.len() < processes.len(),
         ..count
     }
 }

@@ -50,7 +50,8 @@ pub enum Decision {
     Sample {
         by_ns: u64,
     },
-    /// Count the step's pages. With `may_hold`, its growing processes may be stopped meanwhile.
+    /// Count the step's pages. With `may_hold`, its growing processes may be stopped meanwhile,
+    /// also for the rest of a count that is under way.
     Count {
         may_hold: bool,
     },

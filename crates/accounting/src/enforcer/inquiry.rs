@@ -1,6 +1,6 @@
 //! When an estimate calls for proof.
 
-use steptally_core::units::{MILLISECOND_NS, SECOND_NS};
+use steptally_core::units::{MIB, MILLISECOND_NS, SECOND_NS};
 
 use super::events::{Decision, Evidence};
 use super::rest::Rest;
@@ -13,6 +13,8 @@ const DOUBT_NS: u64 = 5 * SECOND_NS;
 const DOUBT_COST_FACTOR: u64 = 5;
 /// After so many holds that ended in acquittal, an estimate alone no longer justifies one.
 const MOST_VAIN_HOLDS: u32 = 3;
+/// An estimate that is over the limit, and gains this much during a count, is running away from it.
+const RUNAWAY_BYTES: u64 = 16 * MIB;
 
 /// The most that the step may hold: by itself, and together with its siblings.
 #[derive(Debug, Clone, Copy)]
@@ -98,14 +100,20 @@ impl Inquiry {
         self.doubt_since_ns =
             (estimate.max > most.own_bytes).then(|| self.doubt_since_ns.unwrap_or(now_ns));
         let due_ns = (self.doubt_since_ns).map(|it| if is_likely { now_ns } else { it + DOUBT_NS });
+        let is_sure = estimate.min > most.own_bytes;
+        let has_holds_left = self.vain_holds < MOST_VAIN_HOLDS;
         let mut decisions = Vec::new();
-        if let Some(due_ns) = due_ns.filter(|_| self.count.is_none()) {
+        if let Some(open) = self.count.as_mut().filter(|it| !it.may_hold) {
+            let then_bytes = open.estimated_bytes.unwrap_or(most.own_bytes);
+            let runs_away = estimate.best > then_bytes.saturating_add(RUNAWAY_BYTES);
+            open.may_hold = kills && has_holds_left && (is_sure || runs_away);
+            decisions.extend(open.may_hold.then_some(Decision::Count { may_hold: true }));
+        } else if let Some(due_ns) = due_ns.filter(|_| self.count.is_none()) {
             let by_ns = due_ns.max(self.rest.end_ns(now_ns, estimate.best).unwrap_or(0));
             if by_ns > now_ns {
                 decisions.push(Decision::Sample { by_ns });
             } else {
-                let is_sure = estimate.min > most.own_bytes && self.vain_holds < MOST_VAIN_HOLDS;
-                let may_hold = kills && (is_sure || self.was_outrun);
+                let may_hold = kills && (is_sure && has_holds_left || self.was_outrun);
                 let estimated_bytes = is_likely.then_some(estimate.best);
                 self.count = Some(OpenCount {
                     estimated_bytes,

@@ -338,3 +338,14 @@ fn a_kill_is_repeated_until_nothing_survives_even_after_it_has_stopped() {
     assert!(!kills(&mut it, empty));
     assert!(!kills(&mut it, proven(50, 900)) && it.has_killed());
 }
+
+#[test]
+fn a_job_that_runs_away_from_a_count_is_held_for_the_rest_of_it() {
+    let mut it = killer();
+    let guessed = |mib: u64| Evidence {
+        estimate: Bounds::new(0, mib << 20, mib << 20),
+        ..estimated(mib, 0)
+    };
+    let holds = [900, 905, 950, 1000].map(|mib| counts(&mut it, guessed(mib)));
+    assert_eq!(holds, [Some(false), None, Some(true), None]);
+}

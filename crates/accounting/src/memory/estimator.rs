@@ -200,7 +200,10 @@ impl Estimator {
 
     /// Shared memory that would stay on the node if the step ended now.
     pub fn shared_left_bytes(&self) -> u64 {
-        (self.level.cgroup).map_or(self.shared.scanned.named_bytes, |it| it.shmem_bytes)
+        // The breakdown can still list what has just been freed.
+        (self.level.cgroup).map_or(self.shared.scanned.named_bytes, |it| {
+            it.shmem_bytes.min(it.usage_bytes.unwrap_or(u64::MAX))
+        })
     }
 
     pub fn has_cgroup(&self) -> bool {

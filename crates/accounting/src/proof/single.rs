@@ -32,7 +32,7 @@ impl Proof {
 
     /// From a reading that began at `began_ns`.
     pub fn from_cgroup(cgroup: CgroupMemory, error_bytes: u64, began_ns: u64) -> Self {
-        // The LRU lists also have locked pages of files, and the unmapped parts of huge pages.
+        // The two are counted apart, and either can lag.
         let resident = (cgroup.unreclaimable_bytes).min(cgroup.anon_bytes + cgroup.shmem_bytes);
         let bytes = resident.min(most_resident_bytes(cgroup)) + cgroup.swap_bytes.unwrap_or(0);
         Self {

@@ -69,7 +69,8 @@ impl Tracker {
             proof: self.proofs.take_cgroup(check.cgroup, check.began_ns),
             ..self.evidence(check.at_ns)
         };
-        let has_passed = estimate.best > allowance_bytes && best <= allowance_bytes;
+        let is_news = best <= allowance_bytes || self.proofs.is_counting();
+        let has_passed = estimate.best > allowance_bytes && is_news;
         // A sample would tell better, but a runaway must not gain the time that a slow one takes.
         let skips_sample = check.cgroup.is_none() && self.checks.are_samples_slow();
         if skips_sample {
@@ -82,7 +83,9 @@ impl Tracker {
                 .is_some_and(|it| it.bytes() > allowance_bytes)
         {
             actions = self.enforce(enforcer::Event::Measured(evidence));
-            actions.extend(self.sample_by(check.at_ns).filter(|_| has_passed));
+            if has_passed && !self.proofs.is_counting() {
+                actions.extend(self.sample_by(check.at_ns));
+            }
         }
         actions.extend(self.next_check(check.at_ns, estimate.best));
         actions
@@ -97,6 +100,10 @@ impl Tracker {
         if self.has_concluded {
             return Vec::new();
         }
+        let found_bytes = proof.bytes() + result.count.unsteady_bytes;
+        self.proofs.was_outrun = self
+            .kill_allowance_bytes()
+            .is_some_and(|it| found_bytes > it);
         self.account.note_proven(proof.bytes());
         self.siblings.publish_soon();
         let evidence = Evidence {
@@ -136,7 +143,7 @@ impl Tracker {
         Testimony {
             proof: self.proofs.dated().filter(|_| self.can_testify()).cloned(),
             asked_ns: self.enforcer.asked_ns(),
-            is_counting: self.proofs.count_inflow_bytes.is_some(),
+            is_counting: self.proofs.is_counting(),
         }
     }
 
@@ -157,6 +164,9 @@ impl Tracker {
     pub(super) fn next_check(&mut self, now_ns: u64, best_bytes: u64) -> Option<Action> {
         let headroom_bytes = self.kill_allowance_bytes()?.saturating_sub(best_bytes);
         let mut next = self.checks.next(now_ns, headroom_bytes, self.setup.cpus);
+        if self.proofs.is_counting() {
+            next = self.checks.during_count(now_ns);
+        }
         next.postpones_sample &= self.due_ns.is_none_or(|it| it > next.at_ns);
         let has_source =
             self.account.memory().has_cgroup() || self.account.growers(false).next().is_some();
@@ -201,11 +211,20 @@ impl Tracker {
 
     /// A count that is under way serves instead.
     fn order_count(&mut self, may_hold: bool) -> Option<Action> {
-        if self.proofs.count_inflow_bytes.is_some() {
-            return None;
+        let mut hold = Vec::new();
+        if may_hold {
+            hold.extend(self.account.growers(true));
+            // What has spoilt a count need not be growing.
+            let others = self
+                .live()
+                .map(|it| it.id)
+                .filter(|_| self.proofs.was_outrun);
+            hold.extend(others.filter(|it| !hold.contains(it)).collect::<Vec<_>>());
+        }
+        if self.proofs.is_counting() {
+            return may_hold.then_some(Action::Hold(hold));
         }
         self.proofs.count_inflow_bytes = Some(self.account.memory().inflow_bytes());
-        let hold = self.account.growers(true).filter(|_| may_hold).collect();
         Some(Action::Count { hold })
     }
 

@@ -22,6 +22,8 @@ pub struct Proofs {
     pub counted_ns: Option<u64>,
     /// The estimator's inflow when the count under way was ordered.
     pub count_inflow_bytes: Option<u64>,
+    /// The latest count found too much, but the job moved too fast for it.
+    pub was_outrun: bool,
     /// Of the latest proof, and of the one that a verdict rests on.
     latest_method: Option<ProofMethod>,
     verdict_method: Option<ProofMethod>,
@@ -66,8 +68,13 @@ impl Proofs {
         (self.undated, self.counted_ns) = (Some(proof), Some(result.began_ns));
         self.latest_method = Some(proof.method());
         self.latest_count.counted_bytes = proof.bytes();
+        self.latest_count.is_partial = result.count.is_partial;
         self.latest_count.held_seconds = seconds(result.held_ns);
         proof
+    }
+
+    pub fn is_counting(&self) -> bool {
+        self.count_inflow_bytes.is_some()
     }
 
     pub fn dated(&self) -> Option<&DatedProof> {

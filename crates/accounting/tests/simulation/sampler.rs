@@ -356,6 +356,8 @@ impl Sampler {
             }
             Action::Scan(request) => return Some(self.start_scan(kernel, request)),
             Action::Count { .. } => self.is_counting = true,
+            // A hold can fail, so the job goes on.
+            Action::Hold(_) => {}
             Action::CheckLimit(_) => self.wants_check = true,
             Action::Sample { by_ns } => {
                 (self.earliest_ns, self.latest_ns) =

@@ -145,4 +145,6 @@ pub struct Acquittal {
     pub counted_bytes: u64,
     /// For how long processes were stopped for the count.
     pub held_seconds: f64,
+    /// A process could not be read, or ended during the count, and so counted as nothing.
+    pub is_partial: bool,
 }

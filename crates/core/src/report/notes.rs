@@ -109,9 +109,13 @@ fn acquitted(record: &Record) -> Option<String> {
         size(acquittal.estimated_bytes),
         size(acquittal.counted_bytes),
     );
+    let why = match acquittal.is_partial {
+        true => "; processes that had ended or could not be read count as nothing",
+        false => "",
+    };
     Some(format!(
         "{step} seemed to be over its limit after {after}, at {estimated}, but a count of its pages \
-         proved only {counted}"
+         proved only {counted}{why}"
     ))
 }
 

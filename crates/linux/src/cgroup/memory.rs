@@ -221,23 +221,50 @@ fn sum(parts: &[Option<u64>]) -> Option<u64> {
     parts.iter().flatten().copied().reduce(u64::saturating_add)
 }
 
+/// What the anonymous and unevictable LRU lists have that is memory in use. `keys` name the five
+/// lists, and the mapped pages of files. `owned_bytes` is the anonymous memory and all the files'.
+fn unreclaimable_bytes(stat: &[u8], keys: [&str; 6], owned_bytes: u64, cache_bytes: u64) -> u64 {
+    let [
+        active,
+        inactive,
+        unevictable,
+        active_file,
+        inactive_file,
+        mapped,
+    ] = values(stat, keys).map(|it| it.unwrap_or(0));
+    let listed = (active.saturating_add(inactive)).saturating_add(unevictable);
+    // The lists keep the whole of a huge page of which a part is unmapped.
+    let all_lists = (listed.saturating_add(active_file)).saturating_add(inactive_file);
+    let unmapped = all_lists.saturating_sub(owned_bytes);
+    let locked_files = unevictable.min(cache_bytes).min(mapped);
+    listed.saturating_sub(unmapped).saturating_sub(locked_files)
+}
+
 pub fn parse_v1(stat: &[u8], kernel_bytes: Option<u64>) -> Option<CgroupMemory> {
-    let keys = [
-        "total_rss",
-        "total_shmem",
-        "total_cache",
-        "total_swap",
+    let [anon, shmem, cache, swap] = values(
+        stat,
+        ["total_rss", "total_shmem", "total_cache", "total_swap"],
+    );
+    let lists = [
         "total_active_anon",
         "total_inactive_anon",
         "total_unevictable",
+        "total_active_file",
+        "total_inactive_file",
+        "total_mapped_file",
     ];
-    let [anon, shmem, cache, swap, active, inactive, unevictable] = values(stat, keys);
+    let cache_bytes = cache?.saturating_sub(shmem?);
     Some(CgroupMemory {
         anon_bytes: anon?,
         shmem_bytes: shmem?,
-        unreclaimable_bytes: sum(&[active, inactive, unevictable]).unwrap_or(0),
+        unreclaimable_bytes: unreclaimable_bytes(
+            stat,
+            lists,
+            anon?.saturating_add(cache?),
+            cache_bytes,
+        ),
         swap_bytes: swap,
-        cache_bytes: cache?.saturating_sub(shmem?),
+        cache_bytes,
         kernel_bytes,
         peak_bytes: None,
         usage_bytes: None,
@@ -250,36 +277,35 @@ pub fn parse_v2(stat: &[u8], swap_bytes: Option<u64>) -> Option<CgroupMemory> {
         "shmem",
         "file",
         "swapcached",
-        "active_anon",
-        "inactive_anon",
-        "unevictable",
         "kernel",
         "kernel_stack",
         "pagetables",
         "slab",
     ];
-    let [
-        anon,
-        shmem,
-        file,
-        swap_cached,
-        active,
-        inactive,
-        unevictable,
-        kernel,
-        stacks,
-        tables,
-        slab,
-    ] = values(stat, keys);
+    let [anon, shmem, file, swap_cached, kernel, stacks, tables, slab] = values(stat, keys);
+    let lists = [
+        "active_anon",
+        "inactive_anon",
+        "unevictable",
+        "active_file",
+        "inactive_file",
+        "file_mapped",
+    ];
+    let cache_bytes = file?.saturating_sub(shmem?);
     Some(CgroupMemory {
         anon_bytes: anon?,
         shmem_bytes: shmem?,
-        unreclaimable_bytes: sum(&[active, inactive, unevictable]).unwrap_or(0),
+        unreclaimable_bytes: unreclaimable_bytes(
+            stat,
+            lists,
+            anon?.saturating_add(file?),
+            cache_bytes,
+        ),
         // A page that is in swap and still in RAM is in both counters.
         swap_bytes: swap_bytes
             .zip(swap_cached)
             .map(|(all, cached)| all.saturating_sub(cached)),
-        cache_bytes: file?.saturating_sub(shmem?),
+        cache_bytes,
         kernel_bytes: kernel.or(sum(&[stacks, tables, slab])),
         peak_bytes: None,
         usage_bytes: None,
@@ -327,6 +353,21 @@ mod tests {
                 .swap_bytes,
             None
         );
+    }
+
+    /// 60 are in use and 100 were given back. Each of the other two would make up for those.
+    #[test]
+    fn neither_unmapped_parts_of_huge_pages_nor_locked_files_are_in_use() {
+        let in_use = |rest: &str| {
+            let stat = format!("anon 160\nshmem 0\ninactive_file 100\n{rest}");
+            parse_v2(stat.as_bytes(), None).unwrap().unreclaimable_bytes
+        };
+        assert_eq!(in_use("file 0\nactive_anon 240\n"), 60);
+        assert_eq!(
+            in_use("file 90\nfile_mapped 90\nunevictable 90\nactive_anon 60\n"),
+            60
+        );
+        assert_eq!(in_use("file 500\nactive_file 500\nunevictable 60\n"), 60);
     }
 
     #[test]

@@ -62,9 +62,21 @@ impl Engine {
         let hold = Hold::start(to_hold, reader);
         self.counts
             .start(processes, self.scans.own_objects(), pages);
+        self.await_count(hold, ordered_ns);
+    }
+
+    /// Stops processes for the rest of the count under way.
+    pub(super) fn hold_for_count(&mut self, to_hold: &[ProcessId]) {
+        let since_ns = monotonic_ns();
+        let hold = Hold::start(to_hold, &mut self.collector.processes.reader);
+        self.await_count(hold, since_ns);
+    }
+
+    fn await_count(&mut self, hold: Hold, since_ns: u64) {
         if !hold.is_empty() {
-            let outcome = self.counts.collect(LONGEST_HOLD);
-            self.open_count.held_ns = monotonic_ns() - ordered_ns;
+            let left = LONGEST_HOLD.saturating_sub(Duration::from_nanos(monotonic_ns() - since_ns));
+            let outcome = self.counts.collect(left);
+            self.open_count.held_ns = monotonic_ns() - since_ns;
             // A kill that follows is to find them still stopped.
             outcome.inspect(|it| self.take_count(*it));
         }

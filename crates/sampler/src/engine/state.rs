@@ -148,6 +148,7 @@ impl Engine {
             }
             Action::Scan(request) => return Some(self.start_scan(request)),
             Action::Count { hold } => self.start_count(&hold),
+            Action::Hold(processes) => self.hold_for_count(&processes),
             Action::CheckLimit(next) => {
                 self.check_ns = next.at_ns;
                 if next.postpones_sample {
