@@ -33,6 +33,7 @@ pub use self::interval::Interval;
 pub use self::level::Level;
 pub use self::lower::LowerBound;
 pub use self::shared::{
-    Activity, Attribution, Claim, Credit, Hold, MOST_CLAIMS, Origin, Rival, ScannedShared, Sighting,
+    Activity, Attribution, Claim, Credit, Hold, MOST_CLAIMS, Origin, Reach, Rival, ScannedShared,
+    Sighting,
 };
 pub(crate) use self::skew::FILL_BYTES_PER_NS;

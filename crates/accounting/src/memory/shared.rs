@@ -11,7 +11,7 @@ use steptally_core::units::{MIB, SECOND_NS};
 pub use self::attribution::{Activity, Attribution, MOST_CLAIMS};
 pub use self::credit::Credit;
 use self::credit::CreditMeter;
-pub use self::object::{Claim, Hold, Origin, Rival, Sighting};
+pub use self::object::{Claim, Hold, Origin, Reach, Rival, Sighting};
 use self::sockets::SocketWatch;
 use super::step_delta::StepDelta;
 use crate::observation::{Sample, SharedMemory};

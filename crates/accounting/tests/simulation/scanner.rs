@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use steptally_accounting::memory::{Activity, Attribution, Hold, Origin, Sighting};
+use steptally_accounting::memory::{Activity, Attribution, Hold, Origin, Reach, Sighting};
 use steptally_accounting::observation::{AddressSpace, ProcessId, SharedMemory};
 use steptally_accounting::tracker::Tracker;
 use steptally_core::bounds::Bounds;
@@ -54,6 +54,7 @@ impl Scanner {
         ScanOrder { targets, activity }: &ScanOrder,
     ) -> SharedMemory {
         let (mut held, mut hidden_bytes) = (BTreeMap::new(), 0);
+        let mut reaches = BTreeMap::<usize, Reach>::new();
         for (id, target) in targets {
             let hidden = kernel.space(*id).filter(|it| it.is_non_dumpable);
             let is_missed = hidden.is_some_and(|it| it.mappings.iter().any(|it| it.touched == 0));
@@ -69,6 +70,8 @@ impl Scanner {
                 let hold = held.entry(mapping.object).or_insert(Hold::Reads);
                 if mapping.is_writable {
                     *hold = Hold::Maps;
+                    reaches.entry(mapping.object).or_default().mapped_bytes +=
+                        target.footprint.shmem_bytes;
                 }
             }
         }
@@ -89,6 +92,7 @@ impl Scanner {
                     Origin::OtherUser
                 },
                 hold,
+                reach: reaches.get(&index).copied().unwrap_or_default(),
                 device: object.is_in_tmpfs.then_some(TMPFS_DEVICE),
                 is_hugetlb: false,
                 lasts: object.is_linked,

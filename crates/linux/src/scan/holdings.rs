@@ -10,6 +10,7 @@ use rustix::fs::AtFlags;
 use steptally_accounting::memory::Hold;
 
 use super::object::{ObjectKey, ObjectStat};
+use super::reach::Position;
 use crate::procfs::maps::Mapping;
 use crate::procfs::mounts::Mount;
 use crate::procfs::{kib, number, numbered_entries, values};
@@ -20,6 +21,8 @@ pub struct Holdings {
     pub objects: Vec<Holding>,
     /// The inodes of its sockets.
     pub sockets: Vec<u64>,
+    /// What its faults can have made. Read only if it maps an object for writing.
+    pub faulted_bytes: u64,
 }
 
 /// One descriptor or mapping of an object.
@@ -36,6 +39,7 @@ pub struct Holding {
     pub hold: Hold,
     /// The figures of a mapping. They stand in for the link where the kernel denies us that.
     pub mapped: Option<Mapped>,
+    pub position: Option<Position>,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -62,7 +66,8 @@ pub fn open_files(root: &Root, thread: u32, mounts: &[Mount]) -> Holdings {
         if !(is_memfd || is_shm || mounts.iter().any(|it| target.starts_with(&it.point))) {
             return None;
         }
-        let is_writable = std::fs::symlink_metadata(&link).ok()?.mode() & libc::S_IWUSR != 0;
+        let mode = std::fs::symlink_metadata(&link).ok()?.mode();
+        let (is_readable, is_writable) = (mode & libc::S_IRUSR != 0, mode & libc::S_IWUSR != 0);
         let key = ObjectStat::of(&link, AtFlags::empty())
             .filter(|it| it.is_file && is_writable)?
             .key;
@@ -76,10 +81,15 @@ pub fn open_files(root: &Root, thread: u32, mounts: &[Mount]) -> Holdings {
             link,
             name: Some(target).filter(|_| !is_memfd),
             mapped: None,
+            position: Position::read(root, thread, fd, is_readable),
         })
     };
     let objects = numbered_entries(&folder).filter_map(holding).collect();
-    Holdings { objects, sockets }
+    Holdings {
+        objects,
+        sockets,
+        faulted_bytes: 0,
+    }
 }
 
 /// Reads `maps`, and the far dearer `smaps` only if the links are denied to us and the process
@@ -152,6 +162,7 @@ fn shared_object(
             Hold::Reads
         },
         link,
+        position: None,
         mapped: Some(Mapped {
             extent_bytes: mapping.offset.saturating_add(mapping.end - mapping.start),
             ..Mapped::default()

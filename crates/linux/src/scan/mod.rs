@@ -8,6 +8,7 @@ mod object;
 mod own_objects;
 mod page_tables;
 mod progress;
+mod reach;
 mod shared_memory;
 mod sockets;
 mod sysv;

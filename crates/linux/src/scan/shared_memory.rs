@@ -13,6 +13,7 @@ use steptally_core::units::MIB;
 use super::holdings::{self, Holding, Holdings};
 use super::object::{ObjectKey, ObjectStat};
 use super::own_objects::{Findings, OwnObject, OwnObjects};
+use super::reach::{faulted_bytes, reaches};
 use super::sysv::{Segment, sysv_segments};
 use super::target::ScanTarget;
 use super::tmpfs::{MOST_ENTRIES, MemoryMounts, Search};
@@ -116,9 +117,12 @@ impl SharedMemoryScanner {
             holders.entry(holding.key).or_default().push(holding);
         }
         let segments = sysv_segments(&self.root);
+        let mut reaches = reaches(targets, &holdings);
         for (key, segment) in &segments {
             if holdings.contains_key(&segment.creator_pid) {
                 holders.entry(*key).or_default();
+                // The kernel names a segment's maker, which is evidence enough.
+                reaches.entry(*key).or_default().mapped_bytes = segment.stat.bytes;
             }
         }
 
@@ -137,6 +141,10 @@ impl SharedMemoryScanner {
             if seen.origin == Origin::New {
                 sightings.entry(*key).or_insert(seen);
             }
+        }
+
+        for (key, seen) in &mut sightings {
+            seen.reach = reaches.get(key).copied().unwrap_or_default();
         }
 
         let mut total = self.attribute(&sightings, activity);
@@ -172,6 +180,9 @@ impl SharedMemoryScanner {
                         has_touched,
                         mounts,
                     ));
+                }
+                if held.objects.iter().any(|it| it.hold == Hold::Maps) {
+                    held.faulted_bytes = faulted_bytes(root, target.thread);
                 }
                 held
             });

@@ -100,6 +100,26 @@ fn fill(node: &Node, path: &str) -> u64 {
     file.metadata().unwrap().blocks() * 512
 }
 
+/// The descriptor is open for reading and writing, and its process has read `read_bytes` in all.
+fn open_table(node: &Node, pid: u32, fd: u32, position: u64, read_bytes: u64) {
+    node.link(&format!("proc/{pid}/fd/{fd}"), node.path("dev/shm/table"));
+    node.write(
+        &format!("proc/{pid}/fdinfo/{fd}"),
+        format!("pos:\t{position}\nflags:\t02\n"),
+    );
+    node.write(
+        &format!("proc/{pid}/io"),
+        format!("rchar: {read_bytes}\nwchar: {GIB}\n"),
+    );
+}
+
+fn fault(node: &Node, pid: u32, bytes: u64) {
+    node.put(Process {
+        major_faults: bytes / page_bytes(),
+        ..Process::new(pid, HOST)
+    });
+}
+
 fn measured(scanner: &BackgroundScanner) -> u64 {
     scanner.own_objects().measure().values().sum()
 }
@@ -171,8 +191,8 @@ fn a_large_running_process_is_read_through_pagemap() {
 fn a_file_that_two_processes_hold_counts_once() {
     let node = Node::new();
     let bytes = fill(&node, "dev/shm/table");
-    node.link("proc/100/fd/3", node.path("dev/shm/table"));
-    node.link("proc/101/fd/9", node.path("dev/shm/table"));
+    open_table(&node, 100, 3, bytes, 0);
+    open_table(&node, 101, 9, bytes, 0);
     let shared = shared_memory(&node, 0);
     assert!(bytes > 0);
     assert_eq!(
@@ -185,7 +205,7 @@ fn a_file_that_two_processes_hold_counts_once() {
 fn a_file_counts_as_far_as_the_step_can_have_made_it_and_while_it_exists() {
     let node = Node::new();
     let bytes = fill(&node, "dev/shm/table");
-    node.link("proc/100/fd/3", node.path("dev/shm/table"));
+    open_table(&node, 100, 3, bytes, 0);
     let mut step = scanner(&node, None);
     assert_eq!(rescan(&mut step, 0, 1, 0).bytes, Bounds::new(0, 0, bytes));
     assert_eq!(measured(&step), 0);
@@ -198,11 +218,51 @@ fn a_file_counts_as_far_as_the_step_can_have_made_it_and_while_it_exists() {
 }
 
 #[test]
+fn an_open_file_is_proven_only_as_far_as_writes_have_moved_the_descriptor() {
+    for (position, read_bytes, proven) in [(0, 0, 0), (KIB, 0, KIB), (MIB, MIB, 0)] {
+        let node = Node::new();
+        fill(&node, "dev/shm/table");
+        // The child has inherited the descriptor, and does the reading.
+        open_table(&node, TASK, 3, position, 0);
+        open_table(&node, 101, 3, position, read_bytes);
+        let mut step = scanner(&node, None);
+        assert_eq!(rescan(&mut step, 0, 1, GIB).bytes.min, proven);
+        assert_eq!(measured(&step), proven);
+    }
+}
+
+#[test]
+fn a_mapped_file_is_proven_only_as_far_as_its_mapper_has_faulted_shared_pages_in() {
+    let page = page_bytes();
+    for (resident_bytes, faulted_bytes, proven) in
+        [(0, GIB, 0), (page, GIB, page), (MIB, page, page)]
+    {
+        let node = Node::new();
+        fault(&node, TASK, faulted_bytes);
+        fill(&node, "dev/shm/table");
+        let file = node.path("dev/shm/table").metadata().unwrap();
+        let (major, minor) = (rustix::fs::major(file.dev()), rustix::fs::minor(file.dev()));
+        let inode = file.ino();
+        node.write(
+            "proc/100/maps",
+            format!("100000-200000 rw-s 0 {major:x}:{minor:x} {inode} /dev/shm/table\n"),
+        );
+        node.link(
+            "proc/100/map_files/100000-200000",
+            node.path("dev/shm/table"),
+        );
+        let mut step = scanner(&node, None);
+        rescan(&mut step, resident_bytes, 1, GIB);
+        assert_eq!(measured(&step), proven);
+    }
+}
+
+#[test]
 fn a_count_leaves_out_what_another_step_claimed_earlier_though_no_scan_has_seen_that() {
     for others_job in ["7", "8"] {
         let node = Node::new();
         let bytes = fill(&node, "dev/shm/table");
-        node.link("proc/100/fd/3", node.path("dev/shm/table"));
+        open_table(&node, 100, 3, bytes, 0);
         let exchanges = [("7", "0"), (others_job, "1")].map(|(job, step)| {
             let folder = node.path(&format!("run/{job}"));
             std::fs::create_dir_all(&folder).unwrap();
@@ -272,6 +332,7 @@ fn a_mapping_whose_link_is_denied_is_bounded_by_its_pages_and_its_extent() {
     let node = Node::new();
     let mapping = "1000000-1800000 rw-s 00000000 00:01 77 /memfd:a (deleted)\n";
     for pid in [TASK, 101] {
+        fault(&node, pid, GIB);
         node.write(&format!("proc/{pid}/maps"), mapping);
         node.write(
             &format!("proc/{pid}/smaps"),

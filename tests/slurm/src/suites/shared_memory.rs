@@ -16,6 +16,7 @@ use crate::truth::{MIB, expect_bytes, is_tight};
 pub fn cases() -> Vec<Case> {
     let cases = [
         case!(attaching_to_another_jobs_memory_costs_nothing),
+        case!(holding_a_file_that_an_outsider_fills_proves_nothing),
         case!(a_neighbours_files_are_not_the_jobs),
         case!(parallel_steps_count_their_own_files),
         case!(staging_too_much_is_killed),
@@ -103,6 +104,26 @@ table = mmap.mmap(fd, size)"
     expect_small(&reader.finish()?.completed()?.report)?;
     let memory = maker.finish()?.completed()?.report.memory;
     ensure!(memory.peak_min_bytes >= Some(290 * MIB), "{memory:?}");
+    Ok(())
+}
+
+/// The job writes and faults as much as the file gains, at the same time, but elsewhere.
+fn holding_a_file_that_an_outsider_fills_proves_nothing() -> Result<()> {
+    let _scratch = Scratch::new()?;
+    let script = format!(
+        "exec 3<>{SCRATCH}/data; \
+         (until [ -e {SCRATCH}/end ]; do head -c 20M /dev/zero >/dev/null; sleep 0.01; done) &
+         echo ready; cat; wait"
+    );
+    let mut job = Attached::start("srun --mem=100M", &script)?;
+    job.process.expect("ready")?;
+    let filled = as_admin(&format!(
+        "as-user dd if=/dev/zero of={SCRATCH}/data bs=512 count=600K status=none"
+    ));
+    fs::write(format!("{SCRATCH}/end"), "")?;
+    let memory = job.finish()?.completed()?.report.memory;
+    filled?;
+    ensure!(memory.peak_min_bytes < Some(25 * MIB), "{memory:?}");
     Ok(())
 }
 

@@ -2,7 +2,7 @@
 //!
 //! | An object that the step | Lower bound | Best figure | Upper bound |
 //! |---|---|---|---|
-//! | Has held for writing | What firm credit covered | What any credit covered | All of it |
+//! | Has held for writing | What firm credit covered, within its reach | What any credit covered | All of it |
 //! | Has not | Nothing | As the upper bound, on a further sign | All of it, if credit covered most |
 //!
 //! What other steps have claimed comes off all three.

@@ -34,6 +34,16 @@ pub enum Origin {
     OtherUser,
 }
 
+/// How much of one object the step's holds on it show that it can have filled. Credit is
+/// step-wide, and so cannot tell a step that fills an object from one that is busy beside it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Reach {
+    /// How far a descriptor has advanced, beyond what reading can account for.
+    pub written_bytes: u64,
+    /// The resident shared pages of the processes that map it for writing, at most a page a fault.
+    pub mapped_bytes: u64,
+}
+
 /// What a scan sees of an object.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Sighting {
@@ -41,6 +51,7 @@ pub struct Sighting {
     pub bytes: Bounds,
     pub origin: Origin,
     pub hold: Hold,
+    pub reach: Reach,
     /// The device of the mounted file system that it is in.
     pub device: Option<u64>,
     pub is_hugetlb: bool,
@@ -97,6 +108,9 @@ pub struct Object {
     /// The part that any credit has covered, and that firm credit has.
     pub covered_bytes: u64,
     proven_bytes: u64,
+    /// The furthest that its [`Reach`] has been, and whether the latest scan found it further.
+    reached_bytes: u64,
+    is_advancing: bool,
     /// Growth that credit may yet cover.
     pub awaiting_bytes: u64,
     /// The latest growth that a scan found, and when that scan was ordered.
@@ -145,6 +159,7 @@ impl Object {
             (self.growth_bytes, self.grew_ns) = (now - before, at_ns);
             self.awaiting_bytes += now - before;
         }
+        self.note_reach(now.saturating_sub(before));
         self.foreign_bytes = self.foreign_bytes.min(now);
         self.rivals_bytes = self.rivals_bytes.min(now);
         self.contested_bytes = self.contested_bytes.min(now);
@@ -158,8 +173,22 @@ impl Object {
         let is_new = matches!(origin, Origin::New | Origin::Private);
         if origin == Origin::Step || seen.is_hugetlb && is_new {
             (self.covered_bytes, self.proven_bytes, self.awaiting_bytes) = (now, now, 0);
+            self.reached_bytes = now;
         }
         covered - self.covered_bytes.min(covered)
+    }
+
+    fn note_reach(&mut self, growth_bytes: u64) {
+        let (seen, before) = (self.seen, self.reached_bytes);
+        let shown = match seen.origin {
+            Origin::Private => u64::MAX,
+            _ => (seen.reach.written_bytes).saturating_add(seen.reach.mapped_bytes),
+        };
+        // No scan sees where a writer stood when it let go.
+        let has_finished = self.is_advancing && seen.hold < Hold::Writes;
+        let last_bytes = if has_finished { growth_bytes } else { 0 };
+        self.reached_bytes = shown.max(before + last_bytes).min(seen.bytes.best);
+        self.is_advancing = shown.min(seen.bytes.best) > before;
     }
 
     /// Spends the credit that can put an object into the lower bound, once it is tied.
@@ -186,7 +215,9 @@ impl Object {
             self.proven_bytes += spend(unproven, &mut [written_bytes, late_written_bytes]);
         }
         // A step that maps another's file may be writing its results elsewhere.
-        let takes_writes = self.tie == Hold::Writes || self.is_tied() && self.seen.device.is_none();
+        let is_written =
+            self.seen.device.is_none() || self.seen.reach.written_bytes > self.proven_bytes;
+        let takes_writes = self.tie == Hold::Writes || self.is_tied() && is_written;
         self.proven_bytes += match takes_writes {
             true => self.take(&mut [written_bytes, late_written_bytes, faulted_bytes]),
             false => self.take(&mut [faulted_bytes]),
@@ -214,7 +245,8 @@ impl Object {
     }
 
     pub fn renew_claim(&mut self, now_ns: u64) {
-        let firm_bytes = if self.is_tied() { self.proven_bytes } else { 0 };
+        let shown_bytes = self.proven_bytes.min(self.reached_bytes);
+        let firm_bytes = if self.is_tied() { shown_bytes } else { 0 };
         let is_worth_it = firm_bytes > 0 || self.share().best >= MIB;
         let standing = (self.claim).filter(|it| (it.firm_bytes > 0) == (firm_bytes > 0));
         self.claim = is_worth_it.then_some(Claim {

@@ -1,6 +1,6 @@
 use steptally_core::units::SECOND_NS;
 
-use super::super::object::Origin;
+use super::super::object::{Origin, Reach};
 use super::*;
 
 /// All amounts are in MiB.
@@ -37,8 +37,18 @@ impl Step {
     }
 }
 
+/// The step's hold, if it is for writing, reaches all of it.
 fn file(mib: u64, hold: Hold) -> Sighting {
+    reached(mib, hold, mib)
+}
+
+fn reached(mib: u64, hold: Hold, reached_mib: u64) -> Sighting {
+    let by = |kind| if hold == kind { reached_mib * MIB } else { 0 };
     Sighting {
+        reach: Reach {
+            written_bytes: by(Hold::Writes),
+            mapped_bytes: by(Hold::Maps),
+        },
         bytes: Bounds::exact(mib * MIB),
         hold,
         device: Some(1),
@@ -96,6 +106,32 @@ fn a_written_file_stays_the_steps_after_it_is_closed() {
     assert_eq!(step.scan(written(60), &[file(100, Hold::None)]), [100; 3]);
     assert_eq!(step.scan(nothing(), &[file(30, Hold::None)]), [30; 3]);
     assert_eq!(step.scan(nothing(), &[]), [0; 3]);
+}
+
+#[test]
+fn credit_is_firm_only_as_far_as_the_step_has_reached_into_that_object() {
+    for (earned, hold) in [
+        (written(100), Hold::Writes),
+        (faulted(100), Hold::Writes),
+        (faulted(100), Hold::Maps),
+        (touched(100), Hold::Maps),
+    ] {
+        for own in [0, 2] {
+            let mut step = Step::default();
+            assert_eq!(step.scan(earned, &[reached(100, hold, own)])[0], own);
+            assert_eq!(step.scan(earned, &[reached(200, hold, own)])[0], own);
+            assert_eq!(step.scan(earned, &[file(300, Hold::None)])[0], own);
+        }
+    }
+}
+
+#[test]
+fn a_mapped_file_takes_writes_once_a_descriptor_has_advanced_in_it() {
+    let mapped_and_written = Sighting {
+        hold: Hold::Maps,
+        ..file(300, Hold::Writes)
+    };
+    assert_eq!(once(written(300), &[mapped_and_written]), [300; 3]);
 }
 
 #[test]
