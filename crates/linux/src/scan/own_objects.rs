@@ -1,6 +1,7 @@
 //! The shared memory that scans have tied to the step, for a count to measure afresh.
 
-use std::collections::BTreeMap;
+use std::cell::LazyCell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -8,7 +9,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use steptally_accounting::memory::Claim;
 
 use super::claims::rivals;
-use super::holdings;
+use super::holdings::{self, Holding};
 use super::object::{ObjectKey, ObjectStat};
 use super::sysv::sysv_segments;
 use crate::procfs::mounts::Mount;
@@ -24,8 +25,8 @@ pub(super) struct OwnObject {
     pub scanned_bytes: Option<u64>,
     pub name: Option<PathBuf>,
     pub links: Vec<PathBuf>,
-    /// The thread whose page tables had most of it.
-    pub mapper: Option<u32>,
+    /// A thread of each process whose page tables had some of it.
+    pub mappers: BTreeSet<u32>,
 }
 
 /// What the latest scan found.
@@ -56,23 +57,14 @@ impl OwnObjects {
         let keys = found.objects.iter().map(|it| it.key).collect();
         let rivals = rivals(found.claims.as_ref(), &keys);
         let segments = sysv_segments(&found.root);
-        let mut mappings = BTreeMap::new();
-        let mut resident_bytes = |object: &OwnObject| {
-            let thread = object.mapper?;
-            let read = || holdings::mappings(&found.root, thread, true, &found.mounts);
-            let held = mappings.entry(thread).or_insert_with(read).iter();
-            let mapped = held
-                .filter(|it| it.key == object.key)
-                .filter_map(|it| it.mapped);
-            mapped.map(|it| it.resident_bytes).max()
-        };
+        let passes = LazyCell::new(|| [found.page_tables(), found.page_tables()]);
         let measure = |object: &OwnObject| {
             let stat = (segments.get(&object.key).map(|it| it.stat))
                 .or_else(|| ObjectStat::named(object.name.as_ref()?, object.key))
                 .or_else(|| {
                     (object.links.iter()).find_map(|it| ObjectStat::linked(it, object.key))
                 });
-            let bytes = (stat.map(|it| it.bytes)).or_else(|| resident_bytes(object))?;
+            let bytes = (stat.map(|it| it.bytes)).or_else(|| object.resident_bytes(&passes))?;
             // What has been freed may all have been the step's part.
             let freed_bytes = object.scanned_bytes.unwrap_or(0).saturating_sub(bytes);
             let rivals = rivals.get(&object.key).map_or(&[][..], Vec::as_slice);
@@ -83,5 +75,92 @@ impl OwnObjects {
             Some((hasher.finish(), own_bytes))
         };
         found.objects.iter().filter_map(measure).collect()
+    }
+}
+
+/// One reading of the mappings of each process that maps one of the objects.
+type PageTables = BTreeMap<u32, Vec<Holding>>;
+
+impl Findings {
+    fn page_tables(&self) -> PageTables {
+        let mappers = self.objects.iter().flat_map(|it| &it.mappers);
+        let read = |&thread: &u32| {
+            (
+                thread,
+                holdings::mappings(&self.root, thread, true, &self.mounts),
+            )
+        };
+        mappers
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .map(read)
+            .collect()
+    }
+}
+
+impl OwnObject {
+    /// What is resident of it, where its links are denied to us. `None` if nothing maps it.
+    fn resident_bytes(&self, passes: &[PageTables; 2]) -> Option<u64> {
+        let mappings = |pass: usize, thread: &u32| {
+            let held = passes[pass][thread].iter().filter(|it| it.key == self.key);
+            held.filter_map(|it| it.mapped)
+        };
+        let latest = self.mappers.iter().flat_map(|it| mappings(1, it));
+        let largest = latest.map(|it| it.resident_bytes).max()?;
+        // A share grows when another mapper lets go, so one pass can count a page twice.
+        let steady_share = |thread| {
+            let [first, second]: [u64; 2] =
+                [0, 1].map(|pass| mappings(pass, thread).map(|it| it.proportional_bytes).sum());
+            first.min(second)
+        };
+        Some(largest.max(self.mappers.iter().map(steady_share).sum()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::scan::holdings::Mapped;
+
+    #[test]
+    fn a_page_whose_share_passes_from_one_mapper_to_another_counts_once() {
+        let key = ObjectKey::SysV { id: 1 };
+        let holding = |bytes| Holding {
+            key,
+            thread: 0,
+            link: PathBuf::new(),
+            name: None,
+            is_hugetlb: false,
+            is_anonymous: true,
+            hold: Default::default(),
+            mapped: Some(Mapped {
+                resident_bytes: bytes,
+                proportional_bytes: bytes,
+                extent_bytes: 100,
+            }),
+            position: None,
+        };
+        let pass =
+            |[a, b]: [u64; 2]| PageTables::from([(1, vec![holding(a)]), (2, vec![holding(b)])]);
+        let object = OwnObject {
+            key,
+            claim: Claim {
+                firm_bytes: 100,
+                since_ns: 0,
+                is_by_touch: true,
+            },
+            scanned_bytes: None,
+            name: None,
+            links: Vec::new(),
+            mappers: [1, 2].into(),
+        };
+        assert_eq!(
+            object.resident_bytes(&[[40, 40], [40, 40]].map(pass)),
+            Some(80)
+        );
+        assert_eq!(
+            object.resident_bytes(&[[40, 40], [0, 40]].map(pass)),
+            Some(40)
+        );
     }
 }

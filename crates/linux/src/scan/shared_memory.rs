@@ -348,8 +348,7 @@ impl SharedMemoryScanner {
             let seen = sightings.get(&key).filter(|it| !it.is_hugetlb)?;
             let holders = holders.get(&key).map_or(&[][..], Vec::as_slice);
             let resident_bytes = |it: &Holding| it.mapped.map_or(0, |it| it.resident_bytes);
-            let mapper = (holders.iter().filter(|it| resident_bytes(it) > 0))
-                .max_by_key(|it| resident_bytes(it));
+            let mappers = holders.iter().filter(|it| resident_bytes(it) > 0);
             Some(OwnObject {
                 key,
                 claim,
@@ -360,7 +359,7 @@ impl SharedMemoryScanner {
                     .take(KEPT_LINKS)
                     .map(|it| it.link.clone())
                     .collect(),
-                mapper: mapper.map(|it| it.thread),
+                mappers: mappers.map(|it| it.thread).collect(),
             })
         });
         self.history.own_objects.replace(Findings {

@@ -344,7 +344,7 @@ fn a_mapping_whose_link_is_denied_is_bounded_by_its_pages_and_its_extent() {
         rescan(&mut step, 2 * MIB, 1, GIB).bytes,
         Bounds::new(2 * MIB, 3 * MIB, 8 * MIB)
     );
-    assert_eq!(measured(&step), 2 * MIB);
+    assert_eq!(measured(&step), 3 * MIB);
     for pid in [TASK, 101] {
         node.write(
             &format!("proc/{pid}/smaps"),
