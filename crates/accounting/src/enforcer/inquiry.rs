@@ -87,7 +87,7 @@ impl Inquiry {
         self.rest.begin(it.at_ns, cost_ns, best, room_bytes);
         self.doubt_since_ns = self.doubt_since_ns.filter(|_| self.was_outrun);
         decisions.extend(
-            open.estimated_bytes
+            (open.estimated_bytes.filter(|_| !self.was_outrun))
                 .map(|estimated_bytes| Decision::Acquit { estimated_bytes }),
         );
         !self.was_outrun
