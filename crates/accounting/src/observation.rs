@@ -289,7 +289,7 @@ pub struct ScanRequest {
     /// The processes whose page tables are to be read.
     pub pages: Vec<ProcessId>,
     pub shared_memory: bool,
-    /// A kill may depend on it, so it may stall a large process.
+    /// The upper bound is over the limit, so the scan may stall a large process.
     pub urgent: bool,
 }
 

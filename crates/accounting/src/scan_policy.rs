@@ -162,11 +162,11 @@ impl ScanPolicy {
     }
 }
 
-/// The slow reads that could narrow the level, if any. They walk about `allowance_bytes` of pages.
+/// The slow reads that could narrow the level, if any. They walk about `budget_bytes` of pages.
 /// `may_begin` permits new page-table scans.
 pub fn narrowing_scan(
     estimator: &Estimator,
-    mut allowance_bytes: u64,
+    mut budget_bytes: u64,
     may_begin: bool,
 ) -> Option<ScanRequest> {
     let beginning = if may_begin {
@@ -181,11 +181,11 @@ pub fn narrowing_scan(
         let all = begins.then(|| members.keys()).into_iter().flatten();
         let unread = all.chain(group.unread().into_iter().flatten());
         for member in unread.filter_map(|who| members.get(who)) {
-            if allowance_bytes == 0 {
+            if budget_bytes == 0 {
                 break;
             }
             let cost_bytes = member.footprint.rss_bytes() + PROCESS_OVERHEAD_BYTES;
-            allowance_bytes = allowance_bytes.saturating_sub(cost_bytes);
+            budget_bytes = budget_bytes.saturating_sub(cost_bytes);
             pages.push(member.id);
         }
     }

@@ -56,7 +56,7 @@ pub struct SiblingTotals {
 
 /// A step's part in proving what the job holds.
 #[derive(Debug, Clone, Default)]
-pub struct Testimony {
+pub struct PublishedProof {
     pub proof: Option<DatedProof>,
     pub asked_ns: Option<u64>,
     pub is_counting: bool,
@@ -139,9 +139,9 @@ impl Siblings {
     }
 
     /// `None` for a step that is alone.
-    pub fn publish(&mut self, testimony: Testimony) -> Option<Publication> {
-        (self.own.proof, self.own.asked_ns) = (testimony.proof, testimony.asked_ns);
-        self.own.is_counting = testimony.is_counting;
+    pub fn publish(&mut self, published_proof: PublishedProof) -> Option<Publication> {
+        (self.own.proof, self.own.asked_ns) = (published_proof.proof, published_proof.asked_ns);
+        self.own.is_counting = published_proof.is_counting;
         self.has_siblings.then(|| {
             self.published = (self.own.at_ns, self.own.level.min);
             self.own.clone()
@@ -229,7 +229,7 @@ mod tests {
         siblings.note_sample(at_ns, &interval, bytes, bytes, SECOND_NS);
     }
 
-    fn proving(private_bytes: u64, began_ns: u64) -> Testimony {
+    fn proving(private_bytes: u64, began_ns: u64) -> PublishedProof {
         let (mut inflow, count) = (
             Inflow::default(),
             Count {
@@ -238,14 +238,19 @@ mod tests {
             },
         );
         inflow.note(0, Some(0));
-        Testimony {
+        PublishedProof {
             proof: Some(inflow.date(Proof::from_count(count, None, 0, began_ns))),
-            ..Testimony::default()
+            ..PublishedProof::default()
         }
     }
 
-    fn tell(from: &mut Siblings, testimony: Testimony, to: &mut Siblings, is_live: bool) {
-        let publication = from.publish(testimony).unwrap();
+    fn tell(
+        from: &mut Siblings,
+        published_proof: PublishedProof,
+        to: &mut Siblings,
+        is_live: bool,
+    ) {
+        let publication = from.publish(published_proof).unwrap();
         to.hear(&[Sibling {
             is_live,
             publication,
@@ -256,9 +261,9 @@ mod tests {
     fn only_a_live_siblings_fresh_proof_counts_and_a_silent_one_is_waited_for_a_while() {
         let (mut first, mut second) = (holding("0", 300), holding("1", 200));
         second.publish(proving(200, 20));
-        let mut joint = |testimony, is_live, now_ns| {
+        let mut joint = |published_proof, is_live, now_ns| {
             sample(&mut second, now_ns, 200);
-            tell(&mut first, testimony, &mut second, is_live);
+            tell(&mut first, published_proof, &mut second, is_live);
             second
                 .joint_proof(10)
                 .map(|it| (it.bytes(), it.we_are_largest()))
@@ -276,19 +281,19 @@ mod tests {
     #[test]
     fn siblings_add_up_and_a_dead_one_counts_against_nobody() {
         let (mut first, mut second) = (holding("0", 300), holding("1", 200));
-        tell(&mut first, Testimony::default(), &mut second, true);
+        tell(&mut first, PublishedProof::default(), &mut second, true);
         assert_eq!(second.job_peak.peak, Bounds::exact(500));
         assert_eq!(second.totals.lower_bytes, 300);
-        tell(&mut first, Testimony::default(), &mut second, false);
+        tell(&mut first, PublishedProof::default(), &mut second, false);
         assert_eq!(second.totals.lower_bytes, 0);
     }
 
     #[test]
     fn a_step_that_is_alone_publishes_nothing_until_it_is_asked() {
         let mut alone = Siblings::new("0".into(), "0".into(), 0, false);
-        assert_eq!(alone.publish(Testimony::default()), None);
+        assert_eq!(alone.publish(PublishedProof::default()), None);
         alone.note_question();
-        assert!(alone.publish(Testimony::default()).is_some());
+        assert!(alone.publish(PublishedProof::default()).is_some());
     }
 
     #[test]

@@ -16,7 +16,7 @@ pub struct Bounds {
 }
 
 impl Bounds {
-    /// Puts the three in order. The lower bound wins a conflict: it needs no assumption.
+    /// Puts the three in order. The lower bound wins a conflict.
     pub fn new(min: u64, best: u64, max: u64) -> Self {
         let max = max.max(min);
         let best = best.clamp(min, max);

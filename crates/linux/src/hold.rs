@@ -1,7 +1,7 @@
 //! Stops processes for a moment, in such a way that nothing can leave them stopped.
 //!
-//! Each gets a pipe whose closing makes the kernel send it `SIGCONT`. So it runs again when the
-//! hold is dropped, and just as surely when this process is killed.
+//! Each gets a pipe whose closing makes the kernel send it `SIGCONT`. So it runs again even
+//! if this process is killed.
 
 use std::io::{PipeReader, PipeWriter};
 use std::os::fd::AsFd;
@@ -10,31 +10,40 @@ use std::time::{Duration, Instant};
 use rustix::process::Signal;
 use steptally_accounting::observation::ProcessId;
 
-use crate::procfs::process::Stat;
-use crate::procfs::{Reader, words};
+use crate::procfs::process::{Stat, status_field};
+use crate::procfs::{Reader, number, words};
 use crate::{signal, sys};
 
 /// For all the processes to come to a stop.
 const LONGEST_WAIT: Duration = Duration::from_millis(100);
 
-#[derive(Debug, Default)]
-pub struct Hold(Vec<(PipeReader, PipeWriter)>);
+#[derive(Debug)]
+pub struct Hold(Vec<Stopped>);
+
+#[derive(Debug)]
+struct Stopped {
+    id: ProcessId,
+    _pipe: (PipeReader, PipeWriter),
+}
 
 impl Hold {
     /// Stops as many of the processes as it can, in this order.
     pub fn start(processes: &[ProcessId], reader: &mut Reader) -> Self {
+        // Reads of a process can block, so all are vetted before any is stopped.
         let affordable = processes.iter().take(sys::descriptor_allowance() / 2);
-        let (held, pipes): (Vec<&ProcessId>, _) =
-            (affordable.filter_map(|id| Some((id, stop(*id, reader)?)))).unzip();
+        let vetted: Vec<_> = affordable
+            .filter(|id| may_stop(**id, reader) == Some(true))
+            .collect();
+        let held: Vec<_> = vetted.iter().filter_map(|id| stop(**id, reader)).collect();
         // Stopping takes a process a moment of CPU time, which must not fall into the count.
         let began = Instant::now();
-        for id in held {
+        for Stopped { id, .. } in &held {
             let is_moving = |it: Stat| !it.is_stopped && !it.is_zombie;
             while began.elapsed() < LONGEST_WAIT && Stat::of(id.pid, reader).is_ok_and(is_moving) {
                 std::thread::sleep(Duration::from_micros(200));
             }
         }
-        Self(pipes)
+        Self(held)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -42,22 +51,49 @@ impl Hold {
     }
 }
 
-fn stop(id: ProcessId, reader: &mut Reader) -> Option<(PipeReader, PipeWriter)> {
+/// A fork of ours may have inherited the pipes.
+impl Drop for Hold {
+    fn drop(&mut self) {
+        let mut reader = Reader::default();
+        for stopped in &self.0 {
+            signal::send(stopped.id, Signal::CONT, &mut reader);
+        }
+    }
+}
+
+fn may_stop(id: ProcessId, reader: &mut Reader) -> Option<bool> {
     let stat = Stat::of(id.pid, reader).ok()?;
     // What somebody else has stopped is not ours to continue.
     let is_it = stat.id(id.pid) == id && reader.root().is_system();
-    if !is_it || stat.is_stopped || has_terminal(reader.read_process(id.pid, "stat").ok()?) {
-        return None;
+    Some(
+        is_it
+            && !stat.is_stopped
+            && !has_terminal(reader.read_process(id.pid, "stat").ok()?)
+            && pipe_can_signal(id.pid, reader)?
+            && (stat.parent_pid == std::process::id() || !parent_would_react(&stat, reader)?),
+    )
+}
+
+/// A pipe's signal gets through only from the same user or from the machine's root, and not from
+/// the root of a user namespace.
+fn pipe_can_signal(pid: u32, reader: &mut Reader) -> Option<bool> {
+    let own_uid = u64::from(rustix::process::geteuid().as_raw());
+    let uids = status_field(reader.read_process(pid, "status").ok()?, "Uid")?;
+    if words(uids).next().and_then(number) == Some(own_uid) {
+        return Some(true);
     }
-    if stat.parent_pid != std::process::id() && parent_would_react(&stat, reader) != Some(false) {
-        return None;
-    }
+    let map = reader.read_process(std::process::id(), "uid_map").ok()?;
+    Some(own_uid == 0 && words(map).map(number).eq([0, 0, u32::MAX.into()].map(Some)))
+}
+
+fn stop(id: ProcessId, reader: &mut Reader) -> Option<Stopped> {
     let (read_end, write_end) = std::io::pipe().ok()?;
     // Whichever end is closed first, the other signals.
     for end in [read_end.as_fd(), write_end.as_fd()] {
         sys::signal_at_hangup(end, id.pid, Signal::CONT.as_raw()).ok()?;
     }
-    signal::send(id, Signal::STOP, reader).then_some((read_end, write_end))
+    let _pipe = (read_end, write_end);
+    signal::send(id, Signal::STOP, reader).then_some(Stopped { id, _pipe })
 }
 
 /// A shell with job control, which gives each command a process group, goes on to the next one.

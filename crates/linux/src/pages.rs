@@ -13,7 +13,7 @@ use steptally_accounting::count::{Activity, FrameKind, Page, PageSource, Region,
 use steptally_accounting::observation::ProcessId;
 
 use crate::procfs::maps::{Mapping, page_detail};
-use crate::procfs::node::Vmstat;
+use crate::procfs::node::{Vmstat, page_sizes};
 use crate::procfs::process::{Stat, footprint};
 use crate::procfs::{Reader, kib, lines, values};
 use crate::query;
@@ -21,8 +21,8 @@ use crate::root::Root;
 use crate::scan::OwnObjects;
 
 const FLAGS_PER_READ: u64 = 4096;
-/// Shared mappings that can be of hugetlb pages, and that have no name by which another job could open them.
-const NAMELESS: [&[u8]; 3] = [b"/anon_hugepage", b"/memfd:", b"/SYSV"];
+/// The one kind of shared hugetlb mapping that no other job can have made.
+const ANONYMOUS_HUGETLB: &[u8] = b"/anon_hugepage";
 
 #[derive(Debug)]
 pub struct ProcPages {
@@ -81,9 +81,8 @@ impl PageSource for ProcPages {
         let (thread, page_bytes) = (self.thread(process)?, rustix::param::page_size() as u64);
         let size = footprint(self.reader.read_process(thread, "status").ok()?)?;
         let maps = std::fs::read(self.reader.root().process(thread, "maps")).ok()?;
-        let may_be_hugetlb = |it: &Mapping<'_>| {
-            size.hugetlb_bytes > 0 && NAMELESS.iter().any(|name| it.path.starts_with(name))
-        };
+        let may_be_hugetlb =
+            |it: &Mapping<'_>| size.hugetlb_bytes > 0 && it.path.starts_with(ANONYMOUS_HUGETLB);
         let regions = (lines(&maps).filter_map(Mapping::parse))
             .filter(|it| {
                 if it.is_shared {
@@ -132,9 +131,10 @@ impl PageSource for ProcPages {
         rollup(self.reader.read_process(thread, "smaps_rollup").ok()?)
     }
 
-    fn huge_allocated_bytes(&mut self) -> u64 {
+    fn huge_allocated_bytes(&mut self) -> Option<u64> {
         let node = Vmstat::open(self.reader.root()).and_then(|it| it.read(&mut self.reader));
-        node.map_or(0, |it| it.huge_allocated_bytes)
+        node.map(|it| it.huge_allocated_bytes)
+            .filter(|_| !has_small_huge_pages(self.reader.root()))
     }
 
     fn swap_cached_bytes(&mut self) -> u64 {
@@ -146,6 +146,20 @@ impl PageSource for ProcPages {
     fn shared_objects(&mut self) -> BTreeMap<u64, u64> {
         self.objects.measure()
     }
+}
+
+/// From Linux 6.8 a site can enable huge pages of further sizes, which `vmstat` does not count.
+fn has_small_huge_pages(root: &Root) -> bool {
+    let usual = format!("hugepages-{}kB", page_sizes(root).huge_bytes / 1024);
+    let sizes = std::fs::read_dir(root.sys("kernel/mm/transparent_hugepage"));
+    let others = sizes
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter(|it| it.file_name() != *usual);
+    others
+        .filter_map(|it| std::fs::read_to_string(it.path().join("enabled")).ok())
+        .any(|setting| !setting.contains("[never]"))
 }
 
 /// Without `CAP_SYS_ADMIN`, as in many containers, `pagemap` shows even root every frame as 0.

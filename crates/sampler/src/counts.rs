@@ -97,17 +97,23 @@ impl Counts {
     pub fn collect(&mut self, deadline: Duration) -> Option<(CountResult, Option<u32>)> {
         let outcome = match self.pending.as_ref()?.recv_timeout(deadline) {
             Ok(result) => (result, None),
-            Err(RecvTimeoutError::Disconnected) => Default::default(),
+            Err(RecvTimeoutError::Disconnected) => (failed(), None),
             Err(RecvTimeoutError::Timeout) if self.progress.is_stuck(monotonic_ns()) => {
                 let pid = std::mem::take(&mut self.reading).load(Ordering::Relaxed);
                 self.blockers.insert(pid);
                 (self.worker, self.progress) = Default::default();
                 self.abandoned += 1;
-                (CountResult::default(), Some(pid))
+                (failed(), Some(pid))
             }
             Err(RecvTimeoutError::Timeout) => return None,
         };
         self.pending = None;
         Some(outcome)
     }
+}
+
+fn failed() -> CountResult {
+    let mut result = CountResult::default();
+    result.count.is_partial = true;
+    result
 }

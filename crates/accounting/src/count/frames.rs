@@ -91,7 +91,7 @@ pub fn count(
         count.unsteady_bytes +=
             (tally.anonymous + tally.slots + tally.hugetlb) * page + dirty_bytes;
     }
-    let node_huge_bytes = source.huge_allocated_bytes().saturating_sub(huge_before);
+    let node_huge_bytes = source.huge_allocated_since(huge_before);
     // One process can map a page whose slot another still names.
     let twice_bytes = slot_pages.min(found.swap_cached_pages) * page;
     let private_bytes =

@@ -1,6 +1,6 @@
 //! An exact count of a step's pages, for a verdict.
 //!
-//! It imports nothing from the estimator and uses none of its counters. The job may run on, so each
+//! Private pages are counted with nothing of the estimator's. The job may run on, so each
 //! page must be found twice, and whatever can have come or gone meanwhile is taken off. The result
 //! was therefore all in use at one instant, between the two passes.
 
@@ -82,8 +82,8 @@ mod tests {
                 ..Rollup::default()
             })
         }
-        fn huge_allocated_bytes(&mut self) -> u64 {
-            0
+        fn huge_allocated_bytes(&mut self) -> Option<u64> {
+            Some(0)
         }
         fn swap_cached_bytes(&mut self) -> u64 {
             0

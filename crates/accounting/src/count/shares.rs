@@ -20,7 +20,7 @@ pub fn count(source: &mut impl PageSource, processes: &[ProcessId], pages: PageS
             readings.push((start, first, second, end));
         }
     }
-    let node_huge_bytes = source.huge_allocated_bytes().saturating_sub(huge_before);
+    let node_huge_bytes = source.huge_allocated_since(huge_before);
     let uses_madv_free = (readings.iter()).any(|(_, a, b, _)| a.lazy_bytes + b.lazy_bytes > 0);
 
     let (mut count, mut max_bytes, mut swap_bytes) = (Count::default(), 0, 0);

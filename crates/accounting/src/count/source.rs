@@ -20,8 +20,13 @@ pub trait PageSource {
     /// Visits the frames in this range that hold anonymous or hugetlb memory, whoever's it is.
     fn classify(&mut self, frames: Range<u64>, visit: impl FnMut(u64, FrameKind));
     fn rollup(&mut self, process: ProcessId) -> Option<Rollup>;
-    /// The transparent huge pages that the node has ever allocated.
-    fn huge_allocated_bytes(&mut self) -> u64;
+    /// The transparent huge pages that the node has ever allocated, if it can tell.
+    fn huge_allocated_bytes(&mut self) -> Option<u64>;
+    /// The most that it can have allocated since an earlier reading.
+    fn huge_allocated_since(&mut self, before: Option<u64>) -> u64 {
+        let both = self.huge_allocated_bytes().zip(before);
+        both.map_or(u64::MAX, |(now, before)| now.saturating_sub(before))
+    }
     /// What the node has both in swap and in RAM.
     fn swap_cached_bytes(&mut self) -> u64;
     /// The size of each shared memory object, as far as the step can have made it.

@@ -50,18 +50,16 @@ pub enum Decision {
     Sample {
         by_ns: u64,
     },
-    /// Count the step's pages. With `may_hold`, its growing processes may be stopped meanwhile,
-    /// also for the rest of a count that is under way.
-    Count {
-        may_hold: bool,
-    },
+    /// Count the step's pages. If a count is under way, hold processes for the rest of it.
+    Count(Hold),
     /// A count has not borne out this estimate, which was over the limit.
     Acquit {
         estimated_bytes: u64,
     },
     /// The steps seem to be over only together, so each must prove what it holds.
     AskSiblings,
-    /// Only the step that holds this lock may act on the job's limit.
+    /// Only the step that holds this lock may act on a joint breach. A step that is over the job's
+    /// limit by itself acts either way.
     TakeJobLock,
     /// The policy only warns, which may rest on a partition or account that the user has forged.
     CheckExemption,
@@ -81,4 +79,13 @@ pub struct Breach {
     pub used_bytes: u64,
     /// The step is within the limit by itself, and `used_bytes` is the sum over the job's steps.
     pub is_joint: bool,
+}
+
+/// Which processes may be stopped during a count.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Hold {
+    Nobody,
+    Growing,
+    /// What has spoilt a count need not be growing.
+    All,
 }

@@ -2,7 +2,7 @@
 
 use steptally_core::units::{MIB, MILLISECOND_NS, SECOND_NS};
 
-use super::events::{Decision, Evidence};
+use super::events::{Decision, Evidence, Hold};
 use super::rest::Rest;
 
 /// How soon to look again for the siblings' answers.
@@ -11,8 +11,10 @@ const RECHECK_NS: u64 = 5 * MILLISECOND_NS;
 const DOUBT_NS: u64 = 5 * SECOND_NS;
 /// A count that only the upper bound called for is followed by a rest this many times as long.
 const DOUBT_COST_FACTOR: u64 = 5;
-/// After so many holds that ended in acquittal, an estimate alone no longer justifies one.
-const MOST_VAIN_HOLDS: u32 = 3;
+/// A round of asking the siblings is taken to last this many times as long as their work in it.
+const ROUND_PER_WORK: u64 = 4;
+/// After so many holds that proved nothing, an estimate alone no longer justifies one.
+const MOST_FRUITLESS_HOLDS: u32 = 3;
 /// An estimate that is over the limit, and gains this much during a count, is running away from it.
 const RUNAWAY_BYTES: u64 = 16 * MIB;
 
@@ -24,7 +26,7 @@ pub struct Thresholds {
 }
 
 #[derive(Debug, Clone, Copy)]
-struct OpenCount {
+struct OrderedCount {
     /// The estimate that called for it, unless only the upper bound did.
     estimated_bytes: Option<u64>,
     may_hold: bool,
@@ -32,14 +34,14 @@ struct OpenCount {
 
 #[derive(Debug, Default)]
 pub struct Inquiry {
-    count: Option<OpenCount>,
+    count: Option<OrderedCount>,
     rest: Rest,
     /// When the siblings were asked, and how often since.
     round: Option<(u64, u32)>,
     joint_rest: Rest,
     /// Since when the upper bound has been over the limit.
     doubt_since_ns: Option<u64>,
-    vain_holds: u32,
+    fruitless_holds: u32,
     /// The last count found too much, but the job moved too fast for it.
     was_outrun: bool,
 }
@@ -64,12 +66,11 @@ impl Inquiry {
     ) -> bool {
         let best = it.estimate.best;
         if let Some(joint) = it.joint_proof {
-            // The siblings may have counted all that time, each on a core of its own.
             let cost_ns = self
                 .round
                 .take()
                 .map_or(0, |(since_ns, _)| it.at_ns - since_ns)
-                / 4;
+                / ROUND_PER_WORK;
             let room_bytes = most.joint_bytes.saturating_sub(joint.bytes());
             self.joint_rest
                 .begin(it.at_ns, cost_ns, best + it.siblings_bytes, room_bytes);
@@ -79,7 +80,7 @@ impl Inquiry {
         };
         let found_bytes = it.proof.map_or(0, |it| it.bytes()) + outcome.unsteady_bytes;
         self.was_outrun = found_bytes > most.own_bytes;
-        self.vain_holds += u32::from(open.may_hold);
+        self.fruitless_holds += u32::from(open.may_hold);
         let room_bytes = most.own_bytes.saturating_sub(found_bytes);
         // An upper bound can stay over the limit for weeks, as with `MADV_FREE` pages.
         let is_suspect = open.estimated_bytes.is_some() || self.was_outrun;
@@ -99,27 +100,33 @@ impl Inquiry {
         let is_likely = estimate.best > most.own_bytes;
         self.doubt_since_ns =
             (estimate.max > most.own_bytes).then(|| self.doubt_since_ns.unwrap_or(now_ns));
+        self.was_outrun &= self.doubt_since_ns.is_some();
         let due_ns = (self.doubt_since_ns).map(|it| if is_likely { now_ns } else { it + DOUBT_NS });
         let is_sure = estimate.min > most.own_bytes;
-        let has_holds_left = self.vain_holds < MOST_VAIN_HOLDS;
+        let has_holds_left = self.fruitless_holds < MOST_FRUITLESS_HOLDS;
         let mut decisions = Vec::new();
         if let Some(open) = self.count.as_mut().filter(|it| !it.may_hold) {
             let then_bytes = open.estimated_bytes.unwrap_or(most.own_bytes);
             let runs_away = estimate.best > then_bytes.saturating_add(RUNAWAY_BYTES);
             open.may_hold = kills && has_holds_left && (is_sure || runs_away);
-            decisions.extend(open.may_hold.then_some(Decision::Count { may_hold: true }));
+            decisions.extend(open.may_hold.then_some(Decision::Count(Hold::Growing)));
         } else if let Some(due_ns) = due_ns.filter(|_| self.count.is_none()) {
             let by_ns = due_ns.max(self.rest.end_ns(now_ns, estimate.best).unwrap_or(0));
             if by_ns > now_ns {
                 decisions.push(Decision::Sample { by_ns });
             } else {
-                let may_hold = kills && (is_sure && has_holds_left || self.was_outrun);
+                let hold = match kills {
+                    true if self.was_outrun => Hold::All,
+                    true if is_sure && has_holds_left => Hold::Growing,
+                    _ => Hold::Nobody,
+                };
+                let may_hold = hold != Hold::Nobody;
                 let estimated_bytes = is_likely.then_some(estimate.best);
-                self.count = Some(OpenCount {
+                self.count = Some(OrderedCount {
                     estimated_bytes,
                     may_hold,
                 });
-                decisions.push(Decision::Count { may_hold });
+                decisions.push(Decision::Count(hold));
             }
         }
         let together_bytes = estimate.best + it.siblings_bytes;

@@ -12,7 +12,7 @@ mod tests;
 use steptally_core::limit::{Enforce, Limits, Margin, Policy, Scope};
 use steptally_core::units::{MILLISECOND_NS, SECOND_NS};
 
-pub use self::events::{Breach, CountOutcome, Decision, Event, Evidence};
+pub use self::events::{Breach, CountOutcome, Decision, Event, Evidence, Hold};
 use self::inquiry::{Inquiry, Thresholds};
 
 /// How soon after a kill to look for processes that were forked during it.
@@ -53,7 +53,7 @@ pub struct Enforcer {
     /// A proof that began earlier may be of a time with other limits.
     limits_since_ns: u64,
     /// A sibling has warned of the job's limit, and once is enough.
-    is_joint_told: bool,
+    sibling_has_warned: bool,
 }
 
 impl Enforcer {
@@ -69,7 +69,7 @@ impl Enforcer {
             inquiry: Inquiry::default(),
             looked_ns: 0,
             limits_since_ns: 0,
-            is_joint_told: false,
+            sibling_has_warned: false,
         }
     }
 
@@ -94,7 +94,7 @@ impl Enforcer {
             (Stage::AwaitingJobLock { breach, at_ns }, Event::JobLock { is_ours: false })
                 if breach.is_joint =>
             {
-                self.is_joint_told |= self.policy.enforce != Enforce::Kill;
+                self.sibling_has_warned |= self.policy.enforce != Enforce::Kill;
                 let by_ns = at_ns + FIRST_REKILL_NS;
                 (Stage::Within, vec![Decision::Sample { by_ns }])
             }
@@ -237,7 +237,7 @@ impl Enforcer {
         let of = |limit: Option<u64>| limit.map_or(u64::MAX, |it| self.threshold(it));
         Thresholds {
             own_bytes: of(self.limits.tightest()),
-            joint_bytes: of(self.limits.job_bytes.filter(|_| !self.is_joint_told)),
+            joint_bytes: of(self.limits.job_bytes.filter(|_| !self.sibling_has_warned)),
         }
     }
 

@@ -84,7 +84,7 @@ fn counts(enforcer: &mut Enforcer, evidence: Evidence) -> Option<bool> {
     measure(enforcer, evidence)
         .into_iter()
         .find_map(|it| match it {
-            Decision::Count { may_hold } => Some(may_hold),
+            Decision::Count(hold) => Some(hold != Hold::Nobody),
             _ => None,
         })
 }
@@ -110,7 +110,7 @@ fn an_estimate_only_calls_for_a_count_and_the_count_kills() {
     let mut it = killer();
     assert_eq!(
         measure(&mut it, estimated(10, 900)),
-        [Decision::Count { may_hold: true }]
+        [Decision::Count(Hold::Growing)]
     );
     assert_eq!(measure(&mut it, estimated(15, 900)), []);
     let by_ns = 20 + FIRST_REKILL_NS;

@@ -4,8 +4,8 @@
 //!
 //! | Layer | Modules | Gives |
 //! |---|---|---|
-//! | Proof | `lower` | The lower bound. It imports nothing else from here, so no guess can raise it |
-//! | Evidence | `process_delta`, `step_delta`, `forks`, `shared` | How far memory can have moved |
+//! | Lower bound | `lower` | The lower bound. It imports nothing else from here, so no guess can raise it |
+//! | Movement | `process_delta`, `step_delta`, `forks`, `shared` | How far memory can have moved |
 //! | Level | `from_proc` or `from_cgroup` | The best figure and the upper bound at a sample |
 //! | Time | `interval`, `cgroup_peak`, `unseen`, `peak` | What was reached between samples, and the highest of all |
 //!

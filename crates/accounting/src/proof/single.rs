@@ -74,7 +74,7 @@ impl Proof {
         self.bytes
     }
 
-    /// The instant of which it speaks is no earlier than this.
+    /// The instant of which it speaks is no earlier than this, unless a cgroup's breakdown has stalled.
     pub fn began_ns(self) -> u64 {
         self.began_ns
     }

@@ -18,7 +18,7 @@ pub struct SettledSwap {
 }
 
 impl SettledSwap {
-    /// The reading, with only the swap that was there at any time of which its breakdown can be.
+    /// The reading, with its swap cut to the lowest of the last 2 to 4 s, as the breakdown may be that old.
     pub fn settle(&mut self, cgroup: CgroupMemory, at_ns: u64) -> CgroupMemory {
         if at_ns >= self.period_began_ns + LONGEST_LAG_NS {
             self.period_began_ns = at_ns;

@@ -1,17 +1,19 @@
 //! The tracker's dealings with limits: evidence for the enforcer, and its decisions as actions.
 
+use std::collections::BTreeSet;
+
 use steptally_core::bounds::Bounds;
 use steptally_core::limit::Enforce;
 use steptally_core::record::{Event, EventKind};
 
 use super::state::{Look, Tracker};
 use crate::action::Action;
-use crate::enforcer::{self, Breach, CountOutcome, Decision, Evidence};
+use crate::enforcer::{self, Breach, CountOutcome, Decision, Evidence, Hold};
 use crate::input::CountResult;
 use crate::limit_check::LimitCheck;
 use crate::observation::{CgroupMemory, ProcessId};
 use crate::scan_policy::LimitStatus;
-use crate::siblings::Testimony;
+use crate::siblings::PublishedProof;
 use crate::warning::Warning;
 
 /// How many processes a check of the limit reads, where there is no cgroup.
@@ -47,8 +49,8 @@ impl Tracker {
         actions.extend(self.enforce(enforcer::Event::Measured(evidence)));
         // A cgroup gives proof at every sample. Without one, a question takes a count.
         let asked_ns = self.enforcer.asked_ns().max(self.siblings.totals.asked_ns);
-        if asked_ns > self.proofs.counted_ns && sample.proof.is_none() && self.can_testify() {
-            actions.extend(self.order_count(false));
+        if asked_ns > self.proofs.counted_ns && sample.proof.is_none() && self.can_publish_proof() {
+            actions.extend(self.order_count(Hold::Nobody));
         }
         actions
     }
@@ -100,10 +102,6 @@ impl Tracker {
         if self.has_concluded {
             return Vec::new();
         }
-        let found_bytes = proof.bytes() + result.count.unsteady_bytes;
-        self.proofs.was_outrun = self
-            .kill_allowance_bytes()
-            .is_some_and(|it| found_bytes > it);
         self.account.note_proven(proof.bytes());
         self.siblings.publish_soon();
         let evidence = Evidence {
@@ -125,7 +123,7 @@ impl Tracker {
         for decision in self.enforcer.step(event) {
             match decision {
                 Decision::Sample { by_ns } => actions.extend(self.sample_by(by_ns)),
-                Decision::Count { may_hold } => actions.extend(self.order_count(may_hold)),
+                Decision::Count(hold) => actions.extend(self.order_count(hold)),
                 Decision::Acquit { estimated_bytes } => self
                     .proofs
                     .note_acquittal(self.account.elapsed_seconds(), estimated_bytes),
@@ -139,9 +137,13 @@ impl Tracker {
         actions
     }
 
-    pub(super) fn testimony(&self) -> Testimony {
-        Testimony {
-            proof: self.proofs.dated().filter(|_| self.can_testify()).cloned(),
+    pub(super) fn published_proof(&self) -> PublishedProof {
+        PublishedProof {
+            proof: self
+                .proofs
+                .dated()
+                .filter(|_| self.can_publish_proof())
+                .cloned(),
             asked_ns: self.enforcer.asked_ns(),
             is_counting: self.proofs.is_counting(),
         }
@@ -181,7 +183,7 @@ impl Tracker {
     }
 
     /// A step that has stopped enforcing may have doubtful figures, and a killed one is losing its memory.
-    fn can_testify(&self) -> bool {
+    fn can_publish_proof(&self) -> bool {
         !self.has_stopped && !self.has_killed()
     }
 
@@ -210,25 +212,28 @@ impl Tracker {
     }
 
     /// A count that is under way serves instead.
-    fn order_count(&mut self, may_hold: bool) -> Option<Action> {
-        let mut hold = Vec::new();
-        if may_hold {
-            hold.extend(self.account.growers(true));
-            // What has spoilt a count need not be growing.
-            let others = self
-                .live()
-                .map(|it| it.id)
-                .filter(|_| self.proofs.was_outrun);
-            hold.extend(others.filter(|it| !hold.contains(it)).collect::<Vec<_>>());
-        }
+    fn order_count(&mut self, whom: Hold) -> Option<Action> {
+        let hold: Vec<_> = match whom {
+            Hold::Nobody => Vec::new(),
+            Hold::Growing => self.account.growers(true).collect(),
+            Hold::All => {
+                // The hold may not reach all of them.
+                let (growers, mut all): (BTreeSet<_>, Vec<_>) = (
+                    self.account.growers(false).collect(),
+                    self.live().map(|it| it.id).collect(),
+                );
+                all.sort_by_key(|it| !growers.contains(it));
+                all
+            }
+        };
         if self.proofs.is_counting() {
-            return may_hold.then_some(Action::Hold(hold));
+            return (!hold.is_empty()).then_some(Action::Hold(hold));
         }
         self.proofs.count_inflow_bytes = Some(self.account.memory().inflow_bytes());
         Some(Action::Count { hold })
     }
 
-    /// The end of a sample in progress puts it into the schedule.
+    /// Asks for a sample by then. During a look, `end_sample` schedules it instead.
     fn sample_by(&mut self, by_ns: u64) -> Option<Action> {
         self.due_ns = Some(self.due_ns.map_or(by_ns, |it| it.min(by_ns)));
         self.steady.end();

@@ -66,8 +66,8 @@ impl Tracker {
     }
 
     pub(super) fn publish(&mut self) -> Option<Action> {
-        let testimony = self.testimony();
-        self.siblings.publish(testimony).map(Action::Exchange)
+        let published_proof = self.published_proof();
+        self.siblings.publish(published_proof).map(Action::Exchange)
     }
 
     pub(super) fn take_quick_check(&mut self, check: &QuickCheck) {

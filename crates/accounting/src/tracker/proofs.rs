@@ -22,8 +22,6 @@ pub struct Proofs {
     pub counted_ns: Option<u64>,
     /// The estimator's inflow when the count under way was ordered.
     pub count_inflow_bytes: Option<u64>,
-    /// The latest count found too much, but the job moved too fast for it.
-    pub was_outrun: bool,
     /// Of the latest proof, and of the one that a verdict rests on.
     latest_method: Option<ProofMethod>,
     verdict_method: Option<ProofMethod>,

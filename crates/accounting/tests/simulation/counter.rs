@@ -158,8 +158,8 @@ impl PageSource for Counter<'_> {
         })
     }
 
-    fn huge_allocated_bytes(&mut self) -> u64 {
-        0
+    fn huge_allocated_bytes(&mut self) -> Option<u64> {
+        Some(0)
     }
 
     fn swap_cached_bytes(&mut self) -> u64 {

@@ -7,7 +7,8 @@ use std::fs::File;
 use steptally_accounting::observation::CgroupMemory;
 use steptally_core::units::MIB;
 
-use super::memory::{MemoryCgroup, MemoryFiles};
+use super::memory::MemoryCgroup;
+use super::memory_files::MemoryFiles;
 use super::place::{Place, listing};
 use super::refusal::Refusal;
 use super::tree::processes_under;

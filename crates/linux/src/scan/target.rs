@@ -8,7 +8,7 @@ pub struct ScanTarget {
     /// A thread of the process that has not exited.
     pub thread: u32,
     pub footprint: Footprint,
-    /// The process has been idle for a while, or a kill depends on the answer.
+    /// The process has been idle for a while, or the scan is urgent.
     pub may_stall: bool,
     /// Another process may share anonymous pages with this one.
     pub has_relatives: bool,

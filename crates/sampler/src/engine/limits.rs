@@ -77,7 +77,7 @@ impl Engine {
             let left = LONGEST_HOLD.saturating_sub(Duration::from_nanos(monotonic_ns() - since_ns));
             let outcome = self.counts.collect(left);
             self.open_count.held_ns = monotonic_ns() - since_ns;
-            // A kill that follows is to find them still stopped.
+            // The hold lasts through `take_count`, so that a kill finds them still stopped.
             outcome.inspect(|it| self.take_count(*it));
         }
     }
