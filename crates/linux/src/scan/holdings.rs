@@ -10,7 +10,7 @@ use rustix::fs::AtFlags;
 use steptally_accounting::memory::Hold;
 
 use super::object::{ObjectKey, ObjectStat};
-use super::reach::Position;
+use super::position::Position;
 use crate::procfs::maps::Mapping;
 use crate::procfs::mounts::Mount;
 use crate::procfs::{kib, number, numbered_entries, values};

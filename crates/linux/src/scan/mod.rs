@@ -7,6 +7,7 @@ mod holdings;
 mod object;
 mod own_objects;
 mod page_tables;
+mod position;
 mod progress;
 mod reach;
 mod shared_memory;
