@@ -363,3 +363,35 @@ fn with_no_log_the_cgroups_count_names_the_largest_that_died() {
     assert_eq!(verdict(1), Some((Scope::Job, 1, vec![3])));
     assert_eq!(verdict(0), None);
 }
+
+#[test]
+fn a_cgroup_is_read_for_the_peak_while_samples_wait_also_with_no_limit_to_watch() {
+    let holding = |mib| CgroupMemory {
+        anon_bytes: mib * MIB,
+        unreclaimable_bytes: mib * MIB,
+        ..CgroupMemory::default()
+    };
+    let mut step = Step::new(Surroundings::default());
+    step.tracker.step(&Input::LimitsChanged(Limits::default()));
+    step.take(Sample {
+        readings: vec![process(2, HOST, "hog", 10)],
+        cgroup: Some(holding(10)),
+        ..Sample::default()
+    });
+    let next_ns = |actions: Vec<Action>| match actions.last() {
+        Some(Action::CheckLimit(next)) => next.at_ns,
+        _ => panic!("{actions:?}"),
+    };
+    let at_ns = next_ns(step.tracker.step(&Input::LookEnded {
+        cost_ns: 10 * SECOND_NS,
+        has_alarm: true,
+    }));
+    let later_ns = next_ns(step.tracker.step(&Input::LimitCheck(LimitCheck {
+        began_ns: at_ns,
+        at_ns,
+        cgroup: Some(holding(80)),
+        anon_bytes: Vec::new(),
+    })));
+    assert!(later_ns < step.now_ns + 3 * SECOND_NS);
+    assert_eq!(step.record().memory.peak_bytes, 80 * MIB);
+}

@@ -10,7 +10,7 @@ use super::state::{Look, Tracker};
 use crate::action::Action;
 use crate::enforcer::{self, Breach, CountOutcome, Decision, Evidence, Hold};
 use crate::input::CountResult;
-use crate::limit_check::LimitCheck;
+use crate::limit_check::{LimitCheck, NextCheck};
 use crate::observation::{CgroupMemory, ProcessId};
 use crate::scan_policy::LimitStatus;
 use crate::siblings::PublishedProof;
@@ -56,8 +56,13 @@ impl Tracker {
     }
 
     pub(super) fn take_limit_check(&mut self, check: &LimitCheck) -> Vec<Action> {
+        let proof = self.proofs.take_cgroup(check.cgroup, check.began_ns);
+        let is_overdue = check.at_ns > self.checks.sampled_ns + self.setup.interval_ns;
+        if let Some(proof) = proof.filter(|_| is_overdue) {
+            self.account.note_proven(proof.bytes());
+        }
         let Some(allowance_bytes) = self.kill_allowance_bytes() else {
-            return Vec::new();
+            return Vec::from_iter(self.next_check(check.at_ns, 0));
         };
         let level = self.account.memory().level();
         let (then, now) = match level.cgroup.zip(check.cgroup) {
@@ -68,7 +73,7 @@ impl Tracker {
         let Bounds { min, best, max } = level.total;
         let estimate = Bounds::new(moved(min), moved(best), moved(max));
         let mut evidence = Evidence {
-            proof: self.proofs.take_cgroup(check.cgroup, check.began_ns),
+            proof,
             ..self.evidence(check.at_ns)
         };
         let is_news = best <= allowance_bytes || self.proofs.is_counting();
@@ -164,14 +169,26 @@ impl Tracker {
     }
 
     pub(super) fn next_check(&mut self, now_ns: u64, best_bytes: u64) -> Option<Action> {
-        let headroom_bytes = self.kill_allowance_bytes()?.saturating_sub(best_bytes);
+        // A cgroup is cheap to read, so the peak is followed also while samples wait for the budget.
+        let overdue_ns = now_ns + self.setup.interval_ns + self.setup.interval_ns / 8;
+        let has_cgroup = self.account.memory().has_cgroup();
+        let Some(allowance_bytes) = self.kill_allowance_bytes() else {
+            let next = NextCheck {
+                at_ns: overdue_ns,
+                postpones_sample: false,
+            };
+            return (has_cgroup && self.can_publish_proof()).then_some(Action::CheckLimit(next));
+        };
+        let headroom_bytes = allowance_bytes.saturating_sub(best_bytes);
         let mut next = self.checks.next(now_ns, headroom_bytes, self.setup.cpus);
+        if has_cgroup {
+            next.at_ns = next.at_ns.min(overdue_ns);
+        }
         if self.proofs.is_counting() {
             next = self.checks.during_count(now_ns);
         }
         next.postpones_sample &= self.due_ns.is_none_or(|it| it > next.at_ns);
-        let has_source =
-            self.account.memory().has_cgroup() || self.account.growers(false).next().is_some();
+        let has_source = has_cgroup || self.account.growers(false).next().is_some();
         has_source.then_some(Action::CheckLimit(next))
     }
 

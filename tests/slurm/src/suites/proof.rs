@@ -13,7 +13,7 @@ use crate::truth::{Truth, expect_bytes};
 pub fn cases() -> Vec<Case> {
     let mut cases = vec![
         case!(a_kill_names_its_proof),
-        case!(a_wrong_estimate_is_corrected),
+        case!(a_wrong_estimate_is_corrected).undisturbed(),
         case!(steps_that_take_turns_are_spared),
     ];
     for name in ["lazy-fork", "lazy-twice", "hidden-daemon"] {
@@ -84,6 +84,7 @@ fn a_kill_names_its_proof() -> Result<()> {
     Ok(())
 }
 
+/// Anybody's `MADV_FREE` moves the node's counter, and then the estimate is not wrong.
 fn a_wrong_estimate_is_corrected() -> Result<()> {
     let job = job::srun(&mem(230), &format!("{} lazy-twice", workload()))?.completed()?;
     // A cgroup's count is right, and calls for no other.
