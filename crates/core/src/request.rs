@@ -1,6 +1,6 @@
 //! From a measured peak to a memory request. Verdicts and advice share this rule.
 
-use crate::record::{Doubt, Record};
+use crate::record::{Doubt, Record, Source};
 use crate::units::{MIB, round_request};
 
 /// A cgroup also charges slurmstepd, kernel stacks and the file pages in active use.
@@ -15,10 +15,12 @@ pub fn with_margin(need_bytes: u64) -> u64 {
 pub fn need_on_node(record: &Record) -> u64 {
     let kernel_bytes = (record.with_kernel_peak_bytes).saturating_sub(record.memory.peak_bytes);
     let peak = record.memory.peak().higher(record.job_memory.peak());
-    // A best figure far below the upper bound is a guess, and a job that is advised too little dies.
+    // Without a cgroup, a best figure far below the upper bound is a guess, and too little kills.
+    let is_counted =
+        (record.sources.iter()).any(|it| matches!(it, Source::CgroupV1 | Source::CgroupV2));
+    let is_guess = !is_counted && peak.max > with_margin(peak.best);
     // Shared memory of unknown owner is really there, and a cgroup would charge it if it is ours.
-    let is_unresolved =
-        peak.max > with_margin(peak.best) || record.doubt == Some(Doubt::SharedMemory);
+    let is_unresolved = is_guess || record.doubt == Some(Doubt::SharedMemory);
     let held_bytes = if is_unresolved { peak.max } else { peak.best };
     held_bytes.saturating_add(kernel_bytes)
 }

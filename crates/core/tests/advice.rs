@@ -5,7 +5,7 @@ use steptally_core::bounds::Bounds;
 use steptally_core::limit::Scope;
 use steptally_core::record::{
     ArrayTask, Cpu, Enforcer, Event, EventKind, Memory, Outcome, Point, ProcessSnapshot, Record,
-    Task,
+    Source, Task,
 };
 use steptally_core::report::Report;
 use steptally_core::units::{GIB, MIB};
@@ -142,14 +142,17 @@ fn an_array_with_one_large_task_is_told_to_split() {
 }
 
 #[test]
-fn advice_covers_an_upper_bound_that_is_far_over_the_best_figure() {
-    let advised = |max| {
+fn without_a_cgroup_advice_covers_an_upper_bound_that_is_far_over_the_best_figure() {
+    let advised = |max_mib, source| {
         let mut record = holding(290 * MIB);
-        record.memory = Memory::new(Bounds::new(280 * MIB, 290 * MIB, max), None, 0);
+        record.memory = Memory::new(Bounds::new(280 * MIB, 290 * MIB, max_mib * MIB), None, 0);
+        record.sources.extend([source]);
         advise([record]).mem_bytes
     };
-    assert_eq!(advised(310 * MIB), advise([holding(290 * MIB)]).mem_bytes);
-    assert_eq!(advised(1748 * MIB), advise([holding(1748 * MIB)]).mem_bytes);
+    let for_exactly = |mib| advise([holding(mib * MIB)]).mem_bytes;
+    assert_eq!(advised(310, Source::Proc), for_exactly(290));
+    assert_eq!(advised(1748, Source::Proc), for_exactly(1748));
+    assert_eq!(advised(1748, Source::CgroupV1), for_exactly(290));
 }
 
 #[test]

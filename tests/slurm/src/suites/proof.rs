@@ -17,11 +17,19 @@ pub fn cases() -> Vec<Case> {
         case!(steps_that_take_turns_are_spared),
     ];
     for name in ["lazy-fork", "lazy-twice", "hidden-daemon"] {
-        cases.push(Case::new(&format!("{name}_is_spared"), move || {
-            is_spared(name)
-        }));
-        cases.push(Case::new(&format!("{name}_is_spared_by_run"), move || {
-            is_spared_by_run(name)
+        let both = [
+            Case::new(&format!("{name}_is_spared"), move || is_spared(name)),
+            Case::new(&format!("{name}_is_spared_by_run"), move || {
+                is_spared_by_run(name)
+            }),
+        ];
+        // Its lower bound is right only once a count has corrected it, and goes by the node's counters.
+        cases.extend(both.map(|it| {
+            if name == "lazy-twice" {
+                it.undisturbed()
+            } else {
+                it
+            }
         }));
     }
     for name in ["lazy-reuse", "churning-pool"] {
