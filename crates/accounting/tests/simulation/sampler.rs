@@ -64,7 +64,7 @@ pub struct Sampler {
     pub strangers_killed: Vec<ProcessId>,
     /// A count has been ordered and not yet taken.
     pub is_counting: bool,
-    wants_check: bool,
+    check_ns: Option<u64>,
     root: ProcessId,
     collector: Collector,
     scanner: Scanner,
@@ -99,7 +99,7 @@ impl Sampler {
             actions: Vec::new(),
             strangers_killed: Vec::new(),
             is_counting: false,
-            wants_check: false,
+            check_ns: None,
             root: node.kernel.processes[step].id,
             collector: Collector::default(),
             scanner: Scanner::default(),
@@ -259,9 +259,11 @@ impl Sampler {
         self.input(node, Input::Counted(result));
     }
 
-    /// Checks the limit now, if a check is due at any time.
+    /// Takes the check that is due. Under a limit it is taken early too, to try every moment for a kill.
     pub(super) fn check_limit(&mut self, node: &mut Node) {
-        if !std::mem::take(&mut self.wants_check) {
+        let has_limit = self.tracker.limits().tightest().is_some();
+        let is_due = |at_ns: &mut u64| has_limit || *at_ns <= node.kernel.now_ns;
+        if self.check_ns.take_if(is_due).is_none() {
             return;
         }
         let kernel = &mut node.kernel;
@@ -358,7 +360,7 @@ impl Sampler {
             Action::Count { .. } => self.is_counting = true,
             // A hold can fail, so the job goes on.
             Action::Hold(_) => {}
-            Action::CheckLimit(_) => self.wants_check = true,
+            Action::CheckLimit(next) => self.check_ns = Some(next.at_ns),
             Action::Sample { by_ns } => {
                 (self.earliest_ns, self.latest_ns) =
                     (self.earliest_ns.min(by_ns), self.latest_ns.min(by_ns));
