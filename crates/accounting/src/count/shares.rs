@@ -43,7 +43,8 @@ pub fn count(source: &mut impl PageSource, processes: &[ProcessId], pages: PageS
         count.hugetlb_bytes += first
             .hugetlb_bytes
             .min(second.hugetlb_bytes.saturating_sub(huge_bytes));
-        max_bytes += first.share_bytes.max(second.share_bytes);
+        let given_back_bytes = first.lazy_share_bytes.min(second.lazy_share_bytes);
+        max_bytes += (first.share_bytes.max(second.share_bytes)).saturating_sub(given_back_bytes);
         swap_bytes += first.swap_bytes.max(second.swap_bytes);
     }
     // A page in the swap cache counts in full for those that map it, and again for the others.

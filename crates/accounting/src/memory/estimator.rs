@@ -311,7 +311,7 @@ impl Estimator {
         // Until a scan finds them, pages that were given back count in the best figure.
         let lazy = self.groups.total().proven.lazy_bytes;
         let found_lazy = lazy.saturating_sub(std::mem::replace(&mut self.lazy_bytes, lazy));
-        let was_at_peak = before.best >= self.peak.bounds().best && !self.has_cgroup();
+        let was_at_peak = before.best >= self.peak.bounds().best;
         let disproved = disproved + if was_at_peak { found_lazy } else { 0 };
         self.peak
             .retract(disproved.min(before.best.saturating_sub(level.best + interval.loss_bytes)));
