@@ -5,31 +5,36 @@ use anyhow::{Result, ensure};
 use crate::rig::{self, eventually};
 use crate::slurm::as_admin_reading;
 
-/// The first node's log, from some moment on.
+/// Every node's log from some moment on, as Slurm may put a job on any of them.
 pub struct Log {
-    start: usize,
+    starts: Vec<usize>,
 }
 
 impl Log {
     pub fn from_now() -> Self {
         Self {
-            start: Self::whole().len(),
+            starts: Self::wholes().map(|it| it.len()).collect(),
         }
     }
 
-    fn whole() -> String {
-        rig::read(rig::path("node1.log"))
+    fn wholes() -> impl Iterator<Item = String> {
+        let paths = (1..).map(|node| rig::path(&format!("node{node}.log")));
+        paths.take_while(|it| it.exists()).map(rig::read)
+    }
+
+    fn news(&self) -> String {
+        let after = |(whole, start): (String, &usize)| whole.get(*start..).map(String::from);
+        Self::wholes().zip(&self.starts).filter_map(after).collect()
     }
 
     /// Waits for a line of ours with these words.
     pub fn expect(&self, words: &str) -> Result<()> {
         eventually(rig::RECORD_PATIENCE, || {
-            let whole = Self::whole();
-            let news = whole.get(self.start..).unwrap_or_default();
+            let news = self.news();
             let is_there = news
                 .lines()
                 .any(|it| it.contains("steptally:") && it.contains(words));
-            ensure!(is_there, "slurmd's log does not say '{words}':\n{news}");
+            ensure!(is_there, "no slurmd's log says '{words}':\n{news}");
             Ok(())
         })
     }
