@@ -63,12 +63,13 @@ impl Drop for Hold {
 
 fn may_stop(id: ProcessId, reader: &mut Reader) -> Option<bool> {
     let stat = Stat::of(id.pid, reader).ok()?;
-    // What somebody else has stopped is not ours to continue.
+    // What somebody else has stopped is not ours to continue. An interactive shell would take a
+    // stopped command for suspended, and move on.
     let is_it = stat.id(id.pid) == id && reader.root().is_system();
     Some(
         is_it
             && !stat.is_stopped
-            && !has_terminal(reader.read_process(id.pid, "stat").ok()?)
+            && !stat.has_terminal
             && pipe_can_signal(id.pid, reader)?
             && (stat.parent_pid == std::process::id() || !parent_would_react(&stat, reader)?),
     )
@@ -118,12 +119,6 @@ fn waits_for_stops(call: &[u8]) -> bool {
     options.is_some_and(|it| it & libc::WUNTRACED as u64 != 0)
 }
 
-/// From `stat`. An interactive shell would take a stopped command for suspended, and move on.
-fn has_terminal(stat: &[u8]) -> bool {
-    let after_name = stat.rsplit(|byte| *byte == b')').next().unwrap_or_default();
-    words(after_name).nth(4) != Some(b"0")
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -136,11 +131,5 @@ mod tests {
         assert!(waits(libc::SYS_waitid, "0x0 0x0 0x7ffc 0x6"));
         assert!(!waits(libc::SYS_wait4, "0xffffffff 0x7ffe 0x0 0x2"));
         assert!(!waits(libc::SYS_read, "0x2 0x2 0x2 0x2") && !waits_for_stops(b"running"));
-    }
-
-    #[test]
-    fn a_terminal_is_told_by_the_field_and_not_by_the_name() {
-        assert!(!has_terminal(b"7 (a) S 1 1 1 5) S 1 7 7 0 -1 0"));
-        assert!(has_terminal(b"7 (a) S 1 7 7 34816 7 0"));
     }
 }

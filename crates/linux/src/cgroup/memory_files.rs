@@ -100,9 +100,11 @@ fn sum(parts: &[Option<u64>]) -> Option<u64> {
     parts.iter().flatten().copied().reduce(u64::saturating_add)
 }
 
-/// What the anonymous and unevictable LRU lists have that is memory in use. `keys` name the five
-/// lists, and the mapped pages of files. `owned_bytes` is the anonymous memory and all the files'.
-fn unreclaimable_bytes(stat: &[u8], keys: [&str; 6], owned_bytes: u64, cache_bytes: u64) -> u64 {
+/// The breakdown, but for swap and kernel memory. `keys` name the anonymous memory, shared memory and
+/// all files, the five LRU lists, and the mapped pages of files.
+fn parse_breakdown(stat: &[u8], keys: [&str; 9]) -> Option<CgroupMemory> {
+    let [anon, shmem, files, lists @ ..] = values(stat, keys);
+    let (anon_bytes, shmem_bytes, file_bytes) = (anon?, shmem?, files?);
     let [
         active,
         inactive,
@@ -110,21 +112,27 @@ fn unreclaimable_bytes(stat: &[u8], keys: [&str; 6], owned_bytes: u64, cache_byt
         active_file,
         inactive_file,
         mapped,
-    ] = values(stat, keys).map(|it| it.unwrap_or(0));
+    ] = lists.map(|it| it.unwrap_or(0));
+    let cache_bytes = file_bytes.saturating_sub(shmem_bytes);
     let listed = (active.saturating_add(inactive)).saturating_add(unevictable);
     // The lists keep the whole of a huge page of which a part is unmapped.
     let all_lists = (listed.saturating_add(active_file)).saturating_add(inactive_file);
-    let unmapped = all_lists.saturating_sub(owned_bytes);
+    let unmapped = all_lists.saturating_sub(anon_bytes.saturating_add(file_bytes));
     let locked_files = unevictable.min(cache_bytes).min(mapped);
-    listed.saturating_sub(unmapped).saturating_sub(locked_files)
+    Some(CgroupMemory {
+        anon_bytes,
+        shmem_bytes,
+        unreclaimable_bytes: listed.saturating_sub(unmapped).saturating_sub(locked_files),
+        cache_bytes,
+        ..CgroupMemory::default()
+    })
 }
 
 pub fn parse_v1(stat: &[u8], kernel_bytes: Option<u64>) -> Option<CgroupMemory> {
-    let [anon, shmem, cache, swap] = values(
-        stat,
-        ["total_rss", "total_shmem", "total_cache", "total_swap"],
-    );
-    let lists = [
+    let keys = [
+        "total_rss",
+        "total_shmem",
+        "total_cache",
         "total_active_anon",
         "total_inactive_anon",
         "total_unevictable",
@@ -132,21 +140,11 @@ pub fn parse_v1(stat: &[u8], kernel_bytes: Option<u64>) -> Option<CgroupMemory> 
         "total_inactive_file",
         "total_mapped_file",
     ];
-    let cache_bytes = cache?.saturating_sub(shmem?);
+    let [swap_bytes] = values(stat, ["total_swap"]);
     Some(CgroupMemory {
-        anon_bytes: anon?,
-        shmem_bytes: shmem?,
-        unreclaimable_bytes: unreclaimable_bytes(
-            stat,
-            lists,
-            anon?.saturating_add(cache?),
-            cache_bytes,
-        ),
-        swap_bytes: swap,
-        cache_bytes,
+        swap_bytes,
         kernel_bytes,
-        peak_bytes: None,
-        usage_bytes: None,
+        ..parse_breakdown(stat, keys)?
     })
 }
 
@@ -155,14 +153,6 @@ pub fn parse_v2(stat: &[u8], swap_bytes: Option<u64>) -> Option<CgroupMemory> {
         "anon",
         "shmem",
         "file",
-        "swapcached",
-        "kernel",
-        "kernel_stack",
-        "pagetables",
-        "slab",
-    ];
-    let [anon, shmem, file, swap_cached, kernel, stacks, tables, slab] = values(stat, keys);
-    let lists = [
         "active_anon",
         "inactive_anon",
         "unevictable",
@@ -170,24 +160,15 @@ pub fn parse_v2(stat: &[u8], swap_bytes: Option<u64>) -> Option<CgroupMemory> {
         "inactive_file",
         "file_mapped",
     ];
-    let cache_bytes = file?.saturating_sub(shmem?);
+    let others = ["swapcached", "kernel", "kernel_stack", "pagetables", "slab"];
+    let [swap_cached, kernel, kernel_parts @ ..] = values(stat, others);
     Some(CgroupMemory {
-        anon_bytes: anon?,
-        shmem_bytes: shmem?,
-        unreclaimable_bytes: unreclaimable_bytes(
-            stat,
-            lists,
-            anon?.saturating_add(file?),
-            cache_bytes,
-        ),
         // A page that is in swap and still in RAM is in both counters.
         swap_bytes: swap_bytes
             .zip(swap_cached)
             .map(|(all, cached)| all.saturating_sub(cached)),
-        cache_bytes,
-        kernel_bytes: kernel.or(sum(&[stacks, tables, slab])),
-        peak_bytes: None,
-        usage_bytes: None,
+        kernel_bytes: kernel.or(sum(&kernel_parts)),
+        ..parse_breakdown(stat, keys)?
     })
 }
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::version::Version;
 use crate::procfs::mounts::Mount;
 use crate::procfs::process::Stat;
-use crate::procfs::{Reader, number, words};
+use crate::procfs::{Reader, words};
 use crate::root::Root;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -58,7 +58,7 @@ impl Place {
             return Some(true);
         }
         // v1 lists a thread as in the root from the moment that it begins to exit.
-        (!is_exiting(thread, reader)?).then_some(false)
+        (!Stat::of(thread, reader).ok()?.is_exiting).then_some(false)
     }
 }
 
@@ -89,13 +89,4 @@ fn entry<'a>(listing: &'a str, controller: &str) -> Option<(Version, &'a Path)> 
         None => (Version::V2, entries(listing).find(|it| it.0.is_empty())?),
     };
     Some((version, Path::new(path)))
-}
-
-fn is_exiting(thread: u32, reader: &mut Reader) -> Option<bool> {
-    const PF_EXITING: u64 = 0x4;
-    // This rules out an exec, during which the next read could block.
-    Stat::of(thread, reader).ok()?;
-    let stat = reader.read_process(thread, "stat").ok()?;
-    let after_name = stat.rsplit(|byte| *byte == b')').next()?;
-    Some(number(words(after_name).nth(6)?)? & PF_EXITING != 0)
 }

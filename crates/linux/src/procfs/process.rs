@@ -15,8 +15,11 @@ pub struct Stat {
     pub parent_pid: u32,
     pub process_group: u32,
     pub session: u32,
+    pub has_terminal: bool,
     /// `PF_FORKNOEXEC`.
     pub forked_without_exec: bool,
+    /// `PF_EXITING`.
+    pub is_exiting: bool,
     /// The process has been stopped by a signal.
     pub is_stopped: bool,
     /// The exit is complete. A process stops showing its memory earlier, before that is unmapped.
@@ -48,6 +51,7 @@ pub enum Unread {
 
 impl Stat {
     pub fn parse(text: &[u8]) -> Option<Self> {
+        const PF_EXITING: u64 = 0x4;
         const PF_FORKNOEXEC: u64 = 0x40;
         // The name may hold anything, so it runs to the last bracket.
         let open = text.iter().position(|byte| *byte == b'(')?;
@@ -64,7 +68,9 @@ impl Stat {
             parent_pid: field[4] as u32,
             process_group: field[5] as u32,
             session: field[6] as u32,
+            has_terminal: field[7] != 0,
             forked_without_exec: field[9] & PF_FORKNOEXEC != 0,
+            is_exiting: field[9] & PF_EXITING != 0,
             is_stopped: state == b"T",
             is_zombie: matches!(state, b"Z" | b"X"),
             faults: field[10].saturating_add(field[12]),
@@ -131,6 +137,12 @@ pub fn is_secure_program(auxv: &[u8]) -> bool {
 /// From `statm`.
 pub fn resident_bytes(statm: &[u8]) -> Option<u64> {
     number(words(statm).nth(1)?)?.checked_mul(rustix::param::page_size() as u64)
+}
+
+/// From `statm`: what is resident, less files and shared memory.
+pub fn resident_anon_bytes(statm: &[u8]) -> Option<u64> {
+    let of_files = number(words(statm).nth(2)?)?.checked_mul(rustix::param::page_size() as u64)?;
+    resident_bytes(statm)?.checked_sub(of_files)
 }
 
 pub fn ticks_to_ns(ticks: u64) -> u64 {
@@ -220,6 +232,17 @@ mod tests {
         assert!(stat.forked_without_exec && !stat.is_zombie);
         assert_eq!(Stat::parse(&line[..60]), None);
         assert_eq!(Stat::parse(b") ("), None);
+    }
+
+    #[test]
+    fn a_terminal_and_an_exit_are_told_by_their_fields() {
+        let with = |terminal: u32, flags: u32| {
+            let rest = "0 ".repeat(43);
+            let line = format!("7 (a) S 1 1 1 5) S 1 7 7 {terminal} -1 {flags} {rest}");
+            Stat::parse(line.as_bytes()).map(|it| (it.has_terminal, it.is_exiting))
+        };
+        assert_eq!(with(34816, 0x40), Some((true, false)));
+        assert_eq!(with(0, 0x44), Some((false, true)));
     }
 
     #[test]
