@@ -7,7 +7,7 @@ use steptally_accounting::limit_check::LimitCheck;
 use steptally_accounting::observation::{CgroupMemory, ProcessId};
 use steptally_linux::clock::monotonic_ns;
 use steptally_linux::hold::Hold;
-use steptally_linux::procfs::{number, words};
+use steptally_linux::procfs::process::resident_anon_bytes;
 
 use super::state::Engine;
 use crate::counts::OpenCount;
@@ -21,15 +21,13 @@ impl Engine {
         if self.poll_off_switch() {
             return;
         }
-        let (began_ns, page_bytes) = (monotonic_ns(), rustix::param::page_size() as u64);
+        let began_ns = monotonic_ns();
         let processes = self.tracker.lock().checked_processes();
         let cgroup = self.read_cgroup();
         let reader = &mut self.collector.processes.reader;
         let anon_of = |id: ProcessId| {
             let statm = reader.read_process(id.pid, "statm").unwrap_or_default();
-            let [resident, of_files] =
-                [1, 2].map(|it| words(statm).nth(it).and_then(number).unwrap_or(0));
-            (id, resident.saturating_sub(of_files) * page_bytes)
+            (id, resident_anon_bytes(statm).unwrap_or(0))
         };
         let anon_bytes = processes.into_iter().map(anon_of).collect();
         self.step(Input::LimitCheck(LimitCheck {
@@ -76,7 +74,7 @@ impl Engine {
         if !hold.is_empty() {
             let left = LONGEST_HOLD.saturating_sub(Duration::from_nanos(monotonic_ns() - since_ns));
             let outcome = self.counts.collect(left);
-            self.open_count.held_ns = monotonic_ns() - since_ns;
+            self.open_count.held_ns += monotonic_ns() - since_ns;
             // The hold lasts through `take_count`, so that a kill finds them still stopped.
             outcome.inspect(|it| self.take_count(*it));
         }

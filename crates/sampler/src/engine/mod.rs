@@ -1,5 +1,6 @@
 //! The sampler's work: collect, step the accounting, carry out its actions.
 
+mod actions;
 mod limits;
 mod looks;
 mod state;

@@ -1,13 +1,11 @@
-//! The engine's fields, its host's calls, and the carrying out of the accounting's actions.
+//! The engine's fields, and its host's calls.
 
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use steptally_accounting::action::Action;
 use steptally_accounting::input::{Input, Surroundings};
 use steptally_accounting::observation::{Exit, TaskId};
-use steptally_accounting::siblings::retention_ns;
 use steptally_accounting::tracker::Tracker;
 use steptally_core::limit::{Enforce, Limits};
 use steptally_core::record::{Enforcer, Event, EventKind, Record};
@@ -23,7 +21,6 @@ use crate::counts::{Counts, OpenCount};
 use crate::recording::Recording;
 use crate::scans::Scans;
 use crate::schedule::{Schedule, Waker};
-use crate::signals;
 use crate::trace_writer::TraceWriter;
 
 /// We share the job's CPUs, and must get one when the job is filling memory on all of them.
@@ -119,85 +116,6 @@ impl Engine {
             Err(cause) => engine.fault(format!("{cause}; the job's steps cannot see each other")),
         }
         engine
-    }
-
-    /// The only way into the accounting, so a trace misses nothing.
-    pub fn step(&mut self, input: Input) {
-        if let Some(trace) = &mut self.trace {
-            trace.add(&input);
-        }
-        let actions = self.tracker.lock().step(&input);
-        for action in actions {
-            if let Some(answer) = self.carry_out(action) {
-                self.step(answer);
-            }
-        }
-    }
-
-    fn carry_out(&mut self, action: Action) -> Option<Input> {
-        let reader = &mut self.collector.processes.reader;
-        match action {
-            Action::Kill(processes) => signals::kill(processes, reader),
-            Action::Warn { signal, processes } => signals::warn(processes, signal, reader),
-            Action::Note(what) => self.note(what),
-            Action::Announce(event) => {
-                if self.recording.note_announced(&event) {
-                    self.fill_record();
-                    self.host.announce(&self.recording.record, &event);
-                }
-            }
-            Action::Scan(request) => return Some(self.start_scan(request)),
-            Action::Count { hold } => self.start_count(&hold),
-            Action::Hold(processes) => self.hold_for_count(&processes),
-            Action::CheckLimit(next) => {
-                self.check_ns = next.at_ns;
-                if next.postpones_sample {
-                    self.schedule.postpone(next.at_ns);
-                }
-            }
-            Action::Sample { by_ns } => self.schedule.insist(by_ns),
-            Action::Exchange(own) => {
-                let retention_ns = retention_ns(self.config.interval_ns());
-                let others = self
-                    .siblings
-                    .as_ref()
-                    .map(|it| it.exchange(&own, retention_ns));
-                return Some(Input::Siblings(others.unwrap_or_default()));
-            }
-            Action::WakeSiblings => {
-                let siblings = self.siblings.as_mut()?;
-                if siblings.try_job_lock(false) {
-                    siblings.wake_siblings();
-                }
-            }
-            Action::TakeJobLock => {
-                let is_ours = self
-                    .siblings
-                    .as_mut()
-                    .is_none_or(|it| it.try_job_lock(true));
-                return Some(Input::JobLock { is_ours });
-            }
-            Action::CheckExemption => {
-                return Some(Input::Exemption {
-                    is_upheld: !self.host.exemption_is_refuted(),
-                });
-            }
-            Action::ReadOomEvidence { known_kills, pids } => {
-                return Some(Input::OomEvidence(
-                    self.collector.oom_evidence(known_kills, &pids),
-                ));
-            }
-            Action::Schedule { wait, due_ns } => {
-                self.schedule = if self.collector.is_quiet {
-                    Schedule::at_next_tick(self.config.interval_ns())
-                } else {
-                    Schedule::after(wait)
-                };
-                due_ns.inspect(|it| self.schedule.insist(*it));
-                self.check_ns = u64::MAX;
-            }
-        }
-        None
     }
 
     pub fn start_task(&mut self, task: TaskId, pid: u32) {
@@ -316,7 +234,7 @@ impl Engine {
         self.sample();
     }
 
-    fn note(&mut self, what: EventKind) {
+    pub(super) fn note(&mut self, what: EventKind) {
         let seconds = self.tracker.lock().account().elapsed_seconds();
         self.recording.note(Event { seconds, what });
     }
