@@ -262,6 +262,22 @@ fn a_count_that_acquits_corrects_the_figures_and_is_noted() {
     );
 }
 
+#[test]
+fn idle_processes_are_held_only_beside_a_crowd_that_grows() {
+    const IDLE: u32 = 2;
+    let held_with = |growing: u32| {
+        let workers = (0..growing).map(|it| process(3 + it, IDLE, "worker", 20));
+        let all: Vec<_> = (workers.chain([process(IDLE, HOST, "sh", 0)])).collect();
+        let mut actions = Step::new(Surroundings::default()).see(&all).into_iter();
+        actions.find_map(|it| match it {
+            Action::Count { hold } => Some((hold.len(), hold.iter().position(|it| it.pid == IDLE))),
+            _ => None,
+        })
+    };
+    assert_eq!(held_with(8), Some((8, None)));
+    assert_eq!(held_with(9), Some((10, Some(9))));
+}
+
 fn cgroup_with(listed_mib: u64) -> Option<CgroupMemory> {
     Some(CgroupMemory {
         anon_bytes: 201 * MIB,

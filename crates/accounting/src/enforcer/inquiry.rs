@@ -1,9 +1,10 @@
 //! When an estimate calls for proof.
 
-use steptally_core::units::{MIB, MILLISECOND_NS, SECOND_NS};
+use steptally_core::units::{MILLISECOND_NS, SECOND_NS};
 
 use super::events::{Decision, Evidence, Hold};
 use super::rest::Rest;
+use super::surge::{SURGE_BYTES, Surge};
 
 /// How soon to look again for the siblings' answers.
 const RECHECK_NS: u64 = 5 * MILLISECOND_NS;
@@ -15,8 +16,6 @@ const DOUBT_COST_FACTOR: u64 = 5;
 const ROUND_PER_WORK: u64 = 4;
 /// After so many holds that proved nothing, an estimate alone no longer justifies one.
 const MOST_FRUITLESS_HOLDS: u32 = 3;
-/// An estimate that is over the limit, and gains this much during a count, is running away from it.
-const RUNAWAY_BYTES: u64 = 16 * MIB;
 
 /// The most that the step may hold: by itself, and together with its siblings.
 #[derive(Debug, Clone, Copy)]
@@ -29,7 +28,7 @@ pub struct Thresholds {
 struct OrderedCount {
     /// The estimate that called for it, unless only the upper bound did.
     estimated_bytes: Option<u64>,
-    may_hold: bool,
+    has_held: bool,
 }
 
 #[derive(Debug, Default)]
@@ -41,6 +40,8 @@ pub struct Inquiry {
     joint_rest: Rest,
     /// Since when the upper bound has been over the limit.
     doubt_since_ns: Option<u64>,
+    surge: Surge,
+    /// One that bears fruit is the last, so all count.
     fruitless_holds: u32,
     /// The last count found too much, but the job moved too fast for it.
     was_outrun: bool,
@@ -80,7 +81,6 @@ impl Inquiry {
         };
         let found_bytes = it.proof.map_or(0, |it| it.bytes()) + outcome.unsteady_bytes;
         self.was_outrun = found_bytes > most.own_bytes;
-        self.fruitless_holds += u32::from(open.may_hold);
         let room_bytes = most.own_bytes.saturating_sub(found_bytes);
         // An upper bound can stay over the limit for weeks, as with `MADV_FREE` pages.
         let is_suspect = open.estimated_bytes.is_some() || self.was_outrun;
@@ -102,32 +102,28 @@ impl Inquiry {
             (estimate.max > most.own_bytes).then(|| self.doubt_since_ns.unwrap_or(now_ns));
         self.was_outrun &= self.doubt_since_ns.is_some();
         let due_ns = (self.doubt_since_ns).map(|it| if is_likely { now_ns } else { it + DOUBT_NS });
-        let is_sure = estimate.min > most.own_bytes;
-        let has_holds_left = self.fruitless_holds < MOST_FRUITLESS_HOLDS;
+        self.surge.note(now_ns, estimate.best);
+        let has_held = self.count.is_some_and(|it| it.has_held);
+        // A job that climbs to just under its limit can have an estimate just over it.
+        let may_be_far = estimate.max > most.own_bytes.saturating_add(SURGE_BYTES);
+        let runs_away = is_likely && may_be_far && self.surge.is_on();
+        let is_urgent = runs_away || estimate.min > most.own_bytes && !has_held;
+        let holds = kills && is_urgent && self.fruitless_holds < MOST_FRUITLESS_HOLDS;
         let mut decisions = Vec::new();
-        if let Some(open) = self.count.as_mut().filter(|it| !it.may_hold) {
-            let then_bytes = open.estimated_bytes.unwrap_or(most.own_bytes);
-            let runs_away = estimate.best > then_bytes.saturating_add(RUNAWAY_BYTES);
-            open.may_hold = kills && has_holds_left && (is_sure || runs_away);
-            decisions.extend(open.may_hold.then_some(Decision::Count(Hold::Growing)));
-        } else if let Some(due_ns) = due_ns.filter(|_| self.count.is_none()) {
+        if self.count.is_some() {
+            decisions.extend(holds.then(|| self.order(Hold::Growing, None)));
+        } else if let Some(due_ns) = due_ns {
             let by_ns = due_ns.max(self.rest.end_ns(now_ns, estimate.best).unwrap_or(0));
-            if by_ns > now_ns {
-                decisions.push(Decision::Sample { by_ns });
+            let hold = match holds {
+                _ if kills && self.was_outrun => Hold::All,
+                true => Hold::Growing,
+                false => Hold::Nobody,
+            };
+            decisions.push(if by_ns > now_ns {
+                Decision::Sample { by_ns }
             } else {
-                let hold = match kills {
-                    true if self.was_outrun => Hold::All,
-                    true if is_sure && has_holds_left => Hold::Growing,
-                    _ => Hold::Nobody,
-                };
-                let may_hold = hold != Hold::Nobody;
-                let estimated_bytes = is_likely.then_some(estimate.best);
-                self.count = Some(OrderedCount {
-                    estimated_bytes,
-                    may_hold,
-                });
-                decisions.push(Decision::Count(hold));
-            }
+                self.order(hold, is_likely.then_some(estimate.best))
+            });
         }
         let together_bytes = estimate.best + it.siblings_bytes;
         if it.siblings_bytes > 0 && together_bytes > most.joint_bytes {
@@ -136,6 +132,20 @@ impl Inquiry {
             self.round = None;
         }
         decisions
+    }
+
+    /// Starts a count, or adds a hold to the one under way.
+    fn order(&mut self, hold: Hold, estimated_bytes: Option<u64>) -> Decision {
+        let count = self.count.get_or_insert(OrderedCount {
+            estimated_bytes,
+            has_held: false,
+        });
+        if hold != Hold::Nobody {
+            count.has_held = true;
+            self.fruitless_holds += 1;
+            self.surge.end();
+        }
+        Decision::Count(hold)
     }
 
     fn ask_siblings(&mut self, now_ns: u64, together_bytes: u64) -> Vec<Decision> {

@@ -6,6 +6,7 @@
 mod events;
 mod inquiry;
 mod rest;
+mod surge;
 #[cfg(test)]
 mod tests;
 

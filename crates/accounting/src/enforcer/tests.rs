@@ -339,13 +339,34 @@ fn a_kill_is_repeated_until_nothing_survives_even_after_it_has_stopped() {
     assert!(!kills(&mut it, proven(50, 900)) && it.has_killed());
 }
 
-#[test]
-fn a_job_that_runs_away_from_a_count_is_held_for_the_rest_of_it() {
+/// What is asked for at each look, which is a millisecond and a best figure in MiB, under 1000 MiB.
+fn holds<const N: usize>(looks: [(u64, u64); N]) -> [Option<bool>; N] {
     let mut it = killer();
-    let guessed = |mib: u64| Evidence {
-        estimate: Bounds::new(0, mib << 20, mib << 20),
-        ..estimated(mib, 0)
-    };
-    let holds = [900, 905, 950, 1000].map(|mib| counts(&mut it, guessed(mib)));
-    assert_eq!(holds, [Some(false), None, Some(true), None]);
+    it.step(Event::LimitsChanged(Limits {
+        step_bytes: Some(1000 << 20),
+        job_bytes: None,
+    }));
+    looks.map(|(ms, mib)| {
+        let guessed = Evidence {
+            estimate: Bounds::new(0, mib << 20, mib << 20),
+            ..estimated(ms * MILLISECOND_NS, 0)
+        };
+        counts(&mut it, guessed)
+    })
+}
+
+#[test]
+fn a_job_that_runs_away_from_a_count_is_held_and_again_if_that_outlasts_the_hold() {
+    let (count, hold) = (Some(false), Some(true));
+    assert_eq!(
+        holds([1100, 1105, 1150, 1155, 1200, 1250, 1300].map(|mib| (mib, mib))),
+        [count, None, hold, None, hold, hold, None]
+    );
+}
+
+#[test]
+fn only_a_job_that_crosses_its_limit_fast_and_far_is_held_from_the_start() {
+    assert_eq!(holds([(0, 900), (100, 1030)]), [None, Some(true)]);
+    assert_eq!(holds([(0, 900), (100, 1005)]), [None, Some(false)]);
+    assert_eq!(holds([(0, 900), (10_000, 1030)]), [None, Some(false)]);
 }

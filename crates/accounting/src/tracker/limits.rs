@@ -10,26 +10,14 @@ use super::state::{Look, Tracker};
 use crate::action::Action;
 use crate::enforcer::{self, Breach, CountOutcome, Decision, Evidence, Hold};
 use crate::input::CountResult;
-use crate::limit_check::{LimitCheck, NextCheck};
-use crate::observation::{CgroupMemory, ProcessId};
 use crate::scan_policy::LimitStatus;
 use crate::siblings::PublishedProof;
 use crate::warning::Warning;
 
-/// How many processes a check of the limit reads, where there is no cgroup.
-const CHECKED_PROCESSES: usize = 8;
+/// Where more than this many are growing, others are likely to be waiting for their turn on a CPU.
+const MOST_HELD_ALONE: usize = 8;
 
 impl Tracker {
-    /// The processes that the next check of the limit is to read.
-    pub fn checked_processes(&self) -> Vec<ProcessId> {
-        let count = if self.account.memory().has_cgroup() {
-            0
-        } else {
-            CHECKED_PROCESSES
-        };
-        self.account.growers(false).take(count).collect()
-    }
-
     /// Holds the sample in progress against the limits, once.
     pub(super) fn judge_sample(&mut self) -> Vec<Action> {
         let sample = match &mut self.look {
@@ -52,49 +40,6 @@ impl Tracker {
         if asked_ns > self.proofs.counted_ns && sample.proof.is_none() && self.can_publish_proof() {
             actions.extend(self.order_count(Hold::Nobody));
         }
-        actions
-    }
-
-    pub(super) fn take_limit_check(&mut self, check: &LimitCheck) -> Vec<Action> {
-        let proof = self.proofs.take_cgroup(check.cgroup, check.began_ns);
-        let is_overdue = check.at_ns > self.checks.sampled_ns + self.setup.interval_ns;
-        if let Some(proof) = proof.filter(|_| is_overdue) {
-            self.account.note_proven(proof.bytes());
-        }
-        let Some(allowance_bytes) = self.kill_allowance_bytes() else {
-            return Vec::from_iter(self.next_check(check.at_ns, 0));
-        };
-        let level = self.account.memory().level();
-        let (then, now) = match level.cgroup.zip(check.cgroup) {
-            Some((then, now)) => (in_use_or_unlisted(then), in_use_or_unlisted(now)),
-            None => self.anon_then_and_now(check),
-        };
-        let moved = |bytes: u64| (bytes + now).saturating_sub(then);
-        let Bounds { min, best, max } = level.total;
-        let estimate = Bounds::new(moved(min), moved(best), moved(max));
-        let mut evidence = Evidence {
-            proof,
-            ..self.evidence(check.at_ns)
-        };
-        let is_news = best <= allowance_bytes || self.proofs.is_counting();
-        let has_passed = estimate.best > allowance_bytes && is_news;
-        // A sample would tell better, but a runaway must not gain the time that a slow one takes.
-        let skips_sample = check.cgroup.is_none() && self.checks.are_samples_slow();
-        if skips_sample {
-            evidence.estimate = estimate;
-        }
-        let mut actions = Vec::new();
-        if has_passed
-            || evidence
-                .proof
-                .is_some_and(|it| it.bytes() > allowance_bytes)
-        {
-            actions = self.enforce(enforcer::Event::Measured(evidence));
-            if has_passed && !self.proofs.is_counting() {
-                actions.extend(self.sample_by(check.at_ns));
-            }
-        }
-        actions.extend(self.next_check(check.at_ns, estimate.best));
         actions
     }
 
@@ -168,31 +113,7 @@ impl Tracker {
         }
     }
 
-    pub(super) fn next_check(&mut self, now_ns: u64, best_bytes: u64) -> Option<Action> {
-        // A cgroup is cheap to read, so the peak is followed also while samples wait for the budget.
-        let overdue_ns = now_ns + self.setup.interval_ns + self.setup.interval_ns / 8;
-        let has_cgroup = self.account.memory().has_cgroup();
-        let Some(allowance_bytes) = self.kill_allowance_bytes() else {
-            let next = NextCheck {
-                at_ns: overdue_ns,
-                postpones_sample: false,
-            };
-            return (has_cgroup && self.can_publish_proof()).then_some(Action::CheckLimit(next));
-        };
-        let headroom_bytes = allowance_bytes.saturating_sub(best_bytes);
-        let mut next = self.checks.next(now_ns, headroom_bytes, self.setup.cpus);
-        if has_cgroup {
-            next.at_ns = next.at_ns.min(overdue_ns);
-        }
-        if self.proofs.is_counting() {
-            next = self.checks.during_count(now_ns);
-        }
-        next.postpones_sample &= self.due_ns.is_none_or(|it| it > next.at_ns);
-        let has_source = has_cgroup || self.account.growers(false).next().is_some();
-        has_source.then_some(Action::CheckLimit(next))
-    }
-
-    fn kill_allowance_bytes(&self) -> Option<u64> {
+    pub(super) fn kill_allowance_bytes(&self) -> Option<u64> {
         let allowance_bytes = self
             .enforcer
             .allowance_bytes(self.siblings.totals.best_bytes);
@@ -200,11 +121,11 @@ impl Tracker {
     }
 
     /// A step that has stopped enforcing may have doubtful figures, and a killed one is losing its memory.
-    fn can_publish_proof(&self) -> bool {
+    pub(super) fn can_publish_proof(&self) -> bool {
         !self.has_stopped && !self.has_killed()
     }
 
-    fn evidence(&self, at_ns: u64) -> Evidence {
+    pub(super) fn evidence(&self, at_ns: u64) -> Evidence {
         let level = self.account.memory().level();
         let (min, Bounds { best, max, .. }) = (level.lower.bytes(), level.total);
         // What one sample leaves out of its lower bound, the next confirms.
@@ -219,26 +140,16 @@ impl Tracker {
         }
     }
 
-    fn anon_then_and_now(&self, check: &LimitCheck) -> (u64, u64) {
-        let pair = |(id, now): &(ProcessId, u64)| {
-            let then = self.account.table().get(*id)?.space()?.footprint;
-            Some((then.anon_bytes.saturating_sub(then.swap_bytes), *now))
-        };
-        (check.anon_bytes.iter().filter_map(pair))
-            .fold((0, 0), |sum, it| (sum.0 + it.0, sum.1 + it.1))
-    }
-
     /// A count that is under way serves instead.
     fn order_count(&mut self, whom: Hold) -> Option<Action> {
-        let hold: Vec<_> = match whom {
+        let growing: Vec<_> = self.account.growers(true).collect();
+        let hold = match whom {
             Hold::Nobody => Vec::new(),
-            Hold::Growing => self.account.growers(true).collect(),
-            Hold::All => {
+            Hold::Growing if growing.len() <= MOST_HELD_ALONE => growing,
+            Hold::Growing | Hold::All => {
                 // The hold may not reach all of them.
-                let (growers, mut all): (BTreeSet<_>, Vec<_>) = (
-                    self.account.growers(false).collect(),
-                    self.live().map(|it| it.id).collect(),
-                );
+                let growers: BTreeSet<_> = self.account.growers(false).collect();
+                let mut all: Vec<_> = self.live().map(|it| it.id).collect();
                 all.sort_by_key(|it| !growers.contains(it));
                 all
             }
@@ -251,7 +162,7 @@ impl Tracker {
     }
 
     /// Asks for a sample by then. During a look, `end_sample` schedules it instead.
-    fn sample_by(&mut self, by_ns: u64) -> Option<Action> {
+    pub(super) fn sample_by(&mut self, by_ns: u64) -> Option<Action> {
         self.due_ns = Some(self.due_ns.map_or(by_ns, |it| it.min(by_ns)));
         self.steady.end();
         self.look.is_none().then_some(Action::Sample { by_ns })
@@ -304,9 +215,4 @@ impl Tracker {
             Action::Note(EventKind::Signalled { signal, used_bytes }),
         ]
     }
-}
-
-/// It rises with memory in use, also while the breakdown lags.
-fn in_use_or_unlisted(cgroup: CgroupMemory) -> u64 {
-    cgroup.listed_bytes() + cgroup.unlisted_bytes()
 }

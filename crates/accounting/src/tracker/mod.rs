@@ -1,5 +1,6 @@
 //! One step's whole pure state. [`Tracker::step`] is the only way to change it.
 
+mod checks;
 mod limits;
 mod looks;
 mod proofs;

@@ -1,0 +1,103 @@
+//! The tracker's [checks of the limit](crate::limit_check) between samples.
+
+use steptally_core::bounds::Bounds;
+
+use super::state::Tracker;
+use crate::action::Action;
+use crate::enforcer::{self, Evidence};
+use crate::limit_check::{LimitCheck, NextCheck};
+use crate::observation::{CgroupMemory, ProcessId};
+
+/// How many processes a check of the limit reads, where there is no cgroup.
+const CHECKED_PROCESSES: usize = 8;
+
+impl Tracker {
+    /// The processes that the next check of the limit is to read.
+    pub fn checked_processes(&self) -> Vec<ProcessId> {
+        if self.account.memory().has_cgroup() {
+            return Vec::new();
+        }
+        self.account
+            .growers(false)
+            .take(CHECKED_PROCESSES)
+            .collect()
+    }
+
+    pub(super) fn take_limit_check(&mut self, check: &LimitCheck) -> Vec<Action> {
+        let proof = self.proofs.take_cgroup(check.cgroup, check.began_ns);
+        let is_overdue = check.at_ns > self.checks.sampled_ns + self.setup.interval_ns;
+        if let Some(proof) = proof.filter(|_| is_overdue) {
+            self.account.note_proven(proof.bytes());
+        }
+        let Some(allowance_bytes) = self.kill_allowance_bytes() else {
+            return Vec::from_iter(self.next_check(check.at_ns, 0));
+        };
+        let level = self.account.memory().level();
+        let (then, now) = match level.cgroup.zip(check.cgroup) {
+            Some((then, now)) => (in_use_or_unlisted(then), in_use_or_unlisted(now)),
+            None => self.anon_then_and_now(check),
+        };
+        let moved = |bytes: u64| (bytes + now).saturating_sub(then);
+        let Bounds { min, best, max } = level.total;
+        let estimate = Bounds::new(moved(min), moved(best), moved(max));
+        let mut evidence = Evidence {
+            proof,
+            ..self.evidence(check.at_ns)
+        };
+        let is_news = best <= allowance_bytes || self.proofs.is_counting();
+        let has_passed = estimate.best > allowance_bytes && is_news;
+        // A sample would tell better, but a runaway must not gain the time that a slow one takes.
+        let skips_sample = check.cgroup.is_none() && self.checks.are_samples_slow();
+        if skips_sample {
+            evidence.estimate = estimate;
+        }
+        let mut actions = Vec::new();
+        if has_passed
+            || evidence
+                .proof
+                .is_some_and(|it| it.bytes() > allowance_bytes)
+        {
+            actions = self.enforce(enforcer::Event::Measured(evidence));
+            if has_passed && !self.proofs.is_counting() {
+                actions.extend(self.sample_by(check.at_ns));
+            }
+        }
+        actions.extend(self.next_check(check.at_ns, estimate.best));
+        actions
+    }
+
+    pub(super) fn next_check(&mut self, now_ns: u64, best_bytes: u64) -> Option<Action> {
+        let has_cgroup = self.account.memory().has_cgroup();
+        // A cgroup is cheap to read, so the peak is followed also while samples wait for the budget.
+        let for_peak = (has_cgroup && self.can_publish_proof()).then_some(NextCheck {
+            at_ns: now_ns + self.setup.interval_ns + self.setup.interval_ns / 8,
+            postpones_sample: false,
+        });
+        let Some(allowance_bytes) = self.kill_allowance_bytes() else {
+            return for_peak.map(Action::CheckLimit);
+        };
+        let headroom_bytes = allowance_bytes.saturating_sub(best_bytes);
+        let mut next = self.checks.next(now_ns, headroom_bytes, self.setup.cpus);
+        next.at_ns = next.at_ns.min(for_peak.map_or(u64::MAX, |it| it.at_ns));
+        if self.proofs.is_counting() {
+            next = self.checks.during_count(now_ns);
+        }
+        next.postpones_sample &= self.due_ns.is_none_or(|it| it > next.at_ns);
+        let has_source = has_cgroup || self.account.growers(false).next().is_some();
+        has_source.then_some(Action::CheckLimit(next))
+    }
+
+    fn anon_then_and_now(&self, check: &LimitCheck) -> (u64, u64) {
+        let pair = |(id, now): &(ProcessId, u64)| {
+            let then = self.account.table().get(*id)?.space()?.footprint;
+            Some((then.anon_bytes.saturating_sub(then.swap_bytes), *now))
+        };
+        (check.anon_bytes.iter().filter_map(pair))
+            .fold((0, 0), |sum, it| (sum.0 + it.0, sum.1 + it.1))
+    }
+}
+
+/// It rises with memory in use, also while the breakdown lags.
+fn in_use_or_unlisted(cgroup: CgroupMemory) -> u64 {
+    cgroup.listed_bytes() + cgroup.unlisted_bytes()
+}
