@@ -2,10 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 use steptally_core::bounds::Bounds;
+use steptally_core::units::SECOND_NS;
 
 use crate::memory::Interval;
 
 const MAX_SEGMENTS: usize = 128;
+/// How long the steps have to narrow their upper bounds for a moment. Histories reach back over twice as far.
+const NARROWING_NS: u64 = 5 * SECOND_NS;
 
 /// One step's memory over a span of the node's monotonic clock.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -71,6 +74,20 @@ impl History {
         }
     }
 
+    /// No moment was above the step's peak, whose upper bound a scan can lower afterwards.
+    pub fn cap(&mut self, max_bytes: u64) {
+        for Segment { reached, .. } in &mut self.0 {
+            reached.max = reached.max.min(max_bytes).max(reached.best);
+        }
+    }
+
+    /// After the step's peak was found to be overstated.
+    pub fn retract(&mut self, bytes: u64) {
+        for it in &mut self.0 {
+            (it.held, it.reached) = (less(it.held, bytes), less(it.reached, bytes));
+        }
+    }
+
     pub fn forget_before(&mut self, time_ns: u64) {
         self.0.retain(|segment| segment.to_ns >= time_ns);
     }
@@ -89,18 +106,49 @@ impl Joint {
             rss_sum_bytes: self.rss_sum_bytes.max(other.rss_sum_bytes),
         }
     }
+}
+
+/// The highest total so far, from the histories as they were heard one time after another.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct JointPeak {
+    settled: Joint,
+    /// The upper bound of the last seconds, which the next histories may lower.
+    open_max_bytes: u64,
+    heard_ns: u64,
+}
+
+impl JointPeak {
+    pub fn hear<'a>(&mut self, histories: impl Iterator<Item = &'a History>, now_ns: u64) {
+        if now_ns > std::mem::replace(&mut self.heard_ns, now_ns) + NARROWING_NS {
+            // These histories may not reach back to what was open.
+            self.settled = self.joint();
+        }
+        let (settled, open_max_bytes) = joint_peak(histories, now_ns.saturating_sub(NARROWING_NS));
+        (self.settled, self.open_max_bytes) = (self.settled.higher(settled), open_max_bytes);
+    }
 
     /// After a step's peak was found to be overstated.
-    pub fn less(self, bytes: u64) -> Self {
-        let Bounds { min, best, max } = self.peak;
-        let peak = Bounds::new(min.saturating_sub(bytes), best.saturating_sub(bytes), max);
-        Self { peak, ..self }
+    pub fn retract(&mut self, bytes: u64) {
+        self.settled.peak = less(self.settled.peak, bytes);
+    }
+
+    pub fn joint(self) -> Joint {
+        let peak = (self.settled.peak).higher(Bounds::new(0, 0, self.open_max_bytes));
+        Joint {
+            peak,
+            ..self.settled
+        }
     }
 }
 
+fn less(Bounds { min, best, max }: Bounds, bytes: u64) -> Bounds {
+    Bounds::new(min.saturating_sub(bytes), best.saturating_sub(bytes), max)
+}
+
 /// Peaks from different moments are never added: what one step reached is added only to what
-/// the others held throughout. The upper bound adds all that they reached.
-pub fn joint_peak<'a>(histories: impl Iterator<Item = &'a History>) -> Joint {
+/// the others held throughout. The upper bound adds all that they reached, and is given apart for
+/// the time from `open_ns` on.
+fn joint_peak<'a>(histories: impl Iterator<Item = &'a History>, open_ns: u64) -> (Joint, u64) {
     let segments: Vec<&Segment> = histories.flat_map(|history| &history.0).collect();
     let mut edges: Vec<u64> = segments
         .iter()
@@ -125,6 +173,10 @@ pub fn joint_peak<'a>(histories: impl Iterator<Item = &'a History>) -> Joint {
             sum.rss_sum_bytes += segment.rss_sum_bytes;
         }
     }
+    let mut open_max_bytes = 0;
+    for Joint { peak, .. } in &mut sums[edges.partition_point(|edge| *edge < open_ns)..] {
+        open_max_bytes = std::mem::replace(&mut peak.max, peak.best).max(open_max_bytes);
+    }
     let mut joint = sums.iter().copied().fold(Joint::default(), Joint::higher);
     for segment in &segments {
         let during = sums.get(span(segment)).unwrap_or_default();
@@ -135,7 +187,7 @@ pub fn joint_peak<'a>(histories: impl Iterator<Item = &'a History>) -> Joint {
         let (min, best) = (with_others(|it| it.min), with_others(|it| it.best));
         joint.peak = joint.peak.higher(Bounds::new(min, best, best));
     }
-    joint
+    (joint, open_max_bytes)
 }
 
 #[cfg(test)]
@@ -157,20 +209,48 @@ mod tests {
         history
     }
 
+    fn peak_of<const N: usize>(histories: [&History; N]) -> Bounds {
+        let mut peak = JointPeak::default();
+        peak.hear(histories.into_iter(), 0);
+        peak.joint().peak
+    }
+
+    /// The joint upper bound of two steps that hold 100 and may have held 170, when they are heard
+    /// again with this history, at each of these seconds.
+    fn max_after(seconds: &[u64], revise: fn(&mut History)) -> u64 {
+        let mut doubtful = history(&[(SECOND_NS, 100), (2 * SECOND_NS, 100)]);
+        doubtful.0[0].reached.max = 170;
+        let mut peak = JointPeak::default();
+        peak.hear([&doubtful; 2].into_iter(), 2 * SECOND_NS);
+        for (index, second) in seconds.iter().enumerate() {
+            if index + 1 == seconds.len() {
+                revise(&mut doubtful);
+            }
+            peak.hear([&doubtful; 2].into_iter(), second * SECOND_NS);
+        }
+        peak.joint().peak.max
+    }
+
+    #[test]
+    fn the_upper_bound_narrows_with_the_steps_own_and_is_not_lost_with_their_histories() {
+        assert_eq!(max_after(&[3], |it| it.cap(105)), 210);
+        let forget = |it: &mut History| it.forget_before(u64::MAX);
+        assert_eq!(max_after(&[20], forget), 340);
+        assert_eq!(max_after(&[6, 10, 14], forget), 340);
+    }
+
     #[test]
     fn steps_that_hold_memory_together_add_up() {
         let first = history(&[(0, 0), (1, 300), (10, 300), (11, 0)]);
         let second = history(&[(3, 0), (4, 300), (5, 0)]);
-        let joint = joint_peak([&first, &second].into_iter());
-        assert_eq!(joint.peak, Bounds::exact(600));
+        assert_eq!(peak_of([&first, &second]), Bounds::exact(600));
     }
 
     #[test]
     fn a_late_sample_widens_the_bound_but_adds_nothing() {
         let first = history(&[(0, 0), (1, 300), (2, 300), (9, 0)]);
         let second = history(&[(4, 0), (5, 300), (12, 300)]);
-        let joint = joint_peak([&first, &second].into_iter());
-        assert_eq!(joint.peak, Bounds::new(300, 300, 600));
+        assert_eq!(peak_of([&first, &second]), Bounds::new(300, 300, 600));
     }
 
     #[test]
@@ -184,6 +264,6 @@ mod tests {
         let samples: Vec<_> = (0..1000_u64).map(|n| (n, 500 - n.abs_diff(500))).collect();
         let thinned = history(&samples);
         assert_eq!(thinned.0.len(), MAX_SEGMENTS);
-        assert_eq!(joint_peak([&thinned].into_iter()).peak.best, 500);
+        assert_eq!(peak_of([&thinned]).best, 500);
     }
 }

@@ -202,7 +202,7 @@ pub fn narrowing_scan(
 
 /// The most doubtful groups, until the others' doubt is not worth the CPU time.
 fn doubtful_groups(estimator: &Estimator) -> BTreeSet<ExecId> {
-    let total = estimator.level().total;
+    let (total, reused_bytes) = (estimator.level().total, estimator.level().reused_bytes);
     let acceptable_bytes = tolerance(total.best);
     if total.width() <= acceptable_bytes {
         return BTreeSet::new();
@@ -215,7 +215,8 @@ fn doubtful_groups(estimator: &Estimator) -> BTreeSet<ExecId> {
         } else {
             group.anon().width()
         };
-        sharing + group.hugetlb.width() + proven.lazy_bytes + proven.lazy_doubt_bytes
+        let lazy = proven.lazy_bytes + proven.lazy_doubt_bytes;
+        sharing + group.hugetlb.width() + lazy + reused_bytes.min(proven.in_use_bytes())
     };
     let worth = estimator
         .groups()

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use steptally_core::units::SECOND_NS;
 
 use crate::memory::Interval;
-use crate::overlap::{History, Joint, joint_peak};
+use crate::overlap::{History, JointPeak};
 use crate::proof::{DatedProof, JointProof};
 use crate::steady::LONGEST_POSTPONEMENT_NS;
 
@@ -77,9 +77,9 @@ pub struct Siblings {
     others: Vec<Publication>,
     pub totals: SiblingTotals,
     /// The highest total of all the job's steps.
-    pub job_peak: Joint,
+    pub job_peak: JointPeak,
     /// The same over those with this step's name, which are the ranks of `steptally run`.
-    pub ranks_peak: Joint,
+    pub ranks_peak: JointPeak,
 }
 
 impl Siblings {
@@ -116,9 +116,9 @@ impl Siblings {
     ) {
         let own = &mut self.own;
         if interval.retracted_bytes > 0 {
-            own.history = History::default();
-            self.job_peak = self.job_peak.less(interval.retracted_bytes);
-            self.ranks_peak = self.ranks_peak.less(interval.retracted_bytes);
+            own.history.retract(interval.retracted_bytes);
+            self.job_peak.retract(interval.retracted_bytes);
+            self.ranks_peak.retract(interval.retracted_bytes);
         }
         own.history
             .push((own.at_ns, at_ns), interval, rss_sum_bytes);
@@ -130,6 +130,11 @@ impl Siblings {
             max: interval.level.max,
         };
         own.at_ns = at_ns;
+    }
+
+    /// Takes the upper bound of the step's peak, as it stands after a sample.
+    pub fn note_peak(&mut self, max_bytes: u64) {
+        self.own.history.cap(max_bytes);
     }
 
     /// Whether `gap_ns` has passed, or our level has moved by `step_bytes`, since we last published.
@@ -170,12 +175,10 @@ impl Siblings {
         };
         self.others = live.map(brief).collect();
         let all = || others.iter().map(|it| &it.publication).chain([own]);
-        self.job_peak = self
-            .job_peak
-            .higher(joint_peak(all().map(|it| &it.history)));
+        self.job_peak.hear(all().map(|it| &it.history), own.at_ns);
         if others.iter().any(|it| it.publication.step == own.step) {
             let ranks = all().filter(|it| it.step == own.step).map(|it| &it.history);
-            self.ranks_peak = self.ranks_peak.higher(joint_peak(ranks));
+            self.ranks_peak.hear(ranks, own.at_ns);
         }
     }
 
@@ -282,7 +285,7 @@ mod tests {
     fn siblings_add_up_and_a_dead_one_counts_against_nobody() {
         let (mut first, mut second) = (holding("0", 300), holding("1", 200));
         tell(&mut first, PublishedProof::default(), &mut second, true);
-        assert_eq!(second.job_peak.peak, Bounds::exact(500));
+        assert_eq!(second.job_peak.joint().peak, Bounds::exact(500));
         assert_eq!(second.totals.lower_bytes, 300);
         tell(&mut first, PublishedProof::default(), &mut second, false);
         assert_eq!(second.totals.lower_bytes, 0);

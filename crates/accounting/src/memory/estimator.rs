@@ -117,7 +117,7 @@ impl Estimator {
         self.shared.note_activity(sample, usage, shmem_rise, &delta);
         self.take_scan(sample, table, &delta);
 
-        let from = self.level;
+        let mut from = self.level;
         (self.level.cgroup, self.level.window.duration_ns) = (sample.cgroup, sample.duration_ns);
         (self.breakdown_lag).advance(from.cgroup, sample.cgroup, delta.growth(), shmem_rise);
         if delta.ran {
@@ -127,6 +127,13 @@ impl Estimator {
         let excess_bytes = self.correct(&delta, usage, shmem_rise);
         self.level = self.measure();
         let retracted_bytes = self.peak.correct(excess_bytes, self.level.total.best);
+        // The level before had the same error, which must not come back as the interval's height.
+        let ([lower_excess, best_excess], Bounds { min, best, max }) = (excess_bytes, from.total);
+        from.total = Bounds::new(
+            min.saturating_sub(lower_excess),
+            best.saturating_sub(best_excess),
+            max,
+        );
 
         let cache = |it: &Level| it.cgroup.map(|it| it.cache_bytes);
         let cache_change = (cache(&from).zip(cache(&self.level))).map_or(0, |(a, b)| a.abs_diff(b));
@@ -323,5 +330,9 @@ impl Estimator {
         };
         let is_measured = has_scan && !self.groups.iter().any(|it| it.unread().is_some());
         self.peak.advance(interval, doubt, is_measured);
+        if is_measured && self.level.reused_bytes > tolerance(level.best) {
+            // These pages were seen in use, so a later `MADV_FREE` must not retract them.
+            self.peak.raise(Bounds::new(0, level.best, level.best));
+        }
     }
 }

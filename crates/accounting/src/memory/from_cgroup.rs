@@ -41,6 +41,9 @@ pub fn level(
     };
     let parts = [ordinary, shared, private.hugetlb];
     let mut level = Level::of(lower, parts, [0, with_lazy.saturating_sub(min)], breakdown);
+    let listed_lazy =
+        (cgroup.anon_bytes + cgroup.shmem_bytes).saturating_sub(cgroup.unreclaimable_bytes);
+    level.reused_bytes = (best - min).min(listed_lazy);
     level.unlisted_bytes += lag.faulted_bytes;
     level.unproven_bytes = lag.faulted_bytes.saturating_sub(proven);
     level

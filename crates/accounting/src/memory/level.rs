@@ -20,6 +20,9 @@ pub struct Level {
     pub unlisted_bytes: u64,
     /// The part of that which faults brought in, and the processes' own counters do not prove.
     pub unproven_bytes: u64,
+    /// What is in the best figure though a cgroup lists it as droppable: `MADV_FREE` pages that a
+    /// scan found in use again. No counter moves if they are given back once more.
+    pub reused_bytes: u64,
     /// The anonymous memory that the processes' own counters prove.
     pub proven_anon_bytes: u64,
     /// The kind of memory that adds most to the width of `total`.

@@ -236,9 +236,12 @@ impl Tracker {
             limit_bytes,
             ..own.higher(Memory::new(joint.peak, None, joint.rss_sum_bytes))
         };
-        record.job_memory = together(self.siblings.job_peak, limits.job_bytes.or(own.limit_bytes));
+        record.job_memory = together(
+            self.siblings.job_peak.joint(),
+            limits.job_bytes.or(own.limit_bytes),
+        );
         record.ranks_memory =
-            has_ranks.then(|| together(self.siblings.ranks_peak, own.limit_bytes));
+            has_ranks.then(|| together(self.siblings.ranks_peak.joint(), own.limit_bytes));
     }
 
     pub(super) fn live(&self) -> impl Iterator<Item = &Prec> {
