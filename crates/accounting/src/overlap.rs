@@ -84,7 +84,7 @@ impl History {
     /// After the step's peak was found to be overstated.
     pub fn retract(&mut self, bytes: u64) {
         for it in &mut self.0 {
-            (it.held, it.reached) = (less(it.held, bytes), less(it.reached, bytes));
+            (it.held, it.reached) = (it.held.lowered([bytes; 2]), it.reached.lowered([bytes; 2]));
         }
     }
 
@@ -129,7 +129,7 @@ impl JointPeak {
 
     /// After a step's peak was found to be overstated.
     pub fn retract(&mut self, bytes: u64) {
-        self.settled.peak = less(self.settled.peak, bytes);
+        self.settled.peak = self.settled.peak.lowered([bytes; 2]);
     }
 
     pub fn joint(self) -> Joint {
@@ -139,10 +139,6 @@ impl JointPeak {
             ..self.settled
         }
     }
-}
-
-fn less(Bounds { min, best, max }: Bounds, bytes: u64) -> Bounds {
-    Bounds::new(min.saturating_sub(bytes), best.saturating_sub(bytes), max)
 }
 
 /// Peaks from different moments are never added: what one step reached is added only to what

@@ -41,6 +41,16 @@ impl Bounds {
         self.zip(other, u64::max)
     }
 
+    /// Takes these off the lower bound and the best figure, and leaves the upper bound.
+    pub fn lowered(self, [min_bytes, best_bytes]: [u64; 2]) -> Self {
+        let Self { min, best, max } = self;
+        Self::new(
+            min.saturating_sub(min_bytes),
+            best.saturating_sub(best_bytes),
+            max,
+        )
+    }
+
     fn zip(self, other: Self, combine: fn(u64, u64) -> u64) -> Self {
         Self {
             min: combine(self.min, other.min),

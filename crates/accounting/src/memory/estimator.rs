@@ -127,13 +127,12 @@ impl Estimator {
         let excess_bytes = self.correct(&delta, usage, shmem_rise);
         self.level = self.measure();
         let retracted_bytes = self.peak.correct(excess_bytes, self.level.total.best);
-        // The level before had the same error, which must not come back as the interval's height.
-        let ([lower_excess, best_excess], Bounds { min, best, max }) = (excess_bytes, from.total);
-        from.total = Bounds::new(
-            min.saturating_sub(lower_excess),
-            best.saturating_sub(best_excess),
-            max,
-        );
+        let before = from.total.lowered(excess_bytes);
+        // Until a scan finds them, pages that were given back count in the best figure.
+        let lazy = self.groups.total().proven.lazy_bytes;
+        let found_lazy = lazy.saturating_sub(std::mem::replace(&mut self.lazy_bytes, lazy));
+        // The level before had these errors, which must not come back as the interval's height.
+        from.total = before.lowered([0, found_lazy]);
 
         let cache = |it: &Level| it.cgroup.map(|it| it.cache_bytes);
         let cache_change = (cache(&from).zip(cache(&self.level))).map_or(0, |(a, b)| a.abs_diff(b));
@@ -145,7 +144,7 @@ impl Estimator {
             self.unseen
                 .note_interval(&interval, delta.unseen_faults, delta.node);
         }
-        self.advance_peak(from.total, &interval, sample.scan.is_some());
+        self.advance_peak(before, found_lazy, &interval, sample.scan.is_some());
         Interval {
             retracted_bytes,
             ..interval
@@ -311,14 +310,17 @@ impl Estimator {
         }
     }
 
-    fn advance_peak(&mut self, before: Bounds, interval: &Interval, has_scan: bool) {
+    fn advance_peak(
+        &mut self,
+        before: Bounds,
+        found_lazy: u64,
+        interval: &Interval,
+        has_scan: bool,
+    ) {
         let (level, reached) = (interval.level, interval.reached);
         let guessed = self.groups.iter().map(|it| it.guessed_bytes()).sum();
         let disproved = std::mem::replace(&mut self.guessed_bytes, guessed).saturating_sub(guessed);
-        // Until a scan finds them, pages that were given back count in the best figure.
-        let lazy = self.groups.total().proven.lazy_bytes;
-        let found_lazy = lazy.saturating_sub(std::mem::replace(&mut self.lazy_bytes, lazy));
-        let was_at_peak = before.best >= self.peak.bounds().best;
+        let was_at_peak = before.best + tolerance(before.best) >= self.peak.bounds().best;
         let disproved = disproved + if was_at_peak { found_lazy } else { 0 };
         self.peak
             .retract(disproved.min(before.best.saturating_sub(level.best + interval.loss_bytes)));

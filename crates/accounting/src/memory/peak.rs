@@ -52,11 +52,7 @@ impl Peak {
 
     /// A scan has shown that the levels since the last one were guessed this much too high.
     pub fn retract(&mut self, bytes: u64) {
-        self.open = Bounds::new(
-            self.open.min,
-            self.open.best.saturating_sub(bytes),
-            self.open.max,
-        );
+        self.open = self.open.lowered([0, bytes]);
     }
 
     /// A count has shown that the level's lower bound and best figure were this much too high. The

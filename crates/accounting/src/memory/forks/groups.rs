@@ -24,12 +24,7 @@ pub struct Private {
 impl Private {
     /// Takes what was counted twice off the lower bound and the best figure.
     pub fn less(mut self, lower_bytes: u64, best_bytes: u64) -> Self {
-        let Bounds { min, best, max } = self.anon;
-        self.anon = Bounds::new(
-            min.saturating_sub(lower_bytes),
-            best.saturating_sub(best_bytes),
-            max,
-        );
+        self.anon = self.anon.lowered([lower_bytes, best_bytes]);
         self.proven.anon_bytes = self.proven.anon_bytes.saturating_sub(lower_bytes);
         self
     }
