@@ -7,7 +7,7 @@ use steptally_core::units::SECOND_NS;
 use crate::memory::Interval;
 
 const MAX_SEGMENTS: usize = 128;
-/// How long the steps have to narrow their upper bounds for a moment. Histories reach back over twice as far.
+/// The joint upper bound of an instant can fall for this long after it. Histories reach back further.
 const NARROWING_NS: u64 = 5 * SECOND_NS;
 
 /// One step's memory over a span of the node's monotonic clock.
@@ -81,7 +81,7 @@ impl History {
         }
     }
 
-    /// After the step's peak was found to be overstated.
+    /// Lowers every moment by what a count has taken off the step's peak.
     pub fn retract(&mut self, bytes: u64) {
         for it in &mut self.0 {
             (it.held, it.reached) = (it.held.lowered([bytes; 2]), it.reached.lowered([bytes; 2]));
@@ -127,7 +127,7 @@ impl JointPeak {
         (self.settled, self.open_max_bytes) = (self.settled.higher(settled), open_max_bytes);
     }
 
-    /// After a step's peak was found to be overstated.
+    /// Lowers the peak by what a count has taken off this step's own.
     pub fn retract(&mut self, bytes: u64) {
         self.settled.peak = self.settled.peak.lowered([bytes; 2]);
     }

@@ -132,8 +132,8 @@ impl Siblings {
         own.at_ns = at_ns;
     }
 
-    /// Takes the upper bound of the step's peak, as it stands after a sample.
-    pub fn note_peak(&mut self, max_bytes: u64) {
+    /// Caps the history at the upper bound of the step's peak.
+    pub fn cap_history(&mut self, max_bytes: u64) {
         self.own.history.cap(max_bytes);
     }
 

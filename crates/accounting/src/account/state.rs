@@ -156,6 +156,10 @@ impl Account {
         self.growers.foremost(lately.then_some(self.sampled_ns))
     }
 
+    pub fn sampled_ns(&self) -> u64 {
+        self.sampled_ns
+    }
+
     /// Of all processes, live and dead.
     pub fn usage(&self) -> Usage {
         self.tasks.values().map(|task| task.ledger.total()).sum()

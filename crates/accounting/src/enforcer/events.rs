@@ -12,6 +12,8 @@ pub struct Evidence {
     /// The estimates of this step and of the job's others on the node. They only call for proof.
     pub estimate: Bounds,
     pub siblings_bytes: u64,
+    /// When `estimate` was made. A count, or a check of the limit, can come with the last sample's.
+    pub estimated_ns: u64,
     /// What this very look has proven.
     pub proof: Option<Proof>,
     /// The answer to [`Decision::AskSiblings`], once it is complete.

@@ -1,10 +1,10 @@
 //! When an estimate calls for proof.
 
-use steptally_core::units::{MILLISECOND_NS, SECOND_NS};
+use steptally_core::units::{MIB, MILLISECOND_NS, SECOND_NS};
 
 use super::events::{Decision, Evidence, Hold};
 use super::rest::Rest;
-use super::surge::{SURGE_BYTES, Surge};
+use super::surge::Surge;
 
 /// How soon to look again for the siblings' answers.
 const RECHECK_NS: u64 = 5 * MILLISECOND_NS;
@@ -14,8 +14,11 @@ const DOUBT_NS: u64 = 5 * SECOND_NS;
 const DOUBT_COST_FACTOR: u64 = 5;
 /// A round of asking the siblings is taken to last this many times as long as their work in it.
 const ROUND_PER_WORK: u64 = 4;
-/// After so many holds that proved nothing, an estimate alone no longer justifies one.
-const MOST_FRUITLESS_HOLDS: u32 = 3;
+/// An estimate alone justifies so many holds in a row, and then one in each period.
+const HOLDS_IN_A_ROW: u64 = 3;
+const HOLD_PERIOD_NS: u64 = 600 * SECOND_NS;
+/// A job that climbs to just under its limit can have an upper bound this far over it.
+const NEAR_LIMIT_BYTES: u64 = 16 * MIB;
 
 /// The most that the step may hold: by itself, and together with its siblings.
 #[derive(Debug, Clone, Copy)]
@@ -41,8 +44,8 @@ pub struct Inquiry {
     /// Since when the upper bound has been over the limit.
     doubt_since_ns: Option<u64>,
     surge: Surge,
-    /// One that bears fruit is the last, so all count.
-    fruitless_holds: u32,
+    /// When the step will have all of `HOLDS_IN_A_ROW` left again.
+    holds_restored_ns: u64,
     /// The last count found too much, but the job moved too fast for it.
     was_outrun: bool,
 }
@@ -102,16 +105,17 @@ impl Inquiry {
             (estimate.max > most.own_bytes).then(|| self.doubt_since_ns.unwrap_or(now_ns));
         self.was_outrun &= self.doubt_since_ns.is_some();
         let due_ns = (self.doubt_since_ns).map(|it| if is_likely { now_ns } else { it + DOUBT_NS });
-        self.surge.note(now_ns, estimate.best);
+        self.surge.note(it.estimated_ns, estimate.best);
         let has_held = self.count.is_some_and(|it| it.has_held);
-        // A job that climbs to just under its limit can have an estimate just over it.
-        let may_be_far = estimate.max > most.own_bytes.saturating_add(SURGE_BYTES);
-        let runs_away = is_likely && may_be_far && self.surge.is_on();
+        let may_be_far_over = estimate.max > most.own_bytes.saturating_add(NEAR_LIMIT_BYTES);
+        let runs_away = is_likely && may_be_far_over && self.surge.is_on();
         let is_urgent = runs_away || estimate.min > most.own_bytes && !has_held;
-        let holds = kills && is_urgent && self.fruitless_holds < MOST_FRUITLESS_HOLDS;
+        let has_holds_left =
+            self.holds_restored_ns <= now_ns + (HOLDS_IN_A_ROW - 1) * HOLD_PERIOD_NS;
+        let holds = kills && is_urgent && has_holds_left;
         let mut decisions = Vec::new();
         if self.count.is_some() {
-            decisions.extend(holds.then(|| self.order(Hold::Growing, None)));
+            decisions.extend(holds.then(|| self.order(Hold::Growing, None, now_ns)));
         } else if let Some(due_ns) = due_ns {
             let by_ns = due_ns.max(self.rest.end_ns(now_ns, estimate.best).unwrap_or(0));
             let hold = match holds {
@@ -122,7 +126,7 @@ impl Inquiry {
             decisions.push(if by_ns > now_ns {
                 Decision::Sample { by_ns }
             } else {
-                self.order(hold, is_likely.then_some(estimate.best))
+                self.order(hold, is_likely.then_some(estimate.best), now_ns)
             });
         }
         let together_bytes = estimate.best + it.siblings_bytes;
@@ -135,15 +139,17 @@ impl Inquiry {
     }
 
     /// Starts a count, or adds a hold to the one under way.
-    fn order(&mut self, hold: Hold, estimated_bytes: Option<u64>) -> Decision {
+    fn order(&mut self, hold: Hold, estimated_bytes: Option<u64>, now_ns: u64) -> Decision {
         let count = self.count.get_or_insert(OrderedCount {
             estimated_bytes,
             has_held: false,
         });
         if hold != Hold::Nobody {
             count.has_held = true;
-            self.fruitless_holds += 1;
             self.surge.end();
+        }
+        if hold == Hold::Growing {
+            self.holds_restored_ns = self.holds_restored_ns.max(now_ns) + HOLD_PERIOD_NS;
         }
         Decision::Count(hold)
     }

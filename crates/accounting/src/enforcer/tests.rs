@@ -34,6 +34,7 @@ fn estimated(at_ns: u64, bytes: u64) -> Evidence {
     Evidence {
         at_ns,
         estimate: Bounds::exact(bytes),
+        estimated_ns: at_ns,
         has_live_processes: true,
         ..Evidence::default()
     }
@@ -369,4 +370,20 @@ fn only_a_job_that_crosses_its_limit_fast_and_far_is_held_from_the_start() {
     assert_eq!(holds([(0, 900), (100, 1030)]), [None, Some(true)]);
     assert_eq!(holds([(0, 900), (100, 1005)]), [None, Some(false)]);
     assert_eq!(holds([(0, 900), (10_000, 1030)]), [None, Some(false)]);
+}
+
+#[test]
+fn a_step_that_has_had_its_holds_gets_another_after_ten_minutes() {
+    let at = [0, 1, 2, 3, 4, 599_000, 599_001, 600_000, 600_001, 600_002];
+    let mut mib = 1000;
+    let looks = at.map(|ms| {
+        mib += 50;
+        (ms, mib)
+    });
+    let held = holds(looks).into_iter().zip(at);
+    let held: Vec<_> = held
+        .filter(|it| it.0 == Some(true))
+        .map(|it| it.1)
+        .collect();
+    assert_eq!(held, [1, 2, 3, 600_001]);
 }

@@ -127,12 +127,12 @@ impl Estimator {
         let excess_bytes = self.correct(&delta, usage, shmem_rise);
         self.level = self.measure();
         let retracted_bytes = self.peak.correct(excess_bytes, self.level.total.best);
-        let before = from.total.lowered(excess_bytes);
+        let corrected_before = from.total.lowered(excess_bytes);
         // Until a scan finds them, pages that were given back count in the best figure.
         let lazy = self.groups.total().proven.lazy_bytes;
         let found_lazy = lazy.saturating_sub(std::mem::replace(&mut self.lazy_bytes, lazy));
-        // The level before had these errors, which must not come back as the interval's height.
-        from.total = before.lowered([0, found_lazy]);
+        // What a count or a scan has just disproved must not come back as the interval's height.
+        from.total = corrected_before.lowered([0, found_lazy]);
 
         let cache = |it: &Level| it.cgroup.map(|it| it.cache_bytes);
         let cache_change = (cache(&from).zip(cache(&self.level))).map_or(0, |(a, b)| a.abs_diff(b));
@@ -144,7 +144,12 @@ impl Estimator {
             self.unseen
                 .note_interval(&interval, delta.unseen_faults, delta.node);
         }
-        self.advance_peak(before, found_lazy, &interval, sample.scan.is_some());
+        self.advance_peak(
+            corrected_before,
+            found_lazy,
+            &interval,
+            sample.scan.is_some(),
+        );
         Interval {
             retracted_bytes,
             ..interval

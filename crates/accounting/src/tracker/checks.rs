@@ -49,7 +49,7 @@ impl Tracker {
         // A sample would tell better, but a runaway must not gain the time that a slow one takes.
         let skips_sample = check.cgroup.is_none() && self.checks.are_samples_slow();
         if skips_sample {
-            evidence.estimate = estimate;
+            (evidence.estimate, evidence.estimated_ns) = (estimate, check.at_ns);
         }
         let mut actions = Vec::new();
         if has_passed

@@ -14,8 +14,8 @@ use crate::scan_policy::LimitStatus;
 use crate::siblings::PublishedProof;
 use crate::warning::Warning;
 
-/// Where more than this many are growing, others are likely to be waiting for their turn on a CPU.
-const MOST_HELD_ALONE: usize = 8;
+/// If more processes than this are growing, all are held: others may only be waiting for a CPU.
+const FEW_GROWERS: usize = 8;
 
 impl Tracker {
     /// Holds the sample in progress against the limits, once.
@@ -134,6 +134,7 @@ impl Tracker {
         Evidence {
             at_ns,
             estimate: Bounds::new(min, best + unlisted, max),
+            estimated_ns: self.account.sampled_ns(),
             siblings_bytes: self.siblings.totals.best_bytes,
             has_live_processes: self.live().next().is_some(),
             ..Evidence::default()
@@ -145,7 +146,7 @@ impl Tracker {
         let growing: Vec<_> = self.account.growers(true).collect();
         let hold = match whom {
             Hold::Nobody => Vec::new(),
-            Hold::Growing if growing.len() <= MOST_HELD_ALONE => growing,
+            Hold::Growing if growing.len() <= FEW_GROWERS => growing,
             Hold::Growing | Hold::All => {
                 // The hold may not reach all of them.
                 let growers: BTreeSet<_> = self.account.growers(false).collect();

@@ -32,7 +32,7 @@ impl Tracker {
                 memory.level().rss_sum.bytes,
                 retention_ns(self.setup.interval_ns),
             );
-            self.siblings.note_peak(memory.peak().max);
+            self.siblings.cap_history(memory.peak().max);
         }
         if sample.is_last && self.has_killed() {
             // The tasks of a killed step may end before a sample has found what they forked last.
