@@ -70,9 +70,16 @@ fn may_stop(id: ProcessId, reader: &mut Reader) -> Option<bool> {
         is_it
             && !stat.is_stopped
             && !stat.has_terminal
+            && !is_traced(id.pid, reader)?
             && pipe_can_signal(id.pid, reader)?
             && (stat.parent_pid == std::process::id() || !parent_would_react(&stat, reader)?),
     )
+}
+
+/// A debugger takes every signal for an event, and `gdb -batch` ends at it.
+fn is_traced(pid: u32, reader: &mut Reader) -> Option<bool> {
+    let tracer = status_field(reader.read_process(pid, "status").ok()?, "TracerPid")?;
+    Some(words(tracer).next().and_then(number)? != 0)
 }
 
 /// A pipe's signal gets through only from the same user or from the machine's root, and not from

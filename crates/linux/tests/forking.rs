@@ -87,6 +87,19 @@ fn a_held_process_runs_again_when_the_hold_is_dropped() {
 }
 
 #[test]
+fn a_traced_process_is_not_held() {
+    let mut reader = Reader::default();
+    let (mut child, id) = start_echo(&mut reader);
+    // SAFETY: it takes numbers, and neither stops the child nor touches our memory.
+    if unsafe { libc::ptrace(libc::PTRACE_SEIZE, id.pid, 0usize, 0usize) } == 0 {
+        assert!(Hold::start(&[id], &mut reader).is_empty());
+    } else {
+        eprintln!("skipped: ptrace is not allowed here");
+    }
+    assert!(child.wait().unwrap().success());
+}
+
+#[test]
 fn a_held_process_runs_again_when_its_holder_is_killed() {
     let (mut child, id) = start_echo(&mut Reader::default());
     let answer = call_in_process(Duration::from_secs(60), || {
