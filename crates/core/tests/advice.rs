@@ -156,6 +156,16 @@ fn without_a_cgroup_advice_covers_an_upper_bound_that_is_far_over_the_best_figur
 }
 
 #[test]
+fn with_a_cgroup_advice_covers_given_back_pages_that_went_unchecked() {
+    let mut record = holding(500 * MIB);
+    record.memory = Memory::new(Bounds::new(500 * MIB, 500 * MIB, 1010 * MIB), None, 0);
+    record.sources.extend([Source::CgroupV1]);
+    record.with_unchecked_peak_bytes = Some(1000 * MIB);
+    let for_the_bound = advise([holding(1010 * MIB)]).mem_bytes;
+    assert_eq!(advise([record]).mem_bytes, for_the_bound);
+}
+
+#[test]
 fn wide_bounds_are_a_warning() {
     let mut record = holding(GIB);
     record.memory.peak_max_bytes = 3 * GIB;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use steptally_core::bounds::tolerance;
 use steptally_core::record::{Command, Memory, Now, Record, Task};
 
 use super::sightings::sightings;
@@ -37,6 +38,8 @@ impl Account {
         record.rss_sum_file_bytes = self.rss_sum_peak.file_bytes;
         record.doubt = self.memory.peak_doubt().filter(|_| peak.is_wide());
         record.with_kernel_peak_bytes = self.with_kernel_peak_bytes.max(peak.best);
+        record.with_unchecked_peak_bytes = Some(self.with_unchecked_peak.bytes().min(peak.max))
+            .filter(|it| *it > peak.best + tolerance(peak.best));
         record.peak_seconds = self.at_peak.seconds;
         record.at_peak = self.at_peak.breakdown;
         record.peak_process_count = self.at_peak.process_count;

@@ -3,6 +3,7 @@
 mod climb;
 mod figures;
 mod growers;
+mod lasting;
 mod sightings;
 mod snapshot;
 mod state;

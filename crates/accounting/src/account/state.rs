@@ -8,6 +8,7 @@ use steptally_core::units::seconds;
 
 use super::climb::Climb;
 use super::growers::Growers;
+use super::lasting::LastingPeak;
 use super::sightings::RecentlyDead;
 use super::snapshot::Snapshot;
 use crate::cpu::{Ledger, Unseen};
@@ -48,6 +49,7 @@ pub struct Account {
     page_bytes: u64,
     pub(super) rss_sum_peak: RssSum,
     pub(super) with_kernel_peak_bytes: u64,
+    pub(super) with_unchecked_peak: LastingPeak,
     pub(super) at_peak: Snapshot,
     /// The top of the latest climb, which is where a process that the kernel killed last showed.
     at_top: Snapshot,
@@ -73,6 +75,7 @@ impl Account {
             page_bytes: pages.base_bytes,
             rss_sum_peak: RssSum::default(),
             with_kernel_peak_bytes: 0,
+            with_unchecked_peak: LastingPeak::default(),
             at_peak: Snapshot::default(),
             at_top: Snapshot::default(),
             climb: Climb::default(),
@@ -303,6 +306,8 @@ impl Account {
         let level = self.memory.level();
         let reached = interval.reached.best.max(level.total.best);
         self.rss_sum_peak = self.rss_sum_peak.max(level.rss_sum);
+        // All `MADV_FREE` pages are unchecked for a moment, until the next scan.
+        (self.with_unchecked_peak).note(at_ns, level.total.best + level.unchecked_bytes);
 
         let rose = self.climb.advance(self.elapsed_seconds(), reached);
         let with_kernel = reached + level.breakdown.kernel_bytes;

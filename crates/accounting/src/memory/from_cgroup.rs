@@ -44,6 +44,10 @@ pub fn level(
     let listed_lazy =
         (cgroup.anon_bytes + cgroup.shmem_bytes).saturating_sub(cgroup.unreclaimable_bytes);
     level.reused_bytes = (best - min).min(listed_lazy);
+    let with_unchecked = private.proven.with_unchecked_bytes();
+    level.unchecked_bytes = by_processes(cgroup, with_unchecked, sums.swap_bytes)
+        .saturating_sub(best)
+        .min(listed_lazy - level.reused_bytes);
     level.unlisted_bytes += lag.faulted_bytes;
     level.unproven_bytes = lag.faulted_bytes.saturating_sub(proven);
     level

@@ -23,6 +23,8 @@ pub struct Level {
     /// What is in the best figure though a cgroup lists it as droppable: `MADV_FREE` pages that a
     /// scan found in use again. No counter moves if they are given back once more.
     pub reused_bytes: u64,
+    /// What a cgroup lists as droppable, and no scan has checked for being in use again.
+    pub unchecked_bytes: u64,
     /// The anonymous memory that the processes' own counters prove.
     pub proven_anon_bytes: u64,
     /// The kind of memory that adds most to the width of `total`.

@@ -54,6 +54,9 @@ pub struct Record {
     pub rss_sum_file_bytes: u64,
     /// The highest sum of memory in use and kernel memory: what a cgroup's limit must allow.
     pub with_kernel_peak_bytes: u64,
+    /// The peak if `MADV_FREE` pages that no scan could check were in use again. Only if it is higher.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub with_unchecked_peak_bytes: Option<u64>,
     pub peak_seconds: f64,
     pub at_peak: Breakdown,
     /// How many processes were alive at the peak.

@@ -79,6 +79,7 @@ impl ForkGroups {
             total.proven.anon_bytes += group.lower.proven().anon_bytes;
             total.proven.lazy_bytes += group.lower.proven().lazy_bytes;
             total.proven.lazy_doubt_bytes += group.lower.proven().lazy_doubt_bytes;
+            total.proven.stale_lazy_bytes += group.lower.proven().stale_lazy_bytes;
             total.anon = total.anon + group.anon();
             total.hugetlb = total.hugetlb + group.hugetlb;
         }

@@ -22,6 +22,10 @@ pub struct Member {
     /// The `MADV_FREE` pages that the last scan found, and those that may have been marked since.
     lazy_bytes: u64,
     lazy_doubt_bytes: u64,
+    /// The most that it can have marked since the last scan began.
+    marked_in_scan_bytes: u64,
+    /// The last scan did not look for such pages, so `lazy_bytes` is of an earlier one.
+    is_lazy_stale: bool,
 }
 
 impl Member {
@@ -48,12 +52,19 @@ pub struct ProvenPrivate {
     pub anon_bytes: u64,
     pub lazy_bytes: u64,
     pub lazy_doubt_bytes: u64,
+    /// The part of `lazy_bytes` that the last scan did not look at again.
+    pub stale_lazy_bytes: u64,
     pub hugetlb_bytes: u64,
 }
 
 impl ProvenPrivate {
     pub fn in_use_bytes(self) -> u64 {
         (self.anon_bytes).saturating_sub(self.lazy_bytes + self.lazy_doubt_bytes)
+    }
+
+    /// All but the pages that the last scan saw to be given back.
+    pub fn with_unchecked_bytes(self) -> u64 {
+        (self.anon_bytes + self.stale_lazy_bytes).saturating_sub(self.lazy_bytes)
     }
 }
 
@@ -141,12 +152,16 @@ impl GroupLowerBound {
         self.members.get_mut(&who).is_some_and(|member| {
             let room = member.footprint.anon_bytes - member.lazy_bytes;
             member.lazy_doubt_bytes = (member.lazy_doubt_bytes + bytes).min(room);
+            member.marked_in_scan_bytes = member.marked_in_scan_bytes.saturating_add(bytes);
             member.lazy_bytes + member.lazy_doubt_bytes > 0
         })
     }
 
     pub fn begin_scan(&mut self) {
         self.scan_bytes = 0;
+        for member in self.members.values_mut() {
+            member.marked_in_scan_bytes = 0;
+        }
     }
 
     /// At most this much was mapped and unmapped again, where the scan under way may have counted it.
@@ -163,9 +178,11 @@ impl GroupLowerBound {
         self.scan_bytes += i128::from(detail.proportional_bytes.map_or(0, |(low, _)| low));
         member.inherited_bytes = member.inherited_bytes.min(detail.shared_bytes + unwalked);
         member.exclusive_hugetlb_bytes = detail.exclusive_hugetlb_bytes.min(now.hugetlb_bytes);
+        member.is_lazy_stale = detail.lazily_freed_bytes.is_none();
         if let Some(lazy) = detail.lazily_freed_bytes {
-            let doubt =
-                lazy_since_bytes + unwalked.min(member.lazy_bytes + member.lazy_doubt_bytes);
+            // A member that slept through the scan marked nothing, and would not be scanned again.
+            let marked = lazy_since_bytes.min(member.marked_in_scan_bytes);
+            let doubt = marked + unwalked.min(member.lazy_bytes + member.lazy_doubt_bytes);
             member.lazy_bytes = lazy.min(now.anon_bytes);
             member.lazy_doubt_bytes = doubt.min(now.anon_bytes - member.lazy_bytes);
         }
@@ -205,6 +222,9 @@ impl GroupLowerBound {
             };
             now.lazy_bytes += member.lazy_bytes.min(counted);
             now.lazy_doubt_bytes += member.lazy_doubt_bytes.min(counted);
+            if member.is_lazy_stale {
+                now.stale_lazy_bytes += member.lazy_bytes.min(counted);
+            }
             most_lazy = member.lazy_bytes.max(most_lazy);
             most_possible = (member.lazy_bytes + member.lazy_doubt_bytes).max(most_possible);
             now.hugetlb_bytes += member.exclusive_hugetlb_bytes;
