@@ -231,6 +231,30 @@ fn pages_given_back_between_a_process_and_the_nodes_counters_leave_the_lower_bou
 }
 
 #[test]
+fn given_back_pages_that_stay_charged_are_no_part_of_a_new_peak() {
+    // The child gives 200 MiB back and fills more, while the cgroup's breakdown lags.
+    let peak = peak_of(
+        [
+            (200, 200, 200, 0),
+            (200, 200, 200, 0),
+            (200, 200, 215, 200),
+            (230, 30, 230, 200),
+        ]
+        .map(|(anon, in_use, charged, lazy)| {
+            let mut sample = sample([anon, 0, charged]);
+            let cgroup = sample.cgroup.as_mut().unwrap();
+            cgroup.unreclaimable_bytes = in_use * MIB;
+            cgroup.usage_bytes = Some(charged * MIB);
+            sample.node.as_mut().unwrap().lazily_freed_bytes = lazy * MIB;
+            sample.readings = vec![child([charged; 3])];
+            sample
+        }),
+    );
+    // The first 15 MiB may have come before the pages were given back.
+    assert_eq!((peak.best, peak.max), (215 * MIB, 230 * MIB));
+}
+
+#[test]
 fn a_cgroup_that_creeps_up_as_its_processes_exit_keeps_them_at_the_peak() {
     let [_, seen, _] = child_samples([200, 0, 200], [0; 3]);
     let gone = Sample {

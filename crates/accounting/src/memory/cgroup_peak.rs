@@ -21,6 +21,8 @@ pub fn attested(from: &Level, to: &Level, explained_bytes: u64) -> Option<(u64, 
     // Kernel memory goes with its processes, so there may have been less of it at the peak.
     let kernel = old.kernel_bytes.zip(new.kernel_bytes);
     let swing = kernel.map_or(0, |(old, new)| old.abs_diff(new));
+    // `MADV_FREE` pages that were there throughout are in the peak too.
+    let lazy = from.lazy_bytes.min(to.lazy_bytes);
     (bytes <= explained_bytes.saturating_add(tolerance(explained_bytes)))
-        .then_some((bytes, bytes + swing))
+        .then_some((bytes.saturating_sub(lazy), bytes + swing))
 }

@@ -43,6 +43,7 @@ pub fn level(
     let mut level = Level::of(lower, parts, [0, with_lazy.saturating_sub(min)], breakdown);
     let listed_lazy =
         (cgroup.anon_bytes + cgroup.shmem_bytes).saturating_sub(cgroup.unreclaimable_bytes);
+    level.lazy_bytes = lazy;
     level.reused_bytes = (best - min).min(listed_lazy);
     let with_unchecked = private.proven.with_unchecked_bytes();
     level.unchecked_bytes = by_processes(cgroup, with_unchecked, sums.swap_bytes)

@@ -20,6 +20,8 @@ pub struct Level {
     pub unlisted_bytes: u64,
     /// The part of that which faults brought in, and the processes' own counters do not prove.
     pub unproven_bytes: u64,
+    /// What a cgroup is charged for, and the best figure takes for `MADV_FREE` pages.
+    pub lazy_bytes: u64,
     /// What is in the best figure though a cgroup lists it as droppable: `MADV_FREE` pages that a
     /// scan found in use again. No counter moves if they are given back once more.
     pub reused_bytes: u64,
