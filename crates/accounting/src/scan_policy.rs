@@ -17,6 +17,7 @@ const RESERVE_BURST_NS: u64 = 2 * SECOND_NS;
 /// An upper bound over the limit waits no longer for a scan, unless scans take over a thirtieth of that.
 const LONGEST_LIMIT_REST_NS: u64 = 10 * SECOND_NS;
 const SHORTEST_WIDE_REST_NS: u64 = 100 * MILLISECOND_NS;
+const LONGEST_BACKOFF_NS: u64 = 10 * SECOND_NS;
 
 /// Even a tiny process costs a scan as much as walking this.
 const PROCESS_OVERHEAD_BYTES: u64 = 8 * MIB;
@@ -66,6 +67,41 @@ impl Reserve {
     }
 }
 
+/// Spaces out scans that teach nothing: processes that fill and free the same few pages widen the
+/// bounds again at once, and by the same amount.
+#[derive(Debug, Default)]
+struct Backoff {
+    /// The level for which the last scan was ordered, and when.
+    level: Bounds,
+    ordered_ns: u64,
+    rest_ns: u64,
+}
+
+impl Backoff {
+    fn is_repeat(&self, level: Bounds) -> bool {
+        let noise = tolerance(self.level.best);
+        level.best.abs_diff(self.level.best) <= noise && level.max <= self.level.max + noise
+    }
+
+    fn due_ns(&self, level: Bounds) -> u64 {
+        self.ordered_ns
+            + if self.is_repeat(level) {
+                self.rest_ns
+            } else {
+                0
+            }
+    }
+
+    fn note_order(&mut self, now_ns: u64, level: Bounds) {
+        self.rest_ns = if self.is_repeat(level) {
+            (2 * self.rest_ns).clamp(SHORTEST_WIDE_REST_NS, LONGEST_BACKOFF_NS)
+        } else {
+            0
+        };
+        (self.level, self.ordered_ns) = (level, now_ns);
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct ScanPolicy {
     /// When the scan under way was ordered.
@@ -74,6 +110,7 @@ pub struct ScanPolicy {
     pub scanned_ns: u64,
     rested_ns: u64,
     reserve: Reserve,
+    backoff: Backoff,
     /// The reserve pays for the scan under way.
     is_forced: bool,
     /// When a scan that has to wait for the reserve can be ordered.
@@ -143,7 +180,7 @@ impl ScanPolicy {
         let forced_ns = if level.max > allowance {
             self.reserve.over_limit_ns
         } else if Bounds::new(peak.best, peak.best, level.max).is_wide() {
-            self.reserve.wide_ns
+            self.reserve.wide_ns.max(self.backoff.due_ns(level))
         } else {
             return routine.flatten();
         };
@@ -158,6 +195,7 @@ impl ScanPolicy {
         }
         let request = narrowing_scan(estimator, u64::MAX, true)?;
         self.is_forced = true;
+        self.backoff.note_order(now_ns, level);
         Some(ScanRequest { urgent, ..request })
     }
 }
@@ -255,6 +293,26 @@ mod tests {
             [wait_ns(200), wait_ns(1000)],
             [10 * SECOND_NS, 30 * SECOND_NS]
         );
+    }
+
+    #[test]
+    fn scans_that_change_nothing_are_spaced_out_until_the_level_moves() {
+        let level = |best, max| Bounds::new(0, best * MIB, max * MIB);
+        let (mut backoff, mut now_ns) = (Backoff::default(), 0);
+        let rests_ms = [(); 10].map(|()| {
+            backoff.note_order(now_ns, level(10, 42));
+            let ordered_ns = std::mem::replace(&mut now_ns, backoff.due_ns(level(11, 43)));
+            (now_ns - ordered_ns) / MILLISECOND_NS
+        });
+        assert_eq!(
+            rests_ms,
+            [0, 100, 200, 400, 800, 1600, 3200, 6400, 10_000, 10_000]
+        );
+        for moved in [level(10, 60), level(25, 42)] {
+            assert_eq!(backoff.due_ns(moved), backoff.ordered_ns);
+        }
+        backoff.note_order(now_ns, level(25, 42));
+        assert_eq!(backoff.due_ns(level(25, 42)), now_ns);
     }
 
     #[test]

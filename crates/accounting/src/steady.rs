@@ -20,6 +20,8 @@ pub struct SteadyState {
     since_ns: Option<u64>,
     /// The room under a limit that is being watched.
     room_bytes: Option<u64>,
+    /// When a scan is due, which only a sample can order.
+    until_ns: Option<u64>,
 }
 
 impl SteadyState {
@@ -33,8 +35,9 @@ impl SteadyState {
         self.end();
     }
 
-    pub fn begin(&mut self, since_ns: u64, room_bytes: Option<u64>) {
-        (self.since_ns, self.room_bytes) = (Some(since_ns), room_bytes);
+    pub fn begin(&mut self, since_ns: u64, until_ns: Option<u64>, room_bytes: Option<u64>) {
+        (self.since_ns, self.until_ns) = (Some(since_ns), until_ns);
+        self.room_bytes = room_bytes;
     }
 
     pub fn end(&mut self) {
@@ -44,8 +47,8 @@ impl SteadyState {
     /// `None` unless a quick check may be tried, given that the look after it would be at `next_ns`.
     pub fn since_ns(&self, next_ns: u64) -> Option<u64> {
         (self.since_ns).filter(|_| {
-            self.baseline
-                .is_some_and(|it| it.invites_quick_check(next_ns))
+            self.until_ns.is_none_or(|it| next_ns <= it)
+                && (self.baseline).is_some_and(|it| it.invites_quick_check(next_ns))
         })
     }
 
@@ -168,6 +171,17 @@ mod tests {
         assert!(!invites(baseline(5, [50, 50], 0), 4));
         assert!(!invites(baseline(500, [45, 50], 0), 4));
         assert!(!invites(baseline(500, [50, 50], 20), 4));
+    }
+
+    #[test]
+    fn quick_checks_fill_the_wait_for_a_scan_but_do_not_put_it_off() {
+        let mut steady = SteadyState {
+            baseline: Some(baseline(500, [50, 50], 0)),
+            ..SteadyState::default()
+        };
+        steady.begin(2 * SECOND_NS, Some(6 * SECOND_NS), None);
+        let allows = |second| steady.since_ns(second * SECOND_NS).is_some();
+        assert_eq!([allows(6), allows(7)], [true, false]);
     }
 
     #[test]

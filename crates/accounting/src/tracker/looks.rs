@@ -114,12 +114,14 @@ impl Tracker {
         });
         let dues = [self.due_ns, self.oom.due_ns(), self.scans.due_ns];
         let due_ns = dues.into_iter().flatten().min();
-        if due_ns.is_none() && !sample.is_partial && wait.at_least_ns >= self.setup.interval_ns {
+        let is_pending = self.due_ns.or(self.oom.due_ns()).is_some();
+        if !is_pending && !sample.is_partial && wait.at_least_ns >= self.setup.interval_ns {
             let highest_bytes = sample.interval.level.max;
             let room_bytes = status
                 .allowance_bytes
                 .map(|it| it.saturating_sub(highest_bytes));
-            self.steady.begin(sample.began_ns, room_bytes);
+            self.steady
+                .begin(sample.began_ns, self.scans.due_ns, room_bytes);
         }
         let schedule = Action::Schedule { wait, due_ns };
         scan.map(Action::Scan)
