@@ -82,7 +82,6 @@ impl CheckPace {
         NextCheck {
             at_ns,
             postpones_sample: self.are_samples_slow()
-                && headroom_bytes > 0
                 && rises_in(3 * self.sample_duration_ns) > headroom_bytes
                 && at_ns < self.sampled_ns + LONGEST_POSTPONEMENT_NS,
         }

@@ -411,3 +411,64 @@ fn a_cgroup_is_read_for_the_peak_while_samples_wait_also_with_no_limit_to_watch(
     assert!(later_ns < step.now_ns + 3 * SECOND_NS);
     assert_eq!(step.record().memory.peak_bytes, 80 * MIB);
 }
+
+/// A step with no cgroup, whose samples take 100 ms.
+impl Step {
+    fn see_slowly(&mut self, mib: u64) -> Vec<Action> {
+        let mut actions = self.take(Sample {
+            duration_ns: SECOND_NS / 10,
+            readings: vec![process(2, HOST, "hog", mib)],
+            ..Sample::default()
+        });
+        actions.extend(self.tracker.step(&Input::LookEnded {
+            cost_ns: SECOND_NS / 10,
+            has_alarm: true,
+        }));
+        actions
+    }
+
+    /// Whether a check that finds this much, 10 ms later, calls for a count.
+    fn counts_after_check(&mut self, mib: u64) -> bool {
+        self.now_ns += SECOND_NS / 100;
+        let actions = self.tracker.step(&Input::LimitCheck(LimitCheck {
+            began_ns: self.now_ns,
+            at_ns: self.now_ns,
+            cgroup: None,
+            anon_bytes: vec![(id(2), mib * MIB)],
+        }));
+        actions.iter().any(|it| matches!(it, Action::Count { .. }))
+    }
+}
+
+#[test]
+fn where_samples_are_slow_a_check_calls_for_a_count_that_will_convict() {
+    let mut step = Step::new(Surroundings::default());
+    for mib in [10, 60, 60] {
+        step.see_slowly(mib);
+    }
+    let counts = [99, 101, 105].map(|mib| step.counts_after_check(mib));
+    assert_eq!(counts, [false, false, true]);
+}
+
+#[test]
+fn growth_that_only_checks_see_ends_the_wait_after_an_acquittal() {
+    let mut step = Step::new(Surroundings::default());
+    for mib in [10, 101, 101] {
+        step.see_slowly(mib);
+    }
+    // The count was slow, so the next would wait 20 s.
+    step.tracker.step(&Input::Counted(CountResult {
+        began_ns: step.now_ns,
+        at_ns: step.now_ns,
+        cpu_ns: SECOND_NS,
+        count: Count {
+            is_by_frames: true,
+            private_bytes: 99 * MIB,
+            ..Count::default()
+        },
+        ..CountResult::default()
+    }));
+    step.see_slowly(101);
+    let counts = [106, 112].map(|mib| step.counts_after_check(mib));
+    assert_eq!(counts, [false, true]);
+}

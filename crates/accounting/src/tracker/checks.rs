@@ -1,6 +1,7 @@
 //! The tracker's [checks of the limit](crate::limit_check) between samples.
 
 use steptally_core::bounds::Bounds;
+use steptally_core::units::MIB;
 
 use super::state::Tracker;
 use crate::action::Action;
@@ -10,6 +11,8 @@ use crate::observation::{CgroupMemory, ProcessId};
 
 /// How many processes a check of the limit reads, where there is no cgroup.
 const CHECKED_PROCESSES: usize = 8;
+/// A job that is held right at its limit may be acquitted by a few pages, and then runs on.
+const COUNT_MARGIN_BYTES: u64 = 4 * MIB;
 
 impl Tracker {
     /// The processes that the next check of the limit is to read.
@@ -44,13 +47,15 @@ impl Tracker {
             proof,
             ..self.evidence(check.at_ns)
         };
-        let is_news = best <= allowance_bytes || self.proofs.is_counting();
-        let has_passed = estimate.best > allowance_bytes && is_news;
         // A sample would tell better, but a runaway must not gain the time that a slow one takes.
         let skips_sample = check.cgroup.is_none() && self.checks.are_samples_slow();
-        if skips_sample {
+        let has_passed = if skips_sample {
             (evidence.estimate, evidence.estimated_ns) = (estimate, check.at_ns);
-        }
+            estimate.best > allowance_bytes.saturating_add(COUNT_MARGIN_BYTES)
+        } else {
+            let is_news = best <= allowance_bytes || self.proofs.is_counting();
+            estimate.best > allowance_bytes && is_news
+        };
         let mut actions = Vec::new();
         if has_passed
             || evidence
@@ -58,7 +63,7 @@ impl Tracker {
                 .is_some_and(|it| it.bytes() > allowance_bytes)
         {
             actions = self.enforce(enforcer::Event::Measured(evidence));
-            if has_passed && !self.proofs.is_counting() {
+            if has_passed && !skips_sample && !self.proofs.is_counting() {
                 actions.extend(self.sample_by(check.at_ns));
             }
         }
