@@ -41,11 +41,14 @@ pub struct CheckPace {
     bytes_per_ns: f64,
     pub sampled_ns: u64,
     sample_duration_ns: u64,
+    /// What the latest check saw processes gain since that sample.
+    pub rise_bytes: u64,
 }
 
 impl CheckPace {
     pub fn note_sample(&mut self, at_ns: u64, duration_ns: u64) {
         (self.sampled_ns, self.sample_duration_ns) = (at_ns, duration_ns);
+        self.rise_bytes = 0;
     }
 
     pub fn are_samples_slow(&self) -> bool {

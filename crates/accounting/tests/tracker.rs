@@ -263,6 +263,33 @@ fn a_count_that_acquits_corrects_the_figures_and_is_noted() {
 }
 
 #[test]
+fn growth_before_a_count_is_not_added_to_what_it_found() {
+    let hog = |mib| process(2, HOST, "hog", mib);
+    let mut step = Step::new(Surroundings::default());
+    step.take(Sample {
+        readings: vec![hog(90)],
+        duration_ns: SECOND_NS / 100,
+        ..Sample::default()
+    });
+    let actions = step.tracker.step(&Input::LimitCheck(LimitCheck {
+        began_ns: step.now_ns,
+        at_ns: step.now_ns,
+        anon_bytes: vec![(id(2), 120 * MIB)],
+        ..LimitCheck::default()
+    }));
+    assert!(actions.iter().any(|it| matches!(it, Action::Count { .. })));
+    // It gains 3 MiB more before it stops, and 60 of the 123 turn out to be given back.
+    step.count(63);
+    step.see(&[hog(123)]);
+    step.see(&[hog(153)]);
+    let memory = step.record().memory;
+    assert_eq!(
+        (memory.peak_min_bytes / MIB, memory.peak_bytes / MIB),
+        (93, 96)
+    );
+}
+
+#[test]
 fn idle_processes_are_held_only_beside_a_crowd_that_grows() {
     const IDLE: u32 = 2;
     let held_with = |growing: u32| {

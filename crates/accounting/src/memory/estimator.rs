@@ -285,9 +285,11 @@ impl Estimator {
         let faulted = (delta.node).most_faulted(delta.watched_faults + delta.unseen_faults);
         let inflow = faulted.saturating_add((written + shmem_rise).min(has_shared));
         self.inflow_bytes = self.inflow_bytes.saturating_add(inflow);
-        let counted = self.counted.take();
-        let max_bytes = counted.map(|(max, then)| max.saturating_add(self.inflow_bytes - then));
-        self.correction.advance(self.groups.total(), max_bytes)
+        let counted = self.counted.take().map(|(found, then)| {
+            let since = self.inflow_bytes.saturating_sub(then);
+            (found, found.saturating_add(since))
+        });
+        self.correction.advance(self.groups.total(), counted)
     }
 
     fn measure(&self) -> Level {

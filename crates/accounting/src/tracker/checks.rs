@@ -40,6 +40,9 @@ impl Tracker {
             Some((then, now)) => (in_use_or_unlisted(then), in_use_or_unlisted(now)),
             None => self.anon_then_and_now(check),
         };
+        if check.cgroup.is_none() {
+            self.checks.rise_bytes = now.saturating_sub(then);
+        }
         let moved = |bytes: u64| (bytes + now).saturating_sub(then);
         let Bounds { min, best, max } = level.total;
         let estimate = Bounds::new(moved(min), moved(best), moved(max));

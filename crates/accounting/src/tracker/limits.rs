@@ -158,7 +158,8 @@ impl Tracker {
         if self.proofs.is_counting() {
             return (!hold.is_empty()).then_some(Action::Hold(hold));
         }
-        self.proofs.count_inflow_bytes = Some(self.account.memory().inflow_bytes());
+        let inflow_bytes = self.account.memory().inflow_bytes();
+        self.proofs.count_inflow_bytes = Some(inflow_bytes.saturating_add(self.checks.rise_bytes));
         Some(Action::Count { hold })
     }
 

@@ -13,14 +13,14 @@ struct Excess {
 }
 
 impl Excess {
-    /// Returns by how much it has grown.
-    fn advance(&mut self, estimated_bytes: u64, max_bytes: Option<u64>) -> u64 {
+    /// `counted` is what a figure is cut to, and the most that it may be. Returns the excess's growth.
+    fn advance(&mut self, estimated_bytes: u64, counted: Option<(u64, u64)>) -> u64 {
         // Which pages were overstated is not known, so a fall may have been of those.
         let earlier_bytes = std::mem::replace(&mut self.estimated_bytes, estimated_bytes);
         let before = (self.bytes).saturating_sub(earlier_bytes.saturating_sub(estimated_bytes));
-        self.bytes = match max_bytes {
-            Some(max) if estimated_bytes > max.saturating_add(tolerance(max)) => {
-                estimated_bytes - max
+        self.bytes = match counted {
+            Some((kept, max)) if estimated_bytes > max.saturating_add(tolerance(max)) => {
+                estimated_bytes - kept
             }
             Some(_) => 0,
             None => before,
@@ -36,9 +36,9 @@ pub struct Correction {
 }
 
 impl Correction {
-    /// `max_bytes` is the most that a count leaves possible. Returns how much more now comes off the
-    /// lower bound, and off the best figure.
-    pub fn advance(&mut self, private: Private, max_bytes: Option<u64>) -> [u64; 2] {
+    /// `counted` is what a count found, and that plus all that may have come in since. Returns how
+    /// much more now comes off the lower bound, and off the best figure.
+    pub fn advance(&mut self, private: Private, counted: Option<(u64, u64)>) -> [u64; 2] {
         let proven = private.proven;
         let likely_lazy = proven.lazy_bytes
             + if proven.lazy_bytes > 0 {
@@ -47,8 +47,12 @@ impl Correction {
                 0
             };
         [
-            self.lower.advance(proven.in_use_bytes(), max_bytes),
-            (self.best).advance(private.anon.best.saturating_sub(likely_lazy), max_bytes),
+            // What came in around the count may be in it already, so a lower bound cannot add it.
+            self.lower.advance(proven.in_use_bytes(), counted),
+            self.best.advance(
+                private.anon.best.saturating_sub(likely_lazy),
+                counted.map(|(_, max)| (max, max)),
+            ),
         ]
     }
 
