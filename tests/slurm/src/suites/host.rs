@@ -128,8 +128,9 @@ fn a_requeued_job_has_its_new_request() -> Result<()> {
         expect_limits(id, "batch", &[100])?;
         as_admin(&format!("scontrol requeuehold {id}"))?;
         slurm::expect_job_state(id, "PENDING")?;
+        // Slurm's own delay must stay: slurmd refuses a launch in the second of the requeue.
         as_admin(&format!(
-            "scontrol update job={id} MinMemoryNode=700 StartTime=now; scontrol release {id}"
+            "scontrol update job={id} MinMemoryNode=700; scontrol release {id}"
         ))?;
         expect_limits(id, "batch", &[700])?;
         as_admin(&format!("scancel {id}"))?;
