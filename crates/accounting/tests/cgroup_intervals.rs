@@ -115,6 +115,18 @@ fn a_spike_that_was_seen_halfway_counts_in_full() {
 }
 
 #[test]
+fn a_peak_that_is_read_ahead_of_its_faults_counts_once_they_are_in() {
+    let read_slowly = |touched_mib: u64| {
+        let mut samples = child_samples([70, 0, 100], [50, 0, 100]);
+        samples[1].duration_ns = 9 * MILLISECOND_NS;
+        samples[2].counted[0].1.faults = touched_mib * PAGES_PER_MIB;
+        peak_of(samples).best / MIB
+    };
+    assert_eq!(read_slowly(50), 100);
+    assert_eq!(read_slowly(20), 70, "with no more faults, it was cache");
+}
+
+#[test]
 fn a_child_that_ends_between_its_own_reading_and_the_cgroups_is_within_the_bounds() {
     assert!(with_a_child([50, 0, 0], [50, 0, 0]).max >= 100 * MIB);
 }

@@ -2,7 +2,7 @@
 
 use steptally_core::bounds::Bounds;
 
-use super::cgroup_peak;
+use super::cgroup_peak::{self, NewPeak};
 use super::level::Level;
 use super::step_delta::StepDelta;
 
@@ -70,11 +70,22 @@ impl Interval {
         to.window.excess_bytes = max.saturating_sub(now.max);
         max = from.window.widen(max, before.max);
 
-        let likely = cgroup_peak::attested(from, to, before.best + from.unproven_bytes + growth);
-        best = best.max(likely.filter(|_| !is_likely_cache).map_or(0, |it| it.0));
-        // The peak is read after the processes, which may have gone on to raise it.
-        let possible = cgroup_peak::attested(from, to, grown.max(max) + to.window.fillable_bytes());
-        max = (max.min(cgroup_peak::cap_bytes(from, to))).max(possible.map_or(0, |it| it.1));
+        // The peak is read after the processes, which may have gone on to raise it. Their faults
+        // are then in the next sample.
+        let new_peak = NewPeak::between(from, to);
+        let possible = new_peak
+            .map(|it| it.explained_by(grown.max(max) + to.window.fillable_bytes()))
+            .filter(NewPeak::is_explained);
+        let likely = new_peak
+            .map(|it| it.explained_by(before.best + from.unproven_bytes + growth))
+            .filter(|_| !is_likely_cache);
+        to.early_peak = likely.filter(|it| possible.is_some() && !it.is_explained());
+        let late = from.early_peak.map(|it| it.explained_by(growth));
+        max = max.min(cgroup_peak::cap_bytes(from, to));
+        max = max.max(possible.map_or(0, |it| it.max_bytes));
+        for peak in likely.into_iter().chain(late).filter(NewPeak::is_explained) {
+            (best, max) = (best.max(peak.best_bytes), max.max(peak.max_bytes));
+        }
         Self {
             level: now,
             held,

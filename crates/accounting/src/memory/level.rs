@@ -3,6 +3,7 @@
 use steptally_core::bounds::Bounds;
 use steptally_core::record::{Breakdown, Doubt};
 
+use super::cgroup_peak::NewPeak;
 use super::lower::LowerBound;
 use super::skew::ReadWindow;
 use crate::observation::CgroupMemory;
@@ -33,6 +34,8 @@ pub struct Level {
     pub doubt: Doubt,
     pub cgroup: Option<CgroupMemory>,
     pub window: ReadWindow,
+    /// A new peak of the cgroup that may have come within the window, after the faults were read.
+    pub early_peak: Option<NewPeak>,
 }
 
 impl Level {
