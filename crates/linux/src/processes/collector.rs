@@ -389,13 +389,22 @@ impl ProcessCollector {
             Some(_) => {}
             None => tracked.activity.clock_gain_ns = 0,
         }
-        let (state, name) = match (state, before) {
-            (Some(state), _) => (state, stat.name),
-            // The old memory keeps the old name, as the new one may be another program's.
-            (None, Some(before)) => (before.state, before.name),
+        let (state, name, faults) = match (state, before) {
+            (Some(state), _) => (state, stat.name, stat.faults),
+            // The old memory keeps the old name, as the new one may be another program's. It keeps
+            // the old faults too, as its `VmHWM` would rule out what the new ones brought in.
+            (None, Some(before)) => (before.state, before.name, before.own.faults),
             (None, None) => return Ok(ReadOutcome::Unchanged),
         };
-        let reading = tracked.make_reading(&Stat { name, ..stat }, state, context);
+        let reading = tracked.make_reading(
+            &Stat {
+                name,
+                faults,
+                ..stat
+            },
+            state,
+            context,
+        );
         Ok(if Some(reading) == before {
             ReadOutcome::Unchanged
         } else {

@@ -72,6 +72,30 @@ fn a_process_unmaps_then_is_a_zombie_then_is_gone() {
 }
 
 #[test]
+fn faults_are_never_paired_with_memory_counters_from_before_them() {
+    let node = Node::new();
+    let mut step = Step::start(&node);
+    let running = node.put(holding(4096, step.task));
+    let before = step.reading_of(TASK);
+    // It exits after `stat` is read, and before `status` is.
+    let grown = node.put(Process {
+        major_faults: running.major_faults + 1000,
+        ..holding(8192, running)
+    });
+    node.write("proc/100/status", "Name:\ttask\n");
+    let torn = step.reading_of(TASK);
+    assert_eq!(
+        (torn.state, torn.own.faults),
+        (before.state, before.own.faults)
+    );
+    node.put(Process {
+        anon_kib: None,
+        ..grown.after_running()
+    });
+    assert_eq!(step.reading_of(TASK).own.faults, before.own.faults + 1000);
+}
+
+#[test]
 fn a_zombie_leaders_memory_is_read_through_a_live_thread() {
     let node = Node::new();
     let mut step = Step::start(&node);
