@@ -105,9 +105,10 @@ fn a_step_on_a_terminal() -> Result<()> {
 
 /// This asks slurmctld, through a call and a structure that differ by release.
 fn a_cancelled_job_is_told_from_a_failed_one() -> Result<()> {
+    // Slurm may signal `sleep` before the shell, and a bare `wait` then gives 0.
     let cancelled = job::sbatch(
         ROOMY,
-        "trap 'exit 1' TERM; scancel $SLURM_JOB_ID; sleep 100 & wait",
+        "trap 'exit 1' TERM; scancel $SLURM_JOB_ID; sleep 100 & wait; exit 1",
     )?;
     cancelled.report.expect_outcome("cancelled")?;
     job::sbatch(ROOMY, "exit 1")?
