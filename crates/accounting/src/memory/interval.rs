@@ -2,8 +2,8 @@
 
 use steptally_core::bounds::Bounds;
 
-use super::cgroup_peak::{self, NewPeak};
 use super::level::Level;
+use super::skew::NewPeak;
 use super::step_delta::StepDelta;
 
 /// What is known about the time from one sample to the next.
@@ -72,7 +72,8 @@ impl Interval {
 
         // The peak is read after the processes, which may have gone on to raise it. Their faults
         // are then in the next sample.
-        let new_peak = NewPeak::between(from, to);
+        let lazy = from.lazy_bytes.min(to.lazy_bytes);
+        let new_peak = cgroups.and_then(|(old, new)| NewPeak::between(old, new, lazy));
         let possible = new_peak
             .map(|it| it.explained_by(grown.max(max) + to.window.fillable_bytes()))
             .filter(NewPeak::is_explained);
@@ -81,7 +82,7 @@ impl Interval {
             .filter(|_| !is_likely_cache);
         to.early_peak = likely.filter(|it| possible.is_some() && !it.is_explained());
         let late = from.early_peak.map(|it| it.explained_by(growth));
-        max = max.min(cgroup_peak::cap_bytes(from, to));
+        max = max.min(cgroup_cap_bytes(from, to));
         max = max.max(possible.map_or(0, |it| it.max_bytes));
         for peak in likely.into_iter().chain(late).filter(NewPeak::is_explained) {
             (best, max) = (best.max(peak.best_bytes), max.max(peak.max_bytes));
@@ -97,6 +98,13 @@ impl Interval {
             retracted_bytes: 0,
         }
     }
+}
+
+/// Memory in use was never above this. Swap and huge pages are no part of a cgroup's peak.
+fn cgroup_cap_bytes(from: &Level, to: &Level) -> u64 {
+    let covers = |it: &Level| it.cgroup.is_some_and(|c| it.total.max <= c.charged_bytes());
+    let peak_bytes = to.cgroup.and_then(|it| it.peak_bytes);
+    (peak_bytes.filter(|_| covers(from) && covers(to))).unwrap_or(u64::MAX)
 }
 
 #[cfg(test)]

@@ -3,9 +3,8 @@
 use steptally_core::bounds::Bounds;
 use steptally_core::record::{Breakdown, Doubt};
 
-use super::cgroup_peak::NewPeak;
 use super::lower::LowerBound;
-use super::skew::ReadWindow;
+use super::skew::{NewPeak, ReadWindow};
 use crate::observation::CgroupMemory;
 use crate::totals::RssSum;
 

@@ -7,12 +7,11 @@
 //! | Lower bound | `lower` | The lower bound. It imports nothing else from here, so no guess can raise it |
 //! | Movement | `process_delta`, `step_delta`, `forks`, `shared` | How far memory can have moved |
 //! | Level | `from_proc` or `from_cgroup` | The best figure and the upper bound at a sample |
-//! | Time | `interval`, `cgroup_peak`, `unseen`, `peak` | What was reached between samples, and the highest of all |
+//! | Time | `interval`, `unseen`, `peak` | What was reached between samples, and the highest of all |
 //!
 //! `skew` holds the allowances for a sample's sources being read at different instants. Those for
 //! a page-table scan, which spans samples, are with the scan in `forks`.
 
-mod cgroup_peak;
 mod estimator;
 mod forks;
 mod from_cgroup;

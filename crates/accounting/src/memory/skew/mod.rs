@@ -12,10 +12,12 @@
 
 mod breakdown;
 mod carry;
+mod cgroup_peak;
 mod node;
 mod window;
 
 pub use self::breakdown::BreakdownLag;
 pub use self::carry::Carry;
+pub use self::cgroup_peak::NewPeak;
 pub use self::node::{NodeDelta, NodeLag};
 pub use self::window::{FILL_BYTES_PER_NS, ReadWindow};

@@ -1,15 +1,8 @@
-//! What a cgroup's own peak says of the time between two samples.
+//! A cgroup's own peak, which comes with no time, and may be read ahead of the faults behind it.
 
 use steptally_core::bounds::tolerance;
 
-use super::level::Level;
-
-/// Memory in use was never above this. Swap and huge pages are no part of a cgroup's peak.
-pub fn cap_bytes(from: &Level, to: &Level) -> u64 {
-    let covers = |it: &Level| it.cgroup.is_some_and(|c| it.total.max <= c.charged_bytes());
-    let peak_bytes = to.cgroup.and_then(|it| it.peak_bytes);
-    (peak_bytes.filter(|_| covers(from) && covers(to))).unwrap_or(u64::MAX)
-}
+use crate::observation::CgroupMemory;
 
 /// A new peak of the cgroup. It is memory in use only as far as faults explain it, and else was cache.
 #[derive(Debug, Clone, Copy)]
@@ -23,18 +16,16 @@ pub struct NewPeak {
 }
 
 impl NewPeak {
-    pub fn between(from: &Level, to: &Level) -> Option<Self> {
-        let (old, new) = from.cgroup.zip(to.cgroup)?;
+    /// `lazy_bytes` are the `MADV_FREE` pages that were there throughout, and are in the peak too.
+    pub fn between(old: CgroupMemory, new: CgroupMemory, lazy_bytes: u64) -> Option<Self> {
         let risen = new.peak_bytes.filter(|_| new.peak_bytes > old.peak_bytes)?;
         let beside = (old.cache_and_kernel_bytes()).max(new.cache_and_kernel_bytes());
         let bytes = risen.saturating_sub(beside);
         // Kernel memory goes with its processes, so there may have been less of it at the peak.
         let kernel = old.kernel_bytes.zip(new.kernel_bytes);
         let swing = kernel.map_or(0, |(old, new)| old.abs_diff(new));
-        // `MADV_FREE` pages that were there throughout are in the peak too.
-        let lazy = from.lazy_bytes.min(to.lazy_bytes);
         Some(Self {
-            best_bytes: bytes.saturating_sub(lazy),
+            best_bytes: bytes.saturating_sub(lazy_bytes),
             max_bytes: bytes + swing,
             bytes,
             explained_bytes: 0,
