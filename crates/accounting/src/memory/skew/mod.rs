@@ -8,6 +8,7 @@
 //! | `window` | What the job does while one sample is being read |
 //! | `node` | The node's counters, which can be a sample ahead of the processes |
 //! | `breakdown` | A cgroup's `memory.stat`, which can be seconds behind its total |
+//! | `cgroup_peak` | A cgroup's peak, which can be a sample ahead of the faults that explain it |
 //! | `carry` | An amount that shows in one source a sample before it shows in another |
 
 mod breakdown;
