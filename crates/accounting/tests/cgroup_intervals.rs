@@ -179,6 +179,22 @@ fn cache_that_rises_and_falls_around_two_quiet_samples_is_no_spike() {
 }
 
 #[test]
+fn a_quiet_peak_waits_for_a_breakdown_that_stands_still() {
+    let quiet = |(figures, usage_mib): ([u64; 3], u64)| {
+        let mut sample = sample(figures);
+        sample.is_cgroup_only = true;
+        sample.cgroup.as_mut().unwrap().usage_bytes = Some(usage_mib * MIB);
+        sample
+    };
+    let ending_in = |last| {
+        let lagging = [([1, 0, 1], 1), ([25, 0, 669], 669), ([25, 0, 1100], 900)];
+        peak_of(lagging.into_iter().chain([last]).map(quiet)).best / MIB
+    };
+    assert_eq!(ending_in(([100, 1000, 1100], 1100)), 100);
+    assert_eq!(ending_in(([900, 0, 1100], 900)), 1100);
+}
+
+#[test]
 fn growth_counts_while_the_breakdown_stands_still() {
     let lagging = |mib: u64| {
         let mut sample = sample([50, 0, mib]);

@@ -4,7 +4,7 @@ use steptally_core::bounds::{Bounds, tolerance};
 use steptally_core::record::Doubt;
 
 use super::forks::{Correction, ForkGroup, ForkGroups};
-use super::interval::Interval;
+use super::interval::{Interval, IsCache};
 use super::level::Level;
 use super::lower::LowerBound;
 use super::peak::Peak;
@@ -134,11 +134,8 @@ impl Estimator {
         // What a count or a scan has just disproved must not come back as the interval's height.
         from.total = corrected_before.lowered([0, found_lazy]);
 
-        let cache = |it: &Level| it.cgroup.map(|it| it.cache_bytes);
-        let cache_change = (cache(&from).zip(cache(&self.level))).map_or(0, |(a, b)| a.abs_diff(b));
-        let is_large = cache_change > tolerance(self.level.total.best);
-        let is_likely_cache = self.cache_moves.with(is_large.into()) > 0 && sample.is_cgroup_only;
-        let interval = Interval::between(&from, &mut self.level, &delta, is_likely_cache);
+        let is_cache = self.judge_cache(&from, sample);
+        let interval = Interval::between(&from, &mut self.level, &delta, is_cache);
         // A child's `ru_maxrss` adds to the others' memory only if it can be told from theirs.
         if !sample.is_cgroup_only {
             self.unseen
@@ -258,6 +255,25 @@ impl Estimator {
             delta.sum.unsampled += self.groups.account_for_orphans(u64::MAX);
         }
         delta
+    }
+
+    fn judge_cache(&mut self, from: &Level, sample: &Sample) -> IsCache {
+        let is_large = |bytes| bytes > tolerance(self.level.total.best);
+        let cgroups = from.cgroup.zip(sample.cgroup);
+        let change = cgroups.map_or(0, |(old, new)| old.cache_bytes.abs_diff(new.cache_bytes));
+        let has_moved = self.cache_moves.with(is_large(change).into()) > 0;
+        if !sample.is_cgroup_only {
+            IsCache::No
+        } else if has_moved {
+            IsCache::Likely
+        } else if sample
+            .cgroup
+            .is_some_and(|it| is_large(it.unlisted_bytes()))
+        {
+            IsCache::NotYetKnown
+        } else {
+            IsCache::No
+        }
     }
 
     /// Tells the scans under way of sharers that they cannot read, and takes in a result.

@@ -24,10 +24,18 @@ pub struct Interval {
     pub retracted_bytes: u64,
 }
 
+/// Whether a cgroup's new peak is put down to its cache, where there are no faults to tell by.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum IsCache {
+    No,
+    Likely,
+    /// The breakdown lags, so the peak waits for it.
+    NotYetKnown,
+}
+
 impl Interval {
-    /// Also gives `to` the allowances for its own read window. `is_likely_cache` puts a new peak
-    /// of the cgroup down to its cache.
-    pub fn between(from: &Level, to: &mut Level, delta: &StepDelta, is_likely_cache: bool) -> Self {
+    /// Also gives `to` the allowances for its own read window.
+    pub fn between(from: &Level, to: &mut Level, delta: &StepDelta, is_cache: IsCache) -> Self {
         let (before, now, rise) = (from.total, to.total, delta.sum.rise);
         let shared_fall = (from.shared_bytes()).saturating_sub(to.shared_bytes());
         let fall = delta.sum.fall + shared_fall;
@@ -77,14 +85,24 @@ impl Interval {
         let possible = new_peak
             .map(|it| it.explained_by(grown.max(max) + to.window.fillable_bytes()))
             .filter(NewPeak::is_explained);
-        let likely = new_peak
-            .map(|it| it.explained_by(before.best + from.unproven_bytes + growth))
-            .filter(|_| !is_likely_cache);
-        to.early_peak = likely.filter(|it| possible.is_some() && !it.is_explained());
+        let new = new_peak.map(|it| it.explained_by(before.best + from.unproven_bytes + growth));
         let late = from.early_peak.map(|it| it.explained_by(growth));
+        let candidates;
+        (candidates, to.early_peak) = match is_cache {
+            IsCache::No => (
+                [new, late],
+                new.filter(|it| possible.is_some() && !it.is_explained()),
+            ),
+            IsCache::Likely => ([None; 2], None),
+            IsCache::NotYetKnown => ([None; 2], new.or(late)),
+        };
         max = max.min(cgroup_cap_bytes(from, to));
         max = max.max(possible.map_or(0, |it| it.max_bytes));
-        for peak in likely.into_iter().chain(late).filter(NewPeak::is_explained) {
+        for peak in candidates
+            .into_iter()
+            .flatten()
+            .filter(NewPeak::is_explained)
+        {
             (best, max) = (best.max(peak.best_bytes), max.max(peak.max_bytes));
         }
         Self {
@@ -121,7 +139,7 @@ mod tests {
         };
         let mut delta = StepDelta::default();
         (delta.remapped, delta.unmapped, delta.sum.shared_rise) = (8 * MIB, 4 * MIB, 4 * MIB);
-        let reached = Interval::between(&from, &mut from.clone(), &delta, false).reached;
+        let reached = Interval::between(&from, &mut from.clone(), &delta, IsCache::No).reached;
         assert_eq!((reached.best, reached.max), (60 * MIB, 64 * MIB));
     }
 }

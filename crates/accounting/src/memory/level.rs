@@ -33,7 +33,7 @@ pub struct Level {
     pub doubt: Doubt,
     pub cgroup: Option<CgroupMemory>,
     pub window: ReadWindow,
-    /// A new peak of the cgroup that may have come within the window, after the faults were read.
+    /// A new peak of the cgroup that is ahead of the faults or the breakdown that would explain it.
     pub early_peak: Option<NewPeak>,
 }
 

@@ -173,7 +173,8 @@ fn a_blocked_stderr_delays_no_record_and_no_kill() -> Result<()> {
     log.expect("peak memory")?;
     reader.finish()?;
     job::wait_for_end(&id)?;
-    node::expect_no_step()
+    node::expect_no_step()?;
+    slurm::expect_all_nodes_in_service()
 }
 
 /// Opening a trace is the one wait on a file server that a test can put any step's thread into.
