@@ -1,16 +1,20 @@
-//! The plugin inside srun, sbatch and salloc: it only settles who prints the job's one summary.
+//! The plugin inside srun, sbatch and salloc: it passes on what was asked for, and settles who prints
+//! the job's one summary.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, CString};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use steptally_core::report::Report;
 use steptally_core::view;
 use steptally_linux::worker::Worker;
 use steptally_sampler::DEADLINE;
+use steptally_slurm::command_line::resource_options;
 use steptally_slurm::conf::SlurmConf;
 use steptally_slurm::options::{Options, Summary};
+use steptally_slurm::request::{REQUEST_VARIABLE, SRUN_VARIABLE, encode};
 use steptally_store::{Archive, Found, mark_interrupted};
 
+use crate::slurm::client_options::ClientOptions;
 use crate::slurm::{Context, logging};
 use crate::user_options;
 
@@ -25,24 +29,64 @@ pub fn is_root() -> bool {
     unsafe { libc::geteuid() == 0 }
 }
 
-pub fn claim_summary(context: Context) {
+/// Sets the variables that the job's steps inherit.
+pub fn prepare_job(context: Context) {
     let is_salloc = || std::env::current_exe().is_ok_and(|it| it.ends_with("salloc"));
-    let lead = match context {
-        Context::Srun if std::env::var_os("SLURM_JOB_ID").is_none() && !names_a_job() => c"srun",
-        Context::Allocator if is_salloc() => c"salloc",
+    match context {
+        Context::Srun if std::env::var_os("SLURM_JOB_ID").is_some() || names_a_job() => {
+            return note_srun_options();
+        }
+        Context::Srun => set_variable(LEAD.to_bytes(), b"srun"),
+        Context::Allocator if is_salloc() => {
+            IS_SALLOC.store(true, Ordering::Relaxed);
+            set_variable(LEAD.to_bytes(), b"salloc");
+        }
+        Context::Allocator => {}
         _ => return,
-    };
-    IS_SALLOC.store(lead == c"salloc", Ordering::Relaxed);
-    // SAFETY: the commands read their options before they start any thread.
-    unsafe { libc::setenv(LEAD.as_ptr(), lead.as_ptr(), 1) };
+    }
+    note_request();
+}
+
+/// sbatch and salloc call this for each component of a heterogeneous job, the first one first. srun
+/// calls it once, with the options of any.
+fn note_request() {
+    static IS_NOTED: AtomicBool = AtomicBool::new(false);
+    if !IS_NOTED.swap(true, Ordering::Relaxed) {
+        let is_mixed =
+            Context::current() == Context::Srun && command_line().iter().any(|it| it == ":");
+        let options = ClientOptions::get().filter(|_| !is_mixed);
+        // An empty value replaces one that was inherited from another job.
+        let request = options.map(|it| encode(|name| it.value(name)));
+        set_variable(REQUEST_VARIABLE.as_bytes(), &request.unwrap_or_default());
+        set_variable(SRUN_VARIABLE.as_bytes(), b"");
+    }
+}
+
+/// Its options from the job's variables follow the job's request. Those given to it may not.
+fn note_srun_options() {
+    let (given, _) = resource_options(&command_line());
+    let mut names: Vec<&str> = given.iter().map(|it| it.name).collect();
+    names.extend(std::env::var_os("SRUN_CPUS_PER_TASK").map(|_| "cpus-per-task"));
+    set_variable(SRUN_VARIABLE.as_bytes(), names.join(",").as_bytes());
+}
+
+fn set_variable(name: &[u8], value: &[u8]) {
+    if let (Ok(name), Ok(value)) = (CString::new(name), CString::new(value)) {
+        // SAFETY: the commands read their options before they start any thread.
+        unsafe { libc::setenv(name.as_ptr(), value.as_ptr(), 1) };
+    }
+}
+
+/// The command's arguments, without its name.
+fn command_line() -> Vec<String> {
+    let bytes = std::fs::read("/proc/self/cmdline").unwrap_or_default();
+    let text = String::from_utf8_lossy(&bytes);
+    text.split('\0').skip(1).map(Into::into).collect()
 }
 
 /// `srun --jobid` runs a step in an allocation that is not its own.
 fn names_a_job() -> bool {
-    let command_line = std::fs::read("/proc/self/cmdline").unwrap_or_default();
-    command_line
-        .split(|byte| *byte == 0)
-        .any(|it| it.starts_with(b"--jobi"))
+    command_line().iter().any(|it| it.starts_with("--jobi"))
         || std::env::var_os("SLURM_JOBID").is_some()
 }
 

@@ -53,7 +53,7 @@ hook!(
     slurm_spank_init_post_opt,
     |spank, options| match supported_context() {
         Context::Slurmstepd => step::begin(spank, options()),
-        context => client::claim_summary(context),
+        context => client::prepare_job(context),
     }
 );
 

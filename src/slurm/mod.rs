@@ -1,6 +1,7 @@
 //! All that touches Slurm itself.
 
 mod allocation;
+pub mod client_options;
 pub mod controller;
 mod handle;
 pub mod jobacct;

@@ -1,15 +1,20 @@
 //! Which step this is. Ids and limits come from Slurm, and only labels from the user.
 
-use steptally_core::record::{FORMAT, Job, Origin, Record};
+use steptally_core::record::{FORMAT, Job, Margins, Origin, Record, Site};
+use steptally_linux::cgroup::{Cgroups, Version};
 use steptally_linux::clock::unix_ms;
 use steptally_linux::procfs::node::host_name;
+use steptally_linux::root::Root;
 use steptally_slurm::conf::SlurmConf;
 use steptally_slurm::environment::Environment;
+use steptally_slurm::request::{self, Inherited};
+use steptally_slurm::site;
 use steptally_store::Owner;
 
 use crate::client::LEAD;
 use crate::slurm::Spank;
 use crate::slurm::bindings::{SLURM_BATCH_SCRIPT, SLURM_EXTERN_CONT, SLURM_INTERACTIVE_STEP};
+use crate::slurm::release::Release;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Identity {
@@ -27,7 +32,7 @@ pub struct Identity {
 
 impl Identity {
     /// Identifies the step, and returns the part of its record that is known from the start.
-    pub fn of(spank: &Spank<'_>) -> Option<(Self, Record)> {
+    pub fn of(spank: &Spank<'_>, margins: Margins) -> Option<(Self, Record)> {
         let (job_id, step_id) = (spank.job_id()?, spank.step_id()?);
         let lead = spank.label(&LEAD.to_string_lossy());
         let is_taken = lead
@@ -45,7 +50,7 @@ impl Identity {
             node_count: spank.node_count().filter(|_| !is_batch).unwrap_or(1).max(1),
             is_first_node: is_batch || spank.node_index().is_none_or(|index| index == 0),
             leads: is_batch || !is_taken && matches!(step_id, 0 | SLURM_INTERACTIVE_STEP),
-            is_whole_job: is_batch || step_id == 0 && lead.is_some_and(|it| it == "srun"),
+            is_whole_job: is_batch || step_id == 0 && lead.as_deref() == Some("srun"),
         };
 
         // slurmstepd's own environment is the admin's, unlike the job's.
@@ -57,6 +62,20 @@ impl Identity {
             (spank.cpus_per_task()).map(|it| it.saturating_mul(identity.task_count))
         };
         let job = spank.describe(cluster, job_id.into(), identity.owner.uid);
+        let node = std::env::var("SLURMD_NODENAME").unwrap_or_else(|_| host_name());
+        let inherited = match lead.as_deref() {
+            _ if is_batch => Inherited::Script,
+            Some("srun") => Inherited::Step,
+            _ if is_taken => Inherited::Step,
+            _ => Inherited::Unknown,
+        };
+        let partition =
+            (job.partition.as_ref()).filter(|_| identity.leads && identity.is_first_node);
+        let site = Site {
+            partition: partition.map(|it| site::partition_rules(&conf, it, &node)),
+            margins,
+            ..site::find(&conf, spank, job_id.into(), gatherer_counts_cache)
+        };
         let record = Record {
             format: FORMAT,
             origin: Origin::Plugin,
@@ -68,7 +87,13 @@ impl Identity {
                 ..job
             },
             step: identity.step_name(),
-            node: std::env::var("SLURMD_NODENAME").unwrap_or_else(|_| host_name()),
+            node,
+            request: request::find(spank, job_id.into(), inherited),
+            srun_options: match identity.is_job_long() {
+                true => Vec::new(),
+                false => request::srun_options(spank),
+            },
+            site: Some(site).filter(|_| !identity.is_extern()),
             node_count: if identity.is_extern() {
                 1
             } else {
@@ -106,4 +131,10 @@ impl Identity {
             number => number.to_string(),
         }
     }
+}
+
+/// From 23.11, jobacct_gather/cgroup reads `memory.current` on v2.
+fn gatherer_counts_cache() -> bool {
+    Release::running() >= Release::new(23, 11)
+        && Cgroups::memory_version(&Root::SYSTEM, std::process::id()) == Some(Version::V2)
 }

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use steptally_core::limit::{Limits, Policy};
 
 use crate::count::Count;
+use crate::detail::DetailScan;
 use crate::limit_check::LimitCheck;
 use crate::observation::{
     CgroupMemory, Exit, OomEvidence, PageSizes, QuickCheck, Reading, Sample, ScanRequest, TaskId,
@@ -109,6 +110,8 @@ pub enum Input {
         at_ns: u64,
         request: ScanRequest,
     },
+    /// What a worker found of threads and files. No memory figure or limit depends on it.
+    Details(DetailScan),
     /// A sibling has joined, or needs to know exactly what this step holds.
     SiblingAsked,
     /// The answer to `Action::Exchange`.

@@ -14,6 +14,7 @@ pub mod action;
 mod bucket;
 pub mod count;
 mod cpu;
+pub mod detail;
 pub mod enforceable;
 pub mod enforcer;
 pub mod gauge;

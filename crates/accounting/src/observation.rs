@@ -133,6 +133,11 @@ pub struct CgroupMemory {
     pub peak_bytes: Option<u64>,
     /// The same charge now. It is exact, where the breakdown above can lag by seconds.
     pub usage_bytes: Option<u64>,
+    /// The parts of the cache that have been read more than once, and that are mapped.
+    pub active_file_bytes: u64,
+    pub mapped_file_bytes: u64,
+    /// `workingset_refault_file`, which v1 lacks on older kernels.
+    pub refault_bytes: Option<u64>,
 }
 
 impl CgroupMemory {

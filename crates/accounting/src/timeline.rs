@@ -1,6 +1,6 @@
 //! Memory and CPU over time, in bounded space.
 
-use steptally_core::record::Point;
+use steptally_core::record::{Point, Waiting};
 use steptally_core::units::{MILLISECOND_NS, SECOND_NS};
 
 const FIRST_WIDTH_NS: u64 = 250 * MILLISECOND_NS;
@@ -66,6 +66,10 @@ impl Timeline {
                     seconds: point.seconds,
                     cpu_seconds: point.cpu_seconds,
                     rss_sum_bytes: point.rss_sum_bytes.max(last.rss_sum_bytes),
+                    waiting: Waiting {
+                        threads: point.waiting.threads.max(last.waiting.threads),
+                        ..point.waiting
+                    },
                     ..highest
                 };
             }

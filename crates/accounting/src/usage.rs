@@ -20,6 +20,11 @@ pub struct Usage {
     pub write_bytes: u64,
     /// Page faults, which bound how much memory can have been touched.
     pub faults: u64,
+    /// Those of the faults that waited for storage.
+    pub major_faults: u64,
+    /// `read_bytes` and `write_bytes` in the kernel's `io`: what came from storage, or is to go there.
+    pub storage_read_bytes: u64,
+    pub storage_write_bytes: u64,
 }
 
 impl Usage {
@@ -48,6 +53,9 @@ impl Usage {
             read_bytes: combine(self.read_bytes, other.read_bytes),
             write_bytes: combine(self.write_bytes, other.write_bytes),
             faults: combine(self.faults, other.faults),
+            major_faults: combine(self.major_faults, other.major_faults),
+            storage_read_bytes: combine(self.storage_read_bytes, other.storage_read_bytes),
+            storage_write_bytes: combine(self.storage_write_bytes, other.storage_write_bytes),
         }
     }
 }

@@ -9,7 +9,7 @@ use clap_complete::Shell;
 use steptally_core::record::Outcome;
 use steptally_core::units::parse_size;
 use steptally_linux::signal::WarningSignal;
-use steptally_slurm::options::{parse_cgroup, parse_interval};
+use steptally_slurm::options::{parse_cgroup, parse_interval, parse_margin};
 
 use crate::choices::{Document, GroupBy, SortBy, parse_outcomes};
 use crate::job_spec::JobSpec;
@@ -29,9 +29,9 @@ pub enum Command {
     Run(RunOptions),
     /// Show the memory and CPU that a job really used
     Report(ReportOptions),
-    /// Say why a job ran out of memory, or why Slurm's figure differs
+    /// Say why a job ran out of memory or was slow, or why Slurm's figure differs
     Explain(Query),
-    /// Give the #SBATCH lines to use next time
+    /// Say what to change in a job's request, or rewrite its script
     Advise(AdviseOptions),
     /// Watch a running job's processes and its true memory
     Top(TopOptions),
@@ -120,6 +120,15 @@ pub struct AdviseOptions {
     /// Which cluster's jobs, where several share a folder [default: this cluster]
     #[arg(long, short = 'M', value_name = "NAME")]
     pub cluster: Option<String>,
+    /// Print this batch script with its resource options changed as advised; - is stdin
+    #[arg(long, value_name = "FILE", conflicts_with = "json")]
+    pub script: Option<PathBuf>,
+    /// What to add to the memory that the job needed [default: the site's, or 10%]
+    #[arg(long, value_name = "PERCENT", value_parser = parse_margin, allow_hyphen_values = true)]
+    pub mem_margin: Option<f64>,
+    /// What to add to the time that it took [default: the site's, or 25%]
+    #[arg(long, value_name = "PERCENT", value_parser = parse_margin, allow_hyphen_values = true)]
+    pub time_margin: Option<f64>,
     #[command(flatten)]
     pub reading: ReadOptions,
 }

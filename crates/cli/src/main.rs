@@ -17,6 +17,7 @@ mod prune;
 mod reference;
 mod run;
 mod scan;
+mod script;
 mod show;
 mod stderr;
 mod table;

@@ -10,7 +10,6 @@ use clap_complete::Shell;
 use schemars::generate::SchemaSettings;
 use steptally_core::advice::Advice;
 use steptally_core::record::Record;
-use steptally_core::report::Report;
 
 use crate::arguments::Arguments;
 use crate::choices::Document;
@@ -18,13 +17,14 @@ use crate::doctor::Diagnosis;
 use crate::list::Listing;
 use crate::print::print_json;
 use crate::show::explain::Explanation;
+use crate::show::report::WithFindings;
 
 pub fn print_schema(document: Document) -> Result<ExitCode> {
     let written = SchemaSettings::default().for_serialize().into_generator();
     print_json(&match document {
         // An older writer leaves out what a newer one always writes.
         Document::Record => schemars::schema_for!(Record),
-        Document::Report => written.into_root_schema_for::<Report>(),
+        Document::Report => written.into_root_schema_for::<WithFindings<'_>>(),
         Document::Explain => written.into_root_schema_for::<Explanation>(),
         Document::Advise => written.into_root_schema_for::<Advice>(),
         Document::List => written.into_root_schema_for::<Listing>(),

@@ -8,12 +8,15 @@
 
 pub mod advice;
 pub mod bounds;
+pub mod finding;
 mod label;
 pub mod limit;
 pub mod name;
+mod profile;
 pub mod record;
 pub mod report;
 mod request;
+pub mod runtime;
 pub mod units;
 mod verdict;
 pub mod view;

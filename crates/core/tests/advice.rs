@@ -35,6 +35,7 @@ fn killed_at(bytes: u64) -> Record {
     Record {
         outcome: Outcome::KernelOom,
         events: vec![Event { seconds: 1.0, what }],
+        memory: Memory::new(Bounds::exact(bytes), Some(bytes), bytes),
         ..holding(bytes)
     }
 }

@@ -9,6 +9,7 @@
 //! |---|---|
 //! | The step's processes | [`processes::ProcessCollector`], with [`gauges`] |
 //! | Page tables and shared memory | [`scan::BackgroundScanner`] |
+//! | Threads, files and heaps | [`detail::scan`] |
 //! | Page frames, for a count | [`pages::ProcPages`] |
 //! | The memory cgroup | [`cgroup::MemoryFiles`] |
 //! | The node | [`procfs::node::Vmstat`] |
@@ -25,6 +26,7 @@ pub mod children;
 pub mod clock;
 pub mod constraints;
 pub mod counter;
+pub mod detail;
 pub mod gauges;
 pub mod hold;
 pub mod kmsg;

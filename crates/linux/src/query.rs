@@ -99,6 +99,7 @@ pub fn children_usage(root: &Root) -> Option<(Usage, Option<u64>)> {
         cpu_ns: ns(usage.ru_utime) + ns(usage.ru_stime),
         system_ns: ns(usage.ru_stime),
         faults: (usage.ru_minflt + usage.ru_majflt) as u64,
+        major_faults: usage.ru_majflt as u64,
         ..Usage::default()
     };
     Some((totals, Some(usage.ru_maxrss as u64 * 1024)))

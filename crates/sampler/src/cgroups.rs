@@ -99,6 +99,12 @@ impl StepCgroups {
         }
     }
 
+    /// The step's own cgroup, if it has pressure files.
+    pub fn folder_with_pressure(&self) -> Option<PathBuf> {
+        let folder = self.memory.as_ref()?.folder().to_owned();
+        Some(folder).filter(|it| self.is_steps_own && it.join("cpu.pressure").exists())
+    }
+
     pub fn description(&self) -> Option<CgroupUse> {
         let (kind, reason) = match &self.counter {
             Counter::Undecided => return None,

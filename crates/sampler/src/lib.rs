@@ -11,6 +11,7 @@ mod cgroups;
 mod collector;
 mod config;
 mod counts;
+mod details;
 mod engine;
 mod handle;
 mod recording;

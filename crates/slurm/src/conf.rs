@@ -1,5 +1,6 @@
 //! Reads `slurm.conf` as Slurm does: any letter case, comments, continuation lines and `Include`.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -25,10 +26,24 @@ pub struct SlurmConf {
     pub path: PathBuf,
     /// The settings, with keys in lower case. Lines about nodes and partitions are left out.
     settings: Vec<(String, String)>,
-    /// The value of each `NodeName`.
-    node_lists: Vec<String>,
+    /// The lines about nodes, partitions and node sets, each with its first key. Few steps need them.
+    entries: Vec<(String, String)>,
     /// Included files that could not be read, each with the cause.
     pub unread: Vec<String>,
+}
+
+/// A line about nodes, a partition or a node set.
+#[derive(Debug, Clone)]
+pub struct Entry {
+    pub name: String,
+    settings: BTreeMap<String, String>,
+}
+
+impl Entry {
+    /// `key` is in lower case.
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.settings.get(key).map(String::as_str)
+    }
 }
 
 impl SlurmConf {
@@ -91,11 +106,36 @@ impl SlurmConf {
     }
 
     pub fn has_one_node(&self) -> bool {
-        let mut lists = self
-            .node_lists
-            .iter()
-            .filter(|it| !it.eq_ignore_ascii_case("default"));
+        let mut lists = self.nodes().map(|it| it.name);
         lists.next().is_some_and(|it| !it.contains(['[', ','])) && lists.next().is_none()
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = Entry> {
+        self.entries("nodename")
+    }
+
+    pub fn partitions(&self) -> impl Iterator<Item = Entry> {
+        self.entries("partitionname")
+    }
+
+    pub fn node_sets(&self) -> impl Iterator<Item = Entry> {
+        self.entries("nodeset")
+    }
+
+    /// Each has the values of the `DEFAULT` lines before it.
+    fn entries(&self, kind: &'static str) -> impl Iterator<Item = Entry> {
+        let lines = self.entries.iter().filter(move |(key, _)| key == kind);
+        let mut defaults = BTreeMap::new();
+        lines.filter_map(move |(_, line)| {
+            let mut own = settings_on(line).into_iter();
+            let (_, name) = own.next()?;
+            if name.eq_ignore_ascii_case("default") {
+                defaults.extend(own);
+                return None;
+            }
+            let settings = defaults.clone().into_iter().chain(own).collect();
+            Some(Entry { name, settings })
+        })
     }
 
     /// The cluster's name, in lower case as Slurm keeps it.
@@ -156,13 +196,16 @@ impl SlurmConf {
                         }
                     }
                 }
-                _ => match line.split_once('=') {
-                    Some((key, rest)) if key.trim().eq_ignore_ascii_case("nodename") => {
-                        let list = rest.split_whitespace().next();
-                        self.node_lists.extend(list.map(str::to_owned));
+                _ => {
+                    let key = line.split('=').next().unwrap_or_default();
+                    let key = key.trim().to_ascii_lowercase();
+                    match key.as_str() {
+                        "nodename" | "partitionname" | "nodeset" | "downnodes" => {
+                            self.entries.push((key, line))
+                        }
+                        _ => self.settings.extend(settings_on(&line)),
                     }
-                    _ => self.settings.extend(settings_on(&line)),
-                },
+                }
             }
         }
         Ok(())
@@ -191,12 +234,6 @@ fn settings_on(mut line: &str) -> Vec<(String, String)> {
     let mut settings = Vec::new();
     while let Some((key, rest)) = line.split_once('=') {
         let key = key.trim().to_ascii_lowercase();
-        if matches!(
-            key.as_str(),
-            "nodename" | "partitionname" | "nodeset" | "downnodes"
-        ) {
-            break;
-        }
         let rest = rest.trim_start();
         let (value, rest) = match rest.strip_prefix('"') {
             Some(quoted) => quoted.split_once('"').unwrap_or((quoted, "")),

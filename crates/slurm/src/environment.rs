@@ -40,6 +40,13 @@ pub trait Environment {
     }
 }
 
+#[cfg(test)]
+impl Environment for &[(&str, &str)] {
+    fn bytes(&self, name: &str) -> Option<Vec<u8>> {
+        Some(self.iter().find(|it| it.0 == name)?.1.into())
+    }
+}
+
 /// The sum of a list such as `4(x3),2`.
 fn total(list: &str) -> Option<u32> {
     list.split(',').try_fold(0_u32, |sum, item| {

@@ -5,8 +5,12 @@
 
 #![forbid(unsafe_code)]
 
+pub mod command_line;
 pub mod conf;
 pub mod environment;
+mod host_list;
 pub mod options;
 pub mod plugstack;
+pub mod request;
 pub mod rollout;
+pub mod site;

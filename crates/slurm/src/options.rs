@@ -5,6 +5,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use steptally_core::limit::{Enforce, Policy};
+use steptally_core::record::Margins;
 use steptally_core::units::parse_time;
 
 use crate::rollout::Selection;
@@ -23,6 +24,19 @@ pub fn parse_interval(text: &str) -> Result<Duration, String> {
     }
 }
 
+/// Parses `25%` as 0.25.
+pub fn parse_margin(text: &str) -> Result<f64, String> {
+    match text.strip_suffix('%').unwrap_or(text).trim().parse::<f64>() {
+        Ok(percent)
+            if (0.0..=1000.0).contains(&percent)
+                && (text.ends_with('%') || percent.fract() == 0.0) =>
+        {
+            Ok(percent / 100.0)
+        }
+        _ => Err("give a percentage from 0% to 1000%, such as 20%".into()),
+    }
+}
+
 /// Whether steptally may make a cgroup.
 pub fn parse_cgroup(text: &str) -> Result<bool, String> {
     match text.to_ascii_lowercase().as_str() {
@@ -33,7 +47,9 @@ pub fn parse_cgroup(text: &str) -> Result<bool, String> {
 }
 
 /// The options that have no say in who is killed.
-const HARMLESS: [&str; 8] = [
+const HARMLESS: [&str; 10] = [
+    "mem_margin",
+    "time_margin",
     "cgroup",
     "dir",
     "state",
@@ -79,6 +95,8 @@ pub struct Options {
     pub makes_cgroup: bool,
     /// A job that goes well and is shorter than this leaves no record.
     pub record_after: Duration,
+    /// What advice adds to a need, unless a user says otherwise.
+    pub margins: Margins,
     /// The folder for traces, if steps are to write any.
     pub trace: Option<PathBuf>,
     /// The jobs to measure, and those among them that `enforce=kill` applies to.
@@ -99,6 +117,7 @@ impl Options {
             is_quiet: false,
             makes_cgroup: true,
             record_after: Duration::ZERO,
+            margins: Margins::default(),
             trace: None,
             measured: Selection::default(),
             killable: Selection::default(),
@@ -149,6 +168,8 @@ impl Options {
             "kill_partitions" => self.killable.partitions = names()?,
             "kill_accounts" => self.killable.accounts = names()?,
             "record_after" => self.record_after = parse_time(value).map_err(|it| it.to_string())?,
+            "mem_margin" => self.margins.memory = Some(parse_margin(value)?),
+            "time_margin" => self.margins.time = Some(parse_margin(value)?),
             "dir" => self.dir = folder()?,
             "state" => self.state = folder()?,
             "trace" => self.trace = Some(folder()?),
@@ -181,7 +202,7 @@ impl Options {
             }
             _ => {
                 return Err("the options are dir=, enforce=, summary=, interval=, margin=, grace=, mode=, cgroup=, \
-                     state=, record_after=, trace=, partitions=, accounts=, kill_partitions= and kill_accounts="
+                     state=, record_after=, trace=, mem_margin=, time_margin=, partitions=, accounts=, kill_partitions= and kill_accounts="
                     .into());
             }
         }
@@ -208,7 +229,7 @@ mod tests {
     fn every_option_is_read() {
         let options = parse(
             "dir=/r state=/s Enforce=KILL summary=step interval=250ms margin=5% grace=2 mode=quiet cgroup=OFF \
-             record_after=1m trace=/t partitions=a,b accounts=c kill_partitions=a kill_accounts=d",
+             record_after=1m trace=/t mem_margin=20% time_margin=150 partitions=a,b accounts=c kill_partitions=a kill_accounts=d",
         );
         let policy = Policy {
             enforce: Enforce::Kill,
@@ -231,6 +252,10 @@ mod tests {
                 is_quiet: true,
                 makes_cgroup: false,
                 record_after: Duration::from_secs(60),
+                margins: Margins {
+                    memory: Some(0.2),
+                    time: Some(1.5)
+                },
                 trace: Some("/t".into()),
                 measured: selection(&["a", "b"], "c"),
                 killable: selection(&["a"], "d"),
@@ -253,6 +278,8 @@ mod tests {
             "summary=",
             "partitions=a,,b",
             "record_after=soon",
+            "mem_margin=1.2",
+            "time_margin=-5%",
         ] {
             let mut options = parse(bad);
             let problems = std::mem::take(&mut options.problems);

@@ -62,6 +62,7 @@ impl Account {
         record.commands = self.command_figures();
         record.gauges = self.gauges().by_name();
         record.timeline = self.timeline.points();
+        self.details.fill(record, self.usage());
     }
 
     /// In order of rank.

@@ -12,6 +12,7 @@ use super::lasting::LastingPeak;
 use super::sightings::RecentlyDead;
 use super::snapshot::Snapshot;
 use crate::cpu::{Ledger, Unseen};
+use crate::detail::{DetailScan, Details};
 use crate::memory::{Estimator, Interval};
 use crate::observation::{Exit, PageSizes, ProcessId, Reading, Sample, ScanRequest, TaskId};
 use crate::table::{Change, Prec, Table};
@@ -55,6 +56,7 @@ pub struct Account {
     at_top: Snapshot,
     climb: Climb,
     pub(super) timeline: Timeline,
+    pub(super) details: Details,
 }
 
 impl Account {
@@ -80,6 +82,7 @@ impl Account {
             at_top: Snapshot::default(),
             climb: Climb::default(),
             timeline: Timeline::default(),
+            details: Details::default(),
         }
     }
 
@@ -142,6 +145,11 @@ impl Account {
     /// A worker has been given these slow reads.
     pub fn start_scan(&mut self, request: &ScanRequest) {
         self.memory.start_scan(request);
+    }
+
+    /// A worker has read the processes' threads and files.
+    pub fn take_details(&mut self, scan: &DetailScan) {
+        self.details.take_scan(scan, &self.table);
     }
 
     /// The step is proven to have held this much.
@@ -294,6 +302,7 @@ impl Account {
     /// A count has shown that the peak was estimated this much too high.
     fn retract(&mut self, bytes: u64) {
         self.with_kernel_peak_bytes = self.with_kernel_peak_bytes.saturating_sub(bytes);
+        self.details.retract(bytes);
         self.timeline.cap(self.memory.peak().best);
         (self.at_peak, self.at_top) = Default::default();
     }
@@ -333,6 +342,8 @@ impl Account {
         if is_peak {
             self.at_peak = self.at_top.clone();
         }
+        let usage = self.usage();
+        (self.details).note_level(&self.table, level.cgroup, with_kernel);
         let point = Point {
             seconds: self.elapsed_seconds(),
             memory_bytes: reached,
@@ -340,7 +351,8 @@ impl Account {
             hugetlb_bytes: level.breakdown.hugetlb_bytes,
             swap_bytes: level.breakdown.swap_bytes,
             rss_sum_bytes: level.rss_sum.bytes,
-            cpu_seconds: seconds(self.usage().cpu_ns),
+            cpu_seconds: seconds(usage.cpu_ns),
+            waiting: self.details.waiting_for_point(usage),
         };
         self.timeline.add(self.sampled_ns - self.started_ns, point);
     }

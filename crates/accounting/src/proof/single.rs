@@ -95,6 +95,9 @@ mod tests {
     use super::*;
 
     const HOLDING: CgroupMemory = CgroupMemory {
+        active_file_bytes: 0,
+        mapped_file_bytes: 0,
+        refault_bytes: None,
         anon_bytes: 300,
         shmem_bytes: 100,
         unreclaimable_bytes: 400,

@@ -139,6 +139,7 @@ impl Tracker {
                 self.scans.note_start(at_ns);
                 self.account.start_scan(request);
             }
+            Input::Details(ref scan) => self.account.take_details(scan),
             Input::SiblingAsked => {
                 self.siblings.note_question();
                 self.steady.end();

@@ -83,6 +83,7 @@ impl MemoryCgroup {
             kernel_bytes: Some(0),
             peak_bytes: Some(self.peak_bytes),
             usage_bytes: Some(self.now.usage()),
+            ..CgroupMemory::default()
         }
     }
 }

@@ -22,6 +22,7 @@ use self::child::Child;
 use self::host::RunHost;
 use self::setting::Setting;
 use crate::arguments::RunOptions;
+use crate::show::report::WithFindings;
 use crate::stderr::{self, tell};
 
 pub fn run(options: RunOptions) -> Result<ExitCode> {
@@ -63,9 +64,13 @@ pub fn run(options: RunOptions) -> Result<ExitCode> {
             }
             let everyones = host.store_final(&record);
             let own = Report::of_runs(vec![record.clone()]).pop();
-            let written = json
-                .as_mut()
-                .map(|file| writeln!(file, "{}", serde_json::json!(own)));
+            let written = json.as_mut().map(|file| {
+                writeln!(
+                    file,
+                    "{}",
+                    serde_json::json!(own.as_ref().map(WithFindings::of))
+                )
+            });
             if let Some((Err(error), path)) = written.zip(options.json) {
                 log::error!("cannot write to {}: {error}", path.display());
             }

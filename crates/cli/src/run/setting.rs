@@ -6,14 +6,18 @@ use std::process::Command;
 
 use steptally_core::limit::{Enforce, Limits, Policy};
 use steptally_core::name::escape;
-use steptally_core::record::{FORMAT, Job, Origin, Record};
+use steptally_core::record::{FORMAT, Job, Origin, Record, Site};
 use steptally_core::units::{MIB, parse_size};
+use steptally_linux::cgroup::{Cgroups, Version};
 use steptally_linux::clock::unix_ms;
 use steptally_linux::procfs::node::host_name;
+use steptally_linux::root::Root;
 use steptally_sampler::{Config, Role};
 use steptally_slurm::conf::SlurmConf;
 use steptally_slurm::environment::Environment;
 use steptally_slurm::options::DEFAULT_INTERVAL;
+use steptally_slurm::request::{self, Inherited};
+use steptally_slurm::site;
 use steptally_store::{Archive, Owner};
 
 use crate::arguments::RunOptions;
@@ -108,16 +112,24 @@ fn in_job(job_id: u64, owner: Owner) -> Record {
         .or_else(|| OwnEnvironment.label("SLURM_CLUSTER_NAME"))
         .unwrap_or_else(|| "cluster".into());
     let step = OwnEnvironment.number::<u32>("SLURM_STEP_ID");
+    let job = OwnEnvironment.describe(cluster, job_id, owner.uid);
+    let node = (OwnEnvironment.label("SLURMD_NODENAME")).unwrap_or_else(host_name);
+    // Slurm's release is not known here, so the larger count is assumed.
+    let is_v2 = || Cgroups::memory_version(&Root::SYSTEM, std::process::id()) == Some(Version::V2);
+    let inherited = step.map_or(Inherited::Script, |_| Inherited::Unknown);
     Record {
-        job: OwnEnvironment.describe(cluster, job_id, owner.uid),
+        request: request::find(&OwnEnvironment, job_id, inherited),
+        site: Some(Site {
+            partition: (job.partition.as_ref()).map(|it| site::partition_rules(&conf, it, &node)),
+            ..site::find(&conf, &OwnEnvironment, job_id, is_v2)
+        }),
+        job,
         step: match step {
             None => "batch".into(),
             Some(INTERACTIVE) => "interactive".into(),
             Some(number) => number.to_string(),
         },
-        node: OwnEnvironment
-            .label("SLURMD_NODENAME")
-            .unwrap_or_else(host_name),
+        node,
         node_count: step
             .and_then(|_| OwnEnvironment.number("SLURM_STEP_NUM_NODES"))
             .unwrap_or(1),

@@ -3,13 +3,15 @@
 use std::collections::HashSet;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
-use steptally_core::advice::{Advice, Run};
+use anyhow::{Context, Result, ensure};
+use steptally_core::advice::{Advice, Run, Settings};
 use steptally_core::name::{escape, printable};
+use steptally_core::record::Margins;
 use steptally_core::report::Report;
 
+use super::rewrite;
 use crate::arguments::AdviseOptions;
-use crate::job_spec::JobSpec;
+use crate::job_spec::{JobSpec, Part};
 use crate::places::{Places, own_uid};
 use crate::print::{print_json, print_lines, sentence};
 use crate::terminal::wrap;
@@ -22,20 +24,47 @@ pub fn print(options: &AdviseOptions) -> Result<ExitCode> {
         Some(name) => recent_jobs(&places, name, options)?,
         None => lookup::named_or_last(&places, &options.jobs)?,
     };
-    let mut runs = Vec::new();
-    let mut seen = HashSet::new();
-    for named in &jobs {
-        let tasks = lookup::with_array_tasks(&places, named);
-        for job in tasks.iter().filter(|it| seen.insert(it.to_string())) {
-            match lookup::report_of(&places, job, cluster, None) {
-                Ok(report) => runs.push(Run::of(&report)),
-                // The array's index outlives tasks that were pruned.
-                Err(_) if tasks.len() > 1 => log::warn!("skipping job {job}, which has no record"),
-                Err(error) => return Err(error),
+    let reports = |component: u32, take: &mut dyn FnMut(Report)| {
+        let mut seen = HashSet::new();
+        for named in &jobs {
+            let named = match (component, named.part) {
+                (0, _) => named.clone(),
+                _ => JobSpec {
+                    part: Some(Part::Component(component)),
+                    ..JobSpec::whole(named.id)
+                },
+            };
+            let tasks = lookup::with_array_tasks(&places, &named);
+            for job in tasks.iter().filter(|it| seen.insert(it.to_string())) {
+                match lookup::report_of(&places, job, cluster, None) {
+                    Ok(report) => take(report),
+                    // The array's index outlives tasks that were pruned.
+                    Err(_) if tasks.len() > 1 => {
+                        log::warn!("skipping job {job}, which has no record")
+                    }
+                    Err(error) => return Err(error),
+                }
             }
         }
+        Ok(())
+    };
+    let mut settings = Settings::default();
+    settings.margins = Margins {
+        memory: options.mem_margin,
+        time: options.time_margin,
+    };
+    if let Some(path) = &options.script {
+        let is_part =
+            |it: &JobSpec| it.step.is_some() || matches!(it.part, Some(Part::Component(1..)));
+        ensure!(
+            !jobs.iter().any(is_part),
+            "a script asks for a whole job; name one, and not a step or a component"
+        );
+        return rewrite::print(path, &reports, settings).map(|()| ExitCode::SUCCESS);
     }
-    let advice = Advice::of(&runs).context("there is no run to advise on")?;
+    let mut runs = Vec::new();
+    reports(0, &mut |report| runs.push(Run::of(&report)))?;
+    let advice = Advice::with_settings(&runs, &settings).context("there is no run to advise on")?;
     if options.reading.json {
         print_json(&advice)?;
     } else {
@@ -73,6 +102,10 @@ fn lines(advice: &Advice) -> Vec<String> {
         .iter()
         .map(|it| format!("#SBATCH {it}"))
         .collect();
+    lines.extend(advice.remove.iter().map(|it| format!("# Remove {it}.")));
+    if advice.options.is_empty() {
+        lines.push("# Change nothing.".into());
+    }
     if advice.runs > 1 {
         lines.extend(comment(format!(
             "From {} runs; the largest decides.",
@@ -80,6 +113,11 @@ fn lines(advice: &Advice) -> Vec<String> {
         )));
     }
     lines.extend(advice.reasons.iter().flat_map(|it| comment(sentence(it))));
+    let findings = advice
+        .findings
+        .iter()
+        .filter(|it| !advice.warnings.contains(&it.message));
+    lines.extend(findings.flat_map(|it| comment(format!("Found: {}.", it.message))));
     lines.extend(
         advice
             .warnings

@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use schemars::JsonSchema;
 use serde::Serialize;
+use steptally_core::finding::{self, Finding};
 use steptally_core::record::{Enforcer, EventKind, FORMAT, Memory, Outcome, Record};
 use steptally_core::report::Report;
 use steptally_core::units::{size, time};
@@ -26,21 +27,35 @@ pub struct Explanation {
     outcome: Outcome,
     memory: Memory,
     verdicts: Vec<Verdict>,
+    /// All that it says beside the verdicts, as sentences. A finding's begins with its code.
     findings: Vec<String>,
+    /// What `report` and `advise` call `findings`.
+    coded_findings: Vec<Finding>,
 }
 
 pub fn print(query: &Query) -> Result<ExitCode> {
     lookup::for_each_report(query, |report| {
         let verdicts = view::verdicts(report);
-        let findings = findings(report, &verdicts);
+        let (facts, found) = (facts(report, &verdicts), finding::findings(report));
         if query.reading.json {
+            let sentence = |it: &Finding| {
+                format!(
+                    "{}: {}",
+                    serde_json::json!(it.code).as_str().unwrap_or_default(),
+                    it.message
+                )
+            };
             return print_json(&Explanation {
                 format: FORMAT,
                 job_id: report.job.job_id,
                 outcome: report.outcome,
                 memory: report.memory,
                 verdicts,
-                findings,
+                findings: facts
+                    .into_iter()
+                    .chain(found.iter().map(sentence))
+                    .collect(),
+                coded_findings: found,
             });
         }
         let mut sections = vec![wrap("", "", &paint(Style::Bold, &facts::title(report)))];
@@ -49,8 +64,13 @@ pub fn print(query: &Query) -> Result<ExitCode> {
             let more = verdicts.len() - MOST_VERDICTS;
             sections.push(vec![format!("And {more} more; --json has all.")]);
         }
+        sections.extend(
+            found
+                .iter()
+                .map(|it| wrap("", "  ", &sentence(&it.message))),
+        );
         sections.push(
-            findings
+            facts
                 .iter()
                 .flat_map(|it| wrap("", "  ", &sentence(it)))
                 .collect(),
@@ -100,7 +120,7 @@ pub fn minor_event(what: &EventKind) -> Option<String> {
     }
 }
 
-fn findings(report: &Report, verdicts: &[Verdict]) -> Vec<String> {
+fn facts(report: &Report, verdicts: &[Verdict]) -> Vec<String> {
     let mut findings = Vec::new();
     if verdicts.is_empty() {
         findings.push(no_verdict(report));

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use steptally_core::name::printable;
-use steptally_core::record::{CgroupKind, Command, Outcome, Process};
+use steptally_core::record::{CgroupKind, Command, Outcome, Process, Request, Waiting};
 use steptally_core::report::Report;
 use steptally_core::units::{size, time};
 use steptally_core::view;
@@ -81,6 +81,13 @@ pub fn overview(report: &Report) -> Vec<(&'static str, String)> {
     let rows = [
         ("Owner", Some(owner(report))),
         ("Allocation", Some(allocation(report))),
+        (
+            "Request",
+            report
+                .records()
+                .find_map(|it| it.request.as_ref())
+                .and_then(request),
+        ),
         ("Started", moment::local(report.started_ms)),
         ("Exit", exit(report)),
         ("Peak memory", Some(view::memory_line(report))),
@@ -101,12 +108,53 @@ pub fn overview(report: &Report) -> Vec<(&'static str, String)> {
                 size(io.write_bytes)
             )),
         ),
+        ("Storage", storage(report)),
+        ("Waited", waited(report)),
         ("Heaviest", view::heaviest_rank(report)),
         ("Busiest", view::busiest_rank(report)),
     ];
     rows.into_iter()
         .filter_map(|(label, text)| Some((label, text?)))
         .collect()
+}
+
+/// The options as the job gave them. Those from its environment may not be its own.
+fn request(request: &Request) -> Option<String> {
+    let counts = [
+        ("nodes", request.nodes),
+        ("ntasks", request.tasks),
+        ("ntasks-per-node", request.tasks_per_node),
+        ("cpus-per-task", request.cpus_per_task),
+        ("cpus-per-gpu", request.cpus_per_gpu),
+    ];
+    let mut options = Vec::from_iter(request.memory.map(|it| it.option()));
+    options.extend(
+        counts
+            .iter()
+            .filter_map(|(name, it)| Some(format!("--{name}={}", (*it)?))),
+    );
+    options.extend(request.gpus.iter().cloned());
+    options.extend(request.is_exclusive.then(|| "--exclusive".into()));
+    options.extend(request.time_seconds.map(|it| format!("--time={}", it / 60)));
+    (request.is_as_made && !options.is_empty()).then(|| printable(&options.join(" ")))
+}
+
+fn storage(report: &Report) -> Option<String> {
+    let (read, written) = view::storage_bytes(report)?;
+    Some(format!("{} read, {} written", size(read), size(written)))
+}
+
+/// Added up over threads and steps.
+fn waited(report: &Report) -> Option<String> {
+    let total = |part: fn(&Waiting) -> Option<f64>| {
+        let parts = report.records().filter_map(|it| part(&it.waiting));
+        parts.reduce(|a, b| a + b).map(time)
+    };
+    let (for_cpu, for_io) = (
+        total(|it| it.cpu_wait_seconds)?,
+        total(|it| it.blocked_seconds)?,
+    );
+    Some(format!("{for_cpu} for a CPU, about {for_io} for I/O"))
 }
 
 /// The highest sum of RSS as text, or `None` if no process was read.

@@ -6,3 +6,4 @@ pub mod facts;
 mod html;
 mod plot;
 pub mod report;
+mod rewrite;

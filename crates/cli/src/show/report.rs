@@ -3,6 +3,9 @@
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
+use schemars::JsonSchema;
+use serde::Serialize;
+use steptally_core::finding::{Finding, findings};
 use steptally_core::report::Report;
 use steptally_core::view;
 
@@ -15,6 +18,22 @@ use crate::terminal::{Style, paint, wrap};
 
 const MOST_VERDICTS: usize = 3;
 
+/// What `report --json` prints.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Report")]
+pub struct WithFindings<'a> {
+    #[serde(flatten)]
+    report: &'a Report,
+    findings: Vec<Finding>,
+}
+
+impl<'a> WithFindings<'a> {
+    pub fn of(report: &'a Report) -> Self {
+        let findings = findings(report);
+        Self { report, findings }
+    }
+}
+
 pub fn print(ReportOptions { query, html }: &ReportOptions) -> Result<ExitCode> {
     if let Some(path) = html {
         let page = html::page(&lookup::report(query)?)?;
@@ -24,7 +43,7 @@ pub fn print(ReportOptions { query, html }: &ReportOptions) -> Result<ExitCode> 
     }
     lookup::for_each_report(query, |report| {
         if query.reading.json {
-            return print_json(report);
+            return print_json(&WithFindings::of(report));
         }
         let mut overview = wrap("", "", &paint(Style::Bold, &facts::title(report)));
         overview.extend(labelled(facts::overview(report)));
@@ -45,5 +64,9 @@ fn notes(report: &Report) -> Vec<String> {
         .map(|it| it.headline + "; see steptally explain")
         .chain(view::rss_difference(report))
         .chain(report.notes.iter().cloned());
-    notes.flat_map(|it| wrap("Note: ", "      ", &it)).collect()
+    let found = findings(report).into_iter();
+    let found = found.flat_map(|it| wrap("Found: ", "       ", &it.message));
+    found
+        .chain(notes.flat_map(|it| wrap("Note: ", "      ", &it)))
+        .collect()
 }

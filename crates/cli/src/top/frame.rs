@@ -55,6 +55,7 @@ pub fn frame(report: &Report, height: usize) -> Vec<String> {
         format!("{}{of_limit} on {}", size(used_bytes), printable(node)),
     )];
     rows.extend(limit_bytes.map(|it| ("", gauge(used_bytes as f64 / it.max(1) as f64))));
+    rows.extend(growth(report, limit_bytes).map(|it| ("Growing", it)));
     rows.extend(totals);
     rows.push((
         "Processes",
@@ -64,6 +65,14 @@ pub fn frame(report: &Report, height: usize) -> Vec<String> {
     lines.push(String::new());
     lines.extend(processes(&steps, height.saturating_sub(lines.len() + 1)));
     lines
+}
+
+fn growth(report: &Report, limit_bytes: Option<u64>) -> Option<String> {
+    let growth = view::Growth::of(report)?;
+    let rate = size((60.0 * growth.bytes_per_second()) as u64);
+    let left = limit_bytes.and_then(|it| growth.seconds_until(it));
+    let left = left.map(|it| format!("; at that rate it reaches its limit in {}", time(it)));
+    Some(format!("{rate} a minute{}", left.unwrap_or_default()))
 }
 
 fn gauge(share: f64) -> String {

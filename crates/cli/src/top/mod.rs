@@ -23,6 +23,7 @@ use crate::job_spec::JobSpec;
 use crate::lookup;
 use crate::places::Places;
 use crate::print::{print_json, print_lines};
+use crate::show::report::WithFindings;
 
 const REFRESH: Duration = Duration::from_secs(1);
 const KEY_WAIT: Duration = Duration::from_millis(100);
@@ -44,7 +45,7 @@ pub fn show(options: &TopOptions) -> Result<ExitCode> {
     let mut feed = Feed::open(places, job, options.node.as_deref())?;
     let mut report = feed.next()?;
     if options.reading.json {
-        return print_json(&report).map(|()| ExitCode::SUCCESS);
+        return print_json(&WithFindings::of(&report)).map(|()| ExitCode::SUCCESS);
     }
     let is_interactive = io::stdout().is_terminal() && io::stdin().is_terminal();
     if !options.once && is_interactive {

@@ -1,33 +1,214 @@
-//! The figure for `--cpus-per-task`.
+//! The figures for `--nodes`, `--ntasks` and `--cpus-per-task`.
 
-use super::output::Advice;
+use super::output::{Advice, Settings};
 use super::run::Run;
 use crate::label::counted;
+use crate::profile::{CpuNeed, Layout};
+use crate::record::Request;
 
-pub(super) fn advise(runs: &[Run], advice: &mut Advice) -> Option<()> {
-    let need = &runs.iter().max_by_key(|it| it.cpus.per_task)?.cpus;
-    let cpus = counted(need.per_task.into(), "CPU", "CPUs");
-    let who = match need.tasks {
-        0 | 1 => "as one task, it".to_owned(),
-        tasks => format!("each of {tasks} tasks"),
+/// The shape of the next run.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Plan {
+    pub nodes: u32,
+    pub tasks: u32,
+    pub cpus_per_task: u32,
+    pub is_changed: bool,
+}
+
+pub(super) fn advise(
+    runs: &[&Run],
+    latest: &Run,
+    settings: &Settings,
+    advice: &mut Advice,
+) -> Plan {
+    let layout = &latest.profile.layout;
+    let plans = runs.iter().map(|it| (*it, plan(it, layout, settings)));
+    let plans: Vec<(&Run, Plan)> = plans.collect();
+    let most = |part: fn(&Plan) -> u32| plans.iter().map(|(_, it)| part(it)).max().unwrap_or(1);
+    let (nodes, tasks) = (most(|it| it.nodes), most(|it| it.tasks));
+    let cpus_per_task = most(|it| it.cpus_per_task);
+    let plan = Plan {
+        nodes,
+        tasks,
+        cpus_per_task,
+        is_changed: (nodes, tasks, cpus_per_task)
+            != (layout.nodes, layout.tasks, layout.cpus_per_task),
     };
-    let comparison = match need.allocated_per_task {
-        Some(had) if had > need.per_task => format!(" of the {had} it had; more would sit idle"),
-        Some(had) if had < need.per_task => format!(", though it was given only {had}"),
-        Some(2..) => ", all that it had; more may make it faster".to_owned(),
-        _ => String::new(),
+    set_options(&plan, layout, advice);
+    let neediest = plans
+        .iter()
+        .max_by_key(|(_, it)| (it.cpus_per_task, it.tasks));
+    explain(
+        neediest.map_or(latest, |(run, _)| run),
+        &plan,
+        layout,
+        settings,
+        advice,
+    );
+    plan
+}
+
+/// What `run` calls for, as a change to `layout`.
+fn plan(run: &Run, layout: &Layout, settings: &Settings) -> Plan {
+    let (need, seen) = (&run.profile.cpus, &run.profile.layout);
+    let mut plan = Plan {
+        nodes: layout.nodes,
+        tasks: layout.tasks,
+        cpus_per_task: layout.cpus_per_task,
+        is_changed: false,
     };
-    advice.cpus_per_task = need.per_task;
+    let is_held = why_held(run, layout, settings).is_some();
+    let may_move = run.restraint.is_none()
+        && !seen.may_hide_work
+        && !layout.has_any(&Request::TIED_TO_TASKS)
+        && (seen.nodes, seen.tasks) == (layout.nodes, layout.tasks);
+    let keeps_tasks = is_held || seen.has_launcher || follows(need.workers, layout.tasks);
+    if may_move && !(seen.has_launcher && seen.used_nodes < seen.nodes) {
+        plan.nodes = seen.used_nodes.clamp(1, layout.nodes);
+        // What the unused nodes had is dropped with them.
+        let on_those =
+            (u64::from(layout.tasks) * u64::from(plan.nodes)).div_ceil(layout.nodes.into());
+        let least = seen.launched_tasks.max(plan.nodes);
+        let by_cpus = need.wanted_in_all.div_ceil(layout.cpus_per_task);
+        if keeps_tasks {
+            let busy = least.max(need.workers).max(by_cpus).max(on_those as u32);
+            plan.tasks = busy.min(layout.tasks);
+        } else if plan.nodes == 1
+            && (layout.nodes > 1 || is_worth_cutting(least.max(by_cpus), layout.tasks))
+        {
+            plan.tasks = least.max(by_cpus).min(layout.tasks);
+        } else if plan.nodes < layout.nodes {
+            plan.tasks = least.max(by_cpus).max(on_those as u32).min(layout.tasks);
+        }
+    }
+    let per_node = plan.tasks.div_ceil(plan.nodes);
+    let wanted = match plan.tasks < layout.tasks {
+        true => need
+            .wanted_per_task
+            .max(need.wanted_on_node.div_ceil(per_node)),
+        false => need.wanted_per_task,
+    };
+    let used = need.used_on_node.div_ceil(per_node);
+    let is_tied = layout.has_whole_nodes() || layout.has_any(&Request::TIED_TO_CPUS);
+    if used > layout.cpus_per_task && layout.nodes == 1 && !is_tied {
+        plan.cpus_per_task = used;
+    } else if !is_held && is_worth_cutting(wanted, layout.cpus_per_task) {
+        plan.cpus_per_task = wanted.max(1);
+    }
+    plan
+}
+
+/// A job that kept nearly all its CPUs busy would have used the rest as well.
+fn is_worth_cutting(wanted: u32, had: u32) -> bool {
+    u64::from(wanted) * 5 <= u64::from(had) * 4
+}
+
+/// Whether a pool seems to take its size from this count. It may have one helper more.
+fn follows(workers: u32, count: u32) -> bool {
+    count > 1 && workers.checked_sub(count).is_some_and(|it| it <= 1)
+}
+
+/// Why CPUs that seem idle must stay.
+fn why_held(run: &Run, layout: &Layout, settings: &Settings) -> Option<String> {
+    let CpuNeed { workers, .. } = run.profile.cpus;
+    let srun_options = run.profile.layout.srun_options.iter();
+    let mut fixed = srun_options.filter(|it| it.contains("cpu") && settings.is_fixed(it));
+    let per_node = layout.asked_cpus().div_ceil(layout.nodes);
+    Some(if let Some(restraint) = &run.restraint {
+        format!("job {} {restraint}", run.label)
+    } else if run.profile.waits.starved_share.is_some() {
+        "its threads waited for a CPU".into()
+    } else if layout.has_whole_nodes() {
+        "it gets whole nodes".into()
+    } else if layout.has_any(&Request::TIED_TO_CPUS)
+        || is_per_gpu(layout) && layout.site.gpus.is_none()
+    {
+        "other options of its request set its CPUs".into()
+    } else if let Some(option) = fixed.next() {
+        format!("an srun in it has its own --{option}, which would have to change too")
+    } else if follows(workers, layout.cpus_per_task)
+        || layout.cpus_per_task > 1 && follows(workers, per_node)
+    {
+        "it starts a worker for each CPU, and fewer workers may be slower".into()
+    } else {
+        return None;
+    })
+}
+
+fn is_per_gpu(layout: &Layout) -> bool {
+    layout
+        .request
+        .as_ref()
+        .is_some_and(|it| it.cpus_per_gpu.is_some())
+}
+
+fn set_options(plan: &Plan, layout: &Layout, advice: &mut Advice) {
+    let cpus = format!("--cpus-per-task={}", plan.cpus_per_task);
+    let Some(request) = &layout.request else {
+        return advice.options.push(cpus);
+    };
+    if (plan.nodes, plan.tasks) != (layout.nodes, layout.tasks) {
+        if plan.nodes != layout.nodes || plan.tasks > 1 && request.nodes != Some(plan.nodes) {
+            advice.options.push(format!("--nodes={}", plan.nodes));
+        }
+        advice.options.push(format!("--ntasks={}", plan.tasks));
+        match plan.nodes {
+            1 => advice
+                .remove
+                .extend(request.tasks_per_node.map(|_| "--ntasks-per-node".into())),
+            nodes => advice
+                .options
+                .push(format!("--ntasks-per-node={}", plan.tasks.div_ceil(nodes))),
+        }
+    }
+    if plan.cpus_per_task != layout.cpus_per_task {
+        let on_node = plan
+            .cpus_per_task
+            .saturating_mul(plan.tasks.div_ceil(plan.nodes));
+        advice
+            .options
+            .push(match layout.site.gpus.filter(|_| is_per_gpu(layout)) {
+                Some(gpus) => format!("--cpus-per-gpu={}", on_node.div_ceil(gpus.max(1))),
+                None => cpus,
+            });
+    }
+}
+
+fn explain(run: &Run, plan: &Plan, layout: &Layout, settings: &Settings, advice: &mut Advice) {
+    let need = &run.profile.cpus;
+    let (had, next) = (
+        layout.asked_cpus(),
+        plan.tasks.saturating_mul(plan.cpus_per_task),
+    );
+    let is_saturated = run.mean_busy_cpus >= 0.85 * f64::from(had);
+    let cpus = |count: u32| counted(count.into(), "CPU", "CPUs");
+    let conclusion = match why_held(run, layout, settings) {
+        _ if next < had => format!("{} will do, and more would sit idle", cpus(next)),
+        _ if next > had => format!("it used {}, more than it asked for", cpus(next)),
+        _ if had == 1 => "that stays".into(),
+        _ if is_saturated => "more may make it faster".into(),
+        Some(why) => format!("there is no cut, as {why}"),
+        None => "fewer may slow it".into(),
+    };
     advice.reasons.push(format!(
-        "CPUs: {who} kept {:.1} busy on average, and had use for {cpus}{comparison}",
-        need.mean_busy
+        "CPUs: job {} kept {:.1} busy on average, of the {} that it asked for; {conclusion}",
+        run.label,
+        run.mean_busy_cpus,
+        run.profile.layout.asked_cpus()
     ));
-    if need.per_task > 1 && need.serial_share >= 0.25 {
+    let is_exclusive = layout.request.as_ref().is_some_and(|it| it.is_exclusive);
+    if is_exclusive && need.wanted_in_all <= layout.allocated_cpus / 2 && run.restraint.is_none() {
+        advice.warnings.push(format!(
+            "--exclusive gave it {}, and it wanted {}: drop that unless it needs its nodes to itself",
+            cpus(layout.allocated_cpus),
+            need.wanted_in_all
+        ));
+    }
+    if need.used_on_node > 1 && need.serial_share >= 0.25 && run.elapsed_seconds >= 60.0 {
         advice.warnings.push(format!(
             "it was serial for {:.0}% of the time, when all CPUs but one sit idle; \
              that part could be a job of its own",
             100.0 * need.serial_share
         ));
     }
-    Some(())
 }

@@ -1,132 +1,309 @@
-//! The figure for `--mem`.
+//! The figure for `--mem`, `--mem-per-cpu` or `--mem-per-gpu`.
 
-use super::output::Advice;
-use super::run::{Finished, Run, median, name_runs};
-use crate::label::outcome_label;
-use crate::record::Outcome;
-use crate::request::with_margin;
-use crate::units::{MIB, request, size};
+use super::cpus::Plan;
+use super::memory_need::{MemoryNeed, Need};
+use super::memory_words::{self, Basis};
+use super::output::{Advice, Settings};
+use super::run::Run;
+use crate::profile::Layout;
+use crate::record::{MemoryRequest, MemoryUnit, Outcome, Request};
+use crate::request::{DEFAULT_MARGIN, HEADROOM_BYTES, allowing, padded, scaled};
+use crate::units::{MIB, round_request};
 
-/// Runs that differ by less are not worth submitting apart.
-const NOTABLE_BYTES: u64 = 256 * MIB;
+/// A smaller cut is not worth a line in a job's summary.
+const WORTHWHILE_BYTES: u64 = 64 * MIB;
 
-pub(super) fn advise(all: &[Run], advice: &mut Advice) -> Option<()> {
-    let finished = Finished::among(all);
-    // A later run that got further and finished settles what a killed one left open.
-    let is_settled = |run: &Run| {
-        run.outcome != Outcome::Completed
-            && finished
-                .redoing(run)
-                .any(|it| it.memory.bytes >= run.memory.bytes)
-    };
-    let runs: Vec<&Run> = all.iter().filter(|it| !is_settled(it)).collect();
-    let largest = runs.iter().max_by_key(|it| it.memory.request_bytes())?;
-    let is_cut_short =
-        |run: &&&Run| run.outcome != Outcome::Completed || run.memory.after_kill_bytes.is_some();
-    advice.mem_bytes = largest.memory.request_bytes();
-    advice.need_bytes = runs.iter().map(|it| it.memory.bytes).max()?;
-    advice.is_at_least = runs.iter().any(|it| is_cut_short(&it));
-    advice.reasons.push(reason(largest));
-    if let Some(first) = runs.iter().find(is_cut_short) {
-        advice.warnings.push(format!(
-            "{} did not run to the end ({}), so it needs at least what was seen, and maybe more",
-            name_runs(runs.iter().filter(is_cut_short).copied()),
-            outcome_label(first.outcome)
-        ));
+/// How a need becomes a request for the next run's fullest node.
+struct Sizing<'a> {
+    layout: &'a Layout,
+    per: MemoryUnit,
+    /// The tasks on that node, and the CPUs or GPUs by which Slurm multiplies the request there.
+    tasks: u32,
+    units: u64,
+    /// The next run has fewer tasks, which share all that this one needed.
+    has_fewer_tasks: bool,
+    /// `--nodes` and `--ntasks-per-node` are to hold the tasks in place.
+    is_pinned: bool,
+    margin: f64,
+}
+
+/// Returns whether the change is worth making.
+pub(super) fn advise(
+    runs: &[&Run],
+    latest: &Run,
+    plan: &Plan,
+    settings: &Settings,
+    advice: &mut Advice,
+) -> Option<bool> {
+    let sizing = Sizing::new(
+        latest,
+        plan,
+        settings.margins.memory.unwrap_or(DEFAULT_MARGIN),
+    );
+    let (layout, had) = (sizing.layout, latest.memory.limit_bytes);
+    let each = runs
+        .iter()
+        .map(|it| (*it, sizing.wanted(it, settings, advice.time_seconds)));
+    let (largest, (wanted_bytes, basis)) = each.max_by_key(|(_, (bytes, _))| *bytes)?;
+    let mut next = sizing.request(wanted_bytes);
+    // A job that had more than the largest node shows that slurm.conf is not the last word.
+    let most = layout.site.partition.and_then(|it| it.max_node_bytes);
+    if let Some(most) = most.filter(|it| *it < sizing.total(next) && had <= Some(*it)) {
+        next.bytes = most / sizing.units / MIB * MIB;
+        advice
+            .warnings
+            .extend((wanted_bytes > most).then(|| memory_words::too_large(most)));
     }
-    advice.warnings.extend(doubt(&runs, advice.mem_bytes));
-    advice.warnings.extend(spread(&runs));
-    note_overcounting(largest, advice);
-    Some(())
-}
-
-fn reason(run: &Run) -> String {
-    let (need, label) = (&run.memory, &run.label);
-    let peak = size(need.peak.best);
-    match (need.after_kill_bytes, need.counted_bytes) {
-        // A site that only warns has killed nothing.
-        (Some(_), _) if run.outcome == Outcome::Running => format!(
-            "memory: job {label} has reached a memory limit and is still running, so this is a \
-             figure to try"
-        ),
-        (Some(_), Some(counted)) if counted > need.bytes => format!(
-            "memory: job {label} was killed when the sum of its RSS had reached {}, so this is a \
-             figure to try",
-            size(counted)
-        ),
-        (Some(_), _) => format!(
-            "memory: job {label} was killed for memory at {peak}, so this is a figure to try"
-        ),
-        (None, Some(counted)) if counted > need.bytes => format!(
-            "memory: this site kills on the sum of RSS, which reached {} in job {label}; \
-             the rest is a margin",
-            size(counted)
-        ),
-        (None, _) if need.peak.is_wide() && need.bytes >= need.peak.max => format!(
-            "memory: job {label} peaked at {peak} on one node, but may have reached {}, and a limit \
-             must allow {} more, such as page tables; the rest is a margin",
-            size(need.peak.max),
-            size(need.bytes - need.peak.max)
-        ),
-        (None, _) => format!(
-            "memory: job {label} peaked at {peak} on one node, and a limit must allow {} more, \
-             such as page tables; the rest is a margin",
-            size(need.bytes.saturating_sub(need.peak.best))
-        ),
+    // What it has will do if it is not much too large, and keeps half of the margin.
+    let least_bytes = match basis {
+        Basis::Measured => {
+            wanted_bytes - scaled(wanted_bytes, sizing.margin / 2.0).min(wanted_bytes)
+        }
+        _ => wanted_bytes.min(sizing.total(next)),
+    };
+    let fine = least_bytes..=padded(sizing.total(next), 0.1, 16 * MIB);
+    let unchanged = match latest.memory.request {
+        Some(asked) if asked.per == sizing.per && asked.bytes > 0 => Some(sizing.total(asked)),
+        _ => had.filter(|_| !plan.is_changed),
+    };
+    let kept_bytes = unchanged.filter(|it| latest.has_request() && fine.contains(it));
+    advice.mem_bytes = kept_bytes.unwrap_or(sizing.total(next));
+    if kept_bytes.is_none() {
+        advice.options.push(next.option());
+        advice.options.extend(sizing.pins(plan));
     }
+    advice.need_bytes = runs
+        .iter()
+        .map(|it| it.memory.with_files.node_bytes)
+        .max()?;
+    advice.is_at_least = runs.iter().any(|it| it.is_cut_short());
+    let lean = runs
+        .iter()
+        .map(|it| sizing.for_need(&it.memory.lean))
+        .max()?;
+    let lean = Some(sizing.request(lean)).filter(|it| {
+        let has_doubt = largest.memory.lean.node_bytes < largest.memory.with_files.node_bytes;
+        let is_notable = is_worth_cutting(sizing.total(*it), advice.mem_bytes);
+        basis == Basis::Measured && has_doubt && is_notable && largest.memory.heap.is_none()
+    });
+    advice.lean_mem_bytes = lean.map(|it| sizing.total(it));
+    memory_words::explain(runs, largest, basis, lean, advice);
+    if advice.options.len() > 1 {
+        advice.reasons[0] += ". The tasks are held in place, as another packing may need more";
+    }
+    let is_worthwhile = |had| advice.mem_bytes > had || is_worth_cutting(advice.mem_bytes, had);
+    Some(kept_bytes.is_none() && had.is_none_or(is_worthwhile))
 }
 
-fn doubt(runs: &[&Run], mem_bytes: u64) -> Option<String> {
-    let wide = runs.iter().filter(|it| it.memory.peak.is_wide());
-    let run = wide.max_by_key(|it| it.memory.peak.max)?;
-    let peak = run.memory.peak;
-    let remedy = if peak.max <= mem_bytes {
-        "the advice covers all of that".to_owned()
-    } else {
-        format!("--mem={} is certain", request(with_margin(peak.max)))
-    };
-    Some(format!(
-        "the bounds are wide: job {} peaked between {} and {}; {remedy}",
-        run.label,
-        size(peak.min),
-        size(peak.max)
-    ))
+fn is_worth_cutting(wanted_bytes: u64, had_bytes: u64) -> bool {
+    had_bytes.saturating_sub(wanted_bytes) >= WORTHWHILE_BYTES.max(had_bytes / 4)
 }
 
-fn spread(runs: &[&Run]) -> Option<String> {
-    let typical = median(runs.iter().map(|it| it.memory.bytes));
-    let threshold = typical.saturating_add(typical.max(NOTABLE_BYTES));
-    let (large, rest): (Vec<&Run>, Vec<&Run>) =
-        runs.iter().partition(|it| it.memory.bytes > threshold);
-    let most = large.iter().map(|it| it.memory.bytes).max()?;
-    let enough = rest.iter().map(|it| it.memory.request_bytes()).max()?;
-    Some(format!(
-        "memory varies too much for one figure: {} needed up to {}, while --mem={} does for the \
-         other {}. Submit them apart",
-        name_runs(large.into_iter()),
-        size(most),
-        request(enough),
-        rest.len()
-    ))
-}
+impl<'a> Sizing<'a> {
+    fn new(latest: &'a Run, plan: &Plan, margin: f64) -> Self {
+        let (layout, need) = (&latest.profile.layout, &latest.memory);
+        let is_own = layout
+            .request
+            .as_ref()
+            .is_some_and(|it| it.memory.is_some());
+        // Under --mem each step takes all of it, so steps would no longer run side by side.
+        let keeps_form = is_own || layout.tasks > 1 && plan.tasks > 1 || need.has_parallel_steps;
+        let per = need
+            .request
+            .filter(|_| keeps_form)
+            .map_or(MemoryUnit::Node, |it| it.per);
+        let has_fewer_tasks = plan.tasks < layout.tasks;
+        let tasks = match has_fewer_tasks {
+            true => plan.tasks.div_ceil(plan.nodes),
+            false => need.tasks_on_node,
+        };
+        let had_units = need
+            .limit_bytes
+            .zip(need.request)
+            .and_then(|(limit, it)| limit.checked_div(it.bytes));
+        let takes_cores = layout
+            .request
+            .as_ref()
+            .is_none_or(|it| it.threads_per_core.is_none() && !it.has_any(&["hint"]));
+        let core = layout
+            .site
+            .partition
+            .and_then(|it| it.cpus_per_core)
+            .filter(|_| takes_cores);
+        let cpus = (u64::from(tasks) * u64::from(plan.cpus_per_task))
+            .next_multiple_of(core.unwrap_or(1).max(1).into());
+        let units = match per {
+            MemoryUnit::Node => 1,
+            MemoryUnit::Cpu if plan.is_changed && !layout.has_whole_nodes() => cpus,
+            MemoryUnit::Cpu => had_units.unwrap_or(cpus),
+            MemoryUnit::Gpu => had_units.or(layout.site.gpus.map(u64::from)).unwrap_or(1),
+        };
+        let mut sizing = Self {
+            layout,
+            per,
+            tasks,
+            units: units.max(1),
+            has_fewer_tasks,
+            is_pinned: false,
+            margin,
+        };
+        sizing.is_pinned = sizing.needs_pins(need);
+        sizing
+    }
 
-fn note_overcounting(run: &Run, advice: &mut Advice) {
-    let fair_bytes = with_margin(advice.need_bytes);
-    let Some(counted) = run.memory.counted_bytes.filter(|it| *it > fair_bytes) else {
-        return;
-    };
-    advice.warnings.push(format!(
-        "the true need is {}{}: --mem={} would do if the site counted each page once",
-        if advice.is_at_least { "at least " } else { "" },
-        size(advice.need_bytes),
-        request(fair_bytes)
-    ));
-    advice.admin_line = Some(format!(
-        "Job {} really used {}, but JobAcctGatherParams=OverMemoryKill adds up each process's RSS \
-         and counts {}. Could you enforce memory with ConstrainRAMSpace=yes or steptally's \
-         enforce=kill instead?",
-        run.label,
-        size(run.memory.peak.best),
-        size(counted)
-    ));
+    /// Whether Slurm could place the tasks so that the figure fails.
+    fn needs_pins(&self, need: &MemoryNeed) -> bool {
+        let layout = self.layout;
+        let Some(request) = layout
+            .request
+            .as_ref()
+            .filter(|_| layout.tasks > 1 && !self.has_fewer_tasks)
+        else {
+            return false;
+        };
+        let has_node_count = request.nodes == Some(layout.nodes) && request.max_nodes.is_none();
+        let is_placed = match layout.nodes {
+            1 => has_node_count || request.tasks.is_none(),
+            _ => {
+                request.tasks_per_node.is_some()
+                    || request.tasks.is_none()
+                    || has_node_count && layout.tasks == layout.nodes
+            }
+        };
+        let is_safe = match self.per {
+            MemoryUnit::Node => layout.nodes == 1 && layout.launched_tasks > 0,
+            _ => {
+                let alone_bytes =
+                    padded(need.full.rank_bytes, self.margin / 2.0, HEADROOM_BYTES / 4);
+                alone_bytes.saturating_mul(self.tasks.into()) <= self.for_need(&need.full)
+            }
+        };
+        !is_placed && !is_safe
+    }
+
+    /// Options that are tied to the tasks could contradict the pins.
+    fn can_pin(&self) -> bool {
+        self.layout.nodes == 1 || !self.layout.has_any(&Request::TIED_TO_TASKS)
+    }
+
+    fn pins(&self, plan: &Plan) -> Vec<String> {
+        let request = self
+            .layout
+            .request
+            .as_ref()
+            .filter(|_| self.is_pinned && self.can_pin());
+        let Some(request) = request.filter(|_| plan.nodes == self.layout.nodes) else {
+            return Vec::new();
+        };
+        let has_count = request.nodes == Some(plan.nodes) && request.max_nodes.is_none();
+        let nodes = (!has_count).then(|| format!("--nodes={}", plan.nodes));
+        let per_node = plan.tasks.div_ceil(plan.nodes);
+        let tasks = (plan.nodes > 1).then(|| format!("--ntasks-per-node={per_node}"));
+        nodes.into_iter().chain(tasks).collect()
+    }
+
+    /// What a run calls for on the fullest node, and why.
+    fn wanted(&self, run: &Run, settings: &Settings, time_seconds: Option<u64>) -> (u64, Basis) {
+        let (need, profile) = (&run.memory, &run.profile);
+        let had_bytes = need.limit_bytes.unwrap_or(0);
+        // File pages and empty heaps are no reason for more, to a job that ran well without it.
+        let files = if need.had_others_cache {
+            &need.with_files
+        } else {
+            &need.held
+        };
+        let measured = (self
+            .for_need(&need.full)
+            .min(need.limit_bytes.unwrap_or(u64::MAX)))
+        .max(self.for_need(files));
+        let held_bytes = self.for_need(&need.held);
+        let with_more =
+            |bytes| held_bytes.saturating_add(self.allowing(padded(bytes, self.margin, 0)));
+        let thrashing = profile.waits.thrashing.map(|it| {
+            let by_files = it.files_bytes.map(with_more).filter(|it| *it > had_bytes);
+            by_files.unwrap_or(had_bytes.saturating_mul(if it.is_at_limit { 3 } else { 1 }))
+        });
+        let growing = profile
+            .growth
+            .zip(time_seconds)
+            .filter(|_| run.outcome == Outcome::Timeout)
+            .map(|(growth, seconds)| {
+                let more_seconds = (seconds as f64 - run.elapsed_seconds).max(0.0);
+                with_more((growth.bytes_per_second() * more_seconds) as u64)
+            });
+        let is_fixed = |it: &String| it.starts_with("mem") && settings.is_fixed(it);
+        let is_unsized = need.heap.is_some_and(|it| it.max_bytes.is_none());
+        let candidates = [
+            (Some(measured), Basis::Measured),
+            (
+                need.counted.map(|(_, it)| self.for_need(&it)),
+                Basis::Counted,
+            ),
+            (
+                profile
+                    .layout
+                    .srun_options
+                    .iter()
+                    .any(is_fixed)
+                    .then_some(need.reserved_bytes),
+                Basis::Reserved,
+            ),
+            (
+                (self.is_pinned && !self.can_pin()).then_some(had_bytes),
+                Basis::Unpinned,
+            ),
+            (is_unsized.then_some(had_bytes), Basis::UnsizedHeap),
+            (run.restraint.as_ref().map(|_| had_bytes), Basis::Restrained),
+            (growing, Basis::Growing),
+            (thrashing, Basis::Thrashing),
+        ];
+        let known = candidates
+            .into_iter()
+            .filter_map(|(bytes, basis)| Some((bytes?, basis)));
+        let highest = known
+            .max_by_key(|(bytes, _)| *bytes)
+            .unwrap_or((measured, Basis::Measured));
+        match need.after_kill_bytes {
+            // The verdict has named this figure, and the user should not get two.
+            Some(bytes) => (bytes.max(had_bytes), Basis::AfterKill),
+            None => highest,
+        }
+    }
+
+    fn for_need(&self, need: &Need) -> u64 {
+        let on_node = |bytes| padded(bytes, self.margin, HEADROOM_BYTES);
+        let for_tasks = |bytes, tasks: f64| scaled(bytes, f64::from(self.tasks) / tasks.max(0.001));
+        let is_evened = self.is_pinned && self.can_pin() && self.layout.nodes > 1;
+        let even_tasks = self.layout.tasks.div_ceil(self.layout.nodes).into();
+        // A step has a limit of its own, and slurmstepd is all that shares it.
+        let of_step = match need.step.bytes {
+            0 => 0,
+            bytes => for_tasks(
+                padded(bytes, self.margin, HEADROOM_BYTES / 2),
+                need.step.tasks,
+            ),
+        };
+        self.allowing(match self.per {
+            MemoryUnit::Node if is_evened => on_node(need.even_node_bytes),
+            MemoryUnit::Node => on_node(need.node_bytes),
+            _ if self.has_fewer_tasks => on_node(need.node_bytes).max(of_step),
+            _ if is_evened => for_tasks(on_node(need.even_node_bytes), even_tasks),
+            _ => for_tasks(on_node(need.node.bytes), need.node.tasks).max(of_step),
+        })
+    }
+
+    fn allowing(&self, limit_bytes: u64) -> u64 {
+        allowing(limit_bytes, Some(&self.layout.site))
+    }
+
+    fn request(&self, node_bytes: u64) -> MemoryRequest {
+        MemoryRequest {
+            per: self.per,
+            bytes: round_request(node_bytes.div_ceil(self.units)),
+        }
+    }
+
+    fn total(&self, request: MemoryRequest) -> u64 {
+        request.bytes.saturating_mul(self.units)
+    }
 }

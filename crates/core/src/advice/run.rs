@@ -2,14 +2,17 @@
 
 use std::collections::HashMap;
 
-use super::cpu_need::CpuNeed;
 use super::memory_need::MemoryNeed;
-use crate::label::job_label;
-use crate::record::Outcome;
+use crate::finding::{self, Finding};
+use crate::label::{job_label, outcome_label};
+use crate::profile::Profile;
+use crate::record::{EventKind, Outcome};
 use crate::report::Report;
 
 /// A warning names this many runs, and counts the rest.
 const MOST_NAMED: usize = 5;
+/// A run that fails sooner has most likely not begun its work.
+const AT_ONCE_SECONDS: f64 = 10.0;
 
 /// All that advice needs to know of a run, so that a large array need not be held in memory.
 #[derive(Debug, Clone)]
@@ -19,29 +22,98 @@ pub struct Run {
     pub(super) outcome: Outcome,
     pub(super) started_ms: u64,
     pub(super) elapsed_seconds: f64,
+    pub(super) mean_busy_cpus: f64,
     pub(super) memory: MemoryNeed,
-    pub(super) cpus: CpuNeed,
+    pub(super) profile: Profile,
+    pub(super) findings: Vec<Finding>,
+    /// Why it does not show that less would do, as in "was thrashing".
+    pub(super) restraint: Option<String>,
 }
 
 impl Run {
     pub fn of(report: &Report) -> Self {
+        let profile = Profile::of(report);
         Self {
             label: job_label(&report.job),
             array_task: report.job.array.map(|it| it.task_id),
             outcome: report.outcome,
             started_ms: report.started_ms,
             elapsed_seconds: report.elapsed_seconds,
-            memory: MemoryNeed::of(report),
-            cpus: CpuNeed::of(report),
+            mean_busy_cpus: report.cpu.total_seconds() / report.elapsed_seconds.max(0.5),
+            memory: MemoryNeed::of(report, &profile.layout),
+            findings: finding::of_profile(report, &profile),
+            restraint: restraint(report, &profile),
+            profile,
         }
+    }
+
+    pub(super) fn is_cut_short(&self) -> bool {
+        self.outcome != Outcome::Completed || self.memory.after_kill_bytes.is_some()
+    }
+
+    /// Whether its request is on record, so that advice can be a change to it.
+    pub(super) fn has_request(&self) -> bool {
+        self.profile.layout.request.is_some()
     }
 }
 
+fn restraint(report: &Report, profile: &Profile) -> Option<String> {
+    let mut events = report.records().flat_map(|it| &it.events);
+    let mut tasks = report.records().flat_map(|it| &it.tasks);
+    let why = if report.outcome != Outcome::Completed {
+        return Some(format!(
+            "did not run to the end ({})",
+            outcome_label(report.outcome)
+        ));
+    } else if events.any(|it| matches!(it.what, EventKind::Signalled { .. })) {
+        "was warned by a signal that its memory was running out"
+    } else if tasks.any(|it| it.exit_code.is_some_and(|code| (1..128).contains(&code))) {
+        "had a step that failed"
+    } else if profile.waits.thrashing.is_some() {
+        "was thrashing"
+    } else if profile.waits.swapping.is_some() {
+        "was swapping"
+    } else if profile.growth.is_some() {
+        "was still growing at its end"
+    } else if profile.layout.lacks_records {
+        "has steps or nodes whose records are missing"
+    } else {
+        return None;
+    };
+    Some(why.into())
+}
+
+/// The runs that say something about the work, oldest first: not those that failed at once, nor
+/// those that were cut short before a later run got further and finished.
+pub(super) fn telling(all: &[Run]) -> Vec<&Run> {
+    let finished = Finished::among(all);
+    let is_settled = |run: &Run| {
+        let got_further = |later: &Run| {
+            let lasted =
+                later.elapsed_seconds >= run.elapsed_seconds || run.outcome != Outcome::Timeout;
+            // A peak differs a little from run to run.
+            lasted && later.memory.peak.best >= run.memory.peak.best / 20 * 19
+        };
+        run.outcome != Outcome::Completed && finished.redoing(run).any(got_further)
+    };
+    let failed_at_once = |run: &Run| {
+        run.outcome == Outcome::Failed
+            && run.elapsed_seconds < AT_ONCE_SECONDS
+            && run.memory.after_kill_bytes.is_none()
+    };
+    let mut runs: Vec<&Run> = (all
+        .iter()
+        .filter(|it| !is_settled(it) && !failed_at_once(it)))
+    .collect();
+    runs.sort_by_key(|it| it.started_ms);
+    runs
+}
+
 /// The runs that finished, by the work that they did.
-pub(super) struct Finished<'a>(HashMap<Option<u32>, Vec<&'a Run>>);
+struct Finished<'a>(HashMap<Option<u32>, Vec<&'a Run>>);
 
 impl<'a> Finished<'a> {
-    pub fn among(runs: &'a [Run]) -> Self {
+    fn among(runs: &'a [Run]) -> Self {
         let mut by_task: HashMap<_, Vec<_>> = HashMap::new();
         for run in runs.iter().filter(|it| it.outcome == Outcome::Completed) {
             by_task.entry(run.array_task).or_default().push(run);
@@ -50,7 +122,7 @@ impl<'a> Finished<'a> {
     }
 
     /// The finished runs that did the same work as `run`, later.
-    pub fn redoing(&self, run: &Run) -> impl Iterator<Item = &'a Run> {
+    fn redoing(&self, run: &Run) -> impl Iterator<Item = &'a Run> {
         let same_work = self.0.get(&run.array_task).into_iter().flatten();
         same_work
             .copied()

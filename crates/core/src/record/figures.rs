@@ -5,6 +5,7 @@ use std::iter::Sum;
 
 use serde::{Deserialize, Serialize};
 
+use super::waiting::Waiting;
 use crate::bounds::Bounds;
 
 mod zero_as_null {
@@ -177,7 +178,7 @@ pub struct Process {
     pub own_bytes: u64,
 }
 
-/// The highest memory since the previous point, and the CPU time so far.
+/// The highest memory since the previous point, and the CPU time and the waiting so far.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default)]
@@ -193,6 +194,9 @@ pub struct Point {
     #[serde(skip_serializing_if = "is_zero")]
     pub rss_sum_bytes: u64,
     pub cpu_seconds: f64,
+    /// Totals of 0 are left out. `threads` is the most since the previous point.
+    #[serde(skip_serializing_if = "Waiting::is_unmeasured")]
+    pub waiting: Waiting,
 }
 
 /// The step at its last sample.

@@ -7,16 +7,22 @@ mod event;
 mod figures;
 mod method;
 mod outline;
+mod request;
 mod step;
+mod waiting;
 
 pub use self::event::{Constraint, Enforcer, Event, EventKind, ProcessSnapshot, Scope};
 pub use self::figures::{Breakdown, Command, Cpu, Io, Memory, Now, Point, Process, Sighting, Task};
 pub use self::method::{
     Acquittal, Assumption, Caveat, CgroupKind, CgroupUse, Doubt, Effort, ProofMethod, Source,
 };
+pub use self::request::{
+    Counting, Margins, MemoryRequest, MemoryUnit, PartitionRules, Request, Site,
+};
 pub use self::step::{
     ArrayTask, FORMAT, JOB_LONG_STEPS, Job, Origin, Outcome, Record, RecordError, Writer, latest,
 };
+pub use self::waiting::{FileUse, Heaps, Parallelism, Waiting};
 
 // Re-exports, as a type alias would not let `use Happening::OverLimit` compile.
 #[deprecated(note = "renamed to `EventKind`")]

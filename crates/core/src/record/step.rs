@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::event::{Constraint, Enforcer, Event};
 use super::figures::{Breakdown, Command, Cpu, Io, Memory, Now, Point, Process, Task};
 use super::method::{Acquittal, Assumption, Caveat, CgroupUse, Doubt, Effort, ProofMethod, Source};
+use super::request::{Request, Site};
+use super::waiting::{FileUse, Heaps, Parallelism, Waiting};
 
 pub const FORMAT: u32 = 1;
 
@@ -79,6 +81,22 @@ pub struct Record {
     pub tasks: Vec<Task>,
     pub commands: Vec<Command>,
     pub timeline: Vec<Point>,
+    #[serde(skip_serializing_if = "Waiting::is_unmeasured")]
+    pub waiting: Waiting,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parallelism: Option<Parallelism>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub files: Option<FileUse>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub heaps: Option<Heaps>,
+    /// The job's request, if this step could learn it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request: Option<Request>,
+    /// The names of the resource options on this step's own srun, inside a job.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub srun_options: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub site: Option<Site>,
     pub events: Vec<Event>,
     /// Who ends the step if it outgrows its memory. Empty means nobody.
     pub enforcers: Vec<Enforcer>,

@@ -54,6 +54,7 @@ impl Report {
         let nodes = &self.steps.iter().find(|it| it.step == step)?.nodes;
         let alone = |it: &Record| Record {
             job_memory: it.memory,
+            request: None,
             ..it.clone()
         };
         let mut report = Self::of_run(nodes.iter().map(alone).collect(), self.run, self.runs);

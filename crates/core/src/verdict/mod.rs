@@ -5,12 +5,12 @@ mod snapshot;
 use serde::Serialize;
 
 use self::snapshot::{is_sudden, name_victims, snapshot_lines};
-use crate::label::step_label;
+use crate::label::{job_label, step_label};
 use crate::name::printable;
-use crate::record::{Enforcer, Event, EventKind, Origin, Outcome, ProcessSnapshot, Record, Scope};
+use crate::record::{Event, EventKind, Memory, Outcome, ProcessSnapshot, Record, Scope};
 use crate::report::Report;
-use crate::request::{need_on_node, with_margin};
-use crate::units::{request, round_request, size, time};
+use crate::request::{Terms, need_on_node, slurms_count};
+use crate::units::{size, time};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
@@ -19,7 +19,7 @@ pub struct Verdict {
     pub headline: String,
     pub details: Vec<String>,
     pub advice: String,
-    /// The request that `advice` names.
+    /// The request that `advice` names, for the whole node.
     pub mem_bytes: Option<u64>,
     /// The step did not show all that it needs, so `mem_bytes` is a figure to try.
     pub is_cut_short: bool,
@@ -79,13 +79,16 @@ pub fn verdict(record: &Record, event: &Event) -> Option<Verdict> {
             // A step that was only warned runs on, and shows what it really needs.
             let seen = (*used_bytes).max(record.job_memory.peak_bytes);
             let is_cut_short = *killed || !record.has_ended();
-            Some(with_snapshot(
-                record,
-                headline,
-                snapshot,
-                seen,
-                is_cut_short,
-            ))
+            let mut verdict = with_snapshot(record, headline, snapshot, seen, is_cut_short);
+            if !killed && is_cut_short {
+                // A figure now would differ from the one at the job's end.
+                verdict.advice = format!(
+                    "it needs at least {}; once it has ended, steptally advise {} says what to request",
+                    size(seen),
+                    job_label(&record.job)
+                );
+            }
+            Some(verdict)
         }
         EventKind::KernelOom {
             scope,
@@ -114,7 +117,8 @@ pub fn verdict(record: &Record, event: &Event) -> Option<Verdict> {
             let seen = snapshot.memory_bytes.max(limit_bytes.unwrap_or(0));
             let mut verdict = with_snapshot(record, headline, snapshot, seen, true);
             let requested = record.memory.limit_bytes.unwrap_or(0);
-            if limit_bytes.is_some_and(|limit| limit < requested / 10 * 9) {
+            let as_request = |limit| Terms::of(record).allowing(limit);
+            if limit_bytes.is_some_and(|limit| as_request(limit) < requested / 10 * 9) {
                 verdict.advice = format!(
                     "that limit is below the {} requested, so a larger request may not help: tell your admin",
                     size(requested)
@@ -155,12 +159,8 @@ fn with_snapshot(
     is_cut_short: bool,
 ) -> Verdict {
     let need = seen.saturating_add(snapshot.breakdown.kernel_bytes);
-    let option = if record.origin == Origin::Run {
-        "--mem "
-    } else {
-        "--mem="
-    };
-    let (mem_bytes, advice);
+    let terms = Terms::of(record);
+    let (mem_bytes, option, advice);
     if is_cut_short {
         // A sudden climb is often a copy of what was there, and a copy may be twice as large.
         // Where the copy began is not seen unless the job paused first.
@@ -169,22 +169,16 @@ fn with_snapshot(
         } else {
             0
         };
-        mem_bytes = need
-            .saturating_add(need / 2)
-            .max(doubled.saturating_add(doubled / 10));
+        let guess = (need.saturating_add(need / 2)).max(doubled.saturating_add(doubled / 10));
+        (mem_bytes, option) = terms.request_for(guess);
         advice = format!(
-            "it needs at least {}; how much more is not known. Try {option}{}",
-            size(need),
-            request(mem_bytes)
+            "it needs at least {}; how much more is not known. Try {option}",
+            size(need)
         );
     } else {
         let need = need_on_node(record).max(seen);
-        mem_bytes = with_margin(need);
-        advice = format!(
-            "it needed {}. Request {option}{}",
-            size(need),
-            request(mem_bytes)
-        );
+        (mem_bytes, option) = terms.request_for(terms.with_margin(need));
+        advice = format!("it needed {}. Request {option}", size(need));
     }
     let mut details = snapshot_lines(snapshot);
     details.extend(constraint_lines(record));
@@ -192,13 +186,13 @@ fn with_snapshot(
         headline,
         details,
         advice,
-        mem_bytes: Some(round_request(mem_bytes)),
+        mem_bytes: Some(mem_bytes),
         is_cut_short,
     }
 }
 
 /// Slurm leaves no trace of this kill in the step, so it is inferred: OverMemoryKill is on,
-/// the sum of RSS passed the limit, and the step was then killed.
+/// what it counts passed the limit, and the step was then killed.
 pub fn slurm_kill(record: &Record) -> Option<Verdict> {
     let was_killed = match record.outcome {
         Outcome::Cancelled | Outcome::Interrupted => true,
@@ -208,22 +202,19 @@ pub fn slurm_kill(record: &Record) -> Option<Verdict> {
             .any(|it| matches!(it.signal, Some(9 | 15))),
         _ => false,
     };
-    if !was_killed || !record.enforcers.contains(&Enforcer::OverMemoryKill) {
+    if !was_killed {
         return None;
     }
-    let (limit_bytes, rss_sum_bytes) =
-        [record.memory, record.job_memory]
-            .into_iter()
-            .find_map(|it| {
-                let limit = it
-                    .limit_bytes
-                    .filter(|limit| it.rss_sum_peak_bytes > *limit)?;
-                Some((limit, it.rss_sum_peak_bytes))
-            })?;
+    let passed = |memory: Memory| {
+        let count = slurms_count(record, memory)?;
+        Some((memory.limit_bytes.filter(|it| count.bytes > *it)?, count))
+    };
+    let (limit_bytes, count) = passed(record.memory).or_else(|| passed(record.job_memory))?;
     let after = time(record.elapsed_seconds);
-    let (step, limit, rss_sum) = (step_label(record), size(limit_bytes), size(rss_sum_bytes));
+    let (step, limit, counted) = (step_label(record), size(limit_bytes), size(count.bytes));
     let peak = record.job_memory.peak().higher(record.memory.peak());
-    let mem_bytes = rss_sum_bytes.saturating_add(rss_sum_bytes / 4);
+    let (mem_bytes, option) =
+        Terms::of(record).request_for(count.bytes.saturating_add(count.bytes / 4));
     let (finding, advice);
     if peak.best <= limit_bytes {
         finding = format!(
@@ -231,27 +222,24 @@ pub fn slurm_kill(record: &Record) -> Option<Verdict> {
             size(peak.best)
         );
         advice = format!(
-            "ask your admin to replace OverMemoryKill; until then it takes at least --mem={}",
-            request(mem_bytes)
+            "ask your admin to replace OverMemoryKill; until then it takes at least {option}"
         );
     } else {
         finding = format!(
             "it really used {}, which is over the limit too",
             size(peak.best)
         );
-        advice = format!(
-            "how much more it needs is not known. Try --mem={}",
-            request(mem_bytes)
-        );
+        advice = format!("how much more it needs is not known. Try {option}");
     }
     Some(Verdict {
         headline: format!(
-            "{step} was killed by Slurm's OverMemoryKill after {after}: the sum of its processes' RSS, \
-             {rss_sum}, passed the limit of {limit}"
+            "{step} was killed by Slurm's OverMemoryKill after {after}: {}, \
+             {counted}, passed the limit of {limit}",
+            count.what
         ),
         details: vec![finding],
         advice,
-        mem_bytes: Some(round_request(mem_bytes)),
+        mem_bytes: Some(mem_bytes),
         is_cut_short: true,
     })
 }

@@ -2,24 +2,54 @@
 
 use super::difference::rss_difference;
 use crate::advice::{Advice, Run};
+use crate::finding::{Code, Finding};
 use crate::label::{counted, job_label};
 use crate::name::printable;
+use crate::record::Outcome;
 use crate::report::Report;
 use crate::units::{size, time};
+use crate::verdict::verdicts;
+
+const MOST_FINDINGS: usize = 2;
 
 pub fn summary(report: &Report) -> Vec<String> {
     let mut lines = lines(&format!("job {}", job_label(&report.job)), report);
-    lines.extend(short_advice(report));
+    let advice = Advice::of(&[Run::of(report)]).unwrap_or_default();
+    let telling = advice
+        .findings
+        .iter()
+        .filter(|it| matters(it, &advice.findings, report));
+    lines.extend(telling.take(MOST_FINDINGS).map(|it| it.message.clone()));
+    lines.extend(short_advice(&advice, report));
     lines
 }
 
-/// One line of advice, for a job that showed all that it needs. A verdict advises the others.
-fn short_advice(report: &Report) -> Option<String> {
-    let advice = Advice::of(&[Run::of(report)]).filter(|it| !it.is_at_least)?;
-    let memory_and_cpus: Vec<String> = advice.options().into_iter().take(2).collect();
+/// The rest is in `steptally explain`: it follows from another finding, or the advice says it.
+fn matters(finding: &Finding, all: &[Finding], report: &Report) -> bool {
+    let has = |code| all.iter().any(|it| it.code == code);
+    match finding.code {
+        Code::CpuStarved => !has(Code::TooManyThreads),
+        Code::IoBound => !has(Code::CacheThrashing) && !has(Code::Swapping),
+        Code::MemoryGrowing => report.outcome == Outcome::Timeout,
+        Code::SelfSizedHeap => report.outcome != Outcome::Completed,
+        Code::SerialProgram | Code::SiteAddedCpus => false,
+        _ => true,
+    }
+}
+
+/// One line, if a change is worth making. A job that memory ended has its verdict's figure instead.
+fn short_advice(advice: &Advice, report: &Report) -> Option<String> {
+    let has_figure = verdicts(report).iter().any(|it| it.is_cut_short);
+    if has_figure || advice.worthwhile_options.is_empty() {
+        return None;
+    }
+    let dropped = match advice.remove.join(" and ") {
+        names if names.is_empty() => names,
+        names => format!(", and drop {names}"),
+    };
     Some(format!(
-        "next time ask for {} (why: steptally advise {})",
-        memory_and_cpus.join(" "),
+        "next time ask for {}{dropped} (why: steptally advise {})",
+        advice.worthwhile_options.join(" "),
         job_label(&report.job)
     ))
 }

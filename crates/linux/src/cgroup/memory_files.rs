@@ -95,6 +95,10 @@ impl StallWatch {
     }
 }
 
+fn pages_to_bytes(pages: u64) -> u64 {
+    pages.saturating_mul(rustix::param::page_size() as u64)
+}
+
 /// `None` if no part is there.
 fn sum(parts: &[Option<u64>]) -> Option<u64> {
     parts.iter().flatten().copied().reduce(u64::saturating_add)
@@ -124,6 +128,9 @@ fn parse_breakdown(stat: &[u8], keys: [&str; 9]) -> Option<CgroupMemory> {
         shmem_bytes,
         unreclaimable_bytes: listed.saturating_sub(unmapped).saturating_sub(locked_files),
         cache_bytes,
+        active_file_bytes: active_file,
+        // The kernel's count includes the shared memory that is mapped.
+        mapped_file_bytes: mapped.saturating_sub(shmem_bytes),
         ..CgroupMemory::default()
     })
 }
@@ -140,10 +147,11 @@ pub fn parse_v1(stat: &[u8], kernel_bytes: Option<u64>) -> Option<CgroupMemory> 
         "total_inactive_file",
         "total_mapped_file",
     ];
-    let [swap_bytes] = values(stat, ["total_swap"]);
+    let [swap_bytes, refaults] = values(stat, ["total_swap", "total_workingset_refault_file"]);
     Some(CgroupMemory {
         swap_bytes,
         kernel_bytes,
+        refault_bytes: refaults.map(pages_to_bytes),
         ..parse_breakdown(stat, keys)?
     })
 }
@@ -162,12 +170,15 @@ pub fn parse_v2(stat: &[u8], swap_bytes: Option<u64>) -> Option<CgroupMemory> {
     ];
     let others = ["swapcached", "kernel", "kernel_stack", "pagetables", "slab"];
     let [swap_cached, kernel, kernel_parts @ ..] = values(stat, others);
+    // Before Linux 5.9 only files had refaults, under the shorter name.
+    let refaults = values(stat, ["workingset_refault_file", "workingset_refault"]);
     Some(CgroupMemory {
         // A page that is in swap and still in RAM is in both counters.
         swap_bytes: swap_bytes
             .zip(swap_cached)
             .map(|(all, cached)| all.saturating_sub(cached)),
         kernel_bytes: kernel.or(sum(&kernel_parts)),
+        refault_bytes: sum(&refaults).map(pages_to_bytes),
         ..parse_breakdown(stat, keys)?
     })
 }

@@ -99,7 +99,7 @@ pub struct TrackedProcess {
     pub(super) may_be_reused: bool,
     /// `None` for a hidden process whose parent is not known.
     pub(super) parent_pid: Option<u32>,
-    pub(super) threads: u64,
+    pub threads: u64,
     pub(super) activity: ProcessActivity,
     /// CPU time that the table has under the id that the process had while it was hidden.
     hidden_cpu_ns: u64,
@@ -387,6 +387,7 @@ impl TrackedProcess {
             cpu_ns,
             system_ns: ticks_to_ns(stat.system_ticks).min(cpu_ns),
             faults: stat.faults,
+            major_faults: stat.major_faults,
             ..self.io.0
         };
         let reading = Reading {

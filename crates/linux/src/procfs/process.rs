@@ -22,12 +22,16 @@ pub struct Stat {
     pub is_exiting: bool,
     /// The process has been stopped by a signal.
     pub is_stopped: bool,
+    /// The thread runs or waits for a CPU, or else it sleeps uninterruptibly, as for a disk.
+    pub is_runnable: bool,
+    pub is_blocked: bool,
     /// The exit is complete. A process stops showing its memory earlier, before that is unmapped.
     pub is_zombie: bool,
     /// Minor and major faults together.
     pub faults: u64,
     pub major_faults: u64,
     pub children_faults: u64,
+    pub children_major_faults: u64,
     pub user_ticks: u64,
     pub system_ticks: u64,
     pub children_user_ticks: u64,
@@ -72,10 +76,13 @@ impl Stat {
             forked_without_exec: field[9] & PF_FORKNOEXEC != 0,
             is_exiting: field[9] & PF_EXITING != 0,
             is_stopped: state == b"T",
+            is_runnable: state == b"R",
+            is_blocked: state == b"D",
             is_zombie: matches!(state, b"Z" | b"X"),
             faults: field[10].saturating_add(field[12]),
             major_faults: field[12],
             children_faults: field[11].saturating_add(field[13]),
+            children_major_faults: field[13],
             user_ticks: field[14],
             system_ticks: field[15],
             children_user_ticks: field[16],
@@ -112,6 +119,7 @@ impl Stat {
             ),
             system_ns: ticks_to_ns(self.children_system_ticks),
             faults: self.children_faults,
+            major_faults: self.children_major_faults,
             ..Usage::default()
         }
     }
@@ -196,10 +204,13 @@ pub fn handles_signal(status: &[u8], signal: i32) -> bool {
 
 /// From `io`. `None` if the file is masked.
 pub fn io(text: &[u8]) -> Option<Usage> {
-    let [read_bytes, write_bytes] = values(text, ["rchar", "wchar"]);
+    let keys = ["rchar", "wchar", "read_bytes", "write_bytes"];
+    let [read_bytes, write_bytes, from_storage, to_storage] = values(text, keys);
     Some(Usage {
         read_bytes: read_bytes?,
         write_bytes: write_bytes?,
+        storage_read_bytes: from_storage.unwrap_or(0),
+        storage_write_bytes: to_storage.unwrap_or(0),
         ..Usage::default()
     })
 }

@@ -93,6 +93,7 @@ fn both_versions_give_the_same_figures() {
         kernel_bytes: Some(8),
         peak_bytes: Some(300),
         usage_bytes: Some(128),
+        ..CgroupMemory::default()
     };
     let (v1, v2) = (v1(), v2());
     let files = [

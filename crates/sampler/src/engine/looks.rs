@@ -47,6 +47,7 @@ impl Engine {
         if self.poll_off_switch() {
             return;
         }
+        self.collect_details();
         let sample = self.collect(is_thorough, is_last);
         let at_ns = sample.at_ns;
         self.recording.count_sample(at_ns, sample.job_ran());
@@ -89,7 +90,17 @@ impl Engine {
         sample
     }
 
+    fn collect_details(&mut self) {
+        if let Some((scan, cpu_ns)) = self.details.collect() {
+            self.recording.count_worker_cpu(cpu_ns);
+            self.step(Input::Details(scan));
+        }
+    }
+
     fn end_look(&mut self) {
+        self.collect_details();
+        let processes = self.collector.processes.tracked();
+        self.details.order_if_due(monotonic_ns(), processes);
         let spent_ns = thread_cpu_ns();
         let cost_ns = spent_ns - std::mem::replace(&mut self.spent_ns, spent_ns);
         let has_alarm = self.collector.counters.alarm().is_some();

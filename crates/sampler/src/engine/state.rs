@@ -18,6 +18,7 @@ use steptally_linux::siblings::{Participant, SiblingExchange};
 use crate::collector::Collector;
 use crate::config::{Config, Host, OpenTrace};
 use crate::counts::{Counts, OpenCount};
+use crate::details::DetailScans;
 use crate::recording::Recording;
 use crate::scans::Scans;
 use crate::schedule::{Schedule, Waker};
@@ -42,6 +43,7 @@ pub struct Engine {
     pub(super) trace: Option<TraceWriter>,
     pub(super) scans: Scans,
     pub(super) counts: Counts,
+    pub(super) details: DetailScans,
     pub(super) open_count: OpenCount,
     /// `None` for a step that cannot meet the others, or has left them.
     pub(super) siblings: Option<SiblingExchange>,
@@ -89,6 +91,7 @@ impl Engine {
             check_ns: u64::MAX,
             scans: Scans::new(scan_setup, waker.clone()),
             counts: Counts::new(waker),
+            details: DetailScans::new(at_ns),
             open_count: OpenCount::default(),
             siblings: None,
             recording: Recording::new(&config),
@@ -218,6 +221,7 @@ impl Engine {
     fn begin(&mut self, task: TaskId, pid: u32, spared_parent_pid: Option<u32>) {
         self.first_task = Some(task);
         let found = self.collector.begin(&self.config, pid);
+        self.details.cgroup = self.collector.cgroups.folder_with_pressure();
         let we_enforce = !found.kernel_enforces
             && self.config.policy.enforce == Enforce::Kill
             && self.config.limits.tightest().is_some();

@@ -27,6 +27,7 @@ struct Page {
     overview: Vec<(&'static str, String)>,
     notes: Vec<String>,
     options: Vec<String>,
+    remove: Vec<String>,
     reasons: Vec<String>,
     charts: Vec<Chart>,
     events: Vec<Moment>,
@@ -61,13 +62,19 @@ impl Section {
 
 pub fn page(report: &Report) -> Result<String> {
     let advice = Advice::of(&[Run::of(report)]).unwrap_or_default();
-    let notes = view::rss_difference(report)
-        .into_iter()
+    let found = advice.findings.iter().map(|it| it.message.clone());
+    let notes = found
+        .chain(view::rss_difference(report))
         .chain(report.notes.iter().cloned());
     let reasons = advice
         .reasons
         .iter()
-        .chain(&advice.warnings)
+        .chain(
+            advice
+                .warnings
+                .iter()
+                .filter(|it| advice.findings.iter().all(|found| found.message != **it)),
+        )
         .map(|it| sentence(it));
     let at_peak = report.heaviest().map_or(&[][..], |it| &it.peak_processes);
     let sections = [
@@ -82,6 +89,7 @@ pub fn page(report: &Report) -> Result<String> {
         overview: facts::overview(report),
         notes: notes.map(|it| sentence(&it)).collect(),
         options: advice.options(),
+        remove: advice.remove.clone(),
         reasons: reasons.chain(advice.admin_line.clone()).collect(),
         charts: chart::charts(report),
         events: events(report),

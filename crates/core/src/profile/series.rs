@@ -1,4 +1,4 @@
-//! The job on its heaviest node over time, with its steps laid over each other, for plots.
+//! The job on one node over time, with its steps laid over each other.
 
 use crate::record::Record;
 use crate::report::Report;
@@ -13,6 +13,8 @@ pub struct Column {
     pub swap_bytes: f64,
     pub rss_sum_bytes: f64,
     pub busy_cpus: f64,
+    /// Threads that could have run, but had no CPU.
+    pub waiting_threads: f64,
 }
 
 impl Column {
@@ -23,6 +25,7 @@ impl Column {
         self.swap_bytes += sign * other.swap_bytes;
         self.rss_sum_bytes += sign * other.rss_sum_bytes;
         self.busy_cpus += sign * other.busy_cpus;
+        self.waiting_threads += sign * other.waiting_threads;
     }
 
     /// Takes in a level that lasted for `share` of this column.
@@ -31,17 +34,24 @@ impl Column {
         *self = Self {
             rss_sum_bytes: self.rss_sum_bytes.max(level.rss_sum_bytes),
             busy_cpus: self.busy_cpus + level.busy_cpus.max(0.0) * share,
+            waiting_threads: self.waiting_threads + level.waiting_threads.max(0.0) * share,
             ..if is_fuller { *level } else { *self }
         };
     }
 }
 
-/// `count` equal stretches of the job's time, or none if it has no timeline.
+/// `count` equal stretches of the job's time on its heaviest node, or none if it has no timeline.
 pub fn series(report: &Report, count: usize) -> Vec<Column> {
-    let mut changes: Vec<LevelChange> = report
-        .on_peak_node()
-        .flat_map(|it| changes(it, report))
-        .collect();
+    series_on(report.on_peak_node(), report, count)
+}
+
+/// The same for the node that `records` are from.
+pub fn series_on<'a>(
+    records: impl Iterator<Item = &'a Record>,
+    report: &Report,
+    count: usize,
+) -> Vec<Column> {
+    let mut changes: Vec<LevelChange> = records.flat_map(|it| changes(it, report)).collect();
     if changes.is_empty() || report.elapsed_seconds <= 0.0 {
         return Vec::new();
     }
@@ -78,12 +88,13 @@ struct LevelChange {
 
 fn changes(record: &Record, report: &Report) -> Vec<LevelChange> {
     let offset = record.started_ms.saturating_sub(report.started_ms) as f64 / 1000.0;
-    let (mut from_seconds, mut from_cpu) = (0.0, 0.0);
+    let (mut from_seconds, mut from_cpu, mut from_wait) = (0.0, 0.0, 0.0);
     let mut changes = Vec::new();
     for point in &record.timeline {
         if point.seconds <= from_seconds {
             continue;
         }
+        let wait = point.waiting.cpu_wait_seconds.unwrap_or(0.0);
         let level = Column {
             memory_bytes: point.memory_bytes as f64,
             shared_bytes: point.shared_bytes as f64,
@@ -91,6 +102,7 @@ fn changes(record: &Record, report: &Report) -> Vec<LevelChange> {
             swap_bytes: point.swap_bytes as f64,
             rss_sum_bytes: point.rss_sum_bytes as f64,
             busy_cpus: (point.cpu_seconds - from_cpu) / (point.seconds - from_seconds),
+            waiting_threads: (wait - from_wait) / (point.seconds - from_seconds),
         };
         changes.extend(
             [(from_seconds, 1.0), (point.seconds, -1.0)].map(|(seconds, sign)| LevelChange {
@@ -99,7 +111,7 @@ fn changes(record: &Record, report: &Report) -> Vec<LevelChange> {
                 level,
             }),
         );
-        (from_seconds, from_cpu) = (point.seconds, point.cpu_seconds);
+        (from_seconds, from_cpu, from_wait) = (point.seconds, point.cpu_seconds, wait);
     }
     changes
 }

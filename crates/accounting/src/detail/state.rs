@@ -1,0 +1,157 @@
+//! Joins the scans of threads and files with the samples, and writes the result into a record.
+
+use std::collections::BTreeMap;
+
+use steptally_core::record::{FileUse, Heaps, Record, Waiting};
+use steptally_core::units::{MIB, seconds};
+
+use super::files::Files;
+use super::scan::{DetailScan, Pressure};
+use super::threads::Threads;
+use crate::observation::{CgroupMemory, ProcessId};
+use crate::table::Table;
+use crate::usage::Usage;
+
+/// What a runtime holds beside its heap: compiled code, stacks, and a twentieth for its collector.
+const BESIDE_HEAP_BYTES: u64 = 96 * MIB;
+
+#[derive(Debug, Default)]
+pub struct Details {
+    threads: Threads,
+    files: Files,
+    /// The largest heap that each live runtime may have.
+    heaps: BTreeMap<ProcessId, u64>,
+    /// The largest setting so far. It is `Some(None)` for good once a runtime had none.
+    heap_setting: Option<Option<u64>>,
+    pressure: Pressure,
+    thread_count: Option<u64>,
+    most_threads: Option<u64>,
+    cgroup: Option<CgroupMemory>,
+    charged_peak_bytes: Option<u64>,
+    mapped_peak_bytes: u64,
+    /// Memory in use and kernel memory at the last sample.
+    level_bytes: u64,
+    /// The highest sums of that and, at the same moment: the file pages that may be needed, those
+    /// that were seen to be, and the room left in heaps.
+    peaks: [u64; 3],
+}
+
+impl Details {
+    pub fn take_scan(&mut self, scan: &DetailScan, table: &Table) {
+        self.threads.take_scan(scan, table);
+        self.files.take_scan(scan, table);
+        self.pressure = scan.pressure;
+        self.thread_count = Some(scan.thread_count).filter(|it| *it > 0);
+        self.most_threads = self.most_threads.max(self.thread_count);
+        for process in &scan.processes {
+            let Some(heap) = process.heap else { continue };
+            let so_far = self.heap_setting.unwrap_or(Some(0));
+            self.heap_setting = Some(so_far.zip(heap.max_bytes).map(|(a, b)| a.max(b)));
+            self.heaps.extend(heap.max_bytes.map(|it| (process.id, it)));
+        }
+        // The processes may be gone by the next sample.
+        self.note_level(table, self.cgroup, self.level_bytes);
+    }
+
+    /// `level_bytes` is memory in use and kernel memory.
+    pub fn note_level(&mut self, table: &Table, cgroup: Option<CgroupMemory>, level_bytes: u64) {
+        (self.cgroup, self.level_bytes) = (cgroup.or(self.cgroup), level_bytes);
+        let resident = table
+            .iter()
+            .filter_map(|it| Some(it.space()?.footprint.file_bytes));
+        let (largest, all) =
+            resident.fold((0, 0), |(largest, all), it| (it.max(largest), all + it));
+        let charged = cgroup.unwrap_or_default();
+        self.charged_peak_bytes =
+            (self.charged_peak_bytes).max(charged.peak_bytes.max(charged.usage_bytes));
+        let mapped_bytes = self.files.distinct_mapped_bytes.clamp(largest, all);
+        self.mapped_peak_bytes = (self.mapped_peak_bytes.max(mapped_bytes))
+            .max(charged.mapped_file_bytes.min(charged.cache_bytes));
+        // The cgroup knows of files that were open too briefly for a scan.
+        let charged_hot_bytes = (charged.active_file_bytes)
+            .saturating_add(charged.mapped_file_bytes)
+            .min(charged.cache_bytes);
+        let extras = [
+            charged_hot_bytes.max(mapped_bytes.saturating_add(self.files.hot_bytes)),
+            charged.active_file_bytes.max(self.files.reread_bytes),
+            self.heap_room_bytes(table),
+        ];
+        for (peak, extra) in self.peaks.iter_mut().zip(extras) {
+            *peak = level_bytes.saturating_add(extra).max(*peak);
+        }
+        self.heaps.retain(|id, _| table.get(*id).is_some());
+    }
+
+    /// Memory in use was estimated this much too high.
+    pub fn retract(&mut self, bytes: u64) {
+        self.peaks = self.peaks.map(|it| it.saturating_sub(bytes));
+    }
+
+    pub fn waiting_for_point(&self, usage: Usage) -> Waiting {
+        let all = self.waiting(usage);
+        let count = |it: Option<u64>| it.filter(|it| *it > 0);
+        let time = |it: Option<f64>| it.filter(|it| *it > 0.0);
+        Waiting {
+            cpu_wait_seconds: time(all.cpu_wait_seconds),
+            blocked_seconds: time(all.blocked_seconds),
+            threads: self.thread_count,
+            major_faults: count(all.major_faults),
+            refault_bytes: count(all.refault_bytes),
+            storage_read_bytes: count(all.storage_read_bytes),
+            storage_write_bytes: count(all.storage_write_bytes),
+            cpu_pressure_seconds: time(all.cpu_pressure_seconds),
+            memory_pressure_seconds: time(all.memory_pressure_seconds),
+            io_pressure_seconds: time(all.io_pressure_seconds),
+        }
+    }
+
+    /// The record's time and memory must be up to date.
+    pub fn fill(&self, record: &mut Record, usage: Usage) {
+        let [needed_bytes, reread_bytes, room_bytes] =
+            (self.peaks).map(|it| it.saturating_sub(record.with_kernel_peak_bytes));
+        let (revisited_size_bytes, streamed_size_bytes) = self.files.revisited_and_streamed_bytes();
+        record.waiting = self.waiting(usage);
+        record.parallelism = self.threads.parallelism(record.elapsed_seconds);
+        record.files = Some(FileUse {
+            needed_bytes,
+            reread_bytes: reread_bytes.min(needed_bytes),
+            mapped_bytes: self.mapped_peak_bytes,
+            revisited_size_bytes,
+            streamed_size_bytes,
+            charged_peak_bytes: self.charged_peak_bytes,
+        });
+        record.heaps = self.heap_setting.map(|max_bytes| Heaps {
+            max_bytes,
+            room_bytes,
+        });
+    }
+
+    fn waiting(&self, usage: Usage) -> Waiting {
+        // Every program reads something as it starts, so 0 means that `io` was not to be had.
+        let with_io = |bytes| (usage.read_bytes > 0).then_some(bytes);
+        Waiting {
+            cpu_wait_seconds: self.threads.wait_ns.map(seconds),
+            blocked_seconds: (self.threads.wait_ns).map(|_| seconds(self.threads.blocked_ns)),
+            threads: self.most_threads,
+            major_faults: (usage.faults > 0).then_some(usage.major_faults),
+            refault_bytes: self.cgroup.and_then(|it| it.refault_bytes),
+            storage_read_bytes: with_io(usage.storage_read_bytes),
+            storage_write_bytes: with_io(usage.storage_write_bytes),
+            cpu_pressure_seconds: self.pressure.cpu_ns.map(seconds),
+            memory_pressure_seconds: self.pressure.memory_ns.map(seconds),
+            io_pressure_seconds: self.pressure.io_ns.map(seconds),
+        }
+    }
+
+    fn heap_room_bytes(&self, table: &Table) -> u64 {
+        let room = |(id, max_bytes): (&ProcessId, &u64)| {
+            let space = table.get(*id)?.space()?;
+            let full_bytes = max_bytes.saturating_add(max_bytes / 20 + BESIDE_HEAP_BYTES);
+            Some(full_bytes.saturating_sub(space.footprint.anon_bytes))
+        };
+        self.heaps
+            .iter()
+            .filter_map(room)
+            .fold(0, u64::saturating_add)
+    }
+}

@@ -1,0 +1,155 @@
+//! The tasks, nodes and CPUs that a job asked for, was given and used.
+
+use std::collections::BTreeSet;
+
+use super::nodes::{by_node, is_launched, most_at_once};
+use crate::record::{Origin, Record, Request, Site};
+use crate::report::Report;
+use crate::units::MIB;
+
+/// These count the job's tasks, and may refuse to start with fewer.
+const LAUNCHERS: [&str; 5] = ["mpirun", "mpiexec", "hydra_", "orte", "prte"];
+/// Work that these start on another node is in no step, unless the site adopts it.
+const REMOTE_SHELLS: [&str; 3] = ["ssh", "rsh", "pdsh"];
+
+#[derive(Debug, Clone)]
+pub struct Layout {
+    pub request: Option<Request>,
+    pub site: Site,
+    pub nodes: u32,
+    /// These two are as asked for or, with no request on record, as the steps ran.
+    pub tasks: u32,
+    pub cpus_per_task: u32,
+    pub allocated_cpus: u32,
+    /// The nodes that ran the script, a step or an adopted process.
+    pub used_nodes: u32,
+    /// The most tasks that srun had running at once. It is 0 if all work was the script's own.
+    pub launched_tasks: u32,
+    /// Some step, or some node of one, has no record.
+    pub lacks_records: bool,
+    /// The job may have done work that no record shows.
+    pub may_hide_work: bool,
+    pub has_launcher: bool,
+    /// The resource options that any step's own srun had.
+    pub srun_options: BTreeSet<String>,
+    /// The script's node, and the job's CPUs there.
+    first_node: Option<(String, u32)>,
+}
+
+impl Layout {
+    pub fn of(report: &Report) -> Self {
+        let nodes = by_node(report);
+        let records: Vec<&Record> = nodes.values().flatten().copied().collect();
+        let tasks_of = |it: &Record| {
+            if is_launched(it) {
+                it.tasks.len() as u64
+            } else {
+                0
+            }
+        };
+        let launched_tasks = u32::try_from(most_at_once(&records, tasks_of)).unwrap_or(u32::MAX);
+        let request = report.records().find_map(|it| it.request.clone());
+        let node_count = (report.job.node_count)
+            .unwrap_or(report.nodes_heard().1 as u32)
+            .max(1);
+        let seen_cpus = nodes
+            .values()
+            .filter_map(|it| it.iter().filter_map(|it| it.cpus).max());
+        let allocated_cpus = (report.job.cpus).unwrap_or(seen_cpus.fold(0, u32::saturating_add));
+        let tasks = request.as_ref().map_or(launched_tasks, |it| {
+            (it.tasks).unwrap_or(node_count.saturating_mul(it.tasks_per_node.unwrap_or(1)))
+        });
+        let tasks = tasks.max(1);
+        let cpus_per_task = match &request {
+            Some(it) if it.cpus_per_gpu.is_none() && !it.has_any(&Request::TIED_TO_CPUS) => {
+                it.cpus_per_task.unwrap_or(1)
+            }
+            _ => allocated_cpus / tasks,
+        };
+        let ran = |is_it: &dyn Fn(&str) -> bool| {
+            let commands = records.iter().flat_map(|it| &it.commands);
+            let counts = commands.filter(|it| is_it(&it.name)).map(|it| it.count);
+            counts.fold(0, u64::saturating_add)
+        };
+        let lacks_records = lacks_records(report, ran(&|name| name == "srun"));
+        let is_used = |it: &&Record| {
+            it.step != "extern" || it.cpu.total_seconds() > 1.0 || it.memory.peak_bytes > 16 * MIB
+        };
+        let script = records.iter().find(|it| it.step == "batch");
+        Self {
+            site: site(report),
+            nodes: node_count,
+            tasks,
+            cpus_per_task: cpus_per_task.max(1),
+            allocated_cpus: allocated_cpus.max(1),
+            used_nodes: nodes.values().filter(|it| it.iter().any(is_used)).count() as u32,
+            launched_tasks,
+            lacks_records,
+            may_hide_work: lacks_records
+                || request.is_none()
+                || records.iter().any(|it| it.origin == Origin::Run)
+                || ran(&|name| REMOTE_SHELLS.contains(&name)) > 0,
+            has_launcher: ran(&|name| LAUNCHERS.iter().any(|it| name.starts_with(it))) > 0,
+            srun_options: records
+                .iter()
+                .flat_map(|it| it.srun_options.clone())
+                .collect(),
+            first_node: script.and_then(|it| Some((it.node.clone(), it.cpus?))),
+            request,
+        }
+    }
+
+    pub fn asked_cpus(&self) -> u32 {
+        self.tasks.saturating_mul(self.cpus_per_task)
+    }
+
+    pub fn has_whole_nodes(&self) -> bool {
+        self.request.as_ref().is_some_and(|it| it.is_exclusive)
+            || self.site.partition.is_some_and(|it| it.gives_whole_nodes)
+    }
+
+    pub fn has_any(&self, options: &[&str]) -> bool {
+        self.request.as_ref().is_some_and(|it| it.has_any(options))
+    }
+
+    /// The job's CPUs on the node that `records` are from. Only the script's node has told them.
+    pub fn cpus_on(&self, records: &[&Record]) -> u32 {
+        let of_steps = records.iter().filter_map(|it| it.cpus).max().unwrap_or(1);
+        let even_share = match &self.first_node {
+            Some((node, cpus)) if records.iter().any(|it| it.node == *node) => *cpus,
+            Some((_, cpus)) => self.allocated_cpus.saturating_sub(*cpus) / (self.nodes - 1).max(1),
+            None => self.allocated_cpus / self.nodes,
+        };
+        even_share.max(of_steps).max(1)
+    }
+
+    /// How many of the job's tasks have their place on the node that `records` are from.
+    pub fn tasks_on(&self, records: &[&Record]) -> u32 {
+        let share = u64::from(self.cpus_on(records)) * u64::from(self.tasks);
+        let by_cpus = share / u64::from(self.allocated_cpus);
+        let launched = records.iter().filter(|it| is_launched(it));
+        let by_steps = launched.map(|it| it.tasks.len() as u64).max().unwrap_or(0);
+        by_cpus.max(by_steps).clamp(1, self.tasks.into()) as u32
+    }
+}
+
+/// That of the step that stands for the job.
+fn site(report: &Report) -> Site {
+    let sites = || report.records().filter_map(|it| it.site.as_ref());
+    let fullest = sites().find(|it| it.partition.is_some()).or(sites().next());
+    fullest.cloned().unwrap_or_default()
+}
+
+/// Steps are numbered without gaps, and each srun is two processes.
+fn lacks_records(report: &Report, srun_processes: u64) -> bool {
+    let numbers: Vec<u64> = (report.steps.iter().filter_map(|it| it.step.parse().ok())).collect();
+    let has_script = report.steps.iter().any(|it| it.step == "batch");
+    let is_plugins = report.records().all(|it| it.origin == Origin::Plugin);
+    let has_gap = numbers.iter().any(|it| *it >= numbers.len() as u64)
+        || srun_processes > 2 * numbers.len() as u64;
+    has_script && is_plugins && has_gap
+        || report
+            .steps
+            .iter()
+            .any(|it| it.nodes.len() < it.node_count as usize)
+}

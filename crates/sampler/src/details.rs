@@ -1,0 +1,148 @@
+//! Orders the scans of threads and files, seldom, from a worker of their own.
+//!
+//! Nothing waits for one. If the worker gets stuck, the step has no more of them.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::mpsc::{self, Receiver, TryRecvError};
+
+use steptally_accounting::detail::DetailScan;
+use steptally_accounting::observation::{ExecId, ProcessId};
+use steptally_core::runtime::Runtime;
+use steptally_core::units::{MIB, MILLISECOND_NS, SECOND_NS};
+use steptally_linux::clock::thread_cpu_ns;
+use steptally_linux::detail::{DetailTarget, scan};
+use steptally_linux::processes::TrackedProcess;
+use steptally_linux::procfs::Reader;
+use steptally_linux::worker::Worker;
+
+/// Between these, the gap is a twentieth of the step's age.
+const SHORTEST_GAP_NS: u64 = 200 * MILLISECOND_NS;
+const LONGEST_GAP_NS: u64 = 10 * SECOND_NS;
+/// Scans may cost this, and a thousandth of the step's age.
+const FREE_SPENDING_NS: u64 = 50 * MILLISECOND_NS;
+/// A process that has not run for this long is idle, frozen or stuck, and not waiting for I/O.
+const IDLE_NS: u64 = 10 * SECOND_NS;
+/// Less than this of reads, or of mapped pages, changes no advice.
+const NOTABLE_READ_BYTES: u64 = 2 * MIB;
+const NOTABLE_MAPPED_BYTES: u64 = 16 * MIB;
+const NOTABLE_MAJOR_FAULTS: u64 = 64;
+
+/// A process's figures when each of its parts was last asked for.
+#[derive(Debug, Clone, Copy, Default)]
+struct Asked {
+    read_bytes: u64,
+    file_bytes: u64,
+    major_faults: u64,
+    heap_of: Option<ExecId>,
+}
+
+pub struct DetailScans {
+    /// The folder of the step's pressure files.
+    pub cgroup: Option<PathBuf>,
+    /// A step that ends at once never needs one.
+    worker: Option<Worker<Reader>>,
+    pending: Option<Receiver<(DetailScan, u64)>>,
+    asked: HashMap<ProcessId, Asked>,
+    started_ns: u64,
+    ordered_ns: u64,
+    spent_ns: u64,
+}
+
+impl DetailScans {
+    pub fn new(started_ns: u64) -> Self {
+        Self {
+            cgroup: None,
+            worker: None,
+            pending: None,
+            asked: HashMap::new(),
+            started_ns,
+            ordered_ns: started_ns,
+            spent_ns: 0,
+        }
+    }
+
+    /// A finished scan, and what it cost.
+    pub fn collect(&mut self) -> Option<(DetailScan, u64)> {
+        let result = self.pending.as_ref()?.try_recv();
+        self.pending
+            .take_if(|_| !matches!(result, Err(TryRecvError::Empty)));
+        result.ok().inspect(|(_, cpu_ns)| self.spent_ns += cpu_ns)
+    }
+
+    pub fn order_if_due(&mut self, now_ns: u64, processes: &[TrackedProcess]) {
+        let age_ns = now_ns.saturating_sub(self.started_ns);
+        if self.pending.is_some() || self.spent_ns > FREE_SPENDING_NS + age_ns / 1000 {
+            return;
+        }
+        let gap_ns = (age_ns / 20).clamp(SHORTEST_GAP_NS, LONGEST_GAP_NS);
+        // A runtime may not last until the next scan.
+        if now_ns < self.ordered_ns + gap_ns
+            && !processes.iter().any(|it| self.new_runtime(it).is_some())
+        {
+            return;
+        }
+        let since_ns =
+            std::mem::replace(&mut self.ordered_ns, now_ns).min(now_ns.saturating_sub(IDLE_NS));
+        let live = || processes.iter().filter(|it| it.space().is_some());
+        let targets: Vec<_> = (live().filter(|it| it.ran_ns >= since_ns))
+            .filter_map(|it| self.target(it))
+            .collect();
+        self.asked = live()
+            .filter_map(|it| self.asked.remove_entry(&it.id))
+            .collect();
+        let thread_count = live().map(|it| it.threads).sum();
+        if !targets.is_empty() {
+            self.submit(targets, thread_count);
+        }
+    }
+
+    fn submit(&mut self, targets: Vec<DetailTarget>, thread_count: u64) {
+        if self.worker.is_none() {
+            self.worker = Worker::start("tally-detail", Reader::default).ok();
+        }
+        let Some(worker) = &self.worker else { return };
+        let (answer, pending) = mpsc::channel();
+        self.pending = Some(pending);
+        let cgroup = self.cgroup.clone();
+        worker.submit(move |reader| {
+            let began_ns = thread_cpu_ns();
+            let found = DetailScan {
+                thread_count,
+                ..scan(&targets, cgroup.as_deref(), reader)
+            };
+            let _ = answer.send((found, thread_cpu_ns() - began_ns));
+        });
+    }
+
+    fn new_runtime(&self, process: &TrackedProcess) -> Option<&'static Runtime> {
+        let runtime = Runtime::named(process.reading.as_ref()?.name.as_bytes())?;
+        let space = process.space().filter(|it| !it.forked)?;
+        let known = self.asked.get(&process.id).and_then(|it| it.heap_of);
+        (known != Some(space.exec_id)).then_some(runtime)
+    }
+
+    fn target(&mut self, process: &TrackedProcess) -> Option<DetailTarget> {
+        let (own, space) = (process.reading?.own, process.space()?);
+        let runtime = self.new_runtime(process);
+        let asked = self.asked.entry(process.id).or_default();
+        let file_bytes = space.footprint.file_bytes;
+        let target = DetailTarget {
+            id: process.id,
+            has_more_threads: process.threads > 1,
+            wants_open_files: own.read_bytes >= asked.read_bytes + NOTABLE_READ_BYTES,
+            wants_mapped_files: file_bytes.abs_diff(asked.file_bytes)
+                >= NOTABLE_MAPPED_BYTES.max(asked.file_bytes / 4)
+                || own.major_faults >= 2 * asked.major_faults + NOTABLE_MAJOR_FAULTS,
+            runtime,
+        };
+        if target.wants_open_files {
+            asked.read_bytes = own.read_bytes;
+        }
+        if target.wants_mapped_files {
+            (asked.file_bytes, asked.major_faults) = (file_bytes, own.major_faults);
+        }
+        asked.heap_of = runtime.map(|_| space.exec_id).or(asked.heap_of);
+        Some(target)
+    }
+}
