@@ -10,7 +10,7 @@ ROOT := $(DESTDIR)$(PREFIX)
 ROLES := jobacct_gather_steptally.so task_steptally.so
 INSTALL_INPUT := install -D -m 644 /dev/stdin
 
-.PHONY: all install uninstall deb rpm static stage demo test test-full test-matrix test-packages fuzz accuracy bench lint header clean
+.PHONY: all install uninstall deb rpm static stage demo test test-full test-matrix test-packages fuzz accuracy bench bench-advice lint header clean
 
 # Apart, or the features that the command line turns on in the core would reach the plugin.
 all:
@@ -51,6 +51,11 @@ bench:
 	scripts/setup test
 	$(MAKE) stage
 	scripts/bench
+
+bench-advice:
+	scripts/setup advice
+	$(MAKE) stage
+	scripts/bench-advice
 
 demo:
 	scripts/demo
