@@ -131,6 +131,8 @@ impl Ending {
                 .and_then(|it| it.of_step(&own.step))
                 .as_ref()
                 .map(view::step_summary)
+        } else if self.identity.is_later_component {
+            report.as_ref().map(view::figures_summary)
         } else {
             report.as_ref().map(view::summary)
         };

@@ -28,6 +28,8 @@ pub struct Identity {
     pub leads: bool,
     /// The job certainly ends with this step.
     pub is_whole_job: bool,
+    /// Its job is a component of a heterogeneous one, and not the one with the script.
+    pub is_later_component: bool,
 }
 
 impl Identity {
@@ -50,6 +52,7 @@ impl Identity {
             node_count: spank.node_count().filter(|_| !is_batch).unwrap_or(1).max(1),
             is_first_node: is_batch || spank.node_index().is_none_or(|index| index == 0),
             leads: is_batch || !is_taken && matches!(step_id, 0 | SLURM_INTERACTIVE_STEP),
+            is_later_component: spank.component(job_id.into()) > Some(0),
             is_whole_job: is_batch || step_id == 0 && lead.as_deref() == Some("srun"),
         };
 

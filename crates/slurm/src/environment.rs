@@ -6,6 +6,7 @@ use steptally_core::name::escape;
 use steptally_core::record::{ArrayTask, Job};
 
 const LONGEST_LABEL: usize = 256;
+const MOST_COMPONENTS: u32 = 128;
 
 pub trait Environment {
     fn bytes(&self, name: &str) -> Option<Vec<u8>>;
@@ -19,11 +20,24 @@ pub trait Environment {
         self.label(name)?.parse().ok()
     }
 
+    /// Which component of a heterogeneous job this is, from 0.
+    fn component(&self, job_id: u64) -> Option<u32> {
+        let count = self.number::<u32>("SLURM_HET_SIZE")?.min(MOST_COMPONENTS);
+        (0..count).find(|it| self.number(&format!("SLURM_JOB_ID_HET_GROUP_{it}")) == Some(job_id))
+    }
+
+    /// What the names of this job's own variables end with. The plain ones of a component can
+    /// describe the first component, or all together.
+    fn suffix(&self, job_id: u64) -> String {
+        (self.component(job_id)).map_or(String::new(), |it| format!("_HET_GROUP_{it}"))
+    }
+
     fn describe(&self, cluster: String, job_id: u64, uid: u32) -> Job {
         let array = self
             .number("SLURM_ARRAY_JOB_ID")
             .zip(self.number("SLURM_ARRAY_TASK_ID"));
-        let cpus = self.bytes("SLURM_JOB_CPUS_PER_NODE");
+        let suffix = self.suffix(job_id);
+        let cpus = self.bytes(&format!("SLURM_JOB_CPUS_PER_NODE{suffix}"));
         Job {
             cluster,
             job_id,
@@ -33,8 +47,8 @@ pub trait Environment {
             restarts: self.number("SLURM_RESTART_COUNT"),
             name: self.label("SLURM_JOB_NAME"),
             account: self.label("SLURM_JOB_ACCOUNT"),
-            partition: self.label("SLURM_JOB_PARTITION"),
-            node_count: self.number("SLURM_JOB_NUM_NODES"),
+            partition: self.label(&format!("SLURM_JOB_PARTITION{suffix}")),
+            node_count: self.number(&format!("SLURM_JOB_NUM_NODES{suffix}")),
             cpus: cpus.and_then(|list| total(std::str::from_utf8(&list).ok()?)),
         }
     }

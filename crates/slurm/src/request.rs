@@ -126,29 +126,21 @@ pub enum Inherited {
 }
 
 pub fn find(environment: &impl Environment, job_id: u64, inherited: Inherited) -> Option<Request> {
-    let suffix = component_suffix(environment, job_id);
-    let as_made = environment
-        .bytes(REQUEST_VARIABLE)
-        .filter(|it| !it.is_empty());
-    match (inherited, as_made, suffix) {
-        // The variable is that of the first component.
-        (_, _, Some(suffix)) if inherited != Inherited::Script => {
-            Some(described(environment, &suffix))
+    let component = environment.component(job_id);
+    let as_made = environment.bytes(REQUEST_VARIABLE);
+    // The variable is that of the first component.
+    let is_own = inherited != Inherited::Unknown && component.unwrap_or(0) == 0;
+    let mut request = match as_made.filter(|it| is_own && !it.is_empty()) {
+        Some(text) => decode(&text),
+        None if inherited == Inherited::Script || component.is_some() => {
+            described(environment, &environment.suffix(job_id))
         }
-        (Inherited::Script | Inherited::Step, Some(text), _) => Some(decode(&text)),
-        (Inherited::Script, None, _) => Some(described(environment, "")),
-        _ => None,
-    }
-}
-
-/// What the variables of a later component of a heterogeneous job end with.
-pub fn component_suffix(environment: &impl Environment, job_id: u64) -> Option<String> {
-    const MOST_COMPONENTS: u32 = 128;
-    let count = environment
-        .number::<u32>("SLURM_HET_SIZE")?
-        .min(MOST_COMPONENTS);
-    let mut suffixes = (1..count).map(|it| format!("_HET_GROUP_{it}"));
-    suffixes.find(|it| environment.number(&format!("SLURM_JOB_ID{it}")) == Some(job_id))
+        None => return None,
+    };
+    request
+        .others
+        .extend(component.map(|_| Request::HETEROGENEOUS.into()));
+    Some(request)
 }
 
 fn described(environment: &impl Environment, suffix: &str) -> Request {

@@ -8,7 +8,7 @@ use steptally_core::units::MIB;
 use crate::conf::{Entry, SlurmConf};
 use crate::environment::Environment;
 use crate::host_list::expand;
-use crate::request::{component_suffix, time_limit_seconds};
+use crate::request::time_limit_seconds;
 
 /// All but the partition's rules and the margins. `counts_cache` is asked only where Slurm kills on
 /// a cgroup's figure, and says whether that includes the file cache.
@@ -18,7 +18,7 @@ pub fn find(
     job_id: u64,
     counts_cache: impl FnOnce() -> bool,
 ) -> Site {
-    let suffix = component_suffix(environment, job_id).unwrap_or_default();
+    let suffix = environment.suffix(job_id);
     let number = |name: &str| environment.number::<u64>(&format!("SLURM_{name}{suffix}"));
     let memory = |(per, name)| {
         Some(MemoryRequest {
@@ -31,7 +31,8 @@ pub fn find(
         (MemoryUnit::Cpu, "MEM_PER_CPU"),
         (MemoryUnit::Node, "MEM_PER_NODE"),
     ];
-    let time = number("JOB_END_TIME").zip(number("JOB_START_TIME"));
+    let moment = |name| environment.number::<u64>(name);
+    let time = moment("SLURM_JOB_END_TIME").zip(moment("SLURM_JOB_START_TIME"));
     Site {
         memory: forms.into_iter().find_map(memory),
         // A job with no limit is given a year.

@@ -86,6 +86,16 @@ fn obstacle(script: &Script, part: &Part, change: &Change) -> Option<String> {
             option.name
         ));
     }
+    let is_memory = |name: &str| name.starts_with("mem");
+    let form = change.values().map(|it| it.0).find(|it| is_memory(it));
+    let others = script.parts.iter().filter(|it| !std::ptr::eq(*it, part));
+    let mut of_others = others.flat_map(|it| &it.options).map(|it| it.name);
+    if let Some(other) = of_others.find(|it| is_memory(it) && form.is_some_and(|form| form != *it))
+    {
+        return Some(format!(
+            "another part has --{other}, and sbatch takes only one way of asking for memory in a script"
+        ));
+    }
     // sbatch reads these after its own, so they would win.
     let is_foreign = |index: &usize| {
         let line = String::from_utf8_lossy(script.line(*index));

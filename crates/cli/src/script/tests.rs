@@ -102,6 +102,11 @@ fn each_part_of_a_heterogeneous_job_gets_its_own_change() {
     );
     let expected = "#!/bin/sh\n#SBATCH --mem=1G\n#SBATCH hetjob -c1\n#SBATCH --mem=2G\n#SBATCH HETJOB\n#SBATCH --mem=3G\nrun\n";
     assert_eq!(after, expected);
+    let (after, remarks) = rewritten(script, "none : +--mem-per-cpu=2G");
+    assert!(
+        after == script && remarks[0].contains("only one way"),
+        "{remarks:?}"
+    );
 }
 
 #[test]

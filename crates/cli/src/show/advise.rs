@@ -113,11 +113,8 @@ fn lines(advice: &Advice) -> Vec<String> {
         )));
     }
     lines.extend(advice.reasons.iter().flat_map(|it| comment(sentence(it))));
-    let findings = advice
-        .findings
-        .iter()
-        .filter(|it| !advice.warnings.contains(&it.message));
-    lines.extend(findings.flat_map(|it| comment(format!("Found: {}.", it.message))));
+    let findings = advice.further_findings();
+    lines.extend(findings.flat_map(|it| comment(format!("Found: {it}."))));
     lines.extend(
         advice
             .warnings

@@ -33,9 +33,6 @@ pub fn print(path: &Path, reports: Reports<'_>, mut settings: Settings) -> Resul
             result => result?,
         };
         if is_heterogeneous {
-            // A component's steps do not show how long the whole job takes.
-            change.options.retain(|it| !it.starts_with("--time="));
-            said.retain(|it| !it.starts_with("time:"));
             said = said
                 .iter()
                 .map(|it| format!("part {component}: {it}"))
@@ -89,10 +86,9 @@ fn change_for(
         runs.push(Run::of(&report));
     })?;
     let advice = Advice::with_settings(&runs, settings).unwrap_or_default();
-    let mut remarks = advice.reasons;
+    let mut remarks = advice.reasons.clone();
     remarks.extend(advice.warnings.iter().map(|it| format!("warning: {it}")));
-    let findings = advice.findings.into_iter().map(|it| it.message);
-    remarks.extend(findings.filter(|it| !advice.warnings.contains(it)));
+    remarks.extend(advice.further_findings().map(String::from));
     remarks.extend(
         latest
             .1

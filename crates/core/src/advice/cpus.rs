@@ -2,6 +2,7 @@
 
 use super::output::{Advice, Settings};
 use super::run::Run;
+use crate::finding::Code;
 use crate::label::counted;
 use crate::profile::{CpuNeed, Layout};
 use crate::record::Request;
@@ -190,8 +191,13 @@ fn explain(run: &Run, plan: &Plan, layout: &Layout, settings: &Settings, advice:
         Some(why) => format!("there is no cut, as {why}"),
         None => "fewer may slow it".into(),
     };
+    let added = run
+        .findings
+        .iter()
+        .find(|it| it.code == Code::SiteAddedCpus);
+    let added = added.map_or(String::new(), |it| format!(". Note: {}", it.message));
     advice.reasons.push(format!(
-        "CPUs: job {} kept {:.1} busy on average, of the {} that it asked for; {conclusion}",
+        "CPUs: job {} kept {:.1} busy on average, of the {} that it asked for; {conclusion}{added}",
         run.label,
         run.mean_busy_cpus,
         run.profile.layout.asked_cpus()

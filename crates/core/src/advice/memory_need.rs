@@ -173,21 +173,16 @@ impl Need {
                 });
             }
             // Where the ranks are Slurm's tasks, each takes its own memory along to another node.
-            let heaviest = records.iter().max_by_key(|it| it.memory.peak_bytes);
-            match heaviest.filter(|it| is_launched(it) && it.tasks.len() == tasks as usize) {
-                Some(step) => {
-                    ranks.extend(
-                        step.tasks
-                            .iter()
-                            .map(|it| it.peak_share_bytes.max(it.largest_bytes)),
-                    );
-                    common_bytes = common_bytes.max(bytes.saturating_sub(step.memory.peak_bytes));
-                }
-                None => {
-                    let growth = (f64::from(even_tasks) / f64::from(tasks)).max(1.0);
-                    need.even_node_bytes = need.even_node_bytes.max(scaled(bytes, growth));
-                    need.rank_bytes = need.rank_bytes.max(bytes);
-                }
+            let steps = Vec::from_iter(records.iter().copied().filter(|it| is_launched(it)));
+            if most_at_once(&steps, |it| it.tasks.len() as u64) >= tasks.into() {
+                let all = steps.iter().flat_map(|it| &it.tasks);
+                ranks.extend(all.map(|it| it.peak_share_bytes.max(it.largest_bytes)));
+                let of_ranks = most_at_once(&steps, |it| it.memory.peak_bytes);
+                common_bytes = common_bytes.max(bytes.saturating_sub(of_ranks));
+            } else {
+                let growth = (f64::from(even_tasks) / f64::from(tasks)).max(1.0);
+                need.even_node_bytes = need.even_node_bytes.max(scaled(bytes, growth));
+                need.rank_bytes = need.rank_bytes.max(bytes);
             }
         }
         ranks.sort_unstable_by_key(|it| std::cmp::Reverse(*it));

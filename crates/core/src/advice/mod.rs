@@ -65,6 +65,13 @@ impl Advice {
         self.options.clone()
     }
 
+    /// The messages of the findings that no reason or warning has.
+    pub fn further_findings(&self) -> impl Iterator<Item = &str> {
+        let said = || self.reasons.iter().chain(&self.warnings);
+        let messages = self.findings.iter().map(|it| it.message.as_str());
+        messages.filter(move |message| !said().any(|it| it.ends_with(message)))
+    }
+
     /// The figures are then the request as it stands.
     fn withheld(mut self, last: &Run, all: &[Run]) -> Self {
         self.mem_bytes = last

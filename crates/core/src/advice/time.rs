@@ -40,9 +40,12 @@ pub(super) fn advise(all: &[&Run], latest: &Run, settings: &Settings, advice: &m
         }
     }
     let is_cut = longest.outcome == Outcome::Completed && had.is_none_or(|it| wanted < it);
+    // A component's own steps do not show how long the whole job takes.
+    let is_tied =
+        layout.has_any(&Request::TIED_TO_TIME) || layout.has_any(&[Request::HETEROGENEOUS]);
     let is_held = latest.has_request()
         && (all.iter().any(|it| it.restraint.is_some()) && is_cut
-            || layout.has_any(&Request::TIED_TO_TIME) && longest.outcome == Outcome::Completed);
+            || is_tied && longest.outcome == Outcome::Completed);
     let least = (longest.elapsed_seconds * (1.0 + margin / 2.0) + SLACK_SECONDS / 2.0) as u64;
     let is_close = had.is_some_and(|it| {
         it == wanted

@@ -81,7 +81,7 @@ pub fn site_added_cpus(report: &Report, profile: &Profile) -> Option<String> {
     let layout = &profile.layout;
     let request = layout.request.as_ref()?;
     let (asked, given) = (layout.asked_cpus(), layout.allocated_cpus);
-    if given <= asked || request.is_exclusive {
+    if !layout.has_added_cpus() {
         return None;
     }
     let rules = layout.site.partition.unwrap_or_default();

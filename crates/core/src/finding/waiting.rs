@@ -33,6 +33,10 @@ pub fn swapping(_: &Report, profile: &Profile) -> Option<String> {
 
 pub fn too_many_threads(_: &Report, profile: &Profile) -> Option<String> {
     let (threads, cpus) = profile.waits.crowd?;
+    // Many a serial program has one more thread at times, to compile or to collect garbage.
+    if threads < f64::from(cpus) + 1.5 {
+        return None;
+    }
     Some(format!(
         "it ran more threads than it had CPUs: {threads:.0} were ready to run on {}. Have the \
          program start only as many as it has CPUs (often OMP_NUM_THREADS), or ask for more",

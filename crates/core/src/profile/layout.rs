@@ -32,6 +32,8 @@ pub struct Layout {
     pub has_launcher: bool,
     /// The resource options that any step's own srun had.
     pub srun_options: BTreeSet<String>,
+    /// Its CPUs follow from other options than the numbers of tasks and of CPUs for each.
+    has_implied_cpus: bool,
     /// The script's node, and the job's CPUs there.
     first_node: Option<(String, u32)>,
 }
@@ -56,14 +58,25 @@ impl Layout {
             .values()
             .filter_map(|it| it.iter().filter_map(|it| it.cpus).max());
         let allocated_cpus = (report.job.cpus).unwrap_or(seen_cpus.fold(0, u32::saturating_add));
-        let tasks = request.as_ref().map_or(launched_tasks, |it| {
-            (it.tasks).unwrap_or(node_count.saturating_mul(it.tasks_per_node.unwrap_or(1)))
+        let has_implied_tasks = |it: &Request| {
+            it.tasks.is_none()
+                && it.has_any(&["ntasks-per-gpu", "ntasks-per-socket", "gpus-per-task"])
+        };
+        let has_implied_cpus = request.as_ref().is_none_or(|it| {
+            it.cpus_per_gpu.is_some() || it.has_any(&Request::TIED_TO_CPUS) || has_implied_tasks(it)
         });
+        let tasks = match &request {
+            Some(it) if has_implied_tasks(it) => {
+                allocated_cpus / it.cpus_per_task.unwrap_or(1).max(1)
+            }
+            Some(it) => {
+                (it.tasks).unwrap_or(node_count.saturating_mul(it.tasks_per_node.unwrap_or(1)))
+            }
+            None => launched_tasks,
+        };
         let tasks = tasks.max(1);
         let cpus_per_task = match &request {
-            Some(it) if it.cpus_per_gpu.is_none() && !it.has_any(&Request::TIED_TO_CPUS) => {
-                it.cpus_per_task.unwrap_or(1)
-            }
+            Some(it) if !has_implied_cpus => it.cpus_per_task.unwrap_or(1),
             _ => allocated_cpus / tasks,
         };
         let ran = |is_it: &dyn Fn(&str) -> bool| {
@@ -71,7 +84,7 @@ impl Layout {
             let counts = commands.filter(|it| is_it(&it.name)).map(|it| it.count);
             counts.fold(0, u64::saturating_add)
         };
-        let lacks_records = lacks_records(report, ran(&|name| name == "srun"));
+        let lacks_records = lacks_records(report, ran(&|name| name == "srun"), request.as_ref());
         let is_used = |it: &&Record| {
             it.step != "extern" || it.cpu.total_seconds() > 1.0 || it.memory.peak_bytes > 16 * MIB
         };
@@ -95,12 +108,19 @@ impl Layout {
                 .flat_map(|it| it.srun_options.clone())
                 .collect(),
             first_node: script.and_then(|it| Some((it.node.clone(), it.cpus?))),
+            has_implied_cpus,
             request,
         }
     }
 
     pub fn asked_cpus(&self) -> u32 {
         self.tasks.saturating_mul(self.cpus_per_task)
+    }
+
+    /// Whether the site gave it more CPUs than it asked for.
+    pub fn has_added_cpus(&self) -> bool {
+        let is_counted = |it: &Request| !it.is_exclusive && !self.has_implied_cpus;
+        self.request.as_ref().is_some_and(is_counted) && self.allocated_cpus > self.asked_cpus()
     }
 
     pub fn has_whole_nodes(&self) -> bool {
@@ -140,14 +160,16 @@ fn site(report: &Report) -> Site {
     fullest.cloned().unwrap_or_default()
 }
 
-/// Steps are numbered without gaps, and each srun is two processes.
-fn lacks_records(report: &Report, srun_processes: u64) -> bool {
+/// Steps are numbered without gaps, and each srun is two processes. A heterogeneous job shares
+/// both out among its components.
+fn lacks_records(report: &Report, srun_processes: u64, request: Option<&Request>) -> bool {
+    let is_component = request.is_some_and(|it| it.has_any(&[Request::HETEROGENEOUS]));
     let numbers: Vec<u64> = (report.steps.iter().filter_map(|it| it.step.parse().ok())).collect();
     let has_script = report.steps.iter().any(|it| it.step == "batch");
     let is_plugins = report.records().all(|it| it.origin == Origin::Plugin);
     let has_gap = numbers.iter().any(|it| *it >= numbers.len() as u64)
         || srun_processes > 2 * numbers.len() as u64;
-    has_script && is_plugins && has_gap
+    has_script && is_plugins && has_gap && !is_component
         || report
             .steps
             .iter()

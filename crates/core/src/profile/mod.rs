@@ -28,9 +28,19 @@ impl Profile {
         let layout = Layout::of(report);
         Self {
             cpus: CpuNeed::of(report, &layout),
-            growth: Growth::of(report),
+            growth: Growth::of(report).filter(|_| !is_filling_a_heap(report)),
             waits: Waits::of(report, &layout),
             layout,
         }
     }
+}
+
+/// Such growth ends where the heap's setting says, which is under the limit.
+fn is_filling_a_heap(report: &Report) -> bool {
+    let heaps = report.heaviest().and_then(|it| it.heaps);
+    let room_bytes = heaps
+        .filter(|it| it.max_bytes.is_some())
+        .map_or(0, |it| it.room_bytes);
+    let full_bytes = report.memory.peak_bytes.saturating_add(room_bytes);
+    room_bytes > 0 && report.memory.limit_bytes.is_none_or(|it| full_bytes <= it)
 }

@@ -9,7 +9,7 @@ use crate::units::MIB;
 
 /// A program's start is all waiting, for its files and behind Slurm's own processes.
 const SHORTEST_WAIT_SECONDS: f64 = 1.0;
-const STARVED_SHARE: f64 = 0.3;
+const STARVED_SHARE: f64 = 0.4;
 const BLOCKED_SHARE: f64 = 0.35;
 /// So many runnable threads for each CPU are too many, if it lasts for two tenths of the run.
 const CROWDED: f64 = 1.5;

@@ -73,6 +73,9 @@ impl Request {
     /// Options that are measured against the time limit.
     pub const TIED_TO_TIME: [&str; 3] = ["time-min", "signal", "deadline"];
 
+    /// It stands among the names if the job is a component of a heterogeneous one.
+    pub const HETEROGENEOUS: &str = "hetjob";
+
     pub fn has_any(&self, names: &[&str]) -> bool {
         self.others.iter().any(|it| names.contains(&it.as_str()))
     }

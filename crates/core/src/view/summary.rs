@@ -5,6 +5,7 @@ use crate::advice::{Advice, Run};
 use crate::finding::{Code, Finding};
 use crate::label::{counted, job_label};
 use crate::name::printable;
+use crate::profile::Layout;
 use crate::record::Outcome;
 use crate::report::Report;
 use crate::units::{size, time};
@@ -13,7 +14,7 @@ use crate::verdict::verdicts;
 const MOST_FINDINGS: usize = 2;
 
 pub fn summary(report: &Report) -> Vec<String> {
-    let mut lines = lines(&format!("job {}", job_label(&report.job)), report);
+    let mut lines = figures_summary(report);
     let advice = Advice::of(&[Run::of(report)]).unwrap_or_default();
     let telling = advice
         .findings
@@ -22,6 +23,11 @@ pub fn summary(report: &Report) -> Vec<String> {
     lines.extend(telling.take(MOST_FINDINGS).map(|it| it.message.clone()));
     lines.extend(short_advice(&advice, report));
     lines
+}
+
+/// The summary without findings and advice, for a job that may have more steps to come.
+pub fn figures_summary(report: &Report) -> Vec<String> {
+    lines(&format!("job {}", job_label(&report.job)), report)
 }
 
 /// The rest is in `steptally explain`: it follows from another finding, or the advice says it.
@@ -99,5 +105,14 @@ pub fn cpu_line(report: &Report) -> String {
         Some(cpus) => format!("of {}", counted(cpus.into(), "CPU", "CPUs")),
         None => "CPUs".to_owned(),
     };
-    format!("{} in {}: {busy:.1} {of} busy", time(used), time(elapsed))
+    let layout = Layout::of(report);
+    let asked = match layout.has_added_cpus() {
+        true => format!("; it had asked for {}", layout.asked_cpus()),
+        false => String::new(),
+    };
+    format!(
+        "{} in {}: {busy:.1} {of} busy{asked}",
+        time(used),
+        time(elapsed)
+    )
 }

@@ -62,19 +62,14 @@ impl Section {
 
 pub fn page(report: &Report) -> Result<String> {
     let advice = Advice::of(&[Run::of(report)]).unwrap_or_default();
-    let found = advice.findings.iter().map(|it| it.message.clone());
+    let found = advice.further_findings().map(String::from);
     let notes = found
         .chain(view::rss_difference(report))
         .chain(report.notes.iter().cloned());
     let reasons = advice
         .reasons
         .iter()
-        .chain(
-            advice
-                .warnings
-                .iter()
-                .filter(|it| advice.findings.iter().all(|found| found.message != **it)),
-        )
+        .chain(&advice.warnings)
         .map(|it| sentence(it));
     let at_peak = report.heaviest().map_or(&[][..], |it| &it.peak_processes);
     let sections = [
