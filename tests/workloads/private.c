@@ -234,7 +234,19 @@ static struct truth swapped(char **arguments)
     return (struct truth){.peak_bytes = 2 * mib(300), .processes = 1};
 }
 
+static struct truth revisit(char **arguments)
+{
+    size_t bytes = mib(number(arguments[0]));
+    volatile char *memory = hold(bytes);
+    for (int pass = (int)number(arguments[1]); pass > 0; pass--)
+        for (size_t at = 0; at < bytes; at += 4096)
+            memory[at] = (char)pass;
+    plateau();
+    return (struct truth){.peak_bytes = bytes, .processes = 1};
+}
+
 const struct workload private_workloads[] = {
+    {"revisit", revisit, "SIZE PASSES holds SIZE, and writes to each page so many times"},
     {"pool", pool, "[WORKERS] holds 1000 and forks 200 idle workers"},
     {"two-level-pool", two_level_pool, "holds 200; 3 forks add 100 each; 5 forks of each add 10"},
     {"cow", cow, "holds 200; 4 forks each overwrite all of it"},

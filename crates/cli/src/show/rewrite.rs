@@ -25,7 +25,7 @@ pub fn print(path: &Path, reports: Reports<'_>, mut settings: Settings) -> Resul
     let is_heterogeneous = script.parts.len() > 1;
     let (mut changes, mut remarks) = (Vec::new(), Vec::new());
     for (component, part) in (0..).zip(&script.parts) {
-        let (mut change, mut said) = match change_for(component, part, reports, &settings) {
+        let (change, mut said) = match change_for(component, part, reports, &settings) {
             Err(_) if component > 0 => (
                 Change::default(),
                 vec!["it is left as it is, as no step left a record of it".into()],

@@ -1,7 +1,7 @@
 //! Findings about what a job waited for.
 
 use crate::label::counted;
-use crate::profile::{Profile, storage_bytes};
+use crate::profile::{Crowd, Profile, storage_bytes};
 use crate::report::Report;
 use crate::units::{size, time};
 
@@ -32,9 +32,14 @@ pub fn swapping(_: &Report, profile: &Profile) -> Option<String> {
 }
 
 pub fn too_many_threads(_: &Report, profile: &Profile) -> Option<String> {
-    let (threads, cpus) = profile.waits.crowd?;
+    let Crowd {
+        threads,
+        cpus,
+        share,
+    } = profile.waits.crowd?;
     // Many a serial program has one more thread at times, to compile or to collect garbage.
-    if threads < f64::from(cpus) + 1.5 {
+    let least_excess = if share >= 0.5 { 0.75 } else { 1.5 };
+    if threads < f64::from(cpus) + least_excess {
         return None;
     }
     Some(format!(

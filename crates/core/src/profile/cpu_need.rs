@@ -1,7 +1,7 @@
 //! How many CPUs one run needed: the fewest that would hardly have slowed it.
 
 use super::layout::Layout;
-use super::nodes::{by_node, is_launched, most_at_once};
+use super::nodes::{by_node, is_launched, is_used, most_at_once};
 use super::series::series_on;
 use crate::record::{Origin, Parallelism, Record};
 use crate::report::Report;
@@ -38,7 +38,7 @@ impl CpuNeed {
     pub fn of(report: &Report, layout: &Layout) -> Self {
         let elapsed = report.elapsed_seconds.max(SHORTEST_SPAN_SECONDS);
         let mut need = Self::default();
-        for records in by_node(report).values() {
+        for records in by_node(report).values().filter(|it| is_used(it)) {
             let spans = spans(records, report);
             let used = fewest_cpus(&spans, elapsed);
             let by_threads = |it: &Record| it.parallelism.map_or(0, |it| it.needed_cpus.into());

@@ -2,10 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::nodes::{by_node, is_launched, most_at_once};
+use super::nodes::{by_node, is_launched, is_used, most_at_once};
 use crate::record::{Origin, Record, Request, Site};
 use crate::report::Report;
-use crate::units::MIB;
 
 /// These count the job's tasks, and may refuse to start with fewer.
 const LAUNCHERS: [&str; 5] = ["mpirun", "mpiexec", "hydra_", "orte", "prte"];
@@ -85,9 +84,6 @@ impl Layout {
             counts.fold(0, u64::saturating_add)
         };
         let lacks_records = lacks_records(report, ran(&|name| name == "srun"), request.as_ref());
-        let is_used = |it: &&Record| {
-            it.step != "extern" || it.cpu.total_seconds() > 1.0 || it.memory.peak_bytes > 16 * MIB
-        };
         let script = records.iter().find(|it| it.step == "batch");
         Self {
             site: site(report),
@@ -95,7 +91,7 @@ impl Layout {
             tasks,
             cpus_per_task: cpus_per_task.max(1),
             allocated_cpus: allocated_cpus.max(1),
-            used_nodes: nodes.values().filter(|it| it.iter().any(is_used)).count() as u32,
+            used_nodes: nodes.values().filter(|it| is_used(it)).count() as u32,
             launched_tasks,
             lacks_records,
             may_hide_work: lacks_records

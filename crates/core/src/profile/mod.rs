@@ -12,7 +12,7 @@ pub use self::growth::Growth;
 pub use self::layout::Layout;
 pub use self::nodes::{by_node, is_launched, most_at_once};
 pub use self::series::{Column, node_cpus, series};
-pub use self::waits::{Waits, storage_bytes};
+pub use self::waits::{Crowd, Waits, storage_bytes};
 use crate::report::Report;
 
 #[derive(Debug, Clone)]

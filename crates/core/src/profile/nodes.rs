@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::record::{JOB_LONG_STEPS, Record};
 use crate::report::Report;
+use crate::units::MIB;
 
 /// Without the step through which `steptally top` looks.
 pub fn by_node(report: &Report) -> BTreeMap<&str, Vec<&Record>> {
@@ -18,6 +19,14 @@ pub fn by_node(report: &Report) -> BTreeMap<&str, Vec<&Record>> {
 /// Whether srun started the step.
 pub fn is_launched(record: &Record) -> bool {
     !JOB_LONG_STEPS.contains(&record.step.as_str())
+}
+
+/// Whether anything ran on the node that `records` are from. An extern step is on every node.
+pub fn is_used(records: &[&Record]) -> bool {
+    let has_worked = |it: &&Record| it.cpu.total_seconds() > 1.0 || it.memory.peak_bytes > 16 * MIB;
+    records
+        .iter()
+        .any(|it| it.step != "extern" || has_worked(it))
 }
 
 /// The highest sum of a figure over steps that ran at the same time.

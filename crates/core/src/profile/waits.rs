@@ -18,13 +18,20 @@ const CROWDED: f64 = 1.5;
 pub struct Waits {
     /// The share of their runnable time in which threads had no CPU.
     pub starved_share: Option<f64>,
-    /// The runnable threads on a node, and its CPUs.
-    pub crowd: Option<(f64, u32)>,
+    pub crowd: Option<Crowd>,
     /// For how long some step waited for I/O, and how long it ran.
     pub blocked_seconds: Option<(f64, f64)>,
     pub thrashing: Option<Thrashing>,
     /// The most in swap, and that step's major faults.
     pub swapping: Option<(u64, u64)>,
+}
+
+/// More runnable threads on a node than the job has CPUs there, for this share of the run.
+#[derive(Debug, Clone, Copy)]
+pub struct Crowd {
+    pub threads: f64,
+    pub cpus: u32,
+    pub share: f64,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -46,7 +53,7 @@ impl Waits {
         let starved = nodes.values().filter_map(|it| starved_share(it, report));
         Self {
             starved_share: starved.reduce(f64::max),
-            crowd: crowds.max_by(|a, b| a.0.total_cmp(&b.0)),
+            crowd: crowds.max_by(|a, b| a.threads.total_cmp(&b.threads)),
             blocked_seconds: main()
                 .filter_map(blocked)
                 .max_by(|a, b| a.0.total_cmp(&b.0)),
@@ -80,16 +87,21 @@ fn starved_share(records: &[&Record], report: &Report) -> Option<f64> {
     Some(waited / (waited + ran)).filter(|it| is_long && *it >= STARVED_SHARE)
 }
 
-fn crowd(records: &[&Record], report: &Report, layout: &Layout) -> Option<(f64, u32)> {
+fn crowd(records: &[&Record], report: &Report, layout: &Layout) -> Option<Crowd> {
     let columns = series_on(records.iter().copied(), report, 10).into_iter();
     let cpus = layout.cpus_on(records);
     let runnable = columns.map(|it| it.busy_cpus + it.waiting_threads);
     let crowded: Vec<f64> = runnable
         .filter(|it| *it >= CROWDED * f64::from(cpus))
         .collect();
-    let seconds = crowded.len() as f64 / 10.0 * report.elapsed_seconds;
-    let mean = crowded.iter().sum::<f64>() / crowded.len() as f64;
-    (crowded.len() >= 2 && seconds >= SHORTEST_WAIT_SECONDS).then_some((mean, cpus))
+    let share = crowded.len() as f64 / 10.0;
+    let is_long =
+        crowded.len() >= 2 && share * report.elapsed_seconds >= 2.0 * SHORTEST_WAIT_SECONDS;
+    is_long.then(|| Crowd {
+        threads: crowded.iter().sum::<f64>() / crowded.len() as f64,
+        cpus,
+        share,
+    })
 }
 
 fn blocked(record: &Record) -> Option<(f64, f64)> {

@@ -85,7 +85,8 @@ fn waiting_for_a_cpu_is_the_threads_fault_only_if_they_outnumber_the_cpus() {
     assert_eq!(job(8, 2.0, 8), [CpuStarved]);
     assert_eq!(job(2, 2.0, 16), [TooManyThreads, CpuStarved]);
     assert_eq!(job(8, 7.0, 8), []);
-    assert_eq!(job(1, 1.5, 2), []);
+    assert_eq!(job(1, 1.9, 2), [TooManyThreads]);
+    assert_eq!(codes(&Shape::new(mem(810), &[1], (700, 1.6))), []);
 }
 
 #[test]

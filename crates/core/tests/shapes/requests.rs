@@ -80,6 +80,8 @@ fn unused_nodes_go_unless_work_may_have_run_there_unseen() {
     };
     let job = Shape::new(request, &[4, 4], (700, 1.0));
     assert_eq!(job.change(), "--nodes=1 --ntasks=1 no--ntasks-per-node");
+    let contained = job.clone().srun("extern", "n2", &[(1, 0.0)], 810);
+    assert_eq!(contained.change(), job.change());
     for command in ["ssh", "srun"] {
         assert_eq!(job.clone().running(command, 1).change(), "", "{command}");
     }
@@ -178,20 +180,17 @@ fn a_killed_step_gets_one_figure_in_the_jobs_own_terms() {
         limit_bytes: Some(2000 * MIB),
         kills: 1,
         victims: Vec::new(),
-        scene: ProcessSnapshot {
-            climb_seconds: 500.0,
-            ..ProcessSnapshot::default()
-        },
+        scene: ProcessSnapshot::default(),
     };
     let job = farm().ending(Outcome::KernelOom).with(|it| {
         it.request = Some(per(MemoryUnit::Cpu, 2000));
         it.events.push(Event { seconds: 1.0, what });
     });
-    assert_eq!(job.change(), "--mem-per-cpu=3000M");
+    assert_eq!(job.change(), "--mem-per-cpu=3900M");
     assert!(
         verdicts(&job.report())[0]
             .advice
-            .ends_with("Try --mem-per-cpu=3000M")
+            .ends_with("Try --mem-per-cpu=3900M")
     );
     assert!(!summary(&job.report()).concat().contains("--mem"));
 }

@@ -19,9 +19,11 @@ mod programs;
 mod proof;
 mod random;
 mod record;
+mod requests;
 mod rollout;
 mod run;
 mod shared_memory;
+mod site_rules;
 mod slow;
 mod steps;
 mod tracking;
@@ -70,6 +72,9 @@ pub fn all() -> Vec<(&'static str, Vec<Case>)> {
         ("removal", with_plugin(upkeep::removal())),
         ("views", with_plugin(views::cases())),
         ("advice", with_plugin(advice::cases())),
+        ("requests", with_plugin(requests::cases())),
+        ("site_rules", with_plugin(site_rules::on_v1())),
+        ("site_rules_v2", with_plugin(site_rules::in_the_guest())),
         ("faults", with_plugin(faults::cases())),
         ("storage", with_plugin(faults::storage_cases())),
         ("clock", with_plugin(faults::clock_cases())),
