@@ -8,7 +8,7 @@ use steptally_core::report::Report;
 use steptally_core::view;
 use steptally_linux::worker::Worker;
 use steptally_sampler::DEADLINE;
-use steptally_slurm::command_line::resource_options;
+use steptally_slurm::command_line::Options as SrunOptions;
 use steptally_slurm::conf::SlurmConf;
 use steptally_slurm::options::{Options, Summary};
 use steptally_slurm::request::{REQUEST_VARIABLE, SRUN_VARIABLE, encode};
@@ -64,8 +64,12 @@ fn note_request() {
 
 /// Its options from the job's variables follow the job's request. Those given to it may not.
 fn note_srun_options() {
-    let (given, _) = resource_options(&command_line());
-    let mut names: Vec<&str> = given.iter().map(|it| it.name).collect();
+    let words = command_line();
+    let parts = Vec::from_iter(words.split(|it| it == ":").map(SrunOptions::among));
+    let mut names = Vec::from_iter(parts.iter().flat_map(|it| &it.resources).map(|it| it.name));
+    let mut others = parts.iter().flat_map(|it| &it.others);
+    let sets_cpus = others.any(|(name, value)| name == "tres-per-task" && value.contains("cpu"));
+    names.extend(sets_cpus.then_some("cpus-per-task"));
     names.extend(std::env::var_os("SRUN_CPUS_PER_TASK").map(|_| "cpus-per-task"));
     set_variable(SRUN_VARIABLE.as_bytes(), names.join(",").as_bytes());
 }

@@ -33,7 +33,7 @@ fuzz_target!(|data: &[u8]| {
     if let Some(advice) = advice {
         // Slurm takes --mem=0 as all of the node's memory.
         assert!(advice.mem_bytes > 0 && advice.cpus_per_task > 0);
-        for lines in [advice.options(), advice.reasons, advice.warnings] {
+        for lines in [advice.options, advice.reasons, advice.warnings] {
             lines.iter().for_each(|it| assert_printable(it));
         }
     }

@@ -6,6 +6,8 @@ use steptally_fuzz::{assert_printable, parts, scratch};
 use steptally_slurm::conf::{SlurmConf, logical_lines};
 use steptally_slurm::environment::Environment;
 use steptally_slurm::plugstack::PluginLine;
+use steptally_slurm::request::{self, Inherited};
+use steptally_slurm::site::partition_rules;
 
 fuzz_target!(|data: &[u8]| {
     // Without a slash, no Include can name a file outside the folder.
@@ -36,11 +38,18 @@ fuzz_target!(|data: &[u8]| {
 
     let job = Everywhere(data).describe(String::new(), 7, 5);
     assert_printable(&job.name.expect("a name"));
+    let request = request::find(&Everywhere(data), 7, Inherited::Script).expect("a request");
+    request
+        .comment
+        .iter()
+        .chain(&request.qos)
+        .for_each(|it| assert_printable(it));
 });
 
 fn question(conf: &SlurmConf) {
     assert!(!conf.has_over_memory_kill() || conf.get("jobacctgathertype").is_some());
     conf.has_one_node();
+    partition_rules(conf, "main", "node1");
     conf.is_on("constrainramspace");
     conf.cluster();
     conf.plugstack_path();

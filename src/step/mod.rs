@@ -88,12 +88,12 @@ pub struct Step {
 impl Step {
     /// Starts all our threads: with `contain_spank`, later hooks run in a short-lived process.
     fn new(spank: &Spank<'_>, options: Options) -> Result<Self, StartError> {
-        let (identity, record) =
-            Identity::of(spank, options.margins).ok_or(StartError::Unidentified)?;
         let off_switch = options.off_switch();
         if off_switch.exists() {
             return Err(StartError::SwitchedOff(off_switch));
         }
+        let (identity, record) =
+            Identity::of(spank, options.margins).ok_or(StartError::Unidentified)?;
         if identity.is_extern() {
             // Slurm 24.11 changes its user as this step ends, and so do other releases for X11.
             worker::ignore_changes_of_user();

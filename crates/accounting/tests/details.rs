@@ -25,7 +25,7 @@ fn after(seconds: u64, processes: u32, at: impl Fn(u64, u32) -> Moment) -> Recor
             ..Sample::default()
         };
         let mut scan = DetailScan {
-            at_ns,
+            span_ns: SECOND_NS,
             ..DetailScan::default()
         };
         for pid in 1..=processes {
@@ -229,7 +229,7 @@ fn waits_add_up_over_threads_and_are_absent_if_no_thread_was_read() {
             record.waiting.cpu_wait_seconds,
             record.waiting.blocked_seconds
         ),
-        (Some(22.0), Some(2.5))
+        (Some(22.0), Some(2.75))
     );
     assert_eq!(
         record.timeline.last().unwrap().waiting.cpu_wait_seconds,

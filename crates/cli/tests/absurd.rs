@@ -65,6 +65,22 @@ fn no_number_in_a_record_panics_a_view() {
             "seconds": 0, "kind": "over_limit", "scope": "job", "limit_bytes": 0, "used_bytes": 0,
             "killed": whole == 1, "scene": { "memory_bytes": 0, "climb_from_bytes": 0 },
         }]);
+        let (count, per) = (whole as u32, if real > 0.0 { "cpu" } else { "node" });
+        record["job"]["node_count"] = json!(count);
+        record["request"] = json!({
+            "memory": { "per": per, "bytes": whole }, "tasks": count, "nodes": count, "cpus_per_task": count,
+        });
+        record["site"] = json!({
+            "allowed_ram_percent": real, "kills_on": "pss", "margins": { "memory": real, "time": real },
+            "partition": { "max_node_bytes": 0, "max_bytes_per_cpu": whole, "cpus_per_core": count },
+        });
+        record["waiting"] = json!({
+            "cpu_wait_seconds": 0, "blocked_seconds": 0, "refault_bytes": 0, "storage_read_bytes": 0,
+        });
+        record["parallelism"] =
+            json!({ "seen_cpu_seconds": 0, "needed_cpus": count, "workers": count });
+        record["files"] = json!({ "needed_bytes": 0, "reread_bytes": 0, "charged_peak_bytes": 0 });
+        record["heaps"] = json!({ "max_bytes": 0, "room_bytes": 0 });
         fill(&mut record, whole, real);
         fs::write(store(&scratch, &job(1, "odd", 1)), record.to_string()).unwrap();
         for view in VIEWS {

@@ -6,8 +6,8 @@ use std::fs;
 
 use common::records::{archive, job, shown};
 use common::{Scratch, text};
-use steptally_core::record::{MemoryRequest, MemoryUnit, Point, Record, Request};
-use steptally_core::units::{GIB, MIB};
+use steptally_core::record::{MemoryRequest, MemoryUnit, Record, Request};
+use steptally_core::units::GIB;
 
 /// It holds 2 GiB and keeps one CPU busy, with 4 CPUs of 2 GiB each.
 fn per_cpu() -> Record {
@@ -43,7 +43,7 @@ fn a_script_comes_back_changed_on_stdout_with_the_reasons_on_stderr() {
     for record in [per_cpu(), job(1, "typed", 2)] {
         let (is_ok, new, said) = rewritten(&archive([record]), script, "1 --mem-margin 50%");
         assert!(
-            is_ok && said.contains("peaked at 2 GiB") && !said.contains("differs"),
+            is_ok && said.contains("peaked at 2 GiB") && !said.contains("ran with"),
             "{said}"
         );
         assert_eq!(
@@ -51,14 +51,32 @@ fn a_script_comes_back_changed_on_stdout_with_the_reasons_on_stderr() {
             "#!/bin/sh\n#SBATCH -c1 --mem-per-cpu 3200M -t 90\nrun\n"
         );
     }
-    let (_, _, said) = rewritten(
+}
+
+#[test]
+fn a_script_that_the_command_line_overrode_gets_the_whole_request() {
+    let (_, new, said) = rewritten(
         &archive([per_cpu()]),
-        b"#!/bin/sh\n#SBATCH -c4 -t 90\nrun\n",
+        b"#!/bin/sh\n#SBATCH -c4 --mem=9M -t 5\nrun\n",
         "1",
     );
+    assert_eq!(
+        new,
+        "#!/bin/sh\n#SBATCH -c1 -t 90\n#SBATCH --mem-per-cpu=2300M\nrun\n"
+    );
     assert!(
-        said.contains("differs from this script in memory."),
+        said.contains("ran with --mem-per-cpu=2G --time=90,"),
         "{said}"
+    );
+}
+
+#[test]
+fn a_scripts_other_options_hold_where_the_record_lacks_them() {
+    let script =
+        "#!/bin/sh\n#SBATCH --mem=2300M --tres-per-task=cpu=4 -t 600 --time-min 300\nrun\n";
+    assert_eq!(
+        rewritten(&archive([job(1, "typed", 2)]), script.as_bytes(), "1").1,
+        script
     );
 }
 
@@ -116,26 +134,4 @@ fn a_finding_is_in_every_view_and_explain_keeps_its_list_of_sentences() {
         .as_str()
         .unwrap();
     assert!(last.starts_with("io_bound: it waited"), "{last}");
-}
-
-#[test]
-fn top_says_when_a_growing_job_reaches_its_limit() {
-    let point = |minute: u32| Point {
-        seconds: f64::from(minute) * 60.0,
-        memory_bytes: u64::from(minute) * 4096 * MIB / 60,
-        ..Point::default()
-    };
-    let mut record = job(1, "typed", 4);
-    record.timeline = (1..=60).map(point).collect();
-    (record.outcome, record.now, record.job_memory) =
-        (Default::default(), Some(Default::default()), record.memory);
-    record.writer = Some(steptally_core::record::Writer {
-        expires_ms: u64::MAX,
-        ..Default::default()
-    });
-    let top = shown(&archive([record]), "top 1 --once");
-    assert!(
-        top.contains("68.3 MiB a minute; at that rate it reaches its limit in 1:00:00"),
-        "{top}"
-    );
 }

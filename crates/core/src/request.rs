@@ -1,9 +1,7 @@
 //! From a measured peak to a memory request. Verdicts and advice share this rule.
 
 use crate::bounds::Bounds;
-use crate::record::{
-    Counting, Doubt, Enforcer, Memory, MemoryRequest, MemoryUnit, Origin, Record, Site, Source,
-};
+use crate::record::{Doubt, MemoryRequest, MemoryUnit, Record, Site, Source};
 use crate::units::{MIB, round_request};
 
 /// A cgroup also charges slurmstepd, kernel stacks and the file pages in active use.
@@ -40,84 +38,10 @@ pub fn memory_request(record: &Record) -> Option<MemoryRequest> {
 
 /// Whether the step's own srun set its memory, so that its limit does not follow the job's.
 pub fn sets_own_memory(record: &Record) -> bool {
-    record.srun_options.iter().any(|it| it.starts_with("mem"))
-}
-
-/// The terms in which one step's verdict names a request.
-pub struct Terms<'a>(&'a Record);
-
-impl<'a> Terms<'a> {
-    pub fn of(record: &'a Record) -> Self {
-        Self(record)
-    }
-
-    pub fn allowing(&self, limit_bytes: u64) -> u64 {
-        allowing(limit_bytes, self.0.site.as_ref())
-    }
-
-    pub fn with_margin(&self, need_bytes: u64) -> u64 {
-        let margin = self.0.site.as_ref().and_then(|it| it.margins.memory);
-        padded(need_bytes, margin.unwrap_or(DEFAULT_MARGIN), HEADROOM_BYTES)
-    }
-
-    /// What gives the step this limit: the job's memory on the node, and the option that asks for it.
-    pub fn request_for(&self, limit_bytes: u64) -> (u64, String) {
-        let record = self.0;
-        let asked = record.request.as_ref().and_then(|it| it.memory);
-        // Without a request of its own, a script that has no steps is best served by --mem.
-        let form = asked.or(memory_request(record)
-            .filter(|_| record.memory.limit_bytes < record.job_memory.limit_bytes));
-        let form = form
-            .filter(|it| it.per != MemoryUnit::Node && it.bytes > 0 && !sets_own_memory(record));
-        let units_in = |limit: Option<u64>| Some((limit? / form?.bytes).max(1));
-        let step_units = units_in(record.memory.limit_bytes);
-        let job_units = units_in(record.job_memory.limit_bytes)
-            .or(step_units)
-            .unwrap_or(1);
-        let most_bytes = (record
-            .site
-            .as_ref()
-            .and_then(|it| it.partition?.max_node_bytes))
-        .filter(|it| Some(*it) > record.job_memory.limit_bytes);
-        let wanted = MemoryRequest {
-            per: step_units.and(form).map_or(MemoryUnit::Node, |it| it.per),
-            bytes: round_request(self.allowing(limit_bytes).div_ceil(step_units.unwrap_or(1)))
-                .min(most_bytes.map_or(u64::MAX, |it| it / job_units / MIB * MIB)),
-        };
-        let option = match record.origin {
-            Origin::Run if wanted.per == MemoryUnit::Node => wanted.option().replace('=', " "),
-            _ if sets_own_memory(record) => wanted.option() + " on its srun",
-            _ => wanted.option(),
-        };
-        (wanted.bytes.saturating_mul(job_units), option)
-    }
-}
-
-/// The figure on which Slurm's OverMemoryKill acts.
-#[derive(Debug, Clone, Copy)]
-pub struct SlurmsCount {
-    pub bytes: u64,
-    pub what: &'static str,
-}
-
-/// `memory` is the record's own, or its job's. `None` where the site has no OverMemoryKill.
-pub fn slurms_count(record: &Record, memory: Memory) -> Option<SlurmsCount> {
-    let on_rss = (record.enforcers.contains(&Enforcer::OverMemoryKill)).then_some(Counting::Rss);
-    let files = record.files.unwrap_or_default();
-    let others_bytes = memory.peak_bytes.saturating_sub(record.memory.peak_bytes);
-    let (bytes, what) = match on_rss.or(record.site.as_ref().and_then(|it| it.kills_on))? {
-        Counting::Pss => (
-            memory.peak_bytes.saturating_add(files.mapped_bytes),
-            "the sum of its processes' PSS",
-        ),
-        Counting::Cgroup => (memory.peak_bytes, "its cgroup's memory"),
-        Counting::CgroupWithCache => (
-            files.charged_peak_bytes?.saturating_add(others_bytes),
-            "its cgroup's memory with the file cache",
-        ),
-        _ => (memory.rss_sum_peak_bytes, "the sum of its processes' RSS"),
-    };
-    Some(SlurmsCount { bytes, what })
+    record
+        .srun_options
+        .iter()
+        .any(|it| MemoryUnit::named(it).is_some())
 }
 
 /// What a cgroup's limit on the whole job had to allow while this step ran.

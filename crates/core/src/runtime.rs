@@ -15,6 +15,8 @@ pub struct Runtime {
     bare_unit_bytes: u64,
 }
 
+const HEXADECIMAL: &str = "DOTNET_GCHeapHardLimit=";
+
 const RUNTIMES: [Runtime; 4] = [
     Runtime {
         command: "java",
@@ -40,7 +42,7 @@ const RUNTIMES: [Runtime; 4] = [
     Runtime {
         command: "dotnet",
         setting: "DOTNET_GCHeapHardLimit",
-        variables: &[],
+        variables: &["DOTNET_GCHeapHardLimit"],
         prefixes: &[],
         bare_unit_bytes: 1,
     },
@@ -54,6 +56,9 @@ impl Runtime {
     /// The largest heap that any of these options allows, whichever of them the runtime heeds.
     pub fn heap_bytes<'a>(&self, options: impl Iterator<Item = &'a str>) -> Option<u64> {
         let size = |option: &str| {
+            if let Some(digits) = option.strip_prefix(HEXADECIMAL) {
+                return u64::from_str_radix(digits.trim_start_matches("0x"), 16).ok();
+            }
             let text = (self.prefixes.iter()).find_map(|it| option.strip_prefix(it))?;
             match text.parse::<u64>() {
                 Ok(number) => number.checked_mul(self.bare_unit_bytes),
@@ -76,6 +81,7 @@ mod tests {
             ("java -Xmx1073741824", Some(1024)),
             ("java -XX:MaxRAMPercentage=75 -Xmxlots", None),
             ("node --max-old-space-size=512", Some(512)),
+            ("dotnet DOTNET_GCHeapHardLimit=0x10000000", Some(256)),
             ("julia --heap-size-hint=1.5G", Some(1536)),
         ] {
             let mut words = line.split(' ');

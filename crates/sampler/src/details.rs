@@ -82,8 +82,8 @@ impl DetailScans {
         {
             return;
         }
-        let since_ns =
-            std::mem::replace(&mut self.ordered_ns, now_ns).min(now_ns.saturating_sub(IDLE_NS));
+        let span_ns = now_ns.saturating_sub(std::mem::replace(&mut self.ordered_ns, now_ns));
+        let since_ns = now_ns.saturating_sub(span_ns.max(IDLE_NS));
         let live = || processes.iter().filter(|it| it.space().is_some());
         let targets: Vec<_> = (live().filter(|it| it.ran_ns >= since_ns))
             .filter_map(|it| self.target(it))
@@ -93,11 +93,11 @@ impl DetailScans {
             .collect();
         let thread_count = live().map(|it| it.threads).sum();
         if !targets.is_empty() {
-            self.submit(targets, thread_count);
+            self.submit(targets, thread_count, span_ns);
         }
     }
 
-    fn submit(&mut self, targets: Vec<DetailTarget>, thread_count: u64) {
+    fn submit(&mut self, targets: Vec<DetailTarget>, thread_count: u64, span_ns: u64) {
         if self.worker.is_none() {
             self.worker = Worker::start("tally-detail", Reader::default).ok();
         }
@@ -108,6 +108,7 @@ impl DetailScans {
         worker.submit(move |reader| {
             let began_ns = thread_cpu_ns();
             let found = DetailScan {
+                span_ns,
                 thread_count,
                 ..scan(&targets, cgroup.as_deref(), reader)
             };

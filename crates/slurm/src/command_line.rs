@@ -1,16 +1,26 @@
 //! Reads the options of sbatch and srun as their `getopt_long` does, as far as resources go.
 
-/// The options that advice may set or drop, with their short forms.
-pub const RESOURCES: [(&str, Option<char>); 9] = [
-    ("mem", None),
-    ("mem-per-cpu", None),
-    ("mem-per-gpu", None),
-    ("cpus-per-task", Some('c')),
-    ("cpus-per-gpu", None),
-    ("ntasks", Some('n')),
-    ("ntasks-per-node", None),
-    ("nodes", Some('N')),
-    ("time", Some('t')),
+/// The options that advice may set or drop.
+pub const RESOURCES: [&str; 9] = [
+    "mem",
+    "mem-per-cpu",
+    "mem-per-gpu",
+    "cpus-per-task",
+    "cpus-per-gpu",
+    "ntasks",
+    "ntasks-per-node",
+    "nodes",
+    "time",
+];
+const SHORT_NAMES: [(char, &str); 8] = [
+    ('c', "cpus-per-task"),
+    ('n', "ntasks"),
+    ('N', "nodes"),
+    ('t', "time"),
+    ('w', "nodelist"),
+    ('F', "nodefile"),
+    ('G', "gpus"),
+    ('B', "extra-node-info"),
 ];
 /// A word after one of these is not its value.
 const WITHOUT_VALUE: &str = "async bcast bell compress consolidate-segments contiguous \
@@ -36,77 +46,86 @@ pub struct Given {
     pub has_own_word: bool,
 }
 
-/// The resource options in `words`, up to the first word that is neither an option nor a value,
-/// and how many words come before that one.
-pub fn resource_options(words: &[impl AsRef<str>]) -> (Vec<Given>, usize) {
-    let mut found = Vec::new();
-    let mut index = 0;
-    while let Some(word) = words.get(index).map(AsRef::as_ref) {
-        let (name, lead, takes_next) = match word.strip_prefix("--") {
-            Some("") => break,
-            Some(long) => long_option(word, long),
-            None if word.len() > 1 && word.starts_with('-') => short_option(word),
-            None => break,
-        };
-        let next = words.get(index + 1).map(AsRef::as_ref);
-        // An option that we do not know may take no value.
-        let has_own_word = takes_next && next.is_some_and(|it| name.is_some() || !is_resource(it));
-        found.extend(name.map(|name| {
-            Given {
-                name,
-                value: next
-                    .filter(|_| has_own_word)
-                    .unwrap_or(&word[lead.len()..])
-                    .into(),
-                word: index,
-                lead: lead.into(),
-                has_own_word,
+/// The options among some words, up to the first word that is neither an option nor a value.
+#[derive(Debug, Clone, Default)]
+pub struct Options {
+    pub resources: Vec<Given>,
+    /// The others' long names and values, as far as they are known.
+    pub others: Vec<(String, String)>,
+    pub word_count: usize,
+}
+
+impl Options {
+    pub fn among(words: &[impl AsRef<str>]) -> Self {
+        let mut found = Self::default();
+        while let Some(word) = words.get(found.word_count).map(AsRef::as_ref) {
+            let next = words.get(found.word_count + 1).map(AsRef::as_ref);
+            let (name, lead, takes_next) = match word.strip_prefix("--") {
+                Some("") => break,
+                Some(long) => long_option(word, long, next),
+                None if word.len() > 1 && word.starts_with('-') => short_option(word),
+                None => break,
+            };
+            let own_word = next.filter(|_| takes_next);
+            let value = own_word.unwrap_or(&word[lead.len()..]).into();
+            match RESOURCES.iter().find(|it| **it == name) {
+                Some(name) => found.resources.push(Given {
+                    name,
+                    value,
+                    word: found.word_count,
+                    lead: lead.into(),
+                    has_own_word: own_word.is_some(),
+                }),
+                None => found.others.push((name.into(), value)),
             }
-        }));
-        index += 1 + usize::from(has_own_word);
+            found.word_count += 1 + usize::from(own_word.is_some());
+        }
+        found
     }
-    (found, index)
 }
 
-fn is_resource(word: &str) -> bool {
-    word.starts_with("--") && !resource_options(&[word]).0.is_empty()
-}
+/// Its long name, what precedes its value, and whether the value is the next word.
+type Parsed<'a> = (&'a str, &'a str, bool);
 
-/// Its name if it is a resource, what precedes its value, and whether the value is the next word.
-type Parsed<'a> = (Option<&'static str>, &'a str, bool);
-
-fn long_option<'a>(word: &'a str, long: &str) -> Parsed<'a> {
+fn long_option<'a>(word: &'a str, long: &'a str, next: Option<&str>) -> Parsed<'a> {
     let (typed, has_value) = long
         .split_once('=')
         .map_or((long, false), |(name, _)| (name, true));
-    let typed_name = if typed == "tasks-per-node" {
-        "ntasks-per-node"
-    } else {
-        typed
-    };
-    let names = || RESOURCES.iter().map(|(name, _)| *name);
+    let lead = &word[..2 + typed.len() + usize::from(has_value)];
     // Slurm takes any start of a name that only one option has.
-    let mut longer = names().filter(|it| it.starts_with(typed_name));
-    let name = names()
-        .find(|it| *it == typed_name)
-        .or(longer.next().filter(|_| longer.next().is_none()));
-    let is_flag = name.is_none() && WITHOUT_VALUE.split(' ').any(|it| it == typed);
-    (
-        name,
-        &word[..2 + typed.len() + usize::from(has_value)],
-        !has_value && !is_flag,
-    )
+    let mut longer = RESOURCES.into_iter().filter(|it| it.starts_with(typed));
+    let name = match (longer.next(), longer.next()) {
+        _ if typed == "tasks-per-node" => "ntasks-per-node",
+        (Some(only), None) => only,
+        _ => typed,
+    };
+    // A plugin may add options that take no value, and few values look like an option.
+    let is_flag = WITHOUT_VALUE.split(' ').any(|it| it == name)
+        || next.is_some_and(|it| it.starts_with('-'))
+            && !["comment", "job-name", "time"].contains(&name);
+    (name, lead, !has_value && !is_flag)
 }
 
 fn short_option(word: &str) -> Parsed<'_> {
-    let mut letters = word.char_indices().skip(1);
-    let Some((at, letter)) = letters.find(|(_, it)| !SHORT_WITHOUT_VALUE.contains(*it)) else {
-        return (None, word, false);
+    let letters = word.char_indices().skip(1);
+    let mut with_value = letters.filter(|(_, it)| !SHORT_WITHOUT_VALUE.contains(*it));
+    let Some((at, letter)) = with_value.next() else {
+        return (
+            if word.contains('O') { "overcommit" } else { "" },
+            word,
+            false,
+        );
     };
     let lead = &word[..at + letter.len_utf8()];
-    let name = RESOURCES.iter().find(|(_, short)| *short == Some(letter));
-    let takes_next = lead == word && !SHORT_WITH_OPTIONAL_VALUE.contains(letter);
-    (name.map(|(name, _)| *name), lead, takes_next)
+    let name = SHORT_NAMES
+        .iter()
+        .find(|it| it.0 == letter)
+        .map_or("", |it| it.1);
+    (
+        name,
+        lead,
+        lead == word && !SHORT_WITH_OPTIONAL_VALUE.contains(letter),
+    )
 }
 
 #[cfg(test)]
@@ -115,7 +134,7 @@ mod tests {
 
     fn found(line: &str) -> String {
         let words: Vec<&str> = line.split(' ').collect();
-        let options = resource_options(&words).0.into_iter();
+        let options = Options::among(&words).resources.into_iter();
         Vec::from_iter(options.map(|it| format!("{}={}", it.name, it.value))).join(" ")
     }
 
@@ -140,7 +159,7 @@ mod tests {
             assert_eq!(found(line), "", "{line}");
         }
         assert_eq!(
-            found("--exclusive -k -c 2 --from-a-plugin --mem=1G"),
+            found("--exclusive -k --from-a-plugin -c 2 --from-another --mem=1G"),
             "cpus-per-task=2 mem=1G"
         );
     }

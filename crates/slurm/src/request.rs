@@ -35,9 +35,7 @@ fn others() -> impl Iterator<Item = &'static str> {
 
 /// `value_of` gives the value of an option that is set.
 pub fn encode(value_of: impl Fn(&str) -> Option<Vec<u8>>) -> Vec<u8> {
-    let with_values = (RESOURCES.iter().map(|it| it.0))
-        .chain(GPU_OPTIONS)
-        .chain(FURTHER);
+    let with_values = (RESOURCES.into_iter()).chain(GPU_OPTIONS).chain(FURTHER);
     let named = others().filter(|it| !GPU_OPTIONS.contains(it) && value_of(it).is_some());
     let valued = with_values.filter_map(|name| {
         let mut value = value_of(name)?;
@@ -83,13 +81,13 @@ pub fn set(request: &mut Request, name: &str, value: &str) {
             request.nodes = count(least);
             request.max_nodes = count(most).filter(|it| Some(*it) != request.nodes);
         }
-        "exclusive" => request.is_exclusive = ["exclusive", "allocation"].contains(&value),
+        "exclusive" => request.is_exclusive = ["", "exclusive", "allocation"].contains(&value),
         "time" => request.time_seconds = time_limit_seconds(value),
         "qos" => request.qos = Some(value.into()),
         "comment" => request.comment = Some(value.into()),
         _ => {}
     }
-    if let Some(per) = MemoryUnit::ALL.into_iter().find(|it| it.name() == name) {
+    if let Some(per) = MemoryUnit::named(name) {
         // Slurm prints a size of 0 as `0?`.
         let bytes = parse_size(value.trim_end_matches('?')).ok();
         request.memory = bytes.map(|bytes| MemoryRequest { per, bytes });
@@ -170,7 +168,7 @@ fn described(environment: &impl Environment, suffix: &str) -> Request {
 /// The resource options on the step's own srun.
 pub fn srun_options(environment: &impl Environment) -> Vec<String> {
     let names = environment.label(SRUN_VARIABLE).unwrap_or_default();
-    let known = RESOURCES.iter().map(|it| it.0);
+    let known = RESOURCES.into_iter();
     known
         .filter(|name| names.split(',').any(|it| it == *name))
         .map(Into::into)

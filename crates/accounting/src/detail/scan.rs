@@ -7,7 +7,8 @@ use crate::observation::ProcessId;
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct DetailScan {
-    pub at_ns: u64,
+    /// The time that it stands for: since the last one, or since one last found nothing to read.
+    pub span_ns: u64,
     /// Those that have run lately.
     pub processes: Vec<ProcessDetail>,
     /// The threads of all live processes.

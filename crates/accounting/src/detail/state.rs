@@ -15,13 +15,24 @@ use crate::usage::Usage;
 /// What a runtime holds beside its heap: compiled code, stacks, and a twentieth for its collector.
 const BESIDE_HEAP_BYTES: u64 = 96 * MIB;
 
+/// A runtime that stays smaller, as for `java -version`, says nothing about the step's heaps.
+const NOTABLE_RUNTIME_BYTES: u64 = 48 * MIB;
+
+/// The highest sums of memory in use, kernel memory and, at the same moment, one thing more.
+#[derive(Debug, Default)]
+struct Peaks {
+    with_files_bytes: u64,
+    with_reread_bytes: u64,
+    with_heaps_bytes: u64,
+}
+
 #[derive(Debug, Default)]
 pub struct Details {
     threads: Threads,
     files: Files,
-    /// The largest heap that each live runtime may have.
-    heaps: BTreeMap<ProcessId, u64>,
-    /// The largest setting so far. It is `Some(None)` for good once a runtime had none.
+    /// The largest heap that each live runtime may have, if it was given a size.
+    heaps: BTreeMap<ProcessId, Option<u64>>,
+    /// The largest setting so far. It is `Some(None)` for good once a runtime with none has grown.
     heap_setting: Option<Option<u64>>,
     pressure: Pressure,
     thread_count: Option<u64>,
@@ -31,9 +42,7 @@ pub struct Details {
     mapped_peak_bytes: u64,
     /// Memory in use and kernel memory at the last sample.
     level_bytes: u64,
-    /// The highest sums of that and, at the same moment: the file pages that may be needed, those
-    /// that were seen to be, and the room left in heaps.
-    peaks: [u64; 3],
+    peaks: Peaks,
 }
 
 impl Details {
@@ -45,9 +54,11 @@ impl Details {
         self.most_threads = self.most_threads.max(self.thread_count);
         for process in &scan.processes {
             let Some(heap) = process.heap else { continue };
-            let so_far = self.heap_setting.unwrap_or(Some(0));
-            self.heap_setting = Some(so_far.zip(heap.max_bytes).map(|(a, b)| a.max(b)));
-            self.heaps.extend(heap.max_bytes.map(|it| (process.id, it)));
+            self.heaps.insert(process.id, heap.max_bytes);
+            if let Some(bytes) = heap.max_bytes {
+                let so_far = self.heap_setting.unwrap_or(Some(0));
+                self.heap_setting = Some(so_far.map(|it| it.max(bytes)));
+            }
         }
         // The processes may be gone by the next sample.
         self.note_level(table, self.cgroup, self.level_bytes);
@@ -71,20 +82,35 @@ impl Details {
         let charged_hot_bytes = (charged.active_file_bytes)
             .saturating_add(charged.mapped_file_bytes)
             .min(charged.cache_bytes);
-        let extras = [
-            charged_hot_bytes.max(mapped_bytes.saturating_add(self.files.hot_bytes)),
-            charged.active_file_bytes.max(self.files.reread_bytes),
-            self.heap_room_bytes(table),
-        ];
-        for (peak, extra) in self.peaks.iter_mut().zip(extras) {
-            *peak = level_bytes.saturating_add(extra).max(*peak);
-        }
+        let files_bytes = charged_hot_bytes.max(mapped_bytes.saturating_add(self.files.hot_bytes));
+        let reread_bytes = charged.active_file_bytes.max(self.files.reread_bytes);
+        let room_bytes = self.heap_room_bytes(table);
+        let raise = |peak: &mut u64, extra| *peak = level_bytes.saturating_add(extra).max(*peak);
+        raise(&mut self.peaks.with_files_bytes, files_bytes);
+        raise(&mut self.peaks.with_reread_bytes, reread_bytes);
+        raise(&mut self.peaks.with_heaps_bytes, room_bytes);
+
         self.heaps.retain(|id, _| table.get(*id).is_some());
+        let has_grown = |id: &ProcessId| {
+            table
+                .get(*id)
+                .is_some_and(|it| it.largest_bytes >= NOTABLE_RUNTIME_BYTES)
+        };
+        if (self.heaps.iter()).any(|(id, max_bytes)| max_bytes.is_none() && has_grown(id)) {
+            self.heap_setting = Some(None);
+        }
     }
 
     /// Memory in use was estimated this much too high.
     pub fn retract(&mut self, bytes: u64) {
-        self.peaks = self.peaks.map(|it| it.saturating_sub(bytes));
+        let Peaks {
+            with_files_bytes,
+            with_reread_bytes,
+            with_heaps_bytes,
+        } = &mut self.peaks;
+        for peak in [with_files_bytes, with_reread_bytes, with_heaps_bytes] {
+            *peak = peak.saturating_sub(bytes);
+        }
     }
 
     pub fn waiting_for_point(&self, usage: Usage) -> Waiting {
@@ -107,8 +133,10 @@ impl Details {
 
     /// The record's time and memory must be up to date.
     pub fn fill(&self, record: &mut Record, usage: Usage) {
-        let [needed_bytes, reread_bytes, room_bytes] =
-            (self.peaks).map(|it| it.saturating_sub(record.with_kernel_peak_bytes));
+        let beyond = |bytes: u64| bytes.saturating_sub(record.with_kernel_peak_bytes);
+        let needed_bytes = beyond(self.peaks.with_files_bytes);
+        let reread_bytes = beyond(self.peaks.with_reread_bytes);
+        let room_bytes = beyond(self.peaks.with_heaps_bytes);
         let (revisited_size_bytes, streamed_size_bytes) = self.files.revisited_and_streamed_bytes();
         record.waiting = self.waiting(usage);
         record.parallelism = self.threads.parallelism(record.elapsed_seconds);
@@ -144,7 +172,8 @@ impl Details {
     }
 
     fn heap_room_bytes(&self, table: &Table) -> u64 {
-        let room = |(id, max_bytes): (&ProcessId, &u64)| {
+        let room = |(id, max_bytes): (&ProcessId, &Option<u64>)| {
+            let max_bytes = (*max_bytes)?;
             let space = table.get(*id)?.space()?;
             let full_bytes = max_bytes.saturating_add(max_bytes / 20 + BESIDE_HEAP_BYTES);
             Some(full_bytes.saturating_sub(space.footprint.anon_bytes))

@@ -14,7 +14,6 @@ use crate::table::Table;
 pub struct Threads {
     /// Each thread's time on a CPU and in the queue, as last read.
     seen: BTreeMap<ProcessId, BTreeMap<u32, (u64, u64)>>,
-    scanned_ns: Option<u64>,
     run_ns: u64,
     /// `None` until the kernel has shown some thread's times.
     pub wait_ns: Option<u64>,
@@ -26,8 +25,6 @@ pub struct Threads {
 
 impl Threads {
     pub fn take_scan(&mut self, scan: &DetailScan, table: &Table) {
-        let before_ns = self.scanned_ns.replace(scan.at_ns).unwrap_or(scan.at_ns);
-        let gap_ns = scan.at_ns.saturating_sub(before_ns);
         let (mut loads_ns, mut runnable, mut blocked) = (Vec::new(), 0, 0);
         for process in scan.processes.iter().filter(|it| !it.threads.is_empty()) {
             let times = process.threads.iter();
@@ -45,8 +42,7 @@ impl Threads {
             }
         }
         self.seen.retain(|id, _| table.get(*id).is_some());
-        // The moment of the scan stands for the time since the last.
-        self.blocked_ns += gap_ns / (runnable + blocked).max(1) * blocked;
+        self.blocked_ns += scan.span_ns / (runnable + blocked).max(1) * blocked;
         loads_ns.sort_unstable_by_key(|it| std::cmp::Reverse(*it));
         (self.runnable_ns).resize(self.runnable_ns.len().max(loads_ns.len()), 0);
         for (total_ns, load_ns) in self.runnable_ns.iter_mut().zip(loads_ns) {

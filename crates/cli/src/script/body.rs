@@ -1,6 +1,6 @@
 //! What a script says about resources outside its `#SBATCH` options. None of it is ever changed.
 
-use steptally_slurm::command_line::resource_options;
+use steptally_slurm::command_line::Options;
 
 use super::edit::Change;
 use super::header::Script;
@@ -32,7 +32,7 @@ impl Body {
             if let Some(rest) = text.strip_prefix("#SBATCH") {
                 let is_read = index < script.header_lines && line.starts_with('#');
                 let words: Vec<&str> = rest.split_whitespace().collect();
-                if !is_read && !resource_options(&words).0.is_empty() {
+                if !is_read && !Options::among(&words).resources.is_empty() {
                     body.unread_lines.push(index + 1);
                 }
             } else if !text.starts_with('#') {
@@ -57,7 +57,7 @@ impl Body {
         let is_srun = |word: &String| word.rsplit(['/', '(']).next() == Some("srun");
         // Each piece but the first is what follows one srun.
         for arguments in words.split(is_srun).skip(1) {
-            for option in resource_options(arguments).0 {
+            for option in Options::among(arguments).resources {
                 let what = format!("srun has its own --{}={}", option.name, option.value);
                 self.note(option.name, &option.value, line, what);
             }

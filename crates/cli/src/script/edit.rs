@@ -5,7 +5,7 @@ use std::ops::Range;
 use steptally_core::record::MemoryUnit;
 use steptally_slurm::command_line::Given;
 
-use super::header::{DIRECTIVE, Part, Script};
+use super::header::{DIRECTIVE, Script, ScriptPart};
 
 /// What to do to one part of a script.
 #[derive(Debug, Clone, Default)]
@@ -17,6 +17,18 @@ pub struct Change {
 }
 
 impl Change {
+    /// Adds those of these options that it does not itself set or drop.
+    pub fn keep(&mut self, options: Vec<String>) {
+        let as_they_were = Self {
+            options,
+            remove: Vec::new(),
+        };
+        let kept = (as_they_were.values())
+            .filter(|(name, _)| self.value_of(name).is_none() && !self.removes(name));
+        let kept = Vec::from_iter(kept.map(|(name, value)| format!("--{name}={value}")));
+        self.options.extend(kept);
+    }
+
     fn values(&self) -> impl Iterator<Item = (&str, &str)> {
         (self.options.iter()).filter_map(|it| it.strip_prefix("--")?.split_once('='))
     }
@@ -71,7 +83,7 @@ pub fn rewrite(script: &Script, changes: &[Change]) -> (Vec<u8>, Vec<String>) {
     (bytes, remarks)
 }
 
-fn obstacle(script: &Script, part: &Part, change: &Change) -> Option<String> {
+fn obstacle(script: &Script, part: &ScriptPart, change: &Change) -> Option<String> {
     let is_touched = |it: &&Given| change.value_of(it.name).is_some() || change.removes(it.name);
     let is_plain = |it: char| it.is_ascii_alphanumeric() || ":-.".contains(it);
     let is_figure =
@@ -86,7 +98,7 @@ fn obstacle(script: &Script, part: &Part, change: &Change) -> Option<String> {
             option.name
         ));
     }
-    let is_memory = |name: &str| name.starts_with("mem");
+    let is_memory = |name: &str| MemoryUnit::named(name).is_some();
     let form = change.values().map(|it| it.0).find(|it| is_memory(it));
     let others = script.parts.iter().filter(|it| !std::ptr::eq(*it, part));
     let mut of_others = others.flat_map(|it| &it.options).map(|it| it.name);
@@ -117,7 +129,7 @@ fn obstacle(script: &Script, part: &Part, change: &Change) -> Option<String> {
     ))
 }
 
-fn part_edits(script: &Script, part: &Part, change: &Change) -> Vec<Edit> {
+fn part_edits(script: &Script, part: &ScriptPart, change: &Change) -> Vec<Edit> {
     let mut edits = Vec::new();
     let mut is_dropped = vec![false; part.words.len()];
     for option in &part.options {
@@ -157,7 +169,7 @@ fn part_edits(script: &Script, part: &Part, change: &Change) -> Vec<Edit> {
     edits
 }
 
-fn new_lines(script: &Script, part: &Part, change: &Change) -> Option<Edit> {
+fn new_lines(script: &Script, part: &ScriptPart, change: &Change) -> Option<Edit> {
     let line_break = if script.line(0).ends_with(b"\r\n") {
         "\r\n"
     } else {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use anyhow::{Result, ensure};
 use steptally_core::record::Request;
-use steptally_slurm::command_line::{Given, resource_options};
+use steptally_slurm::command_line::{Given, Options};
 use steptally_slurm::request;
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
@@ -16,15 +16,16 @@ pub struct Script {
     /// Each with its line break.
     pub lines: Vec<Range<usize>>,
     /// One for each component of a heterogeneous job.
-    pub parts: Vec<Part>,
+    pub parts: Vec<ScriptPart>,
     /// The index of the line of the first command.
     pub header_lines: usize,
 }
 
 #[derive(Debug, Default)]
-pub struct Part {
+pub struct ScriptPart {
     pub words: Vec<Word>,
     pub options: Vec<Given>,
+    other_options: Vec<(String, String)>,
     /// How many of the script's lines come before a new directive of this part.
     pub end_line: usize,
 }
@@ -67,9 +68,9 @@ impl Script {
         };
         let header_lines = lines.iter().position(is_command).unwrap_or(lines.len());
         let mut parts = Vec::new();
-        let mut part = Part {
+        let mut part = ScriptPart {
             end_line: text.starts_with(b"#!").into(),
-            ..Part::default()
+            ..ScriptPart::default()
         };
         for (line, span) in lines.iter().enumerate().take(header_lines) {
             if !bytes[span.clone()].starts_with(DIRECTIVE) {
@@ -102,11 +103,11 @@ impl Script {
     }
 }
 
-impl Part {
+impl ScriptPart {
     fn find_options(&mut self) -> Result<()> {
-        let read_words;
-        (self.options, read_words) = resource_options(&self.words);
-        if let Some(stray) = self.words.get(read_words) {
+        let found = Options::among(&self.words);
+        (self.options, self.other_options) = (found.resources, found.others);
+        if let Some(stray) = self.words.get(found.word_count) {
             let (line, text) = (stray.line + 1, &stray.text);
             anyhow::bail!(
                 "line {line} has {text:?}, which is neither an option nor a value; sbatch refuses that"
@@ -115,11 +116,13 @@ impl Part {
         Ok(())
     }
 
-    /// Its resource options alone.
     pub fn request(&self) -> Request {
         let mut found = Request::default();
         for option in &self.options {
             request::set(&mut found, option.name, &option.value);
+        }
+        for (name, value) in &self.other_options {
+            request::set(&mut found, name, value);
         }
         found
     }

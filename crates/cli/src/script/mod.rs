@@ -13,7 +13,7 @@ use anyhow::{Context, Result, ensure};
 
 pub use self::body::Body;
 pub use self::edit::{Change, rewrite};
-pub use self::header::{Part, Script};
+pub use self::header::{Script, ScriptPart};
 
 /// Slurm's default for `max_script_size`.
 const MOST_BYTES: u64 = 4 << 20;

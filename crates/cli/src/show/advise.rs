@@ -98,13 +98,13 @@ fn recent_jobs(places: &Places, name: &str, options: &AdviseOptions) -> Result<V
 fn lines(advice: &Advice) -> Vec<String> {
     let comment = |text: String| wrap("# ", "#   ", &text);
     let mut lines: Vec<String> = advice
-        .options()
+        .options
         .iter()
         .map(|it| format!("#SBATCH {it}"))
         .collect();
     lines.extend(advice.remove.iter().map(|it| format!("# Remove {it}.")));
     if advice.options.is_empty() {
-        lines.push("# Change nothing.".into());
+        lines.push("# No option to change.".into());
     }
     if advice.runs > 1 {
         lines.extend(comment(format!(

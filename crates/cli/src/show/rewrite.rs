@@ -9,7 +9,7 @@ use steptally_core::name::printable;
 use steptally_core::record::Request;
 use steptally_core::report::Report;
 
-use crate::script::{self, Body, Change, Part};
+use crate::script::{self, Body, Change, ScriptPart};
 
 /// More remarks of one kind than this are counted.
 const MOST_REMARKS: usize = 10;
@@ -67,7 +67,7 @@ pub fn print(path: &Path, reports: Reports<'_>, mut settings: Settings) -> Resul
 
 fn change_for(
     component: u32,
-    part: &Part,
+    part: &ScriptPart,
     reports: Reports<'_>,
     settings: &Settings,
 ) -> Result<(Change, Vec<String>)> {
@@ -76,12 +76,16 @@ fn change_for(
     reports(component, &mut |mut report| {
         let made = report.records().find_map(|it| it.request.clone());
         let first = report.steps.iter_mut().flat_map(|it| &mut it.nodes).next();
-        // An older record has no request, and the script is the next best thing.
-        if let Some(record) = first.filter(|_| made.is_none()) {
-            record.request = Some(written.clone());
-        }
-        if report.started_ms >= latest.0 {
-            latest = (report.started_ms, made);
+        match (made, first) {
+            (Some(made), _) if made.is_as_made => {
+                latest = std::cmp::max_by_key(
+                    std::mem::take(&mut latest),
+                    (report.started_ms, Some(made)),
+                    |it| it.0,
+                );
+            }
+            (made, Some(record)) => record.request = Some(completed(made, &written)),
+            (_, None) => {}
         }
         runs.push(Run::of(&report));
     })?;
@@ -89,44 +93,58 @@ fn change_for(
     let mut remarks = advice.reasons.clone();
     remarks.extend(advice.warnings.iter().map(|it| format!("warning: {it}")));
     remarks.extend(advice.further_findings().map(String::from));
-    remarks.extend(
-        latest
-            .1
-            .filter(|it| it.is_as_made)
-            .and_then(|it| mismatch(&it, &written)),
-    );
-    let (options, remove) = (advice.options, advice.remove);
-    Ok((Change { options, remove }, remarks))
+    let mut change = Change {
+        options: advice.options,
+        remove: advice.remove,
+    };
+    let overriding = latest
+        .1
+        .map(|it| overriding(&it, &written))
+        .unwrap_or_default();
+    if !overriding.is_empty() {
+        remarks.push(format!(
+            "the job ran with {}, which is not what this script says. The script now has the advice \
+             for that, so drop it from sbatch's command line",
+            overriding.join(" ")
+        ));
+    }
+    change.keep(overriding);
+    Ok((change, remarks))
 }
 
-/// Options on sbatch's command line, or in its variables, override a script's.
-fn mismatch(made: &Request, written: &Request) -> Option<String> {
-    // sbatch itself fills in some that were not given.
-    let differs =
-        |made: Option<u32>, written: Option<u32>| made.unwrap_or(1) != written.unwrap_or(1);
-    let names = [
-        ("memory", made.memory != written.memory),
-        ("CPUs", differs(made.cpus_per_task, written.cpus_per_task)),
-        (
-            "tasks",
-            differs(made.tasks, written.tasks) && written.tasks_per_node.is_none(),
-        ),
-        (
-            "nodes",
-            differs(made.nodes, written.nodes) && written.nodes.is_some(),
-        ),
-        ("time", made.time_seconds != written.time_seconds),
+/// A job's environment lacks some options, and an older record has none. The script has them.
+fn completed(described: Option<Request>, written: &Request) -> Request {
+    let Some(described) = described else {
+        return written.clone();
+    };
+    Request {
+        nodes: written.nodes,
+        max_nodes: written.max_nodes,
+        time_seconds: written.time_seconds,
+        is_exclusive: written.is_exclusive,
+        others: [described.others, written.others.clone()].concat(),
+        ..described
+    }
+}
+
+/// The options with which sbatch's command line, or its variables, overrode the script.
+fn overriding(made: &Request, written: &Request) -> Vec<String> {
+    let minutes = |it: &Request| it.time_seconds.map(|it| (it / 60) as u32);
+    // sbatch itself fills in the tasks and the nodes, from other options.
+    let counts = [
+        ("cpus-per-task", made.cpus_per_task, written.cpus_per_task),
+        ("ntasks", written.tasks.and(made.tasks), written.tasks),
+        ("nodes", written.nodes.and(made.nodes), written.nodes),
+        ("time", minutes(made), minutes(written)),
     ];
-    let names = Vec::from_iter(
-        names
-            .into_iter()
-            .filter_map(|(name, differs)| differs.then_some(name)),
-    );
-    (!names.is_empty()).then(|| {
-        format!(
-            "the job's request differs from this script in {}. If sbatch's command line set that, \
-             change it there, as it overrides the script",
-            names.join(" and ")
-        )
-    })
+    let counts = counts
+        .into_iter()
+        .filter(|(_, made, written)| made != written);
+    let counts = counts.filter_map(|(name, made, _)| Some(format!("--{name}={}", made?)));
+    let memory = made.memory.filter(|it| Some(*it) != written.memory);
+    memory
+        .map(|it| it.option())
+        .into_iter()
+        .chain(counts)
+        .collect()
 }

@@ -121,3 +121,37 @@ fn processes(steps: &[(&Record, &Now)], room: usize) -> Vec<String> {
     ];
     table(heading, 2, live.into_iter().chain(dead).map(row).collect())
 }
+
+#[cfg(test)]
+mod tests {
+    use steptally_core::bounds::Bounds;
+    use steptally_core::record::{Memory, Point};
+    use steptally_core::units::MIB;
+
+    use super::*;
+
+    #[test]
+    fn it_says_when_a_growing_job_reaches_its_limit() {
+        let shown = |mib_at: fn(u32) -> u32| {
+            let point = |minute: u32| Point {
+                seconds: f64::from(minute) * 60.0,
+                memory_bytes: u64::from(mib_at(minute)) * MIB,
+                ..Point::default()
+            };
+            let record = Record {
+                elapsed_seconds: 3600.0,
+                job_memory: Memory::new(Bounds::exact(600 * MIB), Some(900 * MIB), 0),
+                timeline: (1..=60).map(point).collect(),
+                now: Some(Now::default()),
+                ..Record::default()
+            };
+            frame(&Report::of_runs(vec![record])[0], 40).join(" ")
+        };
+        let growing = shown(|minute| 10 * minute);
+        assert!(
+            growing.contains("10 MiB a minute") && growing.contains("in 30 min"),
+            "{growing}"
+        );
+        assert!(!shown(|_| 600).contains("Growing"));
+    }
+}

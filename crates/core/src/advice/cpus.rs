@@ -6,6 +6,7 @@ use crate::finding::Code;
 use crate::label::counted;
 use crate::profile::{CpuNeed, Layout};
 use crate::record::Request;
+use crate::request::with_margin;
 
 /// The shape of the next run.
 #[derive(Debug, Clone, Copy)]
@@ -58,29 +59,34 @@ fn plan(run: &Run, layout: &Layout, settings: &Settings) -> Plan {
         cpus_per_task: layout.cpus_per_task,
         is_changed: false,
     };
+    // With fewer, MaxMemPerCPU would have Slurm add them again.
+    let bytes_per_cpu = layout.site.partition.and_then(|it| it.max_bytes_per_cpu);
+    let least_cpus = bytes_per_cpu.map_or(0, |it| {
+        with_margin(run.memory.full.node_bytes).div_ceil(it.max(1))
+    });
+    let least_cpus = u32::try_from(least_cpus).unwrap_or(u32::MAX);
     let is_held = why_held(run, layout, settings).is_some();
+    let (nodes, tasks) = (seen.used_nodes.clamp(1, layout.nodes), layout.tasks);
+    // Ranks and pools that count the tasks would crowd onto the nodes that are left.
+    let counts_tasks = seen.has_launcher || follows(need.workers, tasks);
     let may_move = run.restraint.is_none()
         && !seen.may_hide_work
+        && !counts_tasks
         && !layout.has_any(&Request::TIED_TO_TASKS)
-        && (seen.nodes, seen.tasks) == (layout.nodes, layout.tasks);
-    let keeps_tasks = is_held || seen.has_launcher || follows(need.workers, layout.tasks);
-    if may_move && !(seen.has_launcher && seen.used_nodes < seen.nodes) {
-        plan.nodes = seen.used_nodes.clamp(1, layout.nodes);
+        && (seen.nodes, seen.tasks) == (layout.nodes, tasks);
+    if may_move {
         // What the unused nodes had is dropped with them.
-        let on_those =
-            (u64::from(layout.tasks) * u64::from(plan.nodes)).div_ceil(layout.nodes.into());
-        let least = seen.launched_tasks.max(plan.nodes);
-        let by_cpus = need.wanted_in_all.div_ceil(layout.cpus_per_task);
-        if keeps_tasks {
-            let busy = least.max(need.workers).max(by_cpus).max(on_those as u32);
-            plan.tasks = busy.min(layout.tasks);
-        } else if plan.nodes == 1
-            && (layout.nodes > 1 || is_worth_cutting(least.max(by_cpus), layout.tasks))
-        {
-            plan.tasks = least.max(by_cpus).min(layout.tasks);
-        } else if plan.nodes < layout.nodes {
-            plan.tasks = least.max(by_cpus).max(on_those as u32).min(layout.tasks);
-        }
+        let on_those = (u64::from(tasks) * u64::from(nodes)).div_ceil(layout.nodes.into()) as u32;
+        let by_cpus = need
+            .wanted_in_all
+            .div_ceil(layout.cpus_per_task)
+            .max(least_cpus.div_ceil(layout.cpus_per_task));
+        let wanted = by_cpus.max(seen.launched_tasks).max(nodes);
+        let may_cut =
+            !is_held && nodes == 1 && (layout.nodes > 1 || is_worth_cutting(wanted, tasks));
+        // More than its share may not fit, unless srun has shown that it does.
+        let most = on_those.max(seen.launched_tasks).min(tasks);
+        (plan.nodes, plan.tasks) = (nodes, if may_cut { wanted.min(most) } else { most });
     }
     let per_node = plan.tasks.div_ceil(plan.nodes);
     let wanted = match plan.tasks < layout.tasks {
@@ -89,6 +95,7 @@ fn plan(run: &Run, layout: &Layout, settings: &Settings) -> Plan {
             .max(need.wanted_on_node.div_ceil(per_node)),
         false => need.wanted_per_task,
     };
+    let wanted = wanted.max(least_cpus.div_ceil(per_node));
     let used = need.used_on_node.div_ceil(per_node);
     let is_tied = layout.has_whole_nodes() || layout.has_any(&Request::TIED_TO_CPUS);
     if used > layout.cpus_per_task && layout.nodes == 1 && !is_tied {
@@ -113,7 +120,8 @@ fn follows(workers: u32, count: u32) -> bool {
 fn why_held(run: &Run, layout: &Layout, settings: &Settings) -> Option<String> {
     let CpuNeed { workers, .. } = run.profile.cpus;
     let srun_options = run.profile.layout.srun_options.iter();
-    let mut fixed = srun_options.filter(|it| it.contains("cpu") && settings.is_fixed(it));
+    let mut fixed =
+        srun_options.filter(|it| it.contains("cpu") && settings.is_fixed(it, &run.profile.layout));
     let per_node = layout.asked_cpus().div_ceil(layout.nodes);
     Some(if let Some(restraint) = &run.restraint {
         format!("job {} {restraint}", run.label)
@@ -127,9 +135,7 @@ fn why_held(run: &Run, layout: &Layout, settings: &Settings) -> Option<String> {
         "other options of its request set its CPUs".into()
     } else if let Some(option) = fixed.next() {
         format!("an srun in it has its own --{option}, which would have to change too")
-    } else if follows(workers, layout.cpus_per_task)
-        || layout.cpus_per_task > 1 && follows(workers, per_node)
-    {
+    } else if follows(workers, layout.cpus_per_task) || follows(workers, per_node) {
         "it starts a worker for each CPU, and fewer workers may be slower".into()
     } else {
         return None;
@@ -185,8 +191,8 @@ fn explain(run: &Run, plan: &Plan, layout: &Layout, settings: &Settings, advice:
     let cpus = |count: u32| counted(count.into(), "CPU", "CPUs");
     let conclusion = match why_held(run, layout, settings) {
         _ if next < had => format!("{} will do, and more would sit idle", cpus(next)),
-        _ if next > had => format!("it used {}, more than it asked for", cpus(next)),
-        _ if had == 1 => "that stays".into(),
+        _ if next > had => format!("it used {}, more than the latest request has", cpus(next)),
+        _ if had == 1 => "one CPU is enough".into(),
         _ if is_saturated => "more may make it faster".into(),
         Some(why) => format!("there is no cut, as {why}"),
         None => "fewer may slow it".into(),

@@ -25,6 +25,8 @@ struct Sizing<'a> {
     /// `--nodes` and `--ntasks-per-node` are to hold the tasks in place.
     is_pinned: bool,
     margin: f64,
+    /// The latest run's memory on that node.
+    had_bytes: Option<u64>,
 }
 
 /// Returns whether the change is worth making.
@@ -68,10 +70,19 @@ pub(super) fn advise(
     };
     let kept_bytes = unchanged.filter(|it| latest.has_request() && fine.contains(it));
     advice.mem_bytes = kept_bytes.unwrap_or(sizing.total(next));
-    if kept_bytes.is_none() {
-        advice.options.push(next.option());
-        advice.options.extend(sizing.pins(plan));
-    }
+    // Any figure would be a cut, to a job that has no limit.
+    let stays_unlimited =
+        had.is_none() && latest.has_request() && runs.iter().any(|it| it.forbids_memory_cut());
+    let is_changed = kept_bytes.is_none() && !stays_unlimited;
+    let pins = if is_changed {
+        sizing.pins(plan)
+    } else {
+        Vec::new()
+    };
+    let has_pins = !pins.is_empty();
+    advice
+        .options
+        .extend(is_changed.then(|| next.option()).into_iter().chain(pins));
     advice.need_bytes = runs
         .iter()
         .map(|it| it.memory.with_files.node_bytes)
@@ -84,15 +95,15 @@ pub(super) fn advise(
     let lean = Some(sizing.request(lean)).filter(|it| {
         let has_doubt = largest.memory.lean.node_bytes < largest.memory.with_files.node_bytes;
         let is_notable = is_worth_cutting(sizing.total(*it), advice.mem_bytes);
-        basis == Basis::Measured && has_doubt && is_notable && largest.memory.heap.is_none()
+        matches!(basis, Basis::Measured | Basis::AsItRan)
+            && has_doubt
+            && is_notable
+            && largest.memory.heap.is_none()
     });
     advice.lean_mem_bytes = lean.map(|it| sizing.total(it));
-    memory_words::explain(runs, largest, basis, lean, advice);
-    if advice.options.len() > 1 {
-        advice.reasons[0] += ". The tasks are held in place, as another packing may need more";
-    }
+    memory_words::explain(runs, largest, (basis, has_pins), lean, advice);
     let is_worthwhile = |had| advice.mem_bytes > had || is_worth_cutting(advice.mem_bytes, had);
-    Some(kept_bytes.is_none() && had.is_none_or(is_worthwhile))
+    Some(is_changed && had.is_none_or(is_worthwhile))
 }
 
 fn is_worth_cutting(wanted_bytes: u64, had_bytes: u64) -> bool {
@@ -146,6 +157,7 @@ impl<'a> Sizing<'a> {
             has_fewer_tasks,
             is_pinned: false,
             margin,
+            had_bytes: need.limit_bytes,
         };
         sizing.is_pinned = sizing.needs_pins(need);
         sizing
@@ -231,10 +243,21 @@ impl<'a> Sizing<'a> {
                 let more_seconds = (seconds as f64 - run.elapsed_seconds).max(0.0);
                 with_more((growth.bytes_per_second() * more_seconds) as u64)
             });
-        let is_fixed = |it: &String| it.starts_with("mem") && settings.is_fixed(it);
-        let is_unsized = need.heap.is_some_and(|it| it.max_bytes.is_none());
+        let is_fixed =
+            |it: &String| MemoryUnit::named(it).is_some() && settings.is_fixed(it, &profile.layout);
+        // A run that forbids a cut is no reason to go back to its own, larger request.
+        let uncut_bytes = had_bytes.min(self.had_bytes.unwrap_or(u64::MAX));
+        let is_capped = measured < self.for_need(&need.full) && measured > self.for_need(files);
+        let is_unsized = need.has_unsized_heap();
         let candidates = [
-            (Some(measured), Basis::Measured),
+            (
+                Some(measured),
+                if is_capped {
+                    Basis::AsItRan
+                } else {
+                    Basis::Measured
+                },
+            ),
             (
                 need.counted.map(|(_, it)| self.for_need(&it)),
                 Basis::Counted,
@@ -249,11 +272,14 @@ impl<'a> Sizing<'a> {
                 Basis::Reserved,
             ),
             (
-                (self.is_pinned && !self.can_pin()).then_some(had_bytes),
+                (self.is_pinned && !self.can_pin()).then_some(uncut_bytes),
                 Basis::Unpinned,
             ),
-            (is_unsized.then_some(had_bytes), Basis::UnsizedHeap),
-            (run.restraint.as_ref().map(|_| had_bytes), Basis::Restrained),
+            (is_unsized.then_some(uncut_bytes), Basis::UnsizedHeap),
+            (
+                run.restraint.as_ref().map(|_| uncut_bytes),
+                Basis::Restrained,
+            ),
             (growing, Basis::Growing),
             (thrashing, Basis::Thrashing),
         ];
@@ -265,7 +291,7 @@ impl<'a> Sizing<'a> {
             .unwrap_or((measured, Basis::Measured));
         match need.after_kill_bytes {
             // The verdict has named this figure, and the user should not get two.
-            Some(bytes) => (bytes.max(had_bytes), Basis::AfterKill),
+            Some(bytes) => (bytes.max(uncut_bytes), Basis::AfterKill),
             None => highest,
         }
     }

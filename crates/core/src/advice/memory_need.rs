@@ -5,11 +5,10 @@ use crate::finding::SelfSizedHeap;
 use crate::profile::{Layout, by_node, is_launched, most_at_once};
 use crate::record::{MemoryRequest, Record};
 use crate::report::Report;
-use crate::request::{
-    SlurmsCount, held_bytes, kernel_bytes, memory_request, scaled, sets_own_memory, slurms_count,
-};
+use crate::request::{held_bytes, kernel_bytes, memory_request, scaled, sets_own_memory};
+use crate::slurms_count::{SlurmsCount, slurms_count};
 use crate::units::MIB;
-use crate::verdict::verdicts;
+use crate::verdict::{verdict, verdicts};
 
 /// The headroom of every request has room for this much of programs and libraries.
 const FREE_FILE_BYTES: u64 = 16 * MIB;
@@ -58,6 +57,8 @@ pub(super) struct MemoryNeed {
     pub counted: Option<(SlurmsCount, Need)>,
     /// What `explain` says to try, if memory ended the run.
     pub after_kill_bytes: Option<u64>,
+    /// What it says of a step that reached a limit which its own srun had set.
+    pub srun_advice: Option<String>,
     pub heap: Option<SelfSizedHeap>,
     /// The files that it comes back to were served by a cache that it was not charged for.
     pub had_others_cache: bool,
@@ -71,6 +72,10 @@ pub(super) struct MemoryNeed {
 }
 
 impl MemoryNeed {
+    pub fn has_unsized_heap(&self) -> bool {
+        self.heap.is_some_and(|it| it.max_bytes.is_none())
+    }
+
     pub fn of(report: &Report, layout: &Layout) -> Self {
         let nodes: Vec<Vec<&Record>> = by_node(report).into_values().collect();
         let beside = |extra: fn(&Record) -> u64| {
@@ -128,6 +133,10 @@ impl MemoryNeed {
             }),
             counted,
             after_kill_bytes: kills.filter_map(|it| it.mem_bytes).max(),
+            srun_advice: (report.records().filter(|it| sets_own_memory(it)))
+                .flat_map(|record| record.events.iter().filter_map(|it| verdict(record, it)))
+                .max_by_key(|it| it.mem_bytes)
+                .map(|it| it.advice),
             heap: SelfSizedHeap::of(report),
             had_others_cache: report.records().any(has_others_cache),
             request: report.records().find_map(memory_request),

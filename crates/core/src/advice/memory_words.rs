@@ -14,6 +14,8 @@ const NOTABLE_BYTES: u64 = 256 * MIB;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Basis {
     Measured,
+    /// It ran well with less than its files and heaps could take.
+    AsItRan,
     Counted,
     Reserved,
     Unpinned,
@@ -27,13 +29,18 @@ pub(super) enum Basis {
 pub(super) fn explain(
     runs: &[&Run],
     largest: &Run,
-    basis: Basis,
+    (basis, has_pins): (Basis, bool),
     lean: Option<MemoryRequest>,
     advice: &mut Advice,
 ) {
+    let pins = if has_pins {
+        ". The tasks are held in place, as another packing may need more"
+    } else {
+        ""
+    };
     advice
         .reasons
-        .push(format!("memory: {}", reason(largest, basis)));
+        .push(format!("memory: {}{pins}", reason(largest, basis)));
     let cut_short = || runs.iter().copied().filter(|it| it.is_cut_short());
     if let Some(first) = cut_short().next() {
         advice.warnings.push(format!(
@@ -42,6 +49,12 @@ pub(super) fn explain(
             outcome_label(first.outcome)
         ));
     }
+    let mut of_sruns = runs.iter().filter_map(|it| it.memory.srun_advice.as_ref());
+    advice.warnings.extend(
+        of_sruns
+            .next_back()
+            .map(|it| format!("a step reached the limit that its own srun set: {it}")),
+    );
     advice.warnings.extend(lean.map(|it| {
         format!(
             "this covers file pages that may be read only once. If they are, {} will do: try it, \
@@ -88,6 +101,9 @@ fn reason(run: &Run, basis: Basis) -> String {
             it.what,
             size(it.bytes)
         ),
+        (Basis::AsItRan, _) => {
+            format!("{peaked}; there is no cut, as its files or its heap can take the rest")
+        }
         (Basis::Reserved, _) => format!(
             "{peaked}, but its sruns ask for {} with options of their own. To ask for less, lower those too",
             size(need.reserved_bytes)

@@ -14,6 +14,7 @@ use self::run::{name_runs, telling};
 pub use crate::finding::{Code, Finding};
 use crate::record::{FORMAT, Margins};
 pub use crate::request::{need_on_node, with_margin};
+use crate::units::request;
 
 impl Advice {
     /// The advice that these runs give, with the site's margins, or `None` if there are none.
@@ -59,10 +60,15 @@ impl Advice {
         Some(advice)
     }
 
-    /// The options to set, as sbatch and srun take them. For a record that has no request they are
-    /// memory, CPUs and, if it is known, time.
+    /// The figures as `--mem`, `--cpus-per-task` and, if it is known, `--time`, whatever the job asked
+    /// for. The fields `options` and `remove` are the change in the job's own terms.
     pub fn options(&self) -> Vec<String> {
-        self.options.clone()
+        let mut options = vec![
+            format!("--mem={}", request(self.mem_bytes)),
+            format!("--cpus-per-task={}", self.cpus_per_task),
+        ];
+        options.extend(self.time_seconds.map(time::option));
+        options
     }
 
     /// The messages of the findings that no reason or warning has.
@@ -77,6 +83,7 @@ impl Advice {
         self.mem_bytes = last
             .memory
             .limit_bytes
+            .filter(|it| *it > 0)
             .unwrap_or(with_margin(last.memory.full.node_bytes));
         self.need_bytes = last.memory.full.node_bytes;
         self.is_at_least = true;

@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use crate::finding::Finding;
+use crate::profile::Layout;
 use crate::record::Margins;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
@@ -47,7 +48,9 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub(super) fn is_fixed(&self, srun_option: &str) -> bool {
-        !self.following_options.iter().any(|it| it == srun_option)
+    /// An srun that the script does not show may have been given another figure than the job's.
+    pub(super) fn is_fixed(&self, srun_option: &str, layout: &Layout) -> bool {
+        layout.unequal_srun_options.contains(srun_option)
+            || !self.following_options.iter().any(|it| it == srun_option)
     }
 }

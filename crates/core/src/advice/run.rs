@@ -6,7 +6,7 @@ use super::memory_need::MemoryNeed;
 use crate::finding::{self, Finding};
 use crate::label::{job_label, outcome_label};
 use crate::profile::Profile;
-use crate::record::{EventKind, Outcome};
+use crate::record::{EventKind, Outcome, Task};
 use crate::report::Report;
 
 /// A warning names this many runs, and counts the rest.
@@ -51,6 +51,10 @@ impl Run {
         self.outcome != Outcome::Completed || self.memory.after_kill_bytes.is_some()
     }
 
+    pub(super) fn forbids_memory_cut(&self) -> bool {
+        self.restraint.is_some() || self.memory.has_unsized_heap()
+    }
+
     /// Whether its request is on record, so that advice can be a change to it.
     pub(super) fn has_request(&self) -> bool {
         self.profile.layout.request.is_some()
@@ -67,7 +71,7 @@ fn restraint(report: &Report, profile: &Profile) -> Option<String> {
         ));
     } else if events.any(|it| matches!(it.what, EventKind::Signalled { .. })) {
         "was warned by a signal that its memory was running out"
-    } else if tasks.any(|it| it.exit_code.is_some_and(|code| (1..128).contains(&code))) {
+    } else if tasks.any(has_failed) {
         "had a step that failed"
     } else if profile.waits.thrashing.is_some() {
         "was thrashing"
@@ -81,6 +85,15 @@ fn restraint(report: &Report, profile: &Profile) -> Option<String> {
         return None;
     };
     Some(why.into())
+}
+
+/// A script may end a helper, such as a monitor, with SIGINT, SIGKILL, SIGPIPE or SIGTERM.
+fn has_failed(task: &Task) -> bool {
+    let as_in_a_shell = task.signal.map(|it| it.saturating_add(128));
+    !matches!(
+        as_in_a_shell.or(task.exit_code),
+        None | Some(0 | 130 | 137 | 141 | 143)
+    )
 }
 
 /// The runs that say something about the work, oldest first: not those that failed at once, nor

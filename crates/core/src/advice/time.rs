@@ -90,7 +90,7 @@ fn limit_seconds(run: &Run, margin: f64) -> u64 {
     ((seconds / step).ceil() * step) as u64
 }
 
-fn option(seconds: u64) -> String {
+pub(super) fn option(seconds: u64) -> String {
     let clock = format!("{:02}:{:02}:00", seconds / 3600 % 24, seconds / 60 % 60);
     match seconds / 86400 {
         0 => format!("--time={clock}"),

@@ -65,14 +65,14 @@ pub fn serial_program(report: &Report, profile: &Profile) -> Option<String> {
         return None;
     }
     let (who, had) = match layout.launched_tasks {
-        0 | 1 if cpus.wanted_on_node <= 1 => ("it", layout.asked_cpus()),
+        0 | 1 if cpus.wanted_on_node <= 1 && !layout.has_launcher => ("it", layout.asked_cpus()),
         2.. if cpus.wanted_per_task <= 1 => ("each task", layout.cpus_per_task),
         _ => return None,
     };
     (had >= MANY_CPUS).then(|| {
         format!(
-            "it ran as a serial program: {who} used one CPU at a time, of the {had} asked for. Ask \
-             for one, or turn on the program's threads"
+            "it ran as a serial program: {who} used one CPU at a time, of the {had} asked for. The \
+             others help only if the program's threads are turned on"
         )
     })
 }
@@ -105,8 +105,7 @@ pub fn site_added_cpus(report: &Report, profile: &Profile) -> Option<String> {
     } else if given <= asked.saturating_mul(cpus_per_core) {
         format!("Slurm gives whole cores of {cpus_per_core} threads here. No request changes that")
     } else {
-        "of a rule of the site's, such as a default for GPUs. No --cpus-per-task removes them"
-            .into()
+        "of a rule of the site's. No --cpus-per-task removes them".into()
     };
     Some(format!(
         "it asked for {} and was given {given}, because {cause}",

@@ -31,6 +31,8 @@ pub struct Layout {
     pub has_launcher: bool,
     /// The resource options that any step's own srun had.
     pub srun_options: BTreeSet<String>,
+    /// Those of them that gave a step other CPUs or memory than the job's.
+    pub unequal_srun_options: BTreeSet<String>,
     /// Its CPUs follow from other options than the numbers of tasks and of CPUs for each.
     has_implied_cpus: bool,
     /// The script's node, and the job's CPUs there.
@@ -84,6 +86,17 @@ impl Layout {
             counts.fold(0, u64::saturating_add)
         };
         let lacks_records = lacks_records(report, ran(&|name| name == "srun"), request.as_ref());
+        let unequal = records.iter().flat_map(|record| {
+            let is_unequal = move |name: &&String| match name.as_str() {
+                "cpus-per-task" => {
+                    record.cpus.map(u64::from)
+                        != Some(u64::from(cpus_per_task) * record.tasks.len() as u64)
+                }
+                "mem" => record.memory.limit_bytes != record.job_memory.limit_bytes,
+                _ => false,
+            };
+            record.srun_options.iter().filter(is_unequal).cloned()
+        });
         let script = records.iter().find(|it| it.step == "batch");
         Self {
             site: site(report),
@@ -104,6 +117,7 @@ impl Layout {
                 .flat_map(|it| it.srun_options.clone())
                 .collect(),
             first_node: script.and_then(|it| Some((it.node.clone(), it.cpus?))),
+            unequal_srun_options: unequal.collect(),
             has_implied_cpus,
             request,
         }

@@ -114,6 +114,11 @@ pub enum MemoryUnit {
 impl MemoryUnit {
     pub const ALL: [Self; 3] = [Self::Node, Self::Cpu, Self::Gpu];
 
+    /// The one that an option of this name asks by.
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|it| it.name() == name)
+    }
+
     /// The name of its option.
     pub fn name(self) -> &'static str {
         match self {

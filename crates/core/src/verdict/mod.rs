@@ -1,15 +1,18 @@
 //! Tells a user who knows nothing of cgroups why memory ended a job, and what to do.
 
 mod snapshot;
+mod terms;
 
 use serde::Serialize;
 
 use self::snapshot::{is_sudden, name_victims, snapshot_lines};
+use self::terms::Terms;
 use crate::label::{job_label, step_label};
 use crate::name::printable;
 use crate::record::{Event, EventKind, Memory, Outcome, ProcessSnapshot, Record, Scope};
 use crate::report::Report;
-use crate::request::{Terms, need_on_node, slurms_count};
+use crate::request::need_on_node;
+use crate::slurms_count::slurms_count;
 use crate::units::{size, time};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]

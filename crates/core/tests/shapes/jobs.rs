@@ -179,6 +179,6 @@ impl Shape {
     pub fn change(&self) -> String {
         let advice = self.advice();
         let dropped = advice.remove.iter().map(|it| format!("no{it}"));
-        Vec::from_iter(advice.options().into_iter().chain(dropped)).join(" ")
+        Vec::from_iter(advice.options.into_iter().chain(dropped)).join(" ")
     }
 }

@@ -2,7 +2,7 @@
 
 use steptally_core::advice::{Advice, Run, Settings};
 use steptally_core::record::{
-    Counting, Event, EventKind, FileUse, Heaps, MemoryUnit, Outcome, PartitionRules,
+    Counting, Event, EventKind, FileUse, Heaps, MemoryUnit, Outcome, Parallelism, PartitionRules,
     ProcessSnapshot, Request, Scope, Waiting,
 };
 use steptally_core::units::MIB;
@@ -108,12 +108,17 @@ fn memory_per_cpu_holds_ranks_in_place_only_if_they_are_uneven() {
 #[test]
 fn an_sruns_own_options_hold_unless_they_follow_the_job() {
     let job = Shape::new(cpus(8, mem(8000)), &[8], IDLE).srun("0", "n1", &[(400, 1.0)], 2000);
-    let job = job.with(|it| it.srun_options = vec!["mem".into(), "cpus-per-task".into()]);
+    let job = job.with(|it| {
+        (it.srun_options, it.cpus) = (vec!["mem".into(), "cpus-per-task".into()], Some(8))
+    });
     assert_eq!(job.change(), "--mem=2000M");
     let mut settings = Settings::default();
     settings.following_options = vec!["cpus-per-task".into()];
     let advice = Advice::with_settings(&[Run::of(&job.report())], &settings).unwrap();
-    assert_eq!(advice.options(), ["--mem=2000M", "--cpus-per-task=1"]);
+    assert_eq!(advice.options, ["--mem=2000M", "--cpus-per-task=1"]);
+    let unequal = job.with(|it| it.cpus = Some(4));
+    let advice = Advice::with_settings(&[Run::of(&unequal.report())], &settings).unwrap();
+    assert_eq!(advice.options, ["--mem=2000M"]);
 }
 
 #[test]
@@ -134,7 +139,7 @@ fn the_sites_share_caps_and_margins_are_respected() {
     let mut settings = Settings::default();
     (settings.margins.memory, settings.margins.time) = (Some(0.0), Some(1.0));
     let advice = Advice::with_settings(&[Run::of(&generous.report())], &settings).unwrap();
-    assert_eq!(advice.options(), ["--mem=740M", "--time=00:21:00"]);
+    assert_eq!(advice.options, ["--mem=740M", "--time=00:21:00"]);
 
     let rules = PartitionRules {
         max_time_seconds: Some(900),
@@ -145,7 +150,7 @@ fn the_sites_share_caps_and_margins_are_respected() {
         .growing_until(1.0)
         .ending(Outcome::Timeout);
     let advice = capped.in_partition(rules).advice();
-    assert_eq!(advice.options(), ["--mem=1234M", "--time=00:15:00"]);
+    assert_eq!(advice.options, ["--mem=1234M", "--time=00:15:00"]);
     assert_eq!(
         advice
             .warnings
@@ -236,4 +241,31 @@ fn a_heap_is_covered_up_to_its_setting_and_one_without_any_is_not_cut() {
     }
     let helper = Shape::new(mem(8000), &[1], (700, 1.0)).running("java", 50);
     assert_eq!(helper.change(), "--mem=810M");
+}
+
+#[test]
+fn no_node_is_left_with_more_tasks_than_it_had() {
+    let pool = |workers| {
+        let parallelism = Parallelism {
+            workers,
+            needed_cpus: 64,
+            ..Parallelism::default()
+        };
+        let job = Shape::new(tasks(64, mem(810)), &[32, 32], (700, 32.0));
+        job.with(|it| it.parallelism = Some(parallelism)).change()
+    };
+    assert_eq!([pool(64), pool(100)], ["", "--nodes=1 --ntasks=32"]);
+}
+
+#[test]
+fn cpus_are_not_cut_below_what_max_mem_per_cpu_would_give() {
+    let rules = PartitionRules {
+        max_bytes_per_cpu: Some(4000 * MIB),
+        ..PartitionRules::default()
+    };
+    let job = Shape::new(cpus(8, per(MemoryUnit::Cpu, 4000)), &[8], (9000, 1.0));
+    assert_eq!(
+        job.in_partition(rules).change(),
+        "--mem-per-cpu=3400M --cpus-per-task=3"
+    );
 }

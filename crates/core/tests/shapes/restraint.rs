@@ -50,8 +50,8 @@ fn a_run_that_failed_at_once_says_nothing_and_a_short_one_that_completed_does() 
     assert_eq!(mistyped.advice().mem_bytes, 8000 * MIB);
     let both = [Run::of(&wasteful().report()), Run::of(&mistyped.report())];
     assert_eq!(
-        Advice::of(&both).unwrap().options(),
-        wasteful().advice().options()
+        Advice::of(&both).unwrap().options,
+        wasteful().advice().options
     );
 }
 
@@ -202,4 +202,48 @@ fn a_time_limit_that_other_options_count_from_stays() {
         .others
         .push("signal".into());
     assert_eq!(job.change(), "--mem=810M --cpus-per-task=1");
+}
+
+#[test]
+fn a_step_that_crashed_holds_the_request_and_a_helper_that_was_ended_does_not() {
+    let after = |exit| {
+        let job = wasteful().srun("0", "n1", &[(1, 0.0)], 8000);
+        job.with(|it| (it.tasks[0].exit_code, it.tasks[0].signal) = exit)
+            .change()
+            .is_empty()
+    };
+    let exits = [
+        (None, Some(11)),
+        (Some(255), None),
+        (None, Some(15)),
+        (Some(137), None),
+    ];
+    assert_eq!(exits.map(after), [true, true, false, false]);
+}
+
+#[test]
+fn a_job_with_no_limit_is_given_none_by_a_run_that_forbids_a_cut() {
+    let job = Shape::new(
+        Request {
+            memory: None,
+            ..mem(0)
+        },
+        &[1],
+        (700, 1.0),
+    );
+    let job = job
+        .at_site(|it| it.memory = None)
+        .with(|it| (it.memory.limit_bytes, it.job_memory.limit_bytes) = (None, None));
+    assert_eq!(
+        [job.change(), job.ending(Outcome::Failed).change()],
+        ["--mem=810M", ""]
+    );
+}
+
+#[test]
+fn an_old_run_that_failed_does_not_bring_back_its_request() {
+    let failed = Shape::new(mem(64000), &[1], (2000, 1.0)).ending(Outcome::Failed);
+    let later = Shape::new(mem(3000), &[1], (700, 1.0)).with(|it| it.started_ms = 9);
+    let advice = Advice::of(&[failed, later].map(|it| Run::of(&it.report()))).unwrap();
+    assert_eq!((advice.options.len(), advice.mem_bytes), (0, 3000 * MIB));
 }

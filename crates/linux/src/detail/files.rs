@@ -1,7 +1,10 @@
-//! The files on storage that a process reads or maps. None is opened, and no file server is asked.
+//! The files on storage that a process reads or maps. None is opened, and only cached
+//! attributes are asked for.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
+use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -13,6 +16,10 @@ use crate::procfs::maps::Mapping;
 use crate::procfs::{Reader, in_radix, lines, mounts, numbered_entries, process, values};
 
 const MOST_DESCRIPTORS: usize = 1024;
+const MOST_MAPS_BYTES: u64 = 4 * MIB;
+/// Of each process, only so many of the largest open and mapped files are kept.
+const MOST_OPEN_FILES: usize = 32;
+const MOST_MAPPED_FILES: usize = 128;
 /// A mapping may reach far beyond the end of its file. Under this size that does not matter.
 const SMALL_MAPPING_BYTES: u64 = 4 * MIB;
 
@@ -54,13 +61,18 @@ impl FileFinder {
                 }
             }
         }
+        found.files.sort_by_key(|it| Reverse(it.size_bytes));
+        found.files.truncate(MOST_OPEN_FILES);
         found.read_bytes = process::io(reader.read_process(pid, "io").ok()?)?.read_bytes;
         Some(found)
     }
 
     pub fn mapped(&mut self, pid: u32, reader: &mut Reader) -> Option<Vec<MappedFile>> {
-        let maps = File::open(reader.root().process(pid, "maps")).ok()?;
-        let maps = reader.reread_lines(&maps).ok()?.to_vec();
+        let (file, mut maps) = (
+            File::open(reader.root().process(pid, "maps")).ok()?,
+            Vec::new(),
+        );
+        file.take(MOST_MAPS_BYTES).read_to_end(&mut maps).ok()?;
         let mut files: BTreeMap<FileId, MappedFile> = BTreeMap::new();
         for mapping in lines(&maps).filter_map(Mapping::parse) {
             let (device, inode) = (mapping.device, mapping.inode);
@@ -82,7 +94,10 @@ impl FileFinder {
             file.size_bytes = file.size_bytes.max(reach_bytes);
             file.is_code |= mapping.is_executable;
         }
-        Some(files.into_values().collect())
+        let mut files = Vec::from_iter(files.into_values());
+        files.sort_by_key(|it| Reverse(it.size_bytes));
+        files.truncate(MOST_MAPPED_FILES);
+        Some(files)
     }
 
     fn is_memory(&mut self, device: u64, name: &[u8], pid: u32, reader: &Reader) -> bool {

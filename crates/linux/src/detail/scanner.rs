@@ -7,7 +7,6 @@ use steptally_accounting::observation::ProcessId;
 use steptally_core::runtime::Runtime;
 
 use super::files::FileFinder;
-use crate::clock::monotonic_ns;
 use crate::procfs::process::{Stat, exists};
 use crate::procfs::{Reader, number, numbered_entries, words};
 
@@ -25,7 +24,6 @@ pub struct DetailTarget {
 /// `cgroup` is the step's folder in a v2 hierarchy.
 pub fn scan(targets: &[DetailTarget], cgroup: Option<&Path>, reader: &mut Reader) -> DetailScan {
     let mut finder = FileFinder::default();
-    let at_ns = monotonic_ns();
     let detail = |target: &DetailTarget| {
         let pid = target.id.pid;
         // This also passes over a process in exec, whose files may not answer.
@@ -42,10 +40,9 @@ pub fn scan(targets: &[DetailTarget], cgroup: Option<&Path>, reader: &mut Reader
         })
     };
     DetailScan {
-        at_ns,
         processes: targets.iter().filter_map(detail).collect(),
-        thread_count: 0,
         pressure: cgroup.map(|it| pressure(it, reader)).unwrap_or_default(),
+        ..DetailScan::default()
     }
 }
 
@@ -83,9 +80,15 @@ fn heap(pid: u32, runtime: &Runtime, reader: &mut Reader) -> Option<HeapSetting>
         |name| Some(String::from_utf8_lossy(reader.read_process(pid, name).ok()?).into_owned());
     let arguments = text("cmdline").filter(|it| !it.is_empty())?;
     let environment = text("environ").unwrap_or_default();
-    let from_variables = (environment.split('\0').filter_map(|it| it.split_once('=')))
-        .filter(|(name, _)| runtime.variables.contains(name))
-        .flat_map(|(_, value)| value.split_whitespace());
+    let is_its = |entry: &&str| {
+        entry
+            .split_once('=')
+            .is_some_and(|it| runtime.variables.contains(&it.0))
+    };
+    let entries = environment.split('\0').filter(is_its);
+    // A variable is a setting in itself, or a list of options.
+    let values = entries.clone().filter_map(|it| Some(it.split_once('=')?.1));
+    let from_variables = entries.chain(values.flat_map(str::split_whitespace));
     Some(HeapSetting {
         max_bytes: runtime.heap_bytes(arguments.split('\0').chain(from_variables)),
     })

@@ -83,7 +83,7 @@ pub fn page(report: &Report) -> Result<String> {
         node: printable(&report.peak_node),
         overview: facts::overview(report),
         notes: notes.map(|it| sentence(&it)).collect(),
-        options: advice.options(),
+        options: advice.options.clone(),
         remove: advice.remove.clone(),
         reasons: reasons.chain(advice.admin_line.clone()).collect(),
         charts: chart::charts(report),
