@@ -1,6 +1,6 @@
 //! Which step this is. Ids and limits come from Slurm, and only labels from the user.
 
-use steptally_core::record::{FORMAT, Job, Margins, Origin, Record, Site};
+use steptally_core::record::{FORMAT, Job, Margins, Origin, Record, Request, Site};
 use steptally_linux::cgroup::{Cgroups, Version};
 use steptally_linux::clock::unix_ms;
 use steptally_linux::procfs::node::host_name;
@@ -79,6 +79,13 @@ impl Identity {
             margins,
             ..site::find(&conf, spank, job_id.into(), gatherer_counts_cache)
         };
+        let mut request = request::find(spank, job_id.into(), inherited);
+        if let Some(request) = request
+            .as_mut()
+            .filter(|_| !is_batch && lead.as_deref() == Some("salloc"))
+        {
+            request.others.push(Request::SALLOC.into());
+        }
         let record = Record {
             format: FORMAT,
             origin: Origin::Plugin,
@@ -91,7 +98,7 @@ impl Identity {
             },
             step: identity.step_name(),
             node,
-            request: request::find(spank, job_id.into(), inherited),
+            request,
             srun_options: match identity.is_job_long() {
                 true => Vec::new(),
                 false => request::srun_options(spank),

@@ -1,7 +1,7 @@
 //! From a measured peak to a memory request. Verdicts and advice share this rule.
 
 use crate::bounds::Bounds;
-use crate::record::{Doubt, MemoryRequest, MemoryUnit, Record, Site, Source};
+use crate::record::{Doubt, MemoryRequest, MemoryUnit, Origin, Record, Request, Site, Source};
 use crate::units::{MIB, round_request};
 
 /// A cgroup also charges slurmstepd, kernel stacks and the file pages in active use.
@@ -38,10 +38,12 @@ pub fn memory_request(record: &Record) -> Option<MemoryRequest> {
 
 /// Whether the step's own srun set its memory, so that its limit does not follow the job's.
 pub fn sets_own_memory(record: &Record) -> bool {
-    record
-        .srun_options
-        .iter()
-        .any(|it| MemoryUnit::named(it).is_some())
+    let is_per_node = |it: &Request| it.memory.is_some_and(|it| it.per == MemoryUnit::Node);
+    // Under --mem a step has all of it, unless a variable told its srun otherwise.
+    let has_less = record.origin == Origin::Plugin
+        && record.request.as_ref().is_some_and(is_per_node)
+        && record.memory.limit_bytes < record.job_memory.limit_bytes;
+    has_less || (record.srun_options.iter()).any(|it| MemoryUnit::named(it).is_some())
 }
 
 /// What a cgroup's limit on the whole job had to allow while this step ran.

@@ -343,7 +343,7 @@ impl Account {
             self.at_peak = self.at_top.clone();
         }
         let usage = self.usage();
-        (self.details).note_level(&self.table, level.cgroup, with_kernel);
+        (self.details).note_level(&self.table, level.cgroup, with_kernel, usage);
         let point = Point {
             seconds: self.elapsed_seconds(),
             memory_bytes: reached,

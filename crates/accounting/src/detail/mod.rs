@@ -1,6 +1,7 @@
 //! What a step waits for, and what it needs beside memory in use. Only advice and findings use it.
 
 mod files;
+mod reads;
 mod scan;
 mod state;
 mod threads;

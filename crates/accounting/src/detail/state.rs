@@ -6,6 +6,7 @@ use steptally_core::record::{FileUse, Heaps, Record, Waiting};
 use steptally_core::units::{MIB, seconds};
 
 use super::files::Files;
+use super::reads::{Reads, active_bytes, has_reads};
 use super::scan::{DetailScan, Pressure};
 use super::threads::Threads;
 use crate::observation::{CgroupMemory, ProcessId};
@@ -42,6 +43,8 @@ pub struct Details {
     mapped_peak_bytes: u64,
     /// Memory in use and kernel memory at the last sample.
     level_bytes: u64,
+    usage: Usage,
+    reads: Reads,
     peaks: Peaks,
 }
 
@@ -61,12 +64,19 @@ impl Details {
             }
         }
         // The processes may be gone by the next sample.
-        self.note_level(table, self.cgroup, self.level_bytes);
+        self.note_level(table, self.cgroup, self.level_bytes, self.usage);
     }
 
     /// `level_bytes` is memory in use and kernel memory.
-    pub fn note_level(&mut self, table: &Table, cgroup: Option<CgroupMemory>, level_bytes: u64) {
+    pub fn note_level(
+        &mut self,
+        table: &Table,
+        cgroup: Option<CgroupMemory>,
+        level_bytes: u64,
+        usage: Usage,
+    ) {
         (self.cgroup, self.level_bytes) = (cgroup.or(self.cgroup), level_bytes);
+        self.usage = usage;
         let resident = table
             .iter()
             .filter_map(|it| Some(it.space()?.footprint.file_bytes));
@@ -76,19 +86,27 @@ impl Details {
         self.charged_peak_bytes =
             (self.charged_peak_bytes).max(charged.peak_bytes.max(charged.usage_bytes));
         let mapped_bytes = self.files.distinct_mapped_bytes.clamp(largest, all);
-        self.mapped_peak_bytes = (self.mapped_peak_bytes.max(mapped_bytes))
-            .max(charged.mapped_file_bytes.min(charged.cache_bytes));
+        let mapped_bytes = mapped_bytes.max(charged.mapped_file_bytes.min(charged.cache_bytes));
+        self.mapped_peak_bytes = self.mapped_peak_bytes.max(mapped_bytes);
         // The cgroup knows of files that were open too briefly for a scan.
-        let charged_hot_bytes = (charged.active_file_bytes)
-            .saturating_add(charged.mapped_file_bytes)
-            .min(charged.cache_bytes);
-        let files_bytes = charged_hot_bytes.max(mapped_bytes.saturating_add(self.files.hot_bytes));
-        let reread_bytes = charged.active_file_bytes.max(self.files.reread_bytes);
+        let active_bytes = active_bytes(charged, usage, self.mapped_peak_bytes);
+        let hot_bytes = active_bytes.max(self.files.hot_bytes);
+        let with_mapped = level_bytes.saturating_add(mapped_bytes);
+        let [read_level, read_with_mapped] =
+            self.reads
+                .note([level_bytes, with_mapped], usage, hot_bytes);
+        let reread_bytes = active_bytes.max(self.files.reread_bytes);
         let room_bytes = self.heap_room_bytes(table);
-        let raise = |peak: &mut u64, extra| *peak = level_bytes.saturating_add(extra).max(*peak);
-        raise(&mut self.peaks.with_files_bytes, files_bytes);
-        raise(&mut self.peaks.with_reread_bytes, reread_bytes);
-        raise(&mut self.peaks.with_heaps_bytes, room_bytes);
+        let raise =
+            |peak: &mut u64, level: u64, extra| *peak = level.saturating_add(extra).max(*peak);
+        raise(&mut self.peaks.with_files_bytes, with_mapped, 0);
+        raise(
+            &mut self.peaks.with_files_bytes,
+            read_with_mapped,
+            hot_bytes,
+        );
+        raise(&mut self.peaks.with_reread_bytes, read_level, reread_bytes);
+        raise(&mut self.peaks.with_heaps_bytes, level_bytes, room_bytes);
 
         self.heaps.retain(|id, _| table.get(*id).is_some());
         let has_grown = |id: &ProcessId| {
@@ -103,6 +121,7 @@ impl Details {
 
     /// Memory in use was estimated this much too high.
     pub fn retract(&mut self, bytes: u64) {
+        self.reads = Reads::default();
         let Peaks {
             with_files_bytes,
             with_reread_bytes,
@@ -155,8 +174,7 @@ impl Details {
     }
 
     fn waiting(&self, usage: Usage) -> Waiting {
-        // Every program reads something as it starts, so 0 means that `io` was not to be had.
-        let with_io = |bytes| (usage.read_bytes > 0).then_some(bytes);
+        let with_io = |bytes| has_reads(usage).then_some(bytes);
         Waiting {
             cpu_wait_seconds: self.threads.wait_ns.map(seconds),
             blocked_seconds: (self.threads.wait_ns).map(|_| seconds(self.threads.blocked_ns)),

@@ -5,6 +5,14 @@ use steptally_slurm::command_line::Options;
 use super::edit::Change;
 use super::header::Script;
 
+const COUNTS: [&str; 5] = [
+    "SLURM_CPUS_",
+    "SLURM_JOB_CPUS_",
+    "SLURM_NTASKS",
+    "SLURM_NPROCS",
+    "nproc",
+];
+
 /// A number that the script fixes, and that may have to follow an option of the job.
 #[derive(Debug)]
 struct Literal {
@@ -20,6 +28,8 @@ pub struct Body {
     following: Vec<&'static str>,
     /// The lines of resource directives that sbatch does not read.
     unread_lines: Vec<usize>,
+    /// How often it reads its number of CPUs or tasks, other than for srun or for a library's threads.
+    counts: usize,
 }
 
 impl Body {
@@ -55,6 +65,7 @@ impl Body {
         let words = command.split(is_break).filter(|it| !it.is_empty());
         let words: Vec<String> = words.map(|it| it.replace(['"', '\''], "")).collect();
         let is_srun = |word: &String| word.rsplit(['/', '(']).next() == Some("srun");
+        let followed = self.following.len();
         // Each piece but the first is what follows one srun.
         for arguments in words.split(is_srun).skip(1) {
             for option in Options::among(arguments).resources {
@@ -81,6 +92,18 @@ impl Body {
                 _ => {}
             }
         }
+        let is_count = |word: &&String| {
+            COUNTS.iter().any(|it| word.contains(it)) && !word.contains("_NUM_THREADS=")
+        };
+        let passed_on = self.following[followed..]
+            .iter()
+            .filter(|it| !it.starts_with("mem"))
+            .count();
+        self.counts += words
+            .iter()
+            .filter(is_count)
+            .count()
+            .saturating_sub(passed_on);
     }
 
     fn note(&mut self, name: &'static str, value: &str, line: usize, what: String) {
@@ -102,6 +125,10 @@ impl Body {
         names.sort_unstable();
         names.dedup();
         names.into_iter().map(Into::into).collect()
+    }
+
+    pub fn counts_cpus(&self) -> bool {
+        self.counts > 0
     }
 
     /// What is left as it is, though the reader may want to change it.

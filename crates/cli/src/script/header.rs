@@ -67,9 +67,16 @@ impl Script {
                 .is_some_and(|it| *it != b'#')
         };
         let header_lines = lines.iter().position(is_command).unwrap_or(lines.len());
+        // Python heeds that comment only on the first two lines.
+        let second = lines[..header_lines].get(1).map(|it| &bytes[it.clone()]);
+        let has_coding_line = second.is_some_and(|it| it.windows(6).any(|it| it == b"coding"));
         let mut parts = Vec::new();
         let mut part = ScriptPart {
-            end_line: text.starts_with(b"#!").into(),
+            end_line: if has_coding_line {
+                2
+            } else {
+                text.starts_with(b"#!").into()
+            },
             ..ScriptPart::default()
         };
         for (line, span) in lines.iter().enumerate().take(header_lines) {
@@ -141,7 +148,7 @@ fn words(bytes: &[u8], span: Range<usize>, line: usize) -> Result<Vec<Word>> {
             .filter(|it| at < end && !(is_plain && *it == b'#'));
         match byte.filter(|it| !(is_plain && it.is_ascii_whitespace())) {
             None => {
-                words.extend(start.take().map(|start| Word {
+                words.extend(start.take().filter(|_| !text.is_empty()).map(|start| Word {
                     text: String::from_utf8_lossy(&std::mem::take(&mut text)).into_owned(),
                     span: start..at,
                     line,

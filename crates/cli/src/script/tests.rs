@@ -134,6 +134,31 @@ fn what_sbatch_would_refuse_is_refused_with_its_line() {
 }
 
 #[test]
+fn a_coding_line_stays_second_and_a_stray_backslash_is_no_word() {
+    let (after, _) = rewritten("#!/bin/python\n# coding: latin-1\nrun()\n", "+--mem=1G");
+    assert_eq!(
+        after,
+        "#!/bin/python\n# coding: latin-1\n#SBATCH --mem=1G\nrun()\n"
+    );
+    assert_eq!(
+        rewritten("#SBATCH -J --mem -c4 \\\n", "+--cpus-per-task=1").0,
+        "#SBATCH -J --mem -c1 \\\n"
+    );
+}
+
+#[test]
+fn a_count_of_cpus_that_only_srun_or_a_library_gets_sizes_no_pool() {
+    let counts = |line: &str| Body::of(&Script::parse(line.into()).unwrap()).counts_cpus();
+    assert!(!counts(
+        "OMP_NUM_THREADS=$SLURM_CPUS_PER_TASK srun -c $SLURM_CPUS_PER_TASK a"
+    ));
+    assert!(
+        counts("srun -c $SLURM_CPUS_PER_TASK a -j$((SLURM_CPUS_PER_TASK / 2))")
+            && counts("make -j$(nproc)")
+    );
+}
+
+#[test]
 fn bytes_that_are_not_text_survive() {
     let script = Script::parse(b"#SBATCH -J caf\xe9 -c4 # \xff\n".into()).unwrap();
     let (after, _) = rewrite(&script, &changes("+--cpus-per-task=1"));

@@ -22,6 +22,7 @@ pub fn print(path: &Path, reports: Reports<'_>, mut settings: Settings) -> Resul
     let script = script::read(path)?;
     let body = Body::of(&script);
     settings.following_options = body.following_options();
+    settings.script_counts_cpus = body.counts_cpus();
     let is_heterogeneous = script.parts.len() > 1;
     let (mut changes, mut remarks) = (Vec::new(), Vec::new());
     for (component, part) in (0..).zip(&script.parts) {
@@ -76,16 +77,11 @@ fn change_for(
     reports(component, &mut |mut report| {
         let made = report.records().find_map(|it| it.request.clone());
         let first = report.steps.iter_mut().flat_map(|it| &mut it.nodes).next();
-        match (made, first) {
-            (Some(made), _) if made.is_as_made => {
-                latest = std::cmp::max_by_key(
-                    std::mem::take(&mut latest),
-                    (report.started_ms, Some(made)),
-                    |it| it.0,
-                );
-            }
-            (made, Some(record)) => record.request = Some(completed(made, &written)),
-            (_, None) => {}
+        if let Some(record) = first {
+            record.request = Some(completed(made.clone(), &written));
+        }
+        if report.started_ms >= latest.0 {
+            latest = (report.started_ms, made.filter(|it| it.is_as_made));
         }
         runs.push(Run::of(&report));
     })?;
@@ -112,19 +108,16 @@ fn change_for(
     Ok((change, remarks))
 }
 
-/// A job's environment lacks some options, and an older record has none. The script has them.
-fn completed(described: Option<Request>, written: &Request) -> Request {
-    let Some(described) = described else {
-        return written.clone();
-    };
-    Request {
-        nodes: written.nodes,
-        max_nodes: written.max_nodes,
-        time_seconds: written.time_seconds,
-        is_exclusive: written.is_exclusive,
-        others: [described.others, written.others.clone()].concat(),
-        ..described
+/// A job's environment lacks some options, and an older record has none. The script has them, and may
+/// have gained others since.
+fn completed(recorded: Option<Request>, written: &Request) -> Request {
+    let mut request = recorded.unwrap_or_else(|| written.clone());
+    request.others.extend(written.others.iter().cloned());
+    if !request.is_as_made {
+        (request.nodes, request.max_nodes) = (written.nodes, written.max_nodes);
+        (request.time_seconds, request.is_exclusive) = (written.time_seconds, written.is_exclusive);
     }
+    request
 }
 
 /// The options with which sbatch's command line, or its variables, overrode the script.

@@ -7,6 +7,7 @@ use crate::label::counted;
 use crate::profile::{CpuNeed, Layout};
 use crate::record::Request;
 use crate::request::with_margin;
+use crate::units::request;
 
 /// The shape of the next run.
 #[derive(Debug, Clone, Copy)]
@@ -111,9 +112,9 @@ fn is_worth_cutting(wanted: u32, had: u32) -> bool {
     u64::from(wanted) * 5 <= u64::from(had) * 4
 }
 
-/// Whether a pool seems to take its size from this count. It may have one helper more.
-fn follows(workers: u32, count: u32) -> bool {
-    count > 1 && workers.checked_sub(count).is_some_and(|it| it <= 1)
+/// Whether a pool seems to take its size from this count, give or take one.
+fn follows(workers: [u32; 2], count: u32) -> bool {
+    count > 1 && workers.iter().any(|it| *it > 1 && it.abs_diff(count) <= 1)
 }
 
 /// Why CPUs that seem idle must stay.
@@ -137,6 +138,8 @@ fn why_held(run: &Run, layout: &Layout, settings: &Settings) -> Option<String> {
         format!("an srun in it has its own --{option}, which would have to change too")
     } else if follows(workers, layout.cpus_per_task) || follows(workers, per_node) {
         "it starts a worker for each CPU, and fewer workers may be slower".into()
+    } else if settings.script_counts_cpus && workers.iter().any(|it| *it > 1) {
+        "its script counts its CPUs or tasks, and fewer workers may be slower".into()
     } else {
         return None;
     })
@@ -211,9 +214,10 @@ fn explain(run: &Run, plan: &Plan, layout: &Layout, settings: &Settings, advice:
     let is_exclusive = layout.request.as_ref().is_some_and(|it| it.is_exclusive);
     if is_exclusive && need.wanted_in_all <= layout.allocated_cpus / 2 && run.restraint.is_none() {
         advice.warnings.push(format!(
-            "--exclusive gave it {}, and it wanted {}: drop that unless it needs its nodes to itself",
+            "--exclusive gave it {}, and it wanted {}: unless it needs its nodes to itself, drop that and ask for --mem={} and the CPUs",
             cpus(layout.allocated_cpus),
-            need.wanted_in_all
+            need.wanted_in_all,
+            request(with_margin(run.memory.full.node_bytes))
         ));
     }
     if need.used_on_node > 1 && need.serial_share >= 0.25 && run.elapsed_seconds >= 60.0 {

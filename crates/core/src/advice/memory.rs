@@ -20,6 +20,7 @@ struct Sizing<'a> {
     /// The tasks on that node, and the CPUs or GPUs by which Slurm multiplies the request there.
     tasks: u32,
     units: u64,
+    asked_cpus: u64,
     /// The next run has fewer tasks, which share all that this one needed.
     has_fewer_tasks: bool,
     /// `--nodes` and `--ntasks-per-node` are to hold the tasks in place.
@@ -141,8 +142,8 @@ impl<'a> Sizing<'a> {
             .partition
             .and_then(|it| it.cpus_per_core)
             .filter(|_| takes_cores);
-        let cpus = (u64::from(tasks) * u64::from(plan.cpus_per_task))
-            .next_multiple_of(core.unwrap_or(1).max(1).into());
+        let asked_cpus = (u64::from(tasks) * u64::from(plan.cpus_per_task)).max(1);
+        let cpus = asked_cpus.next_multiple_of(core.unwrap_or(1).max(1).into());
         let units = match per {
             MemoryUnit::Node => 1,
             MemoryUnit::Cpu if plan.is_changed && !layout.has_whole_nodes() => cpus,
@@ -154,6 +155,7 @@ impl<'a> Sizing<'a> {
             per,
             tasks,
             units: units.max(1),
+            asked_cpus,
             has_fewer_tasks,
             is_pinned: false,
             margin,
@@ -193,25 +195,38 @@ impl<'a> Sizing<'a> {
         !is_placed && !is_safe
     }
 
-    /// Options that are tied to the tasks could contradict the pins.
-    fn can_pin(&self) -> bool {
-        self.layout.nodes == 1 || !self.layout.has_any(&Request::TIED_TO_TASKS)
+    /// Whether each node can be given equally many tasks, with no option or step against it.
+    fn can_even_out(&self) -> bool {
+        let layout = self.layout;
+        let sets_own_tasks = layout.srun_options.iter().any(|it| it.starts_with('n'));
+        layout.tasks.is_multiple_of(layout.nodes)
+            && !layout.has_any(&Request::TIED_TO_TASKS)
+            && !sets_own_tasks
     }
 
     fn pins(&self, plan: &Plan) -> Vec<String> {
-        let request = self
-            .layout
-            .request
-            .as_ref()
-            .filter(|_| self.is_pinned && self.can_pin());
+        let request = self.layout.request.as_ref().filter(|_| self.is_pinned);
         let Some(request) = request.filter(|_| plan.nodes == self.layout.nodes) else {
             return Vec::new();
         };
         let has_count = request.nodes == Some(plan.nodes) && request.max_nodes.is_none();
         let nodes = (!has_count).then(|| format!("--nodes={}", plan.nodes));
-        let per_node = plan.tasks.div_ceil(plan.nodes);
-        let tasks = (plan.nodes > 1).then(|| format!("--ntasks-per-node={per_node}"));
-        nodes.into_iter().chain(tasks).collect()
+        let per_node = format!("--ntasks-per-node={}", plan.tasks / plan.nodes);
+        nodes
+            .into_iter()
+            .chain((plan.nodes > 1 && self.can_even_out()).then_some(per_node))
+            .collect()
+    }
+
+    /// What the worst packing takes, where the tasks cannot be held in place.
+    fn for_any_packing(&self, need: &Need) -> Option<u64> {
+        let bytes = match self.per {
+            MemoryUnit::Node => padded(need.packed_node_bytes, self.margin, HEADROOM_BYTES),
+            _ => padded(need.rank_bytes, self.margin, HEADROOM_BYTES)
+                .saturating_mul(self.tasks.into()),
+        };
+        (self.is_pinned && self.layout.nodes > 1 && !self.can_even_out())
+            .then(|| self.allowing(bytes))
     }
 
     /// What a run calls for on the fullest node, and why.
@@ -243,8 +258,12 @@ impl<'a> Sizing<'a> {
                 let more_seconds = (seconds as f64 - run.elapsed_seconds).max(0.0);
                 with_more((growth.bytes_per_second() * more_seconds) as u64)
             });
-        let is_fixed =
-            |it: &String| MemoryUnit::named(it).is_some() && settings.is_fixed(it, &profile.layout);
+        let own = profile
+            .layout
+            .srun_options
+            .iter()
+            .filter(|it| MemoryUnit::named(it).is_some());
+        let follows_job = own.map(|it| settings.is_fixed(it, &profile.layout)).max() == Some(false);
         // A run that forbids a cut is no reason to go back to its own, larger request.
         let uncut_bytes = had_bytes.min(self.had_bytes.unwrap_or(u64::MAX));
         let is_capped = measured < self.for_need(&need.full) && measured > self.for_need(files);
@@ -263,16 +282,12 @@ impl<'a> Sizing<'a> {
                 Basis::Counted,
             ),
             (
-                profile
-                    .layout
-                    .srun_options
-                    .iter()
-                    .any(is_fixed)
-                    .then_some(need.reserved_bytes),
+                (!follows_job).then_some(need.reserved_bytes),
                 Basis::Reserved,
             ),
             (
-                (self.is_pinned && !self.can_pin()).then_some(uncut_bytes),
+                self.for_any_packing(&need.full)
+                    .map(|it| it.min(uncut_bytes)),
                 Basis::Unpinned,
             ),
             (is_unsized.then_some(uncut_bytes), Basis::UnsizedHeap),
@@ -299,7 +314,7 @@ impl<'a> Sizing<'a> {
     fn for_need(&self, need: &Need) -> u64 {
         let on_node = |bytes| padded(bytes, self.margin, HEADROOM_BYTES);
         let for_tasks = |bytes, tasks: f64| scaled(bytes, f64::from(self.tasks) / tasks.max(0.001));
-        let is_evened = self.is_pinned && self.can_pin() && self.layout.nodes > 1;
+        let is_evened = self.is_pinned && self.can_even_out() && self.layout.nodes > 1;
         let even_tasks = self.layout.tasks.div_ceil(self.layout.nodes).into();
         // A step has a limit of its own, and slurmstepd is all that shares it.
         let of_step = match need.step.bytes {
@@ -323,13 +338,27 @@ impl<'a> Sizing<'a> {
     }
 
     fn request(&self, node_bytes: u64) -> MemoryRequest {
-        MemoryRequest {
+        let of = |units| MemoryRequest {
             per: self.per,
-            bytes: round_request(node_bytes.div_ceil(self.units)),
+            bytes: round_request(node_bytes.div_ceil(units)),
+        };
+        of(self.units_for(of(self.units)))
+    }
+
+    /// Over `MaxMemPerCPU`, Slurm shares the total out anew, and a core's spare threads add nothing.
+    fn units_for(&self, request: MemoryRequest) -> u64 {
+        let most = self
+            .layout
+            .site
+            .partition
+            .and_then(|it| it.max_bytes_per_cpu);
+        match self.per == MemoryUnit::Cpu && most.is_some_and(|it| request.bytes > it) {
+            true => self.units.min(self.asked_cpus),
+            false => self.units,
         }
     }
 
     fn total(&self, request: MemoryRequest) -> u64 {
-        request.bytes.saturating_mul(self.units)
+        request.bytes.saturating_mul(self.units_for(request))
     }
 }

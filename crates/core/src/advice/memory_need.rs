@@ -37,6 +37,8 @@ pub(super) struct Need {
     pub node_bytes: u64,
     /// The same for a node that has the heaviest ranks, if all nodes have equally many.
     pub even_node_bytes: u64,
+    /// The same for one that has all the tasks that the others can spare.
+    pub packed_node_bytes: u64,
     /// The node and the step that need most for each task.
     pub node: Share,
     pub step: Share,
@@ -161,6 +163,7 @@ impl Need {
         let mut need = Self::default();
         let (mut ranks, mut common_bytes) = (Vec::new(), 0);
         let even_tasks = layout.tasks.div_ceil(layout.nodes);
+        let most_tasks = layout.tasks.saturating_sub(layout.nodes - 1).max(1);
         for records in nodes {
             let peak_bytes = records.iter().map(|it| of_job(it)).max().unwrap_or(0);
             let bytes = peak_bytes.saturating_add(most_at_once(records, &beside));
@@ -189,8 +192,10 @@ impl Need {
                 let of_ranks = most_at_once(&steps, |it| it.memory.peak_bytes);
                 common_bytes = common_bytes.max(bytes.saturating_sub(of_ranks));
             } else {
-                let growth = (f64::from(even_tasks) / f64::from(tasks)).max(1.0);
-                need.even_node_bytes = need.even_node_bytes.max(scaled(bytes, growth));
+                let with =
+                    |count: u32| scaled(bytes, (f64::from(count) / f64::from(tasks)).max(1.0));
+                need.even_node_bytes = need.even_node_bytes.max(with(even_tasks));
+                need.packed_node_bytes = need.packed_node_bytes.max(with(most_tasks));
                 need.rank_bytes = need.rank_bytes.max(bytes);
             }
         }
@@ -206,6 +211,7 @@ impl Need {
                 .max(script_bytes.unwrap_or(0))
         };
         need.even_node_bytes = need.even_node_bytes.max(with(even_tasks));
+        need.packed_node_bytes = need.packed_node_bytes.max(with(most_tasks));
         need.rank_bytes = need.rank_bytes.max(with(1));
         need
     }

@@ -62,6 +62,14 @@ pub(super) fn explain(
             it.option()
         )
     }));
+    advice.warnings.extend(
+        (largest.elapsed_seconds < 0.5 && !largest.is_cut_short()).then(|| {
+            format!(
+                "job {} ended at once. If that was a mistake in it, this advice does not hold",
+                largest.label
+            )
+        }),
+    );
     advice.warnings.extend(doubt(runs, advice.mem_bytes));
     advice.warnings.extend(spread(runs));
     note_overcounting(largest, advice);
@@ -109,7 +117,7 @@ fn reason(run: &Run, basis: Basis) -> String {
             size(need.reserved_bytes)
         ),
         (Basis::Unpinned, _) => {
-            format!("{peaked}; there is no cut, as its tasks may be packed differently next time")
+            format!("{peaked}; the rest is room for more of its tasks to share one next time")
         }
         (Basis::UnsizedHeap, _) => {
             format!("{peaked}; there is no cut, as its heap has no set size")

@@ -45,6 +45,8 @@ pub struct Settings {
     /// The names of srun options that the script fills from the job's own request, as in
     /// `srun -c $SLURM_CPUS_PER_TASK`. Any other option on an srun is taken to be fixed.
     pub following_options: Vec<String>,
+    /// The script hands its number of CPUs or tasks to a program, which may size a pool by it.
+    pub script_counts_cpus: bool,
 }
 
 impl Settings {

@@ -40,9 +40,9 @@ pub(super) fn advise(all: &[&Run], latest: &Run, settings: &Settings, advice: &m
         }
     }
     let is_cut = longest.outcome == Outcome::Completed && had.is_none_or(|it| wanted < it);
-    // A component's own steps do not show how long the whole job takes.
-    let is_tied =
-        layout.has_any(&Request::TIED_TO_TIME) || layout.has_any(&[Request::HETEROGENEOUS]);
+    // The steps of a component or of an salloc do not show how long the whole job takes.
+    let is_tied = layout.has_any(&Request::TIED_TO_TIME)
+        || layout.has_any(&[Request::HETEROGENEOUS, Request::SALLOC]);
     let is_held = latest.has_request()
         && (all.iter().any(|it| it.restraint.is_some()) && is_cut
             || is_tied && longest.outcome == Outcome::Completed);

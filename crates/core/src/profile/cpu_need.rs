@@ -11,6 +11,7 @@ const SHORTEST_SPAN_SECONDS: f64 = 0.5;
 const MOST_SPANS: usize = 600;
 /// Helper threads and counting error keep a serial program a little above one CPU.
 const NOISE_CPUS: f64 = 0.1;
+const BUSY_CPUS: f64 = 0.7;
 const MOST_CPUS: u32 = 4096;
 
 /// A stretch of time, and how many CPUs were busy during it.
@@ -29,7 +30,8 @@ pub struct CpuNeed {
     pub wanted_per_task: u32,
     /// The sum over the nodes of what they wanted.
     pub wanted_in_all: u32,
-    pub workers: u32,
+    /// The most workers of one pool: processes or, in a job that mostly waits, threads.
+    pub workers: [u32; 2],
     /// The share of the time in which the neediest node used one CPU at most.
     pub serial_share: f64,
 }
@@ -56,12 +58,31 @@ impl CpuNeed {
                 .max(wanted.div_ceil(layout.tasks_on(records)))
                 .max(need.wanted_per_task);
         }
-        let workers = report
-            .records()
-            .filter_map(|it| Some(it.parallelism?.workers));
-        need.workers = workers.max().unwrap_or(0);
+        let most = |count: fn(&Record) -> Option<u32>| {
+            report.records().filter_map(count).max().unwrap_or(0)
+        };
+        // Beside a busy thread, idle ones are a library's, and hold nothing up.
+        let mostly_waits = report.cpu.total_seconds() < BUSY_CPUS * elapsed;
+        need.workers = [
+            most(|it| Some(it.parallelism?.workers)),
+            if mostly_waits {
+                most(worker_threads)
+            } else {
+                0
+            },
+        ];
         need
     }
+}
+
+/// All but the main one, of the process that had most. Slurm's own programs have no pool.
+fn worker_threads(record: &Record) -> Option<u32> {
+    let own = record
+        .commands
+        .iter()
+        .filter(|it| !["srun", "slurmstepd"].contains(&it.name.as_str()));
+    let threads = own.filter_map(|it| it.gauges.get("threads")).max()?;
+    u32::try_from(threads.saturating_sub(1)).ok()
 }
 
 fn fewest_cpus(spans: &[Span], elapsed_seconds: f64) -> u32 {

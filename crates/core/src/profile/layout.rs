@@ -170,16 +170,15 @@ fn site(report: &Report) -> Site {
     fullest.cloned().unwrap_or_default()
 }
 
-/// Steps are numbered without gaps, and each srun is two processes. A heterogeneous job shares
-/// both out among its components.
+/// Each srun is two processes. A heterogeneous job's may have started steps in another component.
 fn lacks_records(report: &Report, srun_processes: u64, request: Option<&Request>) -> bool {
     let is_component = request.is_some_and(|it| it.has_any(&[Request::HETEROGENEOUS]));
-    let numbers: Vec<u64> = (report.steps.iter().filter_map(|it| it.step.parse().ok())).collect();
-    let has_script = report.steps.iter().any(|it| it.step == "batch");
+    let steps = report
+        .steps
+        .iter()
+        .filter(|it| it.nodes.iter().any(is_launched));
     let is_plugins = report.records().all(|it| it.origin == Origin::Plugin);
-    let has_gap = numbers.iter().any(|it| *it >= numbers.len() as u64)
-        || srun_processes > 2 * numbers.len() as u64;
-    has_script && is_plugins && has_gap && !is_component
+    srun_processes > 2 * steps.count() as u64 && is_plugins && !is_component
         || report
             .steps
             .iter()

@@ -124,8 +124,10 @@ fn thrashing(record: &Record) -> Option<Thrashing> {
     let revisits = files.revisited_size_bytes >= charged_bytes / 4;
     // Older kernels count no refaults in a v1 cgroup.
     let refault_bytes = (waiting.refault_bytes).or(revisits.then_some(excess_bytes))?;
-    let least_bytes = (charged_bytes / 2).max(32 * MIB);
-    let read_first = read_bytes.saturating_sub(refault_bytes) >= least_bytes;
+    let least_bytes = charged_bytes
+        .saturating_add(charged_bytes / 2)
+        .max(32 * MIB);
+    let read_first = read_bytes.saturating_sub(refault_bytes) >= charged_bytes / 2;
     let is_own = excess_bytes >= least_bytes.max(seen_bytes / 4) && (revisits || read_first)
         || revisits && major_faults >= MANY_MAJOR_FAULTS;
     let lost_seconds = waiting

@@ -76,6 +76,9 @@ impl Request {
     /// It stands among the names if the job is a component of a heterogeneous one.
     pub const HETEROGENEOUS: &str = "hetjob";
 
+    /// The same if salloc made the job.
+    pub const SALLOC: &str = "salloc";
+
     pub fn has_any(&self, names: &[&str]) -> bool {
         self.others.iter().any(|it| names.contains(&it.as_str()))
     }

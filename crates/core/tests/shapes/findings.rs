@@ -51,6 +51,7 @@ fn thrashing_is_told_from_streaming_what_an_earlier_job_lost() {
     );
     for healthy in [
         [0, 9000, 9000, 0],
+        [0, 400, 1600, 800],
         [0, 9000, 9000, 9000],
         [9000, 0, 9000, 9000],
         [0, 5, 9000, 9000],

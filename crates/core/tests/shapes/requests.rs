@@ -269,3 +269,50 @@ fn cpus_are_not_cut_below_what_max_mem_per_cpu_would_give() {
         "--mem-per-cpu=3400M --cpus-per-task=3"
     );
 }
+
+#[test]
+fn a_cores_spare_thread_adds_no_memory_over_max_mem_per_cpu() {
+    let rules = PartitionRules {
+        max_bytes_per_cpu: Some(200 * MIB),
+        cpus_per_core: Some(2),
+        ..PartitionRules::default()
+    };
+    let tight = |mib| {
+        Shape::new(per(MemoryUnit::Cpu, 160), &[2], (mib, 1.0))
+            .in_partition(rules)
+            .change()
+    };
+    assert_eq!(
+        [tight(310), tight(500)],
+        ["--mem-per-cpu=190M", "--mem-per-cpu=590M"]
+    );
+}
+
+#[test]
+fn tasks_that_cannot_be_evened_out_get_room_for_the_worst_packing() {
+    let job = |on_first: usize| {
+        Shape::new(
+            tasks(on_first as u32 + 2, mem(8000)),
+            &[on_first as u32, 2],
+            IDLE,
+        )
+        .srun("0", "n1", &vec![(100, 1.0); on_first], 8000)
+        .srun("0", "n2", &[(100, 1.0); 2], 8000)
+    };
+    assert_eq!(job(3).change(), "--mem=480M --nodes=2");
+    assert_eq!(
+        job(6)
+            .with(|it| it.srun_options.push("ntasks".into()))
+            .change(),
+        "--mem=810M --nodes=2"
+    );
+}
+
+#[test]
+fn a_steps_memory_that_a_variable_set_is_kept_too() {
+    let job = Shape::new(mem(8000), &[1], IDLE).srun("0", "n1", &[(100, 1.0)], 1000);
+    assert_eq!(
+        job.with(|it| it.request = Some(mem(8000))).change(),
+        "--mem=1000M"
+    );
+}

@@ -193,15 +193,12 @@ fn the_summary_names_only_a_change_that_is_worth_making() {
 }
 
 #[test]
-fn a_time_limit_that_other_options_count_from_stays() {
-    let mut job = wasteful();
-    job.0[0]
-        .request
-        .as_mut()
-        .unwrap()
-        .others
-        .push("signal".into());
-    assert_eq!(job.change(), "--mem=810M --cpus-per-task=1");
+fn a_time_limit_that_other_options_count_from_or_no_step_shows_stays() {
+    for name in ["signal", Request::SALLOC] {
+        let mut job = wasteful();
+        job.0[0].request.as_mut().unwrap().others.push(name.into());
+        assert_eq!(job.change(), "--mem=810M --cpus-per-task=1");
+    }
 }
 
 #[test]
@@ -246,4 +243,14 @@ fn an_old_run_that_failed_does_not_bring_back_its_request() {
     let later = Shape::new(mem(3000), &[1], (700, 1.0)).with(|it| it.started_ms = 9);
     let advice = Advice::of(&[failed, later].map(|it| Run::of(&it.report()))).unwrap();
     assert_eq!((advice.options.len(), advice.mem_bytes), (0, 3000 * MIB));
+}
+
+#[test]
+fn a_thread_for_each_cpu_holds_them_only_in_a_job_that_mostly_waits() {
+    let change = |busy| {
+        let job = on_cpus(8, busy).running("python", 1);
+        job.with(|it| it.commands[0].gauges.extend([("threads".into(), 9)]))
+            .change()
+    };
+    assert_eq!([change(0.1), change(1.0)], ["", "--cpus-per-task=1"]);
 }
