@@ -52,7 +52,7 @@ pub(super) fn advise(
     // A job that had more than the largest node shows that slurm.conf is not the last word.
     let most = layout.site.partition.and_then(|it| it.max_node_bytes);
     if let Some(most) = most.filter(|it| *it < sizing.total(next) && had <= Some(*it)) {
-        next.bytes = most / sizing.units / MIB * MIB;
+        next.bytes = (most / sizing.units / MIB).max(1) * MIB;
         advice
             .warnings
             .extend((wanted_bytes > most).then(|| memory_words::too_large(most)));
@@ -69,7 +69,7 @@ pub(super) fn advise(
         Some(asked) if asked.per == sizing.per && asked.bytes > 0 => Some(sizing.total(asked)),
         _ => had.filter(|_| !plan.is_changed),
     };
-    let kept_bytes = unchanged.filter(|it| latest.has_request() && fine.contains(it));
+    let kept_bytes = unchanged.filter(|it| latest.has_request() && *it > 0 && fine.contains(it));
     advice.mem_bytes = kept_bytes.unwrap_or(sizing.total(next));
     // Any figure would be a cut, to a job that has no limit.
     let stays_unlimited =
@@ -264,6 +264,8 @@ impl<'a> Sizing<'a> {
             .iter()
             .filter(|it| MemoryUnit::named(it).is_some());
         let follows_job = own.map(|it| settings.is_fixed(it, &profile.layout)).max() == Some(false);
+        // A step that had just as much as its job would not show that it set its own memory.
+        let reserved_bytes = need.reserved_bytes.saturating_add(MIB).min(had_bytes);
         // A run that forbids a cut is no reason to go back to its own, larger request.
         let uncut_bytes = had_bytes.min(self.had_bytes.unwrap_or(u64::MAX));
         let is_capped = measured < self.for_need(&need.full) && measured > self.for_need(files);
@@ -281,10 +283,7 @@ impl<'a> Sizing<'a> {
                 need.counted.map(|(_, it)| self.for_need(&it)),
                 Basis::Counted,
             ),
-            (
-                (!follows_job).then_some(need.reserved_bytes),
-                Basis::Reserved,
-            ),
+            ((!follows_job).then_some(reserved_bytes), Basis::Reserved),
             (
                 self.for_any_packing(&need.full)
                     .map(|it| it.min(uncut_bytes)),

@@ -120,7 +120,9 @@ fn thrashing(record: &Record) -> Option<Thrashing> {
     let seen_bytes = files
         .revisited_size_bytes
         .saturating_add(files.streamed_size_bytes);
-    let excess_bytes = read_bytes.saturating_sub(seen_bytes);
+    // Reading back what it wrote is streaming too.
+    let once_bytes = seen_bytes.saturating_add(waiting.storage_write_bytes.unwrap_or(0));
+    let excess_bytes = read_bytes.saturating_sub(once_bytes);
     let revisits = files.revisited_size_bytes >= charged_bytes / 4;
     // Older kernels count no refaults in a v1 cgroup.
     let refault_bytes = (waiting.refault_bytes).or(revisits.then_some(excess_bytes))?;

@@ -44,7 +44,7 @@ impl<'a> Terms<'a> {
         let wanted = MemoryRequest {
             per: step_units.and(form).map_or(MemoryUnit::Node, |it| it.per),
             bytes: round_request(self.allowing(limit_bytes).div_ceil(step_units.unwrap_or(1)))
-                .min(most_bytes.map_or(u64::MAX, |it| it / job_units / MIB * MIB)),
+                .min(most_bytes.map_or(u64::MAX, |it| (it / job_units / MIB).max(1) * MIB)),
         };
         let option = match record.origin {
             Origin::Run if wanted.per == MemoryUnit::Node => wanted.option().replace('=', " "),

@@ -49,6 +49,9 @@ fn thrashing_is_told_from_streaming_what_an_earlier_job_lost() {
         (codes(&small_files), small_files.change()),
         (vec![CacheThrashing], "--mem=2500M".into())
     );
+    let read_back =
+        reading([0, 5, 6000, 3000]).with(|it| it.waiting.storage_write_bytes = Some(5000 * MIB));
+    assert_eq!(codes(&read_back), []);
     for healthy in [
         [0, 9000, 9000, 0],
         [0, 400, 1600, 800],

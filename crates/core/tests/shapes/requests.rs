@@ -111,14 +111,14 @@ fn an_sruns_own_options_hold_unless_they_follow_the_job() {
     let job = job.with(|it| {
         (it.srun_options, it.cpus) = (vec!["mem".into(), "cpus-per-task".into()], Some(8))
     });
-    assert_eq!(job.change(), "--mem=2000M");
+    assert_eq!(job.change(), "--mem=2100M");
     let mut settings = Settings::default();
     settings.following_options = vec!["cpus-per-task".into()];
     let advice = Advice::with_settings(&[Run::of(&job.report())], &settings).unwrap();
-    assert_eq!(advice.options, ["--mem=2000M", "--cpus-per-task=1"]);
+    assert_eq!(advice.options, ["--mem=2100M", "--cpus-per-task=1"]);
     let unequal = job.with(|it| it.cpus = Some(4));
     let advice = Advice::with_settings(&[Run::of(&unequal.report())], &settings).unwrap();
-    assert_eq!(advice.options, ["--mem=2000M"]);
+    assert_eq!(advice.options, ["--mem=2100M"]);
 }
 
 #[test]
@@ -313,6 +313,6 @@ fn a_steps_memory_that_a_variable_set_is_kept_too() {
     let job = Shape::new(mem(8000), &[1], IDLE).srun("0", "n1", &[(100, 1.0)], 1000);
     assert_eq!(
         job.with(|it| it.request = Some(mem(8000))).change(),
-        "--mem=1000M"
+        "--mem=1100M"
     );
 }
