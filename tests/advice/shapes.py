@@ -55,6 +55,13 @@ FILES = [
     ),
     Shape("stream-sha256sum", ["--mem=2G"], "sha256sum stream.bin", inputs=("stream.bin",), need_mib=(TOOL,)),
     Shape(
+        "stream-mapped",
+        ["--mem=2G"],
+        "python3 mapped_digest.py stream.bin",
+        inputs=("stream.bin",),
+        need_mib=(PYTHON,),
+    ),
+    Shape(
         "stream-gzip-pipe",
         ["--mem=2G"],
         "gzip -1 <lines.txt | cksum",

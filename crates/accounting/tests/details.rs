@@ -49,7 +49,10 @@ fn after(seconds: u64, processes: u32, at: impl Fn(u64, u32) -> Moment) -> Recor
                     forked: false,
                     footprint,
                 }),
-                own: Usage::default(),
+                own: Usage {
+                    cpu_ns: at_ns,
+                    ..Usage::default()
+                },
                 reaped: Usage::default(),
                 gauges: Gauges::default(),
             });

@@ -93,6 +93,14 @@ impl Files {
         )
     }
 
+    /// Of `mapped_bytes`, what may belong to other files than the largest that was mapped.
+    pub fn beside_largest_mapped(&self, mapped_bytes: u64) -> u64 {
+        let sizes = || (self.history.values().filter(|it| it.is_mapped)).map(|it| it.size_bytes);
+        let largest_bytes = sizes().max().unwrap_or(0);
+        let others_bytes = sum(sizes()) - largest_bytes;
+        (mapped_bytes.saturating_sub(largest_bytes)).max(others_bytes.min(mapped_bytes))
+    }
+
     /// The kernel counts a process's reads, but not by file. Positions that advanced explain some,
     /// and the rest can have gone to any file that may have been open meanwhile.
     fn share_out_reads(&mut self, before: &OpenFiles, now: &OpenFiles) {

@@ -3,6 +3,7 @@
 mod files;
 mod reads;
 mod scan;
+mod single_pass;
 mod state;
 mod threads;
 

@@ -8,6 +8,7 @@ use steptally_core::units::{MIB, seconds};
 use super::files::Files;
 use super::reads::{Reads, active_bytes, has_reads};
 use super::scan::{DetailScan, Pressure};
+use super::single_pass::SinglePass;
 use super::threads::Threads;
 use crate::observation::{CgroupMemory, ProcessId};
 use crate::table::Table;
@@ -23,6 +24,8 @@ const NOTABLE_RUNTIME_BYTES: u64 = 48 * MIB;
 #[derive(Debug, Default)]
 struct Peaks {
     with_files_bytes: u64,
+    /// The same without those that are mapped.
+    with_read_bytes: u64,
     with_reread_bytes: u64,
     with_heaps_bytes: u64,
 }
@@ -45,6 +48,7 @@ pub struct Details {
     level_bytes: u64,
     usage: Usage,
     reads: Reads,
+    pass: SinglePass,
     peaks: Peaks,
 }
 
@@ -82,6 +86,7 @@ impl Details {
             .filter_map(|it| Some(it.space()?.footprint.file_bytes));
         let (largest, all) =
             resident.fold((0, 0), |(largest, all), it| (it.max(largest), all + it));
+        self.pass.note(largest, usage);
         let charged = cgroup.unwrap_or_default();
         self.charged_peak_bytes =
             (self.charged_peak_bytes).max(charged.peak_bytes.max(charged.usage_bytes));
@@ -105,6 +110,7 @@ impl Details {
             read_with_mapped,
             hot_bytes,
         );
+        raise(&mut self.peaks.with_read_bytes, read_level, hot_bytes);
         raise(&mut self.peaks.with_reread_bytes, read_level, reread_bytes);
         raise(&mut self.peaks.with_heaps_bytes, level_bytes, room_bytes);
 
@@ -124,10 +130,16 @@ impl Details {
         self.reads = Reads::default();
         let Peaks {
             with_files_bytes,
+            with_read_bytes,
             with_reread_bytes,
             with_heaps_bytes,
         } = &mut self.peaks;
-        for peak in [with_files_bytes, with_reread_bytes, with_heaps_bytes] {
+        for peak in [
+            with_files_bytes,
+            with_read_bytes,
+            with_reread_bytes,
+            with_heaps_bytes,
+        ] {
             *peak = peak.saturating_sub(bytes);
         }
     }
@@ -153,7 +165,12 @@ impl Details {
     /// The record's time and memory must be up to date.
     pub fn fill(&self, record: &mut Record, usage: Usage) {
         let beyond = |bytes: u64| bytes.saturating_sub(record.with_kernel_peak_bytes);
-        let needed_bytes = beyond(self.peaks.with_files_bytes);
+        let mut needed_bytes = beyond(self.peaks.with_files_bytes);
+        if self.pass.is_evident(usage) {
+            let mapped_bytes = self.files.beside_largest_mapped(self.mapped_peak_bytes);
+            needed_bytes =
+                needed_bytes.min(beyond(self.peaks.with_read_bytes).saturating_add(mapped_bytes));
+        }
         let reread_bytes = beyond(self.peaks.with_reread_bytes);
         let room_bytes = beyond(self.peaks.with_heaps_bytes);
         let (revisited_size_bytes, streamed_size_bytes) = self.files.revisited_and_streamed_bytes();

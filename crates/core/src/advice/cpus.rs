@@ -119,14 +119,18 @@ fn follows(workers: [u32; 2], count: u32) -> bool {
 
 /// Why CPUs that seem idle must stay.
 fn why_held(run: &Run, layout: &Layout, settings: &Settings) -> Option<String> {
-    let CpuNeed { workers, .. } = run.profile.cpus;
+    let CpuNeed {
+        workers,
+        wanted_in_all,
+        ..
+    } = run.profile.cpus;
     let srun_options = run.profile.layout.srun_options.iter();
     let mut fixed =
         srun_options.filter(|it| it.contains("cpu") && settings.is_fixed(it, &run.profile.layout));
     let per_node = layout.asked_cpus().div_ceil(layout.nodes);
     Some(if let Some(restraint) = &run.restraint {
         format!("job {} {restraint}", run.label)
-    } else if run.profile.waits.starved_share.is_some() {
+    } else if run.profile.waits.starved_share.is_some() && wanted_in_all > layout.asked_cpus() / 2 {
         "its threads waited for a CPU".into()
     } else if layout.has_whole_nodes() {
         "it gets whole nodes".into()

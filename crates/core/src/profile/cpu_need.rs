@@ -45,6 +45,7 @@ impl CpuNeed {
             let used = fewest_cpus(&spans, elapsed);
             let by_threads = |it: &Record| it.parallelism.map_or(0, |it| it.needed_cpus.into());
             let wanted = used.max(most_at_once(records, by_threads).min(MOST_CPUS.into()) as u32);
+            let wanted = wanted.max(mean_runnable(records, elapsed));
             if used >= need.used_on_node {
                 let parallel = spans.iter().filter(|it| it.busy > 1.0 + 2.0 * NOISE_CPUS);
                 need.serial_share = 1.0 - parallel.map(|it| it.seconds).sum::<f64>() / elapsed;
@@ -94,6 +95,22 @@ fn fewest_cpus(spans: &[Span], elapsed_seconds: f64) -> u32 {
     (1..MOST_CPUS)
         .find(|it| !is_too_few(*it))
         .unwrap_or(MOST_CPUS)
+}
+
+/// Scans miss short-lived processes, which are taken to wait as much as those that were seen.
+fn mean_runnable(records: &[&Record], elapsed_seconds: f64) -> u32 {
+    let runnable_seconds = |it: &&Record| {
+        let seen_seconds = it
+            .parallelism
+            .map(|it| it.seen_cpu_seconds)
+            .filter(|it| *it >= SHORTEST_SPAN_SECONDS);
+        let wait_ratio = seen_seconds
+            .zip(it.waiting.cpu_wait_seconds)
+            .map(|(ran, waited)| waited / ran);
+        it.cpu.total_seconds() * (1.0 + wait_ratio.unwrap_or(0.0))
+    };
+    let seconds: f64 = records.iter().map(runnable_seconds).sum();
+    ((seconds / elapsed_seconds).round() as u32).min(MOST_CPUS)
 }
 
 /// A node's timeline hides a task that is far busier than the others.

@@ -112,6 +112,7 @@ fn cpus_that_were_wanted_stay() {
         on_cpus(32, 31.8),
         on_cpus(32, 29.0),
         on_cpus(8, 2.0).with_runnable(8),
+        on_cpus(8, 2.0).with_runnable(5),
         on_cpus(8, 2.0).with(|it| {
             it.parallelism = Some(Parallelism {
                 needed_cpus: 7,
@@ -134,6 +135,14 @@ fn cpus_that_were_wanted_stay() {
             "job {index}: {advice:?}"
         );
     }
+}
+
+#[test]
+fn two_starved_threads_have_no_use_for_eight_cpus() {
+    assert_eq!(
+        on_cpus(8, 0.8).with_runnable(2).change(),
+        "--cpus-per-task=2"
+    );
 }
 
 #[test]
