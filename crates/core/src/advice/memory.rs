@@ -114,12 +114,10 @@ fn is_worth_cutting(wanted_bytes: u64, had_bytes: u64) -> bool {
 impl<'a> Sizing<'a> {
     fn new(latest: &'a Run, plan: &Plan, margin: f64) -> Self {
         let (layout, need) = (&latest.profile.layout, &latest.memory);
-        let is_own = layout
-            .request
-            .as_ref()
-            .is_some_and(|it| it.memory.is_some());
+        let may_be_own = layout.request.as_ref().is_none_or(|it| it.memory.is_some());
         // Under --mem each step takes all of it, so steps would no longer run side by side.
-        let keeps_form = is_own || layout.tasks > 1 && plan.tasks > 1 || need.has_parallel_steps;
+        let keeps_form =
+            may_be_own || layout.tasks > 1 && plan.tasks > 1 || need.has_parallel_steps;
         let per = need
             .request
             .filter(|_| keeps_form)

@@ -316,3 +316,12 @@ fn a_steps_memory_that_a_variable_set_is_kept_too() {
         "--mem=1100M"
     );
 }
+
+#[test]
+fn with_no_request_on_record_memory_keeps_the_form_that_the_job_was_given() {
+    let job = Shape::new(per(MemoryUnit::Cpu, 4000), &[1], (700, 1.0)).with(|it| it.request = None);
+    assert_eq!(
+        job.change(),
+        "--mem-per-cpu=810M --cpus-per-task=1 --time=00:14:00"
+    );
+}
