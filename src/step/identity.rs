@@ -94,6 +94,9 @@ impl Identity {
                 node_count: job
                     .node_count
                     .or(identity.is_extern().then_some(identity.node_count)),
+                is_one_step: identity.is_whole_job && !is_batch,
+                node_list: (job.node_list.clone())
+                    .filter(|_| identity.leads && identity.is_first_node),
                 ..job
             },
             step: identity.step_name(),

@@ -3,11 +3,12 @@
 use crate::name::printable;
 use crate::record::{Job, Outcome, Record};
 
-/// A job's id as Slurm writes it: `123`, or `120_3` for a task of an array.
+/// A job's id as Slurm writes it: `123`, `120_3` for a task of an array, or `120+1` for a component.
 pub fn job_label(job: &Job) -> String {
-    match job.array {
-        Some(array) => format!("{}_{}", array.job_id, array.task_id),
-        None => job.job_id.to_string(),
+    match (job.array, job.component) {
+        (Some(array), _) => format!("{}_{}", array.job_id, array.task_id),
+        (_, Some(component)) => format!("{}+{}", component.job_id, component.offset),
+        _ => job.job_id.to_string(),
     }
 }
 

@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use steptally_core::name::escape;
-use steptally_core::record::{ArrayTask, Job};
+use steptally_core::record::{ArrayTask, Component, Job};
 
 const LONGEST_LABEL: usize = 256;
 const MOST_COMPONENTS: u32 = 128;
@@ -44,6 +44,22 @@ pub trait Environment {
             uid,
             gid: self.number("SLURM_JOB_GID"),
             array: array.map(|(job_id, task_id)| ArrayTask { job_id, task_id }),
+            array_tasks: self
+                .number("SLURM_ARRAY_TASK_COUNT")
+                .filter(|_| array.is_some()),
+            component: self.component(job_id).and_then(|offset| {
+                Some(Component {
+                    job_id: self.number("SLURM_JOB_ID_HET_GROUP_0")?,
+                    offset,
+                    count: self.number::<u32>("SLURM_HET_SIZE")?.min(MOST_COMPONENTS),
+                })
+            }),
+            sluid: self.label(&format!("SLURM_JOB_SLUID{suffix}")),
+            is_one_step: false,
+            qos: self
+                .label(&format!("SLURM_JOB_QOS{suffix}"))
+                .or_else(|| self.label("SLURM_JOB_QOS")),
+            node_list: (self.bytes(&format!("SLURM_JOB_NODELIST{suffix}"))).map(|it| escape(&it)),
             restarts: self.number("SLURM_RESTART_COUNT"),
             name: self.label("SLURM_JOB_NAME"),
             account: self.label("SLURM_JOB_ACCOUNT"),

@@ -8,6 +8,7 @@ mod figures;
 mod method;
 mod outline;
 mod request;
+mod slurm;
 mod step;
 mod waiting;
 
@@ -19,8 +20,10 @@ pub use self::method::{
 pub use self::request::{
     Counting, Margins, MemoryRequest, MemoryUnit, PartitionRules, Request, Site,
 };
+pub use self::slurm::{Component, SlurmView, State, Suspension};
 pub use self::step::{
-    ArrayTask, FORMAT, JOB_LONG_STEPS, Job, Origin, Outcome, Record, RecordError, Writer, latest,
+    ALLOCATION, ArrayTask, FORMAT, JOB_LONG_STEPS, Job, Origin, Outcome, Record, RecordError,
+    Writer, latest,
 };
 pub use self::waiting::{FileUse, Heaps, Parallelism, Waiting};
 

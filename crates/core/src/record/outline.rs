@@ -7,10 +7,18 @@ use memchr::memmem;
 use serde::Deserialize;
 
 use super::figures::{Cpu, Memory, Task};
+use super::slurm::{SlurmView, Suspension};
 use super::step::{FORMAT, Job, Origin, Outcome, Record, RecordError, Writer};
 
 /// The keys of [`Outline`]'s optional fields, and the escape that could spell one in another way.
-const OPTIONAL_KEYS: [&str; 4] = [r#""cpus""#, r#""writer""#, r#""ranks_memory""#, r"\u"];
+const OPTIONAL_KEYS: [&str; 6] = [
+    r#""cpus""#,
+    r#""suspension""#,
+    r#""slurm":"#,
+    r#""writer""#,
+    r#""ranks_memory""#,
+    r"\u",
+];
 
 /// No field has a default, so that parsing fails if one comes after `commands`.
 /// An optional field must be in [`OPTIONAL_KEYS`].
@@ -25,7 +33,9 @@ struct Outline {
     cpus: Option<u32>,
     started_ms: u64,
     elapsed_seconds: f64,
+    suspension: Option<Suspension>,
     outcome: Outcome,
+    slurm: Option<SlurmView>,
     writer: Option<Writer>,
     memory: Memory,
     job_memory: Memory,
@@ -76,7 +86,9 @@ impl Record {
             cpus: outline.cpus,
             started_ms: outline.started_ms,
             elapsed_seconds: outline.elapsed_seconds,
+            suspension: outline.suspension,
             outcome: outline.outcome,
+            slurm: outline.slurm,
             writer: outline.writer,
             memory: outline.memory,
             job_memory: outline.job_memory,
@@ -131,7 +143,9 @@ mod tests {
             cpus: Some(4),
             started_ms: 5,
             elapsed_seconds: 6.0,
+            suspension: Some(Suspension::default()),
             outcome: Outcome::Failed,
+            slurm: Some(SlurmView::default()),
             writer: Some(Writer::default()),
             memory: memory(1),
             job_memory: memory(2),

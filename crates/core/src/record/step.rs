@@ -8,12 +8,16 @@ use super::event::{Constraint, Enforcer, Event};
 use super::figures::{Breakdown, Command, Cpu, Io, Memory, Now, Point, Process, Task};
 use super::method::{Acquittal, Assumption, Caveat, CgroupUse, Doubt, Effort, ProofMethod, Source};
 use super::request::{Request, Site};
+use super::slurm::{Component, SlurmView, Suspension};
 use super::waiting::{FileUse, Heaps, Parallelism, Waiting};
 
 pub const FORMAT: u32 = 1;
 
 /// The steps that last as long as their job. All others have numbers.
 pub const JOB_LONG_STEPS: [&str; 3] = ["batch", "extern", "interactive"];
+
+/// The `step` of a record that measures nothing. It tells of an allocation that has no script.
+pub const ALLOCATION: &str = "allocation";
 
 #[derive(Debug, thiserror::Error)]
 pub enum RecordError {
@@ -40,8 +44,14 @@ pub struct Record {
     pub cpus: Option<u32>,
     /// Unix time.
     pub started_ms: u64,
+    /// By the clock: suspended time is in it.
     pub elapsed_seconds: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub suspension: Option<Suspension>,
     pub outcome: Outcome,
+    /// Only where this step asked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub slurm: Option<SlurmView>,
     /// Who is writing, while the outcome is `running`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub writer: Option<Writer>,
@@ -158,6 +168,22 @@ impl Record {
         (self.started_ms).saturating_add((self.elapsed_seconds * 1000.0) as u64)
     }
 
+    pub fn suspended_seconds(&self) -> f64 {
+        self.suspension.map_or(0.0, |it| it.seconds)
+    }
+
+    pub fn is_suspended(&self) -> bool {
+        self.outcome == Outcome::Running && self.suspension.is_some_and(|it| it.is_ongoing)
+    }
+
+    /// Whether the record begins and ends with its job.
+    pub fn spans_its_job(&self) -> bool {
+        self.origin == Origin::Run
+            || self.job.is_one_step
+            || self.step == ALLOCATION
+            || JOB_LONG_STEPS.contains(&self.step.as_str())
+    }
+
     pub fn has_ended(&self) -> bool {
         !matches!(self.outcome, Outcome::Running | Outcome::Interrupted)
     }
@@ -191,6 +217,17 @@ pub struct Job {
     pub gid: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub array: Option<ArrayTask>,
+    /// How many tasks its array has.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub array_tasks: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub component: Option<Component>,
+    /// Slurm's id that never repeats, from 26.05.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sluid: Option<String>,
+    /// An srun made the job, for this one step.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_one_step: bool,
     /// How often it had been requeued.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub restarts: Option<u32>,
@@ -200,6 +237,11 @@ pub struct Job {
     pub account: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub partition: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub qos: Option<String>,
+    /// As Slurm writes it: `node[1-4]`. Only one record of a job has it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node_list: Option<String>,
     /// Nodes and CPUs allocated to the whole job.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node_count: Option<u32>,

@@ -2,14 +2,17 @@
 
 pub(crate) mod notes;
 mod step;
+mod timing;
 
 use std::collections::{BTreeMap, HashSet};
 
 use serde::Serialize;
 
-use self::step::span;
 pub use self::step::{Step, WATCHER};
-use crate::record::{self, Cpu, FORMAT, Io, Job, Memory, Origin, Outcome, Record};
+use self::timing::Timing;
+use crate::record::{
+    self, ALLOCATION, Cpu, FORMAT, Io, Job, Memory, Origin, Outcome, Record, SlurmView, State,
+};
 
 #[derive(Debug, Clone, Serialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
@@ -21,8 +24,15 @@ pub struct Report {
     pub runs: usize,
     pub run: usize,
     pub outcome: Outcome,
+    /// The state that sacct gives the job.
+    pub state: State,
     pub started_ms: u64,
+    /// As in sacct: the length of the allocation, less the time for which it was suspended.
     pub elapsed_seconds: f64,
+    pub suspended_seconds: f64,
+    /// What slurmctld said at the job's end, if it was asked and answered.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub slurm: Option<SlurmView>,
     /// That of `peak_node`, the node with the highest peak.
     pub memory: Memory,
     pub peak_node: String,
@@ -38,7 +48,7 @@ impl Report {
     pub fn of_runs(records: Vec<Record>) -> Vec<Self> {
         let mut records = record::latest(records);
         // `steptally run` inside a job that the plugin watches measures a part of it again.
-        if records.iter().any(|it| it.origin == Origin::Plugin) {
+        if (records.iter()).any(|it| it.origin == Origin::Plugin && it.step != ALLOCATION) {
             records.retain(|it| it.origin == Origin::Plugin);
         }
         let runs = split_into_runs(records);
@@ -55,9 +65,18 @@ impl Report {
         let alone = |it: &Record| Record {
             job_memory: it.memory,
             request: None,
+            slurm: None,
+            job: Job {
+                is_one_step: true,
+                ..it.job.clone()
+            },
             ..it.clone()
         };
         let mut report = Self::of_run(nodes.iter().map(alone).collect(), self.run, self.runs);
+        report.job.is_one_step = self.job.is_one_step;
+        if self.state.has_ended() && report.state == State::Cancelled {
+            report.state = self.state;
+        }
         report.job.cpus = nodes
             .iter()
             .try_fold(0_u32, |sum, it| sum.checked_add(it.cpus?));
@@ -89,21 +108,49 @@ impl Report {
         totals_by_node(self.records())
     }
 
+    /// The job's nodes as Slurm writes them, or else those that have sent a record.
+    pub fn node_list(&self) -> String {
+        let heard = || Vec::from_iter(self.nodes().into_keys()).join(",");
+        self.job.node_list.clone().unwrap_or_else(heard)
+    }
+
+    /// The memory of all the job's nodes together. One with no record counts as the others do.
+    pub fn allocated_bytes(&self) -> Option<u64> {
+        let limits = Vec::from_iter((self.nodes().into_values()).filter_map(|it| it.0.limit_bytes));
+        let heard = limits.len() as u64;
+        let unheard = u64::from(self.job.node_count.unwrap_or(0)).saturating_sub(heard);
+        let slurms = self.slurm.as_ref().and_then(|it| it.allocated_bytes);
+        slurms.filter(|_| unheard > 0).or_else(|| {
+            let sum = limits.into_iter().reduce(u64::saturating_add)?;
+            Some(sum.saturating_add((sum / heard).saturating_mul(unheard)))
+        })
+    }
+
     /// CPU time that the allocation could have given.
     pub fn core_seconds(&self) -> Option<f64> {
         Some(f64::from(self.job.cpus?) * self.elapsed_seconds).filter(|it| *it > 0.0)
     }
 
-    fn of_run(records: Vec<Record>, run: usize, runs: usize) -> Self {
+    fn of_run(mut records: Vec<Record>, run: usize, runs: usize) -> Self {
+        let timing = Timing::of(&records);
+        // The batch step knows most about the job, and the extern step least.
+        let best_informed = records.iter().min_by_key(|it| step_order(&it.step));
+        let mut job = best_informed.map(|it| it.job.clone()).unwrap_or_default();
+        job.node_list = records.iter().find_map(|it| it.job.node_list.clone());
+        let allocation = records.extract_if(.., |it| it.step == ALLOCATION).last();
         // Of nodes with the same peak, the first by name.
         let (peak_node, memory) = (totals_by_node(&records).into_iter().rev())
             .max_by_key(|(_, (memory, _))| memory.peak_bytes)
             .map(|(node, (memory, _))| (node.to_owned(), memory))
-            .unwrap_or_default();
-        let (started_ms, elapsed_seconds) = span(&records);
-        // The batch step knows most about the job, and the extern step least.
-        let best_informed = records.iter().min_by_key(|it| step_order(&it.step));
-        let job = best_informed.map(|it| it.job.clone()).unwrap_or_default();
+            .unwrap_or_else(|| {
+                (
+                    String::new(),
+                    allocation
+                        .as_ref()
+                        .map(|it| it.job_memory)
+                        .unwrap_or_default(),
+                )
+            });
 
         let mut by_step: BTreeMap<_, Vec<Record>> = BTreeMap::new();
         for record in records {
@@ -113,15 +160,21 @@ impl Report {
                 .push(record);
         }
         let steps: Vec<Step> = by_step.into_values().map(Step::of).collect();
+        let outcome = job_outcome(&steps, allocation.as_ref().map(|it| it.outcome));
         Self {
-            notes: notes::notes(&steps, memory, &peak_node),
+            notes: (notes::on_time(&timing, &steps).into_iter())
+                .chain(notes::notes(&steps, memory, &peak_node))
+                .collect(),
             format: FORMAT,
             job,
             runs,
             run,
-            outcome: job_outcome(&steps),
-            started_ms,
-            elapsed_seconds,
+            outcome,
+            state: timing::state(outcome, &steps, timing.slurm.as_ref()),
+            started_ms: timing.started_ms,
+            elapsed_seconds: timing.elapsed_seconds,
+            suspended_seconds: timing.suspended_seconds,
+            slurm: timing.slurm,
             memory,
             peak_node,
             cpu: steps.iter().map(|step| step.cpu).sum(),
@@ -151,14 +204,14 @@ fn step_order(step: &str) -> (u8, u64, String) {
     }
 }
 
-/// A script's own end decides, as in Slurm, unless memory killed something on the way.
-fn job_outcome(steps: &[Step]) -> Outcome {
+/// The end of the script or the allocation decides, as in Slurm, unless memory killed something on the way.
+fn job_outcome(steps: &[Step], allocation: Option<Outcome>) -> Outcome {
     let is_work = |it: &Step| it.step != "extern" && !it.is_watcher();
     let has_work = steps.iter().any(is_work);
     let worked = || steps.iter().filter(|it| is_work(it) || !has_work);
     let script = worked().find(|it| matches!(it.step.as_str(), "batch" | "interactive"));
     let worst = worked().map(|it| it.outcome).max().unwrap_or_default();
-    match (script.map(|it| it.outcome), worst) {
+    match (allocation.or(script.map(|it| it.outcome)), worst) {
         (Some(Outcome::Interrupted), _) => Outcome::Interrupted,
         (_, Outcome::OverLimit | Outcome::KernelOom) | (None, _) => worst,
         (Some(outcome), _) => outcome,
@@ -171,11 +224,8 @@ fn split_into_runs(records: Vec<Record>) -> Vec<Vec<Record>> {
     let mut seen = HashSet::new();
     let mut script_end_ms = None;
     for record in records {
-        let node = if record.step == "batch" {
-            ""
-        } else {
-            &record.node
-        };
+        let is_script = record.step == "batch" || record.step == ALLOCATION;
+        let node = if is_script { "" } else { &record.node };
         let place = (record.step.clone(), node.to_owned());
         let is_new_run = match (record.origin, runs.last().and_then(|run| run.last())) {
             (_, None) => true,
@@ -191,7 +241,7 @@ fn split_into_runs(records: Vec<Record>) -> Vec<Vec<Record>> {
             seen.clear();
             script_end_ms = None;
         }
-        if record.step == "batch" && record.has_ended() {
+        if is_script && record.has_ended() {
             script_end_ms = Some(record.updated_ms().min(u64::MAX / 2));
         }
         seen.insert(place);

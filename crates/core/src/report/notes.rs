@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::step::Step;
+use super::timing::Timing;
 use crate::label::step_label;
 use crate::name::printable;
 use crate::record::{Doubt, EventKind, Memory, Origin, Outcome, Record, Source};
@@ -10,6 +11,26 @@ use crate::units::{MIB, size, time};
 
 /// More notes of one kind than this say nothing new.
 const MOST_OF_A_KIND: usize = 3;
+
+/// What the elapsed time leaves out.
+pub(super) fn on_time(timing: &Timing, steps: &[Step]) -> Vec<String> {
+    let mut notes = Vec::new();
+    if timing.suspended_seconds >= 1.0 {
+        notes.push(format!(
+            "Slurm suspended the job for {}, which the elapsed time leaves out",
+            time(timing.suspended_seconds)
+        ));
+    }
+    if steps.is_empty() {
+        notes.push("no step ran in this allocation, so nothing was measured".into());
+    } else if !timing.is_whole {
+        notes.push(
+            "the elapsed time spans only the steps: how long the allocation itself lasts is not on record"
+                .into(),
+        );
+    }
+    notes
+}
 
 /// `memory` is that of `peak_node`.
 pub(super) fn notes(steps: &[Step], memory: Memory, peak_node: &str) -> Vec<String> {

@@ -14,6 +14,7 @@ pub const WATCHER: &str = "steptally-top";
 pub struct Step {
     pub step: String,
     pub outcome: Outcome,
+    /// Suspended time is left out.
     pub elapsed_seconds: f64,
     pub memory: Memory,
     pub cpu: Cpu,
@@ -36,10 +37,14 @@ impl Step {
         }
         let nodes: Vec<Record> = by_node.into_values().map(merge_ranks).collect();
         let heaviest = nodes.iter().max_by_key(|it| it.memory.peak_bytes);
+        let suspended_seconds = nodes
+            .iter()
+            .map(Record::suspended_seconds)
+            .fold(0.0, f64::max);
         Self {
             step: nodes.first().map(|it| it.step.clone()).unwrap_or_default(),
             outcome: nodes.iter().map(|it| it.outcome).max().unwrap_or_default(),
-            elapsed_seconds: span(&nodes).1,
+            elapsed_seconds: (span(&nodes).1 - suspended_seconds).max(0.0),
             memory: heaviest.map(|it| it.memory).unwrap_or_default(),
             cpu: nodes.iter().map(|it| it.cpu).sum(),
             io: nodes.iter().map(|it| it.io).sum(),

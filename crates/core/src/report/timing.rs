@@ -1,0 +1,87 @@
+//! A job's state and its times, as sacct has them.
+
+use super::step::{Step, span};
+use crate::record::{ALLOCATION, Outcome, Record, SlurmView, State};
+
+pub(super) struct Timing {
+    pub started_ms: u64,
+    pub elapsed_seconds: f64,
+    pub suspended_seconds: f64,
+    /// Whether something saw the whole allocation. If not, the times span only its steps.
+    pub is_whole: bool,
+    pub slurm: Option<SlurmView>,
+}
+
+impl Timing {
+    pub fn of(records: &[Record]) -> Self {
+        // An answer that names the job's end, or else the last one.
+        let answers = records
+            .iter()
+            .filter_map(|it| Some((it, it.slurm.as_ref()?)));
+        let answer = answers.max_by_key(|(it, slurm)| {
+            let has_ended = slurm.state.has_ended();
+            (has_ended, it.spans_its_job(), it.updated_ms())
+        });
+        let answer = answer.filter(|(it, slurm)| slurm.state.has_ended() || it.spans_its_job());
+        let slurm = answer.map(|(_, slurm)| slurm.clone());
+
+        // The extern step outlasts the job by its epilog.
+        let lasting = |step: &str| records.iter().find(|it| it.step == step);
+        let (started_ms, wall_seconds) = match lasting(ALLOCATION).or(lasting("batch")) {
+            Some(record) => (record.started_ms, record.elapsed_seconds),
+            None => span(records),
+        };
+        let paused = records.iter().map(Record::suspended_seconds);
+        let suspended_seconds = paused.fold(0.0, f64::max);
+        let own = Self {
+            started_ms,
+            elapsed_seconds: (wall_seconds - suspended_seconds).max(0.0),
+            suspended_seconds,
+            is_whole: records.iter().any(Record::spans_its_job),
+            slurm: None,
+        };
+        Self {
+            slurm: slurm.clone(),
+            ..slurm.and_then(|it| own.corrected(&it)).unwrap_or(own)
+        }
+    }
+
+    /// Slurm counts whole seconds, so our finer figures stand where they agree with its own.
+    fn corrected(&self, slurm: &SlurmView) -> Option<Self> {
+        let agreeing = |ours: f64, slurms: u64| match (ours - slurms as f64).abs() < 1.0 {
+            true => ours,
+            false => slurms as f64,
+        };
+        let started_seconds = slurm.started_seconds?;
+        Some(Self {
+            started_ms: match self.started_ms / 1000 == started_seconds {
+                true => self.started_ms,
+                false => started_seconds.saturating_mul(1000),
+            },
+            elapsed_seconds: agreeing(self.elapsed_seconds, slurm.elapsed_seconds?),
+            suspended_seconds: agreeing(self.suspended_seconds, slurm.suspended_seconds?),
+            is_whole: true,
+            slurm: None,
+        })
+    }
+}
+
+/// What Slurm said, or else what it makes of the job's `outcome`.
+pub(super) fn state(outcome: Outcome, steps: &[Step], slurm: Option<&SlurmView>) -> State {
+    if let Some(slurm) = slurm.filter(|it| it.state.has_ended()) {
+        return slurm.state;
+    }
+    let mut records = steps.iter().flat_map(|it| &it.nodes);
+    // To Slurm a script's own end decides, even if memory killed one of its steps.
+    let script = steps.iter().find(|it| it.step == "batch");
+    match script.map_or(outcome, |it| it.outcome) {
+        Outcome::Running if records.any(Record::is_suspended) => State::Suspended,
+        Outcome::Running => State::Running,
+        Outcome::Completed => State::Completed,
+        Outcome::Failed => State::Failed,
+        Outcome::Cancelled => State::Cancelled,
+        Outcome::Timeout => State::Timeout,
+        Outcome::KernelOom | Outcome::OverLimit => State::OutOfMemory,
+        Outcome::Interrupted => State::Unknown,
+    }
+}
