@@ -109,7 +109,7 @@ impl RecordDelivery {
     /// Stores a final record. With `read_back`, the result holds the whole job's records.
     pub fn store_final(&self, record: &Record, read_back: bool) -> DeliveryResult {
         let folder = self.destinations.spool(record);
-        let on_node = || folder.map(JobFolder::records).unwrap_or_default();
+        let on_node = || folder.and_then(|it| it.records().ok()).unwrap_or_default();
         let disposition = folder.map_or(Disposition::Deliver, |folder| {
             let situation = Situation {
                 job_long_step: folder.job_long_step(),

@@ -150,7 +150,7 @@ fn a_file_that_would_swell_when_parsed_is_skipped() {
     for view in ["report 1", "list"] {
         let output = shown_within_limits(&scratch, view);
         assert!(text(&output.stdout).contains("good"));
-        assert!(text(&output.stderr).contains("more than any job's records"));
+        assert!(text(&output.stderr).contains("the limit is 250000 objects"));
     }
 }
 

@@ -98,7 +98,10 @@ fn a_folder_that_is_not_its_uids_own_is_left_alone() {
     }
     fs::write(&planted, "").unwrap();
     age(&planted);
-    assert!(shown(&scratch, "prune --older-than 9d").starts_with("Removed 1 job "));
+    let output = scratch.run("prune --older-than 9d --dir records");
+    assert!(output.stdout.windows(14).any(|it| it == b"Removed 1 job "));
+    let is_named = String::from_utf8_lossy(&output.stderr).contains("should belong to uid 61234");
+    assert!(is_named || !rustix::process::geteuid().is_root());
     assert!(planted.exists());
 }
 

@@ -9,13 +9,15 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use std::thread;
 
-use steptally_core::record::{self, ArrayTask, Job, Record};
+use steptally_core::record::{ArrayTask, Job, Record};
 use steptally_linux::sys;
 
 use crate::error::StoreError;
-use crate::folder::{Folder, HEAVIEST_BYTES};
+use crate::folder::Folder;
 use crate::found::Found;
-use crate::layout::{ARRAY_INDEX, file_name, folders_of, node_file, thousand};
+use crate::layout::{ARRAY_INDEX, file_name, folders_of, node_file, node_files, thousand};
+use crate::limits::Limits;
+use crate::merge::merge_into;
 use crate::reader::JobReader;
 
 const MOST_READERS: usize = 8;
@@ -89,29 +91,9 @@ impl Archive {
         let Some(first) = records.iter().max_by_key(|it| it.job.array.is_some()) else {
             return Ok(());
         };
-        Self::write(
-            self.home(owner)?,
-            owner,
-            first,
-            &node_file(first),
-            |folder, name| {
-                let mut content = Vec::new();
-                let mut all = records.to_vec();
-                for line in folder.lines(name)? {
-                    match Record::from_line(&line) {
-                        Ok(old) if records.iter().any(|it| it.key() == old.key()) => all.push(old),
-                        // Lines that we do not replace stay as they are, whatever release wrote them.
-                        _ => content.extend([line.trim_ascii_end(), b"\n"].concat()),
-                    }
-                }
-                content.extend(
-                    record::latest(all)
-                        .iter()
-                        .flat_map(|it| it.to_line().into_bytes()),
-                );
-                Ok(content)
-            },
-        )
+        Self::write(self.home(owner)?, owner, first, |folder, mode| {
+            merge_into(folder, node_files(first), mode, records)
+        })
     }
 
     /// Writes a record to a file of its own, so that writers need not take turns.
@@ -141,8 +123,8 @@ impl Archive {
         let (started_ms, step, node, rank, _) = record.key();
         let name =
             file_name(&format!("{node}.{step}.{}.{started_ms}", rank.unwrap_or(0))) + ".jsonl";
-        Self::write(home, owner, record, &name, |_, _| {
-            Ok(record.to_line().into_bytes())
+        Self::write(home, owner, record, |folder, mode| {
+            folder.replace(&name, record.to_line().as_bytes(), mode, |_| ())
         })
     }
 
@@ -170,10 +152,10 @@ impl Archive {
                 job_id: job.job_id,
                 parse: Record::from_line,
                 threads: 1,
-                most_bytes: HEAVIEST_BYTES / 4,
+                limits: Limits::SUMMARY,
             };
             let cluster = home.child(&file_name(&job.cluster))?;
-            reader.read(&job_folder(&cluster, job.job_id)?, &mut found);
+            reader.read(job_folder(&cluster, job.job_id)?, &mut found);
             Ok(())
         })?;
         Ok(found)
@@ -199,11 +181,11 @@ impl Archive {
             job_id,
             parse: Record::from_line,
             threads: thread::available_parallelism().map_or(1, |it| it.get().min(MOST_READERS)),
-            most_bytes: u64::MAX,
+            limits: Limits::COMMAND,
         };
-        for cluster in self.clusters(uid) {
-            match job_folder(&cluster, job_id) {
-                Ok(folder) => reader.read(&folder, found),
+        for cluster in self.clusters_or_problems(uid) {
+            match cluster.and_then(|it| job_folder(&it, job_id)) {
+                Ok(folder) => reader.read(folder, found),
                 Err(error) if error.source.kind() == ErrorKind::NotFound => {}
                 Err(error) => found.problems.push(error),
             }
@@ -246,25 +228,44 @@ impl Archive {
         self.clusters(uid).into_iter().map(of_cluster).collect()
     }
 
-    pub(super) fn clusters(&self, uid: u32) -> Vec<Folder> {
-        let home = Folder::open(&self.root)
-            .and_then(|top| top.child(&uid.to_string())?.require_owner(uid));
-        let list = |home: Folder| {
-            home.names()
-                .iter()
-                .flatten()
-                .filter_map(|it| home.child(it).ok())
-                .collect()
+    /// The folders of one user's, down to the thousands, that [`Archive::job_ids`] cannot list.
+    pub fn unlisted(&self, uid: u32) -> Vec<StoreError> {
+        let buckets = self.buckets(uid).into_iter();
+        buckets.filter_map(|it| it.try_listing().err()).collect()
+    }
+
+    fn clusters(&self, uid: u32) -> Vec<Folder> {
+        let clusters = self.clusters_or_problems(uid).into_iter();
+        clusters.flatten().collect()
+    }
+
+    /// It is no problem that a user has no folder, or that another user's is private.
+    pub(super) fn clusters_or_problems(&self, uid: u32) -> Vec<Result<Folder, StoreError>> {
+        let Ok(home) = Folder::open(&self.root).and_then(|it| it.child(&uid.to_string())) else {
+            return Vec::new();
         };
-        home.map(list).unwrap_or_default()
+        let caller = rustix::process::geteuid().as_raw();
+        let is_private = caller != 0 && caller != uid && home.entries().is_err();
+        if is_private {
+            return Vec::new();
+        }
+        let list = |home: Folder| {
+            let names = home.names()?.into_iter();
+            Ok(names
+                .filter_map(|it| home.child(&it).ok().map(Ok))
+                .collect())
+        };
+        match home.require_owner(uid).and_then(list) {
+            Ok(clusters) => clusters,
+            Err(error) => vec![Err(error)],
+        }
     }
 
     fn write(
         (home, mode): (Folder, u32),
         owner: Owner,
         record: &Record,
-        name: &str,
-        content: impl FnOnce(&Folder, &str) -> Result<Vec<u8>, StoreError>,
+        write_file: impl FnOnce(&Folder, u32) -> Result<(), StoreError>,
     ) -> Result<(), StoreError> {
         let descend = |names: Vec<String>| {
             let first = home.ensure(&names[0], mode)?;
@@ -273,8 +274,7 @@ impl Archive {
                 .try_fold(first, |folder, name| folder.ensure(name, mode))
         };
         owner.act(&home, || {
-            let folder = descend(folders_of(record))?;
-            folder.replace(name, &content(&folder, name)?, mode & 0o666, |_| ())?;
+            write_file(&descend(folders_of(record))?, mode & 0o666)?;
             if let Some(ArrayTask { job_id, task_id }) = record.job.array {
                 let cluster = file_name(&record.job.cluster);
                 let index = descend(vec![

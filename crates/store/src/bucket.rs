@@ -8,10 +8,13 @@ use crate::archive::{Archive, Owner};
 use crate::error::StoreError;
 use crate::folder::Folder;
 use crate::found::Found;
+use crate::limits::Limits;
 use crate::reader::JobReader;
 
 /// A job's folder holds files, and subfolders of files.
 const DEEPEST: u32 = 2;
+/// In place of a name that could not be listed. No entry has it.
+const UNLISTED: &str = "";
 
 /// One folder `UID/CLUSTER/THOUSAND`. It holds no descriptor, as there may be very many.
 #[derive(Debug)]
@@ -30,21 +33,25 @@ pub struct Pruned {
 }
 
 impl Archive {
+    /// A folder above them that cannot be listed stands as one bucket, every use of which says why.
     pub fn buckets(&self, uid: u32) -> Vec<JobIdBucket> {
+        let bucket = |cluster: &str, thousand: &str| JobIdBucket {
+            root: self.root.clone(),
+            uid,
+            cluster: cluster.into(),
+            thousand: thousand.into(),
+        };
         let mut buckets = Vec::new();
-        for cluster in self.clusters(uid) {
+        for cluster in self.clusters_or_problems(uid) {
+            let Ok(cluster) = cluster else {
+                return vec![bucket(UNLISTED, UNLISTED)];
+            };
             let name = cluster.path.file_name().unwrap_or_default();
-            buckets.extend(
-                numbered(&cluster)
-                    .into_iter()
-                    .flatten()
-                    .map(|(_, thousand)| JobIdBucket {
-                        root: self.root.clone(),
-                        uid,
-                        cluster: name.to_string_lossy().into_owned(),
-                        thousand,
-                    }),
-            );
+            let name = name.to_string_lossy();
+            match numbered(&cluster) {
+                Ok(all) => buckets.extend(all.iter().map(|(_, it)| bucket(&name, it))),
+                Err(_) => buckets.push(bucket(&name, UNLISTED)),
+            }
         }
         buckets
     }
@@ -73,9 +80,9 @@ impl JobIdBucket {
                         job_id,
                         parse: Record::outline_from_line,
                         threads: 1,
-                        most_bytes: u64::MAX,
+                        limits: Limits::COMMAND,
                     };
-                    reader.read(&job, &mut found);
+                    reader.read(job, &mut found);
                 }
                 Err(error) => found.problems.push(error),
             }
@@ -119,9 +126,21 @@ impl JobIdBucket {
         })
     }
 
+    pub(super) fn try_listing(&self) -> Result<(), StoreError> {
+        let bucket = self.open_cluster()?.child(&self.thousand)?;
+        bucket.entries().map(drop)
+    }
+
     fn open_cluster(&self) -> Result<Folder, StoreError> {
+        let open = |parent: Folder, name: &str| {
+            if name == UNLISTED {
+                parent.names()?;
+            }
+            Ok::<_, StoreError>(parent)
+        };
         let home = Folder::open(&self.root)?.child(&self.uid.to_string())?;
-        home.require_owner(self.uid)?.child(&self.cluster)
+        let home = open(home.require_owner(self.uid)?, &self.cluster)?;
+        open(home.child(&self.cluster)?, &self.thousand)
     }
 }
 

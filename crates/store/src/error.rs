@@ -3,9 +3,63 @@
 use std::io;
 use std::path::PathBuf;
 
+use steptally_core::units::size;
+
+use crate::limits::{FILE_BYTES, JOB_FILES, LINE_BYTES, LINE_OBJECTS, LINE_VALUES};
+
 #[derive(Debug, thiserror::Error)]
 #[error("{}: {source}", path.display())]
 pub struct StoreError {
     pub path: PathBuf,
     pub source: io::Error,
+}
+
+impl StoreError {
+    pub(crate) fn refused(path: PathBuf, refusal: Refusal) -> Self {
+        let source = io::Error::other(refusal);
+        Self { path, source }
+    }
+
+    /// Why we would not use `path`. `None` if it was the system that failed, or the content is bad.
+    pub fn refusal(&self) -> Option<Refusal> {
+        self.source.get_ref()?.downcast_ref().copied()
+    }
+
+    /// Whether a whole job was refused, so that no part of it may be shown.
+    pub fn refuses_job(&self) -> bool {
+        matches!(
+            self.refusal(),
+            Some(Refusal::LargeJob { .. } | Refusal::ManyFiles | Refusal::HeavyJob { .. })
+        )
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error(
+        "it belongs to uid {owner} and should belong to uid {expected}. If it holds that user's \
+         records, as after a restore, root can mend that with chown -R {expected}; if not, move it away"
+    )]
+    OtherOwner { owner: u32, expected: u32 },
+    #[error(
+        "line {line} is too long for a record: the limit is {}",
+        size(LINE_BYTES)
+    )]
+    LongLine { line: usize },
+    #[error(
+        "line {line} holds too much for a record: the limit is {LINE_OBJECTS} objects and \
+         {LINE_VALUES} values"
+    )]
+    CrowdedLine { line: usize },
+    #[error("it has {}, and the limit for a file is {}", size(*bytes), size(FILE_BYTES))]
+    LargeFile { bytes: u64 },
+    #[error("the job's files have more than {}, which is the limit", size(*limit_bytes))]
+    LargeJob { limit_bytes: u64 },
+    #[error("the job has more than {JOB_FILES} files, which is the limit")]
+    ManyFiles,
+    #[error(
+        "the job's records would take more than {} of memory, which is the limit",
+        size(*limit_bytes)
+    )]
+    HeavyJob { limit_bytes: u64 },
 }

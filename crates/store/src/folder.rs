@@ -1,27 +1,21 @@
 //! All handling of files that a user may have tampered with: by descriptor, following no link.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufWriter, Write};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{self, AtFlags, Mode, OFlags, Uid};
 use rustix::io::Errno;
-use steptally_core::record::Record;
 
-use crate::error::StoreError;
-use crate::found::Found;
-
-/// The longest line that is read. No record comes near it, even with thousands of tasks.
-const LONGEST_LINE: u64 = 16 << 20;
-const LARGEST_FILE: u64 = 256 << 20;
-/// The most memory that one file may take once parsed. Its owner can write anything in it.
-pub const HEAVIEST_BYTES: u64 = 512 << 20;
+use crate::error::{Refusal, StoreError};
 
 #[derive(Debug)]
 pub struct Folder {
     fd: OwnedFd,
     pub path: PathBuf,
+    /// Whose all that is in it should be, once `require_owner` has said so.
+    owner: Option<u32>,
 }
 
 impl Folder {
@@ -39,6 +33,7 @@ impl Folder {
         Ok(Self {
             fd,
             path: path.to_owned(),
+            owner: None,
         })
     }
 
@@ -47,6 +42,7 @@ impl Folder {
         Ok(Self {
             fd,
             path: self.path.join(name),
+            owner: self.owner,
         })
     }
 
@@ -82,15 +78,16 @@ impl Folder {
         fs::fstat(&self.fd).map_err(|error| self.error("", error))
     }
 
-    pub fn require_owner(self, uid: u32) -> Result<Self, StoreError> {
+    pub fn require_owner(self, expected: u32) -> Result<Self, StoreError> {
         match self.stat()?.st_uid {
-            owner if owner == uid => Ok(self),
-            owner => Err(StoreError {
-                path: self.path,
-                source: io::Error::other(format!(
-                    "it belongs to uid {owner} and not to uid {uid}; remove it"
-                )),
+            owner if owner == expected => Ok(Self {
+                owner: Some(owner),
+                ..self
             }),
+            owner => {
+                let refusal = Refusal::OtherOwner { owner, expected };
+                Err(StoreError::refused(self.path, refusal))
+            }
         }
     }
 
@@ -102,12 +99,17 @@ impl Folder {
     }
 
     pub fn all_names(&self) -> Result<Vec<String>, StoreError> {
+        Ok(self.entries()?.collect())
+    }
+
+    /// Like [`Folder::all_names`], but it lists only as far as it is asked.
+    pub fn entries(&self) -> Result<impl Iterator<Item = String> + use<>, StoreError> {
         let listing = fs::Dir::new(self.open_at(".", OFlags::RDONLY | OFlags::DIRECTORY, 0)?);
         let entries = listing
             .map_err(|error| self.error("", error))?
             .map_while(Result::ok);
         let names = entries.filter_map(|it| it.file_name().to_str().ok().map(str::to_owned));
-        Ok(names.filter(|name| name != "." && name != "..").collect())
+        Ok(names.filter(|name| name != "." && name != ".."))
     }
 
     /// Replaces a file. Readers see the old content or the new, whenever we are killed.
@@ -118,15 +120,29 @@ impl Folder {
         mode: u32,
         prepare: impl FnOnce(&File),
     ) -> Result<(), StoreError> {
+        self.replace_by(name, mode, |out| {
+            prepare(out.get_ref());
+            out.write_all(content)
+        })
+    }
+
+    /// Like [`Folder::replace`], for content that comes in pieces.
+    pub fn replace_by(
+        &self,
+        name: &str,
+        mode: u32,
+        write: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>,
+    ) -> Result<(), StoreError> {
+        const BUFFER_BYTES: usize = 1 << 20;
         let draft = format!(".{name}");
         let create = || self.open_at(&draft, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL, mode);
-        let mut file = File::from(create().or_else(|_| {
+        let file = File::from(create().or_else(|_| {
             self.remove(&draft);
             create()
         })?);
-        prepare(&file);
+        let mut out = BufWriter::with_capacity(BUFFER_BYTES, &file);
         // A network file system reports a full disk only when the data is sent.
-        let written = file.write_all(content).and_then(|()| {
+        let written = write(&mut out).and_then(|()| out.flush()).and_then(|()| {
             if self.is_remote() {
                 file.sync_data()
             } else {
@@ -149,76 +165,17 @@ impl Folder {
         let _ = fs::unlinkat(&self.fd, name, AtFlags::empty());
     }
 
-    /// The lines of a plain file. One that is absent has none.
-    pub fn lines(&self, name: &str) -> Result<Vec<Vec<u8>>, StoreError> {
+    /// A plain file and its size, or `None` if it is absent.
+    pub fn plain_file(&self, name: &str) -> Result<Option<(File, u64)>, StoreError> {
         let file = match self.open_at(name, OFlags::RDONLY, 0) {
-            Err(error) if error.source.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+            Err(error) if error.source.kind() == io::ErrorKind::NotFound => return Ok(None),
             other => File::from(other?),
         };
-        if !file
-            .metadata()
-            .is_ok_and(|it| it.is_file() && it.len() <= LARGEST_FILE)
-        {
-            return Err(self.error(
-                name,
-                io::Error::other("not a plain file of a record's size"),
-            ));
+        match file.metadata() {
+            Ok(it) if it.is_file() => Ok(Some((file, it.len()))),
+            Ok(_) => Err(self.error(name, io::Error::other("not a plain file"))),
+            Err(error) => Err(self.error(name, error)),
         }
-        let mut reader = BufReader::with_capacity(64 << 10, file.take(LARGEST_FILE));
-        let (mut lines, mut total_bytes) = (Vec::new(), 0);
-        while total_bytes <= HEAVIEST_BYTES {
-            let mut line = Vec::new();
-            match reader
-                .by_ref()
-                .take(LONGEST_LINE)
-                .read_until(b'\n', &mut line)
-            {
-                Ok(0) => return Ok(lines),
-                Ok(_) if line.trim_ascii().is_empty() => {}
-                Ok(_) => {
-                    total_bytes += weight_bytes(&line);
-                    lines.push(line);
-                }
-                Err(error) => return Err(self.error(name, error)),
-            }
-        }
-        Err(self.error(
-            name,
-            io::Error::other("it holds more than any job's records"),
-        ))
-    }
-
-    pub fn read_records(&self, name: &str, found: &mut Found) {
-        self.read_with(name, found, |line| {
-            Record::from_line(line).map_err(|it| it.to_string())
-        });
-    }
-
-    /// A file is one problem, however many of its lines are bad. Its good lines still count.
-    pub fn read_with(
-        &self,
-        name: &str,
-        found: &mut Found,
-        parse: impl Fn(&[u8]) -> Result<Record, String>,
-    ) {
-        let lines = match self.lines(name) {
-            Ok(lines) => lines,
-            Err(error) => return found.problems.push(error),
-        };
-        found.weight_bytes += lines.iter().map(|it| weight_bytes(it)).sum::<u64>();
-        let mut problem = lines.is_empty().then(|| "it is empty".to_owned());
-        for (index, line) in lines.iter().enumerate() {
-            match parse(line) {
-                Ok(record) => found.records.push(record),
-                Err(_) if problem.is_some() => {}
-                Err(_) if line.len() as u64 >= LONGEST_LINE => {
-                    problem = Some(format!("line {}: too long for a record", index + 1));
-                }
-                Err(error) => problem = Some(format!("line {}: {error}", index + 1)),
-            }
-        }
-        let problem = problem.map(|it| self.error(name, io::Error::other(it)));
-        found.problems.extend(problem);
     }
 
     /// The status of an entry itself, even if it is a link.
@@ -249,17 +206,28 @@ impl Folder {
     }
 
     fn error(&self, name: &str, source: impl Into<io::Error>) -> StoreError {
-        StoreError {
+        let source = source.into();
+        let is_denied = source.kind() == io::ErrorKind::PermissionDenied;
+        let reason = is_denied.then(|| self.other_owner(name)).flatten();
+        reason.unwrap_or_else(|| StoreError {
             path: self.path.join(name),
-            source: source.into(),
-        }
+            source,
+        })
     }
-}
 
-/// About what a line takes once it is parsed. `{}` is two bytes that become a whole structure.
-fn weight_bytes(line: &[u8]) -> u64 {
-    let structures = memchr::memchr2_iter(b'{', b'[', line).count();
-    (size_of::<Record>() + line.len() + 128 * structures) as u64
+    /// This folder or its entry `name`, if that is not its user's.
+    fn other_owner(&self, name: &str) -> Option<StoreError> {
+        let expected = self.owner?;
+        let refused = |path: PathBuf, stat: rustix::io::Result<fs::Stat>| {
+            let owner = Some(stat.ok()?.st_uid).filter(|it| *it != expected)?;
+            let refusal = Refusal::OtherOwner { owner, expected };
+            Some(StoreError::refused(path, refusal))
+        };
+        refused(self.path.clone(), fs::fstat(&self.fd)).or_else(|| {
+            let entry = fs::statat(&self.fd, name, AtFlags::SYMLINK_NOFOLLOW);
+            refused(self.path.join(name), entry)
+        })
+    }
 }
 
 /// A folder that only we can enter, in a place such as /tmp where anyone could have made it.
@@ -311,16 +279,5 @@ mod tests {
                 .to_string()
                 .ends_with("mode 700")
         );
-    }
-
-    #[test]
-    fn a_small_file_cannot_take_gigabytes_to_read() {
-        let scratch = tempfile::tempdir().unwrap();
-        let folder = Folder::open(scratch.path()).unwrap();
-        for text in ["x\n".repeat(1 << 20), "{},".repeat(5 << 20)] {
-            std::fs::write(scratch.path().join("file"), text).unwrap();
-            let error = folder.lines("file").unwrap_err().to_string();
-            assert!(error.ends_with("more than any job's records"), "{error}");
-        }
     }
 }

@@ -9,6 +9,4 @@ use crate::error::StoreError;
 pub struct Found {
     pub records: Vec<Record>,
     pub problems: Vec<StoreError>,
-    /// About how much memory the records take.
-    pub(crate) weight_bytes: u64,
 }

@@ -5,6 +5,7 @@ use steptally_core::record::Record;
 /// From this many nodes on, a job's files are spread over subfolders.
 const SPREAD_FROM_NODES: u32 = 256;
 const SUBFOLDERS: u32 = 64;
+const FILES_OF_A_NODE: u32 = 64;
 /// The subfolder of an array's first job that holds an empty file `TASK.JOB` for each task.
 pub const ARRAY_INDEX: &str = "tasks";
 
@@ -31,6 +32,13 @@ pub fn thousand(job_id: u64) -> String {
 
 pub fn node_file(record: &Record) -> String {
     file_name(&record.node) + ".jsonl"
+}
+
+/// The node's file, and then those that take over from it once it is full.
+pub fn node_files(record: &Record) -> impl Iterator<Item = String> + use<> {
+    let node = file_name(&record.node);
+    let further = (1..FILES_OF_A_NODE).map(move |it| format!("{node}+{it}.jsonl"));
+    [node_file(record)].into_iter().chain(further)
 }
 
 pub fn folders_of(record: &Record) -> Vec<String> {

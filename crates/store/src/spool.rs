@@ -18,11 +18,16 @@ use crate::archive::{Archive, Owner};
 use crate::error::StoreError;
 use crate::folder::Folder;
 use crate::found::Found;
+use crate::guard::Room;
 use crate::interrupted::mark_interrupted;
 use crate::layout::file_name;
+use crate::limits::Limits;
+use crate::record_file::RecordFile;
 
 /// The most that waiting records may take, as /run is memory.
 const CAP_BYTES: u64 = 64 << 20;
+/// The memory that the records of one write to the archive take.
+const BATCH_BYTES: u64 = 32 << 20;
 const DELIVERY_LOCK: &str = "delivery.lock";
 
 #[derive(Debug, Clone)]
@@ -43,15 +48,22 @@ impl Spool {
 
     /// Adds the checkpoints of a job that this node holds and the caller may read.
     pub fn find(state: &Path, job_id: u64, found: &mut Found) {
-        let mut here = Found::default();
+        let (mut here, room) = (Found::default(), Room::new(Limits::COMMAND.memory_bytes));
         for spool in Self::all(state) {
-            if let Ok(folder) = Folder::open(&spool.job_path(job_id)) {
-                record_names(&folder)
-                    .iter()
-                    .for_each(|name| folder.read_records(name, &mut here));
+            let Ok(folder) = Folder::open(&spool.job_path(job_id)) else {
+                continue;
+            };
+            for name in record_names(&folder) {
+                RecordFile::read_into((&folder, &name), parse, &mut here, &room);
+                if room.is_overrun() {
+                    return found.problems.push(room.refusal(folder.path));
+                }
             }
         }
+        // Other users' records are private, which is no problem.
+        here.problems.retain(|it| it.refusal().is_some());
         found.records.extend(here.records);
+        found.problems.extend(here.problems);
     }
 
     /// The jobs that have a folder on this node.
@@ -200,10 +212,22 @@ impl JobFolder {
         }
     }
 
-    pub fn records(&self) -> Vec<Record> {
+    /// The job's records that wait here, unless they would take more memory than a summary may.
+    pub fn records(&self) -> Result<Vec<Record>, StoreError> {
+        let mut names = record_names(&self.folder).into_iter();
+        let room = Room::new(Limits::SUMMARY.memory_bytes);
+        let records = self.fill(&room, &mut names);
+        match room.is_overrun() {
+            true => Err(room.refusal(self.folder.path.clone())),
+            false => Ok(records),
+        }
+    }
+
+    /// Reads the next files, up to the one that overruns `room`. Each holds one record.
+    fn fill(&self, room: &Room, names: &mut impl Iterator<Item = String>) -> Vec<Record> {
         let read = |name: &str| {
             let mut found = Found::default();
-            self.folder.read_records(name, &mut found);
+            RecordFile::read_into((&self.folder, name), parse, &mut found, room);
             mark_interrupted(&mut found.records);
             found.records
         };
@@ -212,10 +236,8 @@ impl JobFolder {
             records if records.iter().any(|it| it.outcome == Outcome::Interrupted) => read(&name),
             records => records,
         };
-        record_names(&self.folder)
-            .into_iter()
-            .flat_map(settled)
-            .collect()
+        let next = || (!room.is_overrun()).then(|| names.next())?;
+        std::iter::from_fn(next).flat_map(settled).collect()
     }
 
     /// Sends all of the job's records to the archive, and forgets those of steps that are over.
@@ -226,12 +248,15 @@ impl JobFolder {
             .open(&path)
             .and_then(|turn| turn.lock().map(|()| turn));
         let _turn = turn.map_err(|source| StoreError { path, source })?;
-        let mut records = self.records();
-        // Job ids wrap round, so a folder that waited for long may hold two users' jobs.
-        records.sort_by_key(|it| it.job.uid);
-        for same_user in records.chunk_by(|a, b| a.job.uid == b.job.uid) {
-            archive.merge(Owner::of(&same_user[0].job), same_user)?;
-            self.forget(same_user);
+        let mut names = record_names(&self.folder).into_iter();
+        while names.len() > 0 {
+            let mut records = self.fill(&Room::new(BATCH_BYTES), &mut names);
+            // Job ids wrap round, so a folder that waited for long may hold two users' jobs.
+            records.sort_by_key(|it| it.job.uid);
+            for same_user in records.chunk_by(|a, b| a.job.uid == b.job.uid) {
+                archive.merge(Owner::of(&same_user[0].job), same_user)?;
+                self.forget(same_user);
+            }
         }
         Ok(())
     }
@@ -249,6 +274,10 @@ impl JobFolder {
             let _ = self.lock.unlock();
         }
     }
+}
+
+fn parse(line: &[u8]) -> Result<Record, String> {
+    Record::from_line(line).map_err(|it| it.to_string())
 }
 
 fn lock_path(job: &Path) -> PathBuf {
@@ -340,7 +369,12 @@ mod tests {
             each_bytes = file.metadata().unwrap().blocks() * 512;
         }
         spool.trim_to(2 * each_bytes);
-        let mut kept: Vec<_> = job.records().iter().map(|it| it.started_ms).collect();
+        let mut kept: Vec<_> = job
+            .records()
+            .unwrap()
+            .iter()
+            .map(|it| it.started_ms)
+            .collect();
         kept.sort();
         assert_eq!(kept, [2, 3]);
     }

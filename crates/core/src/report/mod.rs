@@ -3,6 +3,7 @@
 pub(crate) mod notes;
 mod step;
 mod timing;
+mod weight;
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -10,6 +11,7 @@ use serde::Serialize;
 
 pub use self::step::{Step, WATCHER};
 use self::timing::Timing;
+pub use self::weight::weight_bytes;
 use crate::record::{
     self, ALLOCATION, Cpu, FORMAT, Io, Job, Memory, Origin, Outcome, Record, SlurmView, State,
 };

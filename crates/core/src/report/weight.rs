@@ -1,0 +1,39 @@
+//! How much memory a record takes.
+
+use std::collections::BTreeMap;
+
+use crate::record::{EventKind, Record};
+
+/// About what a record takes that was parsed from `text_bytes` of JSON. Its text is no longer than
+/// that, but a list can be far larger.
+pub fn weight_bytes(record: &Record, text_bytes: usize) -> u64 {
+    let of_event = |what: &EventKind| match what {
+        EventKind::OverLimit { scene, .. } => list(&scene.largest),
+        EventKind::KernelOom { scene, victims, .. } => list(&scene.largest) + list(victims),
+        _ => 0,
+    };
+    let commands = record.commands.iter();
+    let parts = [
+        size_of::<Record>() + text_bytes,
+        list(&record.timeline),
+        list(&record.tasks),
+        list(&record.commands) + commands.map(|it| map(&it.gauges)).sum::<usize>(),
+        map(&record.gauges),
+        list(&record.peak_processes),
+        list(&record.events),
+        record.events.iter().map(|it| of_event(&it.what)).sum(),
+        list(&record.acquittals) + list(&record.caveats) + list(&record.srun_options),
+        (record.now.as_ref()).map_or(0, |it| list(&it.live) + list(&it.dead)),
+        (record.request.as_ref()).map_or(0, |it| list(&it.gpus) + list(&it.others)),
+    ];
+    parts.iter().sum::<usize>() as u64
+}
+
+fn list<T>(items: &[T]) -> usize {
+    size_of_val(items)
+}
+
+/// A tree's nodes have room for 11 entries, and are at least half full.
+fn map(entries: &BTreeMap<String, u64>) -> usize {
+    entries.len().div_ceil(6) * 400
+}
