@@ -12,12 +12,17 @@ use steptally_linux::signal::WarningSignal;
 use steptally_slurm::options::{parse_cgroup, parse_interval, parse_margin};
 
 use crate::choices::{Document, GroupBy, SortBy, parse_outcomes};
-use crate::job_spec::JobSpec;
+use crate::clusters::Clusters;
+use crate::job_spec::{JobList, JobSpec};
+use crate::names::Names;
+use crate::words::{self, List};
 use crate::{moment, people};
 
 /// What a Slurm job really used, and why it died
 #[derive(Debug, Parser)]
 #[command(name = "steptally", version)]
+// As in Slurm's commands, a long option may be cut short, and the last of a repeated one counts.
+#[command(infer_long_args = true, args_override_self = true)]
 pub struct Arguments {
     #[command(subcommand)]
     pub command: Command,
@@ -81,17 +86,44 @@ pub struct RunOptions {
     pub command: Vec<OsString>,
 }
 
+/// The jobs that a command is about.
+#[derive(Debug, Args)]
+pub struct JobChoice {
+    /// Such as 123, 123.batch, 123_4, 123_[1-5], 123+1 or slurm-123.out, or a list [default: your last job]
+    #[arg(value_name = "JOB")]
+    ids: Vec<JobList>,
+    /// The same as JOB
+    #[arg(long, short, value_name = "JOB", aliases = ["job", "jobid"])]
+    jobs: Vec<JobList>,
+    /// Which clusters' jobs, where several share a folder, or all [default: this cluster]
+    #[arg(long, short = 'M', value_name = "NAME", visible_alias = "clusters")]
+    #[arg(value_parser = words::labels, allow_negative_numbers = true)]
+    cluster: Vec<List<String>>,
+    /// The same as -M all
+    #[arg(long, short = 'L', conflicts_with = "cluster")]
+    allclusters: bool,
+}
+
+impl JobChoice {
+    pub fn jobs(&self) -> Vec<JobSpec> {
+        JobList::merged(self.ids.iter().chain(&self.jobs))
+    }
+
+    pub fn clusters(&self) -> Clusters {
+        match self.allclusters {
+            true => Clusters::All,
+            false => Clusters::of(words::items(&self.cluster)),
+        }
+    }
+}
+
 #[derive(Debug, Args)]
 pub struct Query {
-    /// Such as 123, 123.batch, 123_4 or 123+1, or a comma list [default: your last job]
-    #[arg(value_name = "JOB", value_delimiter = ',')]
-    pub jobs: Vec<JobSpec>,
+    #[command(flatten)]
+    pub choice: JobChoice,
     /// Which run of a requeued job, from 1 [default: the last]
     #[arg(long, value_name = "N")]
     pub run: Option<usize>,
-    /// Which cluster's job, where several share a folder [default: this cluster]
-    #[arg(long, short = 'M', value_name = "NAME")]
-    pub cluster: Option<String>,
     #[command(flatten)]
     pub reading: ReadOptions,
 }
@@ -107,19 +139,16 @@ pub struct ReportOptions {
 
 #[derive(Debug, Args)]
 pub struct AdviseOptions {
-    /// Jobs that did the same work; an array's id stands for all its tasks [default: your last job]
-    #[arg(value_name = "JOB", value_delimiter = ',')]
-    pub jobs: Vec<JobSpec>,
-    /// Use all your recent jobs of this name
-    #[arg(long, short = 'J', visible_alias = "job-name", conflicts_with = "jobs")]
-    pub name: Option<String>,
+    #[command(flatten)]
+    pub choice: JobChoice,
+    /// Use all your recent jobs of this name, or of a pattern such as 'align*'
+    #[arg(long, short = 'J', visible_alias = "job-name", value_parser = Names::parse)]
+    #[arg(conflicts_with_all = ["ids", "jobs"])]
+    pub name: Option<Names>,
     /// How far back --name looks
     #[arg(long, short = 'S', value_name = "TIME", value_parser = moment::parse)]
     #[arg(default_value = "now-30days", requires = "name")]
     pub starttime: u64,
-    /// Which cluster's jobs, where several share a folder [default: this cluster]
-    #[arg(long, short = 'M', value_name = "NAME")]
-    pub cluster: Option<String>,
     /// Print this batch script with its resource options changed as advised; - is stdin
     #[arg(long, value_name = "FILE", conflicts_with = "json")]
     pub script: Option<PathBuf>,
@@ -134,17 +163,18 @@ pub struct AdviseOptions {
 }
 
 #[derive(Debug, Args)]
+#[command(mut_arg("ids", |it| it.help("Such as 123, 123.0 or 123_4 [default: your newest running job]")))]
 pub struct TopOptions {
-    /// Such as 123, 123.0 or 123_4 [default: your newest running job]
-    pub job: Option<JobSpec>,
+    #[command(flatten)]
+    pub choice: JobChoice,
     /// Print plain text once, and exit
     #[arg(long)]
     pub once: bool,
     /// Look at this node of the job, through srun [default: this node, or else the job's first]
-    #[arg(long, short = 'w', value_name = "NAME")]
+    #[arg(long, short = 'w', value_name = "NAME", alias = "nodelist")]
     pub node: Option<String>,
     /// Answer a `top` on another machine
-    #[arg(long, hide = true, requires = "job")]
+    #[arg(long, hide = true, requires = "ids")]
     pub serve: bool,
     #[command(flatten)]
     pub reading: ReadOptions,

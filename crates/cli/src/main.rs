@@ -4,16 +4,20 @@
 
 mod arguments;
 mod choices;
+mod clusters;
 mod doctor;
+mod job_records;
 mod job_spec;
 mod list;
 mod lookup;
 mod moment;
+mod names;
 mod people;
 mod places;
 mod print;
 mod progress;
 mod prune;
+mod queue;
 mod reference;
 mod run;
 mod scan;
@@ -23,6 +27,7 @@ mod stderr;
 mod table;
 mod terminal;
 mod top;
+mod words;
 
 use std::io::ErrorKind;
 use std::process::ExitCode;

@@ -12,7 +12,7 @@ use steptally_store::{Archive, Found, Spool, StoreError, own_folder};
 /// Where records go for a user with no writable home. The first folder outlasts a reboot.
 const SHARED_TEMPORARY: [&str; 2] = ["/var/tmp", "/tmp"];
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Places {
     pub archives: Vec<Archive>,
     /// This node's folder of running jobs.
@@ -49,6 +49,12 @@ impl Places {
             cluster: conf.and_then(|it| it.cluster()),
             reads_site: dir.is_none(),
         }
+    }
+
+    /// The name, if Slurm's commands need it to reach that cluster.
+    pub fn foreign<'a>(&self, cluster: &'a str) -> Option<&'a str> {
+        let own = self.cluster.as_ref()?;
+        (!own.eq_ignore_ascii_case(cluster)).then_some(cluster)
     }
 
     /// Everyone who has a folder of records or a job on this node, in order.

@@ -8,7 +8,6 @@ use anyhow::{Context, Result};
 use clap::CommandFactory;
 use clap_complete::Shell;
 use schemars::generate::SchemaSettings;
-use steptally_core::advice::Advice;
 use steptally_core::record::Record;
 
 use crate::arguments::Arguments;
@@ -16,6 +15,7 @@ use crate::choices::Document;
 use crate::doctor::Diagnosis;
 use crate::list::Listing;
 use crate::print::print_json;
+use crate::show::advise::WithComponents;
 use crate::show::explain::Explanation;
 use crate::show::report::WithFindings;
 
@@ -26,7 +26,7 @@ pub fn print_schema(document: Document) -> Result<ExitCode> {
         Document::Record => schemars::schema_for!(Record),
         Document::Report => written.into_root_schema_for::<WithFindings<'_>>(),
         Document::Explain => written.into_root_schema_for::<Explanation>(),
-        Document::Advise => written.into_root_schema_for::<Advice>(),
+        Document::Advise => written.into_root_schema_for::<WithComponents<'_>>(),
         Document::List => written.into_root_schema_for::<Listing>(),
         Document::Doctor => written.into_root_schema_for::<Diagnosis>(),
     })?;

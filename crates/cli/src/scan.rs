@@ -7,7 +7,7 @@ use steptally_core::record::Record;
 use steptally_core::report::Report;
 use steptally_store::{JobIdBucket, mark_interrupted};
 
-use crate::lookup::records_by_id;
+use crate::job_records;
 use crate::places::Places;
 use crate::progress::Progress;
 
@@ -38,7 +38,14 @@ pub fn jobs<T: Send>(
     };
     let running = (on_node.into_iter())
         .filter(|(uid, _)| uids.contains(uid))
-        .filter_map(|(uid, job_id)| of_job(records_by_id(places, uid, job_id)));
+        .filter_map(|(uid, job_id)| {
+            let records = job_records::whole(job_records::find(places, uid, job_id));
+            of_job(
+                records
+                    .inspect_err(|it| job_records::warn_once(format!("skipping {it}")))
+                    .ok()?,
+            )
+        });
 
     let archives = places.archives.iter();
     let buckets: Vec<JobIdBucket> = archives
@@ -50,6 +57,9 @@ pub fn jobs<T: Send>(
         let mut jobs = Vec::new();
         let result = bucket.read_outlines(written_since_ms, |mut found| {
             found.problems.iter().for_each(|it| progress.skip(it));
+            if found.problems.iter().any(job_records::is_refusal) {
+                return;
+            }
             mark_interrupted(&mut found.records);
             jobs.extend(of_job(found.records));
         });

@@ -8,7 +8,7 @@
 pub mod command_line;
 pub mod conf;
 pub mod environment;
-mod host_list;
+pub mod host_list;
 pub mod options;
 pub mod plugstack;
 pub mod request;

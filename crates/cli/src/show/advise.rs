@@ -1,53 +1,41 @@
 //! `steptally advise`.
 
-use std::collections::HashSet;
+use std::collections::BTreeMap;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
+use schemars::JsonSchema;
+use serde::Serialize;
 use steptally_core::advice::{Advice, Run, Settings};
-use steptally_core::name::{escape, printable};
 use steptally_core::record::Margins;
-use steptally_core::report::Report;
 
 use super::rewrite;
 use crate::arguments::AdviseOptions;
-use crate::job_spec::{JobSpec, Part};
-use crate::places::{Places, own_uid};
+use crate::job_spec::{JobSpec, Target};
+use crate::lookup::Selection;
 use crate::print::{print_json, print_lines, sentence};
 use crate::terminal::wrap;
-use crate::{lookup, scan};
+
+/// What `advise --json` prints. For a heterogeneous job it is the advice on the first component.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Advice")]
+pub struct WithComponents<'a> {
+    #[serde(flatten)]
+    first: &'a Advice,
+    /// For a heterogeneous job: each component that has a record.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    components: Option<&'a [ComponentAdvice]>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct ComponentAdvice {
+    offset: u32,
+    #[serde(flatten)]
+    advice: Advice,
+}
 
 pub fn print(options: &AdviseOptions) -> Result<ExitCode> {
-    let places = Places::find(options.reading.dir.as_deref());
-    let cluster = options.cluster.as_deref();
-    let jobs = match &options.name {
-        Some(name) => recent_jobs(&places, name, options)?,
-        None => lookup::named_or_last(&places, &options.jobs)?,
-    };
-    let reports = |component: u32, take: &mut dyn FnMut(Report)| {
-        let mut seen = HashSet::new();
-        for named in &jobs {
-            let named = match (component, named.part) {
-                (0, _) => named.clone(),
-                _ => JobSpec {
-                    part: Some(Part::Component(component)),
-                    ..JobSpec::whole(named.id)
-                },
-            };
-            let tasks = lookup::with_array_tasks(&places, &named);
-            for job in tasks.iter().filter(|it| seen.insert(it.to_string())) {
-                match lookup::report_of(&places, job, cluster, None) {
-                    Ok(report) => take(report),
-                    // The array's index outlives tasks that were pruned.
-                    Err(_) if tasks.len() > 1 => {
-                        log::warn!("skipping job {job}, which has no record")
-                    }
-                    Err(error) => return Err(error),
-                }
-            }
-        }
-        Ok(())
-    };
+    let jobs = Selection::of(options)?;
     let mut settings = Settings::default();
     settings.margins = Margins {
         memory: options.mem_margin,
@@ -55,43 +43,41 @@ pub fn print(options: &AdviseOptions) -> Result<ExitCode> {
     };
     if let Some(path) = &options.script {
         let is_part =
-            |it: &JobSpec| it.step.is_some() || matches!(it.part, Some(Part::Component(1..)));
+            |it: &JobSpec| it.step.is_some() || matches!(it.target, Target::Component(_, 1..));
         ensure!(
-            !jobs.iter().any(is_part),
+            !jobs.named.iter().any(is_part),
             "a script asks for a whole job; name one, and not a step or a component"
         );
+        let reports = |part, take: &mut dyn FnMut(_)| jobs.for_each_of_part(part, take);
         return rewrite::print(path, &reports, settings).map(|()| ExitCode::SUCCESS);
     }
-    let mut runs = Vec::new();
-    reports(0, &mut |report| runs.push(Run::of(&report)))?;
-    let advice = Advice::with_settings(&runs, &settings).context("there is no run to advise on")?;
+    let mut runs = BTreeMap::<u32, Vec<Run>>::new();
+    jobs.for_each(&mut |offset, report| runs.entry(offset).or_default().push(Run::of(&report)))?;
+    let advised = |(offset, runs): (u32, Vec<Run>)| {
+        let advice = Advice::with_settings(&runs, &settings)?;
+        Some(ComponentAdvice { offset, advice })
+    };
+    let parts: Vec<ComponentAdvice> = runs.into_iter().filter_map(advised).collect();
+    let first = &parts
+        .first()
+        .context("there is no run to advise on")?
+        .advice;
+    let components = parts.iter().any(|it| it.offset > 0).then_some(&parts[..]);
     if options.reading.json {
-        print_json(&advice)?;
+        print_json(&WithComponents { first, components })?;
     } else {
-        print_lines(lines(&advice))?;
+        print_lines(components.map_or_else(|| lines(first), component_lines))?;
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn recent_jobs(places: &Places, name: &str, options: &AdviseOptions) -> Result<Vec<JobSpec>> {
-    let (name, since_ms) = (escape(name.as_bytes()), options.starttime);
-    let cluster = options.cluster.as_ref();
-    let is_wanted = |it: &Report| {
-        it.job.name.as_ref() == Some(&name)
-            && cluster.is_none_or(|cluster| cluster.eq_ignore_ascii_case(&it.job.cluster))
-            && it.started_ms >= since_ms
+fn component_lines(parts: &[ComponentAdvice]) -> Vec<String> {
+    let of_offset = |offset: u32| match parts.iter().find(|it| it.offset == offset) {
+        Some(part) => [vec![format!("# Component {offset}:")], lines(&part.advice)].concat(),
+        None => vec![format!("# Component {offset} has no record to advise on.")],
     };
-    let ids = scan::jobs(places, &[own_uid()], Some(since_ms), |it| {
-        is_wanted(&it).then_some(it.job.job_id)
-    });
-    if ids.is_empty() {
-        let what = format!(
-            "a recent job named \"{}\" (-S looks further back)",
-            printable(&name)
-        );
-        return Err(lookup::not_found(&what, places));
-    }
-    Ok(ids.into_iter().map(JobSpec::whole).collect())
+    let last = parts.last().map_or(0, |it| it.offset);
+    Vec::from_iter((0..=last).map(of_offset)).join(&"#SBATCH hetjob".to_owned())
 }
 
 /// All but the options are comments, so that the whole can be pasted into a script.

@@ -34,7 +34,8 @@ pub struct Explanation {
 }
 
 pub fn print(query: &Query) -> Result<ExitCode> {
-    lookup::for_each_report(query, |report| {
+    lookup::for_each_report(query, |subject| {
+        let report = subject.own();
         let verdicts = view::verdicts(report);
         let (facts, found) = (facts(report, &verdicts), finding::findings(report));
         if query.reading.json {

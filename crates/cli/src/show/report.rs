@@ -36,12 +36,13 @@ impl<'a> WithFindings<'a> {
 
 pub fn print(ReportOptions { query, html }: &ReportOptions) -> Result<ExitCode> {
     if let Some(path) = html {
-        let page = html::page(&lookup::report(query)?)?;
+        let page = html::page(lookup::report(query)?.own())?;
         std::fs::write(path, page)
             .with_context(|| format!("cannot write to {}", path.display()))?;
         return Ok(ExitCode::SUCCESS);
     }
-    lookup::for_each_report(query, |report| {
+    lookup::for_each_report(query, |subject| {
+        let report = subject.own();
         if query.reading.json {
             return print_json(&WithFindings::of(report));
         }

@@ -1,5 +1,6 @@
 //! `steptally top`.
 
+mod choice;
 mod feed;
 mod frame;
 
@@ -9,13 +10,14 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result, bail};
 use crossterm::event::{self, Event, KeyCode, KeyModifiers};
 use crossterm::terminal::{self, Clear, ClearType};
 use crossterm::{cursor, execute, queue};
 use steptally_core::record::Outcome;
 use steptally_core::report::Report;
 
+use self::choice::{Choice, choose};
 use self::feed::Feed;
 use self::frame::frame;
 use crate::arguments::TopOptions;
@@ -24,6 +26,7 @@ use crate::lookup;
 use crate::places::Places;
 use crate::print::{print_json, print_lines};
 use crate::show::report::WithFindings;
+use crate::terminal::wrap;
 
 const REFRESH: Duration = Duration::from_secs(1);
 const KEY_WAIT: Duration = Duration::from_millis(100);
@@ -31,34 +34,36 @@ const KEY_WAIT: Duration = Duration::from_millis(100);
 pub fn show(options: &TopOptions) -> Result<ExitCode> {
     let places = Places::find(options.reading.dir.as_deref());
     let running = || places.reads_site.then(feed::newest_running_id).flatten();
-    let job = match options
-        .job
-        .clone()
-        .or_else(|| running().map(JobSpec::whole))
-    {
-        Some(job) => job,
-        None => lookup::last_job(&places)?,
+    let spec = match &options.choice.jobs()[..] {
+        [] => running().map_or_else(|| lookup::last_job(&places), |it| Ok(JobSpec::whole(it)))?,
+        [spec] => spec.clone(),
+        _ => bail!("top shows one job; name only one"),
     };
     if options.serve {
-        return feed::serve(&places, job.id).map(|()| ExitCode::SUCCESS);
+        let job_id = spec.target.id().context("--serve takes a plain job id")?;
+        return feed::serve(&places, job_id).map(|()| ExitCode::SUCCESS);
     }
-    let mut feed = Feed::open(places, job, options.node.as_deref())?;
+    let node = options.node.as_deref();
+    let Choice { job, note } = choose(&places, &spec, &options.choice.clusters(), node)?;
+    let mut feed = Feed::open(places, job, node)?;
     let mut report = feed.next()?;
     if options.reading.json {
+        note.iter().for_each(|it| log::warn!("{it}"));
         return print_json(&WithFindings::of(&report)).map(|()| ExitCode::SUCCESS);
     }
+    let note: Vec<String> = note.iter().flat_map(|it| wrap("", "", it)).collect();
     let is_interactive = io::stdout().is_terminal() && io::stdin().is_terminal();
     if !options.once && is_interactive {
-        match watch(feed, report)? {
+        match watch(feed, report, &note)? {
             Some(ended) => report = ended,
             None => return Ok(ExitCode::SUCCESS),
         }
     }
-    print_lines(frame(&report, usize::MAX)).map(|()| ExitCode::SUCCESS)
+    print_lines([note, frame(&report, usize::MAX)].concat()).map(|()| ExitCode::SUCCESS)
 }
 
 /// Returns the job's last report if it ends, and `None` if the user leaves first.
-fn watch(mut feed: Feed, mut report: Report) -> Result<Option<Report>> {
+fn watch(mut feed: Feed, mut report: Report, note: &[String]) -> Result<Option<Report>> {
     let (send, reports) = mpsc::channel();
     let (stop, stopped) = mpsc::channel::<()>();
     thread::scope(|scope| {
@@ -72,7 +77,7 @@ fn watch(mut feed: Feed, mut report: Report) -> Result<Option<Report>> {
         let mut is_stale = true;
         while report.outcome == Outcome::Running {
             if is_stale {
-                screen.draw(&report)?;
+                screen.draw(&report, note)?;
             }
             is_stale = event::poll(KEY_WAIT)?;
             if is_stale && is_quit(&event::read()?) {
@@ -112,9 +117,10 @@ impl Screen {
         Ok(screen)
     }
 
-    fn draw(&self, report: &Report) -> io::Result<()> {
+    fn draw(&self, report: &Report, note: &[String]) -> io::Result<()> {
         let last_row = terminal::size()?.1.saturating_sub(1);
-        let mut lines = frame(report, last_row.into());
+        let room = usize::from(last_row).saturating_sub(note.len());
+        let mut lines = [note, &frame(report, room)].concat();
         lines.resize(last_row.into(), String::new());
         lines.push("q: quit".into());
         let mut text = Vec::new();

@@ -1,0 +1,47 @@
+//! The records of one job id, from the archives and from this node.
+
+use std::collections::BTreeSet;
+use std::io::ErrorKind;
+use std::sync::Mutex;
+
+use anyhow::{Result, bail};
+use steptally_core::name::printable;
+use steptally_core::record::Record;
+use steptally_store::{Found, Spool, StoreError, mark_interrupted};
+
+use crate::places::Places;
+
+/// One user's records of a job id, and what could not be read.
+pub fn find(places: &Places, uid: u32, job_id: u64) -> Found {
+    let mut found = Found::default();
+    for archive in &places.archives {
+        archive.find(uid, job_id, &mut found);
+    }
+    Spool::find(&places.state, job_id, &mut found);
+    found.records.retain(|it| it.job.uid == uid);
+    mark_interrupted(&mut found.records);
+    found
+}
+
+/// Names each bad file on stderr, and fails for a job that was too large to read whole.
+pub fn whole(found: Found) -> Result<Vec<Record>> {
+    if let Some(refusal) = found.problems.iter().find(|it| is_refusal(it)) {
+        bail!("{}", printable(&refusal.to_string()));
+    }
+    for problem in &found.problems {
+        warn_once(format!("skipping {}", printable(&problem.to_string())));
+    }
+    Ok(found.records)
+}
+
+pub fn is_refusal(problem: &StoreError) -> bool {
+    problem.source.kind() == ErrorKind::FileTooLarge
+}
+
+/// One command may read a job more than once.
+pub fn warn_once(warning: String) {
+    static SAID: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    if SAID.lock().is_ok_and(|mut it| it.insert(warning.clone())) {
+        log::warn!("{warning}");
+    }
+}

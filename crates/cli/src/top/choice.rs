@@ -1,0 +1,95 @@
+//! Which job `top` shows, as it has room for one.
+
+use anyhow::{Result, bail};
+use steptally_core::record::{Outcome, State};
+use steptally_core::view::counted;
+use steptally_slurm::host_list;
+
+use crate::clusters::Clusters;
+use crate::job_spec::{JobSpec, Target};
+use crate::lookup::{self, Kind, Members, Subject};
+use crate::places::Places;
+use crate::queue::{self, Queued};
+
+pub struct Choice {
+    /// It means one job.
+    pub job: JobSpec,
+    /// Says that there are others.
+    pub note: Option<String>,
+}
+
+pub fn choose(
+    places: &Places,
+    spec: &JobSpec,
+    clusters: &Clusters,
+    node: Option<&str>,
+) -> Result<Choice> {
+    let found = lookup::subjects(places, spec, clusters, None);
+    let (job, kind, count) = match found.and_then(|it| lookup::only(it, spec)) {
+        Ok(Subject::One(report)) => (JobSpec::alone(&report.job), None, 1),
+        Ok(Subject::Many(members)) => {
+            let (job, count) = member(&members, node)?;
+            (job, Some(members.kind), count)
+        }
+        // A job's first record takes a while to reach dir=.
+        Err(error) => {
+            let is_here =
+                (places.cluster.as_ref()).is_none_or(|it| clusters.for_job(spec).allow(it));
+            let may_run = places.reads_site && is_here;
+            let queued = may_run.then(|| queue::of_job(&spec.target, None).ok());
+            let queued = queued.flatten().unwrap_or_default();
+            let Some(running) = first_running(&queued, node) else {
+                bail!(error);
+            };
+            let kind = match running.id.target {
+                Target::Component(..) => Kind::Heterogeneous,
+                _ => Kind::Array,
+            };
+            (
+                running.id.clone(),
+                Some(kind),
+                queued.iter().map(Queued::count).sum(),
+            )
+        }
+    };
+    let note = kind.filter(|_| count > 1).map(|kind| {
+        let (one, many, other) = match kind {
+            Kind::Array => ("task", "tasks", "_TASK"),
+            Kind::Heterogeneous => ("component", "components", "+OFFSET"),
+        };
+        let id = spec.target.id().unwrap_or_default();
+        let all = counted(count, one, many);
+        format!("This is {job}, one of {all}. For another: steptally top {id}{other}")
+    });
+    let step = spec.step.clone();
+    Ok(Choice {
+        job: JobSpec { step, ..job },
+        note,
+    })
+}
+
+/// The first member that is running, or else the one that stands for all; and how many there are.
+fn member(members: &Members, node: Option<&str>) -> Result<(JobSpec, u64)> {
+    let queued = members.queued().unwrap_or_default();
+    let mut running = first_running(queued, node).map(|it| it.id.clone());
+    if queued.is_empty() {
+        members.for_each(|report| {
+            let is_there = node.is_none_or(|node| report.records().any(|it| it.node == node));
+            if running.is_none() && report.outcome == Outcome::Running && is_there {
+                running = Some(JobSpec::alone(&report.job));
+            }
+            Ok(())
+        })?;
+    }
+    let job = running.unwrap_or_else(|| JobSpec::alone(&members.own.job));
+    Ok((job, members.count()))
+}
+
+fn first_running<'a>(queued: &'a [Queued], node: Option<&str>) -> Option<&'a Queued> {
+    let is_there = |job: &Queued, node: &str| {
+        let nodes = job.node_list.as_deref().and_then(host_list::expand);
+        nodes.iter().flatten().any(|it| it == node)
+    };
+    let running = queued.iter().filter(|it| it.state() == State::Running);
+    running.min_by_key(|it| (node.is_some_and(|node| !is_there(it, node)), it.job_id))
+}
