@@ -19,7 +19,6 @@ CHECK(SLURM_BATCH_SCRIPT == 0xfffffffb && SLURM_EXTERN_CONT == 0xfffffffc && SLU
 CHECK(JOB_PENDING == 0 && JOB_CANCELLED == 4 && JOB_TIMEOUT == 6 && JOB_PREEMPTED == 8 && JOB_DEADLINE == 10);
 CHECK(JOB_STATE_BASE == 0xff && SHOW_LOCAL == 0x10 && NO_VAL == 0xfffffffe);
 CHECK(JOBACCT_DATA_RUSAGE == 2 && JOBACCT_DATA_TOT_RSS == 8);
-CHECK(offsetof(job_info_msg_t, record_count) == 16 && offsetof(job_info_msg_t, job_array) == 24);
 CHECK(sizeof(slurm_step_id_t) <= 24);
 
 #if SINCE(25, 11)
@@ -41,19 +40,47 @@ SIGNATURE(slurm_load_job, job_info_msg_t **, slurm_step_id_t, uint16_t);
 SIGNATURE(slurm_load_job, job_info_msg_t **, uint32_t, uint16_t);
 #endif
 
-#if SINCE(26, 5)
-CHECK(offsetof(job_info_t, step_id.job_id) == 784 && offsetof(job_info_t, job_state) == 440);
-#elif SINCE(25, 11)
-CHECK(offsetof(job_info_t, step_id.job_id) == 768 && offsetof(job_info_t, job_state) == 432);
-#elif SINCE(23, 2)
-CHECK(offsetof(job_info_t, job_id) == 412 && offsetof(job_info_t, job_state) == 432);
+/* The columns of src/slurm/job_info.rs. */
+#define ROW(a, b, c, d, e, f, g, h, i) \
+	(SINCE(26, 5) ? i : SINCE(25, 11) ? h : SINCE(25, 5) ? g : SINCE(24, 11) ? f : SINCE(24, 5) ? e : \
+	 SINCE(23, 2) ? d : SINCE(22, 5) ? c : SINCE(21, 8) ? b : a)
+#define JOB(field, type, ...) \
+	CHECK(offsetof(job_info_t, field) == ROW(__VA_ARGS__) && \
+	      __builtin_types_compatible_p(__typeof__(((job_info_t *)0)->field), type))
+
+#if SINCE(25, 11)
+#define JOB_ID step_id.job_id
 #else
-CHECK(offsetof(job_info_t, job_id) == 388 && offsetof(job_info_t, job_state) == 400);
+#define JOB_ID job_id
 #endif
 
-CHECK(offsetof(job_info_t, account) == 0);
-CHECK(offsetof(job_info_t, partition) ==
-      (SINCE(26, 5) ? 592 : SINCE(25, 5) ? 576 : SINCE(24, 11) ? 568 : SINCE(23, 2) ? 560 : 528));
+CHECK(offsetof(job_info_msg_t, record_count) == ROW(8, 16, 16, 16, 16, 16, 16, 16, 16));
+CHECK(offsetof(job_info_msg_t, job_array) == offsetof(job_info_msg_t, record_count) + 8);
+CHECK(sizeof(job_info_msg_t) == offsetof(job_info_msg_t, record_count) + 16);
+CHECK(sizeof(job_info_t) == ROW(872, 896, 904, 928, 952, 960, 976, 1016, 1032));
+JOB(account, char *, 0, 0, 0, 0, 0, 0, 0, 0, 0);
+JOB(end_time, time_t, 248, 264, 264, 272, 272, 272, 272, 272, 280);
+JOB(exit_code, uint32_t, 272, 288, 288, 296, 296, 296, 296, 296, 308);
+#if SINCE(23, 2)
+JOB(failed_node, char *, 0, 0, 0, 312, 312, 312, 312, 312, 320);
+#endif
+JOB(het_job_id, uint32_t, 356, 372, 372, 396, 396, 396, 396, 396, 404);
+JOB(het_job_offset, uint32_t, 368, 384, 384, 408, 408, 408, 408, 408, 416);
+JOB(JOB_ID, uint32_t, 372, 388, 388, 412, 412, 412, 412, 768, 784);
+JOB(job_state, uint32_t, 384, 400, 400, 432, 432, 432, 432, 432, 440);
+JOB(name, char *, 448, 464, 464, 496, 496, 496, 504, 504, 520);
+JOB(nodes, char *, 464, 480, 480, 512, 512, 512, 520, 520, 536);
+JOB(num_cpus, uint32_t, 500, 516, 516, 548, 548, 548, 556, 556, 572);
+JOB(num_nodes, uint32_t, 504, 520, 520, 552, 552, 552, 560, 560, 576);
+JOB(partition, char *, 512, 528, 528, 560, 560, 568, 576, 576, 592);
+JOB(pn_min_memory, uint64_t, 520, 536, 544, 576, 576, 584, 592, 592, 608);
+JOB(preempt_time, time_t, 544, 560, 568, 600, 592, 600, 608, 608, 624);
+JOB(pre_sus_time, time_t, 560, 576, 584, 616, 608, 616, 624, 624, 640);
+JOB(qos, char *, 576, 592, 600, 632, 648, 656, 664, 664, 680);
+JOB(restart_cnt, uint16_t, 624, 640, 648, 680, 696, 704, 712, 712, 728);
+JOB(start_time, time_t, 672, 696, 704, 728, 752, 760, 768, 792, 808);
+JOB(suspend_time, time_t, 736, 760, 768, 792, 816, 824, 840, 872, 888);
+JOB(time_limit, uint32_t, 752, 776, 784, 808, 832, 840, 856, 888, 904);
 
 #define ALLOCATION(field) offsetof(resource_allocation_response_msg_t, field)
 #define ALLOCATION_HAS(field, type) \
@@ -65,14 +92,9 @@ SIGNATURE(slurm_allocation_lookup, slurm_step_id_t, resource_allocation_response
 SIGNATURE(slurm_allocation_lookup, uint32_t, resource_allocation_response_msg_t **);
 #endif
 
-#if SINCE(25, 11)
-CHECK(ALLOCATION(step_id.job_id) == 168);
-#else
-CHECK(ALLOCATION(job_id) == 8);
-#endif
-
-CHECK(ALLOCATION(cpus_per_node) == (SINCE(25, 11) ? 32 : SINCE(25, 5) ? 40 : 48));
-CHECK(ALLOCATION(node_cnt) == (SINCE(25, 11) ? 88 : SINCE(25, 5) ? 96 : SINCE(23, 2) ? 112 : 104));
+CHECK(ALLOCATION(JOB_ID) == ROW(8, 8, 8, 8, 8, 8, 8, 168, 168));
+CHECK(ALLOCATION(cpus_per_node) == ROW(40, 40, 48, 48, 48, 48, 40, 32, 32));
+CHECK(ALLOCATION(node_cnt) == ROW(96, 96, 104, 112, 112, 112, 96, 88, 88));
 CHECK(ALLOCATION(cpu_count_reps) == ALLOCATION(cpus_per_node) + 8);
 CHECK(ALLOCATION(node_list) == ALLOCATION(node_cnt) + 8 && ALLOCATION(num_cpu_groups) == ALLOCATION(node_cnt) + 24);
 CHECK(ALLOCATION(pn_min_memory) == ALLOCATION(node_cnt) + 40 && MEM_PER_CPU == 1ULL << 63);

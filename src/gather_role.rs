@@ -11,11 +11,12 @@ use once_cell::sync::OnceCell;
 use steptally_accounting::account::TaskShare;
 use steptally_core::units::MILLISECOND_NS;
 use steptally_linux::clock::monotonic_ns;
+use steptally_slurm::release::Service;
 
 use crate::boundary::contain;
 use crate::sacct_sum;
 use crate::slurm::jobacct::Layout;
-use crate::slurm::release::{Release, Support};
+use crate::slurm::release::Release;
 use crate::slurm::stock_gatherer::{StockGatherer, lift_stock_limit};
 use crate::slurm::symbol::host_symbol;
 use crate::step::{self, Step};
@@ -41,7 +42,7 @@ fn layout() -> Option<Layout> {
     step::current()?;
     *LAYOUT.get_or_init(|| {
         let release = Release::running();
-        let layout = (release.support() == Support::Full).then(Layout::confirm).flatten();
+        let layout = (release.service() == Service::Full).then(Layout::confirm).flatten();
         match layout {
             Some(_) => lift_stock_limit(),
             None => log::warn!("the accounting records of this Slurm {release} are unknown to us; sacct keeps the stock figures"),

@@ -4,10 +4,11 @@ use std::ffi::{CStr, c_char, c_int};
 
 use steptally_core::limit::Enforce;
 use steptally_slurm::options::Options;
+use steptally_slurm::release::Service;
 
 use crate::boundary::contain;
 use crate::slurm::bindings::spank_t;
-use crate::slurm::release::{Release, Support};
+use crate::slurm::release::{Release, allow_later_release};
 use crate::slurm::{Context, Spank, logging};
 use crate::{client, option_hooks, step};
 
@@ -34,14 +35,15 @@ hook!(
     slurm_spank_init,
     |spank, options| {
         let release = Release::running();
-        if release.support() == Support::None {
+        let Options { problems, policy, allows_later_release, .. } = options();
+        allow_later_release(allows_later_release);
+        if release.service() == Service::None {
             // We cannot even ask which program this is. Only the daemons run as root.
             release.caveat().filter(|_| client::is_root()).inspect(|it| logging::error(it));
             return;
         }
         option_hooks::register(spank);
         if Context::current() == Context::Slurmd {
-            let Options { problems, policy, .. } = options();
             let unenforced = (policy.enforce == Enforce::Kill).then(step::enforcement_caveat).flatten();
             problems.into_iter().chain(release.caveat()).chain(unenforced).for_each(|it| logging::error(&it));
         }
@@ -88,7 +90,7 @@ hook!(
 );
 
 fn supported_context() -> Context {
-    if Release::running().support() == Support::None {
+    if Release::running().service() == Service::None {
         Context::Other
     } else {
         Context::current()

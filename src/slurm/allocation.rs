@@ -4,12 +4,12 @@
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr::null_mut;
-use std::slice::from_raw_parts;
 
 use super::bindings::NO_VAL;
 use super::release::Release;
 use super::step_id::StepId;
 use super::symbol::host_symbol;
+use super::xmalloc::Block;
 
 /// Slurm's flag on a size that is for each CPU.
 const MEM_PER_CPU: u64 = 1 << 63;
@@ -34,7 +34,8 @@ impl Offsets {
             _ if release >= Release::new(25, 11) => (168, 32, 88),
             _ if release >= Release::new(25, 5) => (8, 40, 96),
             _ if release >= Release::new(23, 2) => (8, 48, 112),
-            _ => (8, 48, 104),
+            _ if release >= Release::new(22, 5) => (8, 48, 104),
+            _ => (8, 40, 96),
         };
         Self {
             job_id,
@@ -61,7 +62,7 @@ impl Allocation {
         type ByNumber = unsafe extern "C" fn(u32, *mut *mut u8) -> c_int;
         type ByStepId = unsafe extern "C" fn(StepId, *mut *mut u8) -> c_int;
         let (name, mut message) = (c"slurm_allocation_lookup", null_mut());
-        // SAFETY: the types and offsets are this release's, and a message that was returned is
+        // SAFETY: the types are this release's, and a message that was returned is
         // freed once, after its last use.
         unsafe {
             let free = host_symbol::<unsafe extern "C" fn(*mut u8)>(
@@ -75,37 +76,27 @@ impl Allocation {
             if result != 0 || message.is_null() {
                 return None;
             }
-            let allocation = Self::read(message, &Offsets::of(release), job_id, node);
+            let allocation = Block::at(message as usize)
+                .and_then(|it| Self::read(&it, &Offsets::of(release), job_id, node));
             free(message);
             allocation
         }
     }
 
-    /// # Safety
-    /// `message` must be a live message of Slurm's that has its fields `at` these offsets.
-    unsafe fn read(message: *const u8, at: &Offsets, job_id: u32, node: &CStr) -> Option<Self> {
-        // SAFETY: passed on to the caller. Both arrays hold `num_cpu_groups` items.
-        unsafe {
-            let number = |offset| message.add(offset).cast::<u32>().read();
-            let pointer = |offset| message.add(offset).cast::<*const c_void>().read();
-            let cpus = pointer(at.cpus_per_node).cast::<u16>();
-            let repeats = pointer(at.cpus_per_node + Offsets::CPU_COUNT_REPS).cast::<u32>();
-            if number(at.job_id) != job_id || cpus.is_null() || repeats.is_null() {
-                return None;
-            }
-            let groups = number(at.node_cnt + Offsets::NUM_CPU_GROUPS) as usize;
-            let (cpus, repeats) = (
-                from_raw_parts(cpus, groups),
-                from_raw_parts(repeats, groups),
-            );
-            let memory = message.add(at.node_cnt + Offsets::PN_MIN_MEMORY);
-            Some(Self {
-                pn_min_memory: memory.cast::<u64>().read(),
-                cpu_groups: cpus.iter().copied().zip(repeats.iter().copied()).collect(),
-                node_count: number(at.node_cnt),
-                node_index: index_in(pointer(at.node_cnt + Offsets::NODE_LIST).cast(), node),
-            })
-        }
+    /// `None` unless the job's id and the three pointers are where they should be.
+    fn read(message: &Block, at: &Offsets, job_id: u32, node: &CStr) -> Option<Self> {
+        message.u32(at.job_id).filter(|it| *it == job_id)?;
+        let cpus = message.follow(at.cpus_per_node)?;
+        let repeats = message.follow(at.cpus_per_node + Offsets::CPU_COUNT_REPS)?;
+        let groups = message.u32(at.node_cnt + Offsets::NUM_CPU_GROUPS)? as usize;
+        let group = |index: usize| cpus.u16(2 * index).zip(repeats.u32(4 * index));
+        let nodes = message.follow(at.node_cnt + Offsets::NODE_LIST)?;
+        Some(Self {
+            pn_min_memory: message.u64(at.node_cnt + Offsets::PN_MIN_MEMORY)?,
+            cpu_groups: (0..groups).map(group).collect::<Option<_>>()?,
+            node_count: message.u32(at.node_cnt)?,
+            node_index: index_in(nodes.as_c_str()?, node),
+        })
     }
 
     /// What Slurm would have allocated on this node if memory were consumable, in MiB. It is `None`
@@ -135,10 +126,7 @@ impl Allocation {
 }
 
 /// The place of `node` in a list such as `n[1-4],gpu7`.
-///
-/// # Safety
-/// `list` must be null or a C string.
-unsafe fn index_in(list: *const c_char, node: &CStr) -> Option<u32> {
+fn index_in(list: &CStr, node: &CStr) -> Option<u32> {
     type Create = unsafe extern "C" fn(*const c_char) -> *mut c_void;
     type Find = unsafe extern "C" fn(*mut c_void, *const c_char) -> c_int;
     // SAFETY: these are the public signatures, and the list is destroyed once, after its last use.
@@ -146,7 +134,7 @@ unsafe fn index_in(list: *const c_char, node: &CStr) -> Option<u32> {
         let create = host_symbol::<Create>(c"slurm_hostlist_create")?;
         let find = host_symbol::<Find>(c"slurm_hostlist_find")?;
         let destroy = host_symbol::<unsafe extern "C" fn(*mut c_void)>(c"slurm_hostlist_destroy")?;
-        let hosts = Some(create(list)).filter(|it| !it.is_null())?;
+        let hosts = Some(create(list.as_ptr())).filter(|it| !it.is_null())?;
         let index = find(hosts, node.as_ptr());
         destroy(hosts);
         u32::try_from(index).ok()

@@ -4,12 +4,14 @@ mod allocation;
 pub mod client_options;
 pub mod controller;
 mod handle;
+mod job_info;
 pub mod jobacct;
 pub mod logging;
 pub mod release;
 mod step_id;
 pub mod stock_gatherer;
 pub mod symbol;
+mod xmalloc;
 
 pub use self::handle::{Context, Spank, limits_from_mib};
 

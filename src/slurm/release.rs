@@ -1,13 +1,13 @@
 //! Which Slurm has loaded us, and how far we may trust what we know of it.
 //!
 //! Slurm refuses a plugin whose `plugin_version` is not its own, so we fill that in at load
-//! time. That bypasses Slurm's guard, and [`Support`] takes its place.
+//! time. That bypasses Slurm's guard, and [`Service`] takes its place.
 
 use std::ffi::c_long;
 use std::fmt;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
-use steptally_slurm::conf::TESTED_RELEASES;
+use steptally_slurm::release::{NEWEST, OLDEST, OPT_IN, Service, spell};
 
 use super::bindings::SLURM_VERSION_NUMBER;
 use super::symbol::host_symbol;
@@ -25,6 +25,8 @@ static VERSION: AtomicU32 = AtomicU32::new(SLURM_VERSION_NUMBER);
 /// The release that loaded us. It does not default to the one that we were built for: before 22.05,
 /// Slurm loads a SPANK plugin whatever its version.
 static RUNNING: AtomicU32 = AtomicU32::new(Release::UNIDENTIFIED.0);
+
+static ALLOWS_LATER_RELEASE: AtomicBool = AtomicBool::new(false);
 
 #[used]
 #[unsafe(link_section = ".init_array")]
@@ -47,20 +49,14 @@ extern "C" fn adopt_host_version() {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Release(u32);
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Support {
-    Full,
-    /// We use only SPANK's own calls, which do not change.
-    Stable,
-    /// We log a message, and do nothing else.
-    None,
+/// Notes the admin's choice for a release that is newer than all that we know.
+pub fn allow_later_release(is_allowed: bool) {
+    ALLOWS_LATER_RELEASE.store(is_allowed, Ordering::Relaxed);
 }
 
 impl Release {
     const UNIDENTIFIED: Self = Self(0);
     const BUILT_FOR: Self = Self(SLURM_VERSION_NUMBER >> 8);
-    const OLDEST: Self = Self::new(22, 5);
-    const NEWEST: Self = Self::new(26, 5);
 
     pub const fn new(year: u32, month: u32) -> Self {
         Self(year << 8 | month)
@@ -78,7 +74,7 @@ impl Release {
         match api {
             36 => Some(Self::new(20, 11)),
             37 => Some(Self::new(21, 8)),
-            38 => Some(Self::OLDEST),
+            38 => Some(Self::new(22, 5)),
             39 => Some(Self::new(23, 2)),
             // Since 23.11 there has been a release each May and November.
             40..200 => Some(Self::new(
@@ -89,36 +85,33 @@ impl Release {
         }
     }
 
-    /// Whether we have seen how this release calls its plugins, which no installed header says.
-    pub fn is_known(self) -> bool {
-        (Self::OLDEST..=Self::NEWEST).contains(&self)
-    }
-
-    pub fn support(self) -> Support {
-        if !self.is_known() {
-            Support::None
-        } else if self == Self::BUILT_FOR || TESTED_RELEASES.contains(&self.year_and_month()) {
-            Support::Full
-        } else {
-            Support::Stable
-        }
+    pub fn service(self) -> Service {
+        Service::on(
+            self.year_and_month(),
+            ALLOWS_LATER_RELEASE.load(Ordering::Relaxed),
+        )
     }
 
     /// What the admin should know about this release, if anything.
     pub fn caveat(self) -> Option<String> {
-        match self.support() {
-            Support::Full => None,
-            Support::Stable => Some(format!(
-                "Slurm {self} is untested with this build, so these are left off: figures in sacct, telling \
-                 cancelled jobs from failed ones, ending a killed step through slurmctld, and asking it \
-                 for a limit where memory is not consumable. \
-                 Rebuilding steptally against this release's headers turns them on"
+        let unknown = format!(
+            "Slurm {self} is unknown to this steptally, which supports {} to {}",
+            spell(OLDEST),
+            spell(NEWEST)
+        );
+        match self.service() {
+            Service::Full => None,
+            Service::Stable => Some(format!(
+                "{unknown}. With {OPT_IN} it measures, and kills on the node, but these are left off: \
+                 figures in sacct, asking slurmctld how a job ended or what it requested, and ending a \
+                 killed step through slurmctld"
             )),
-            Support::None => Some(format!(
-                "Slurm {self} is unknown to this steptally, which supports {} to {}: nothing is measured or \
-                 enforced. Upgrade whichever is older",
-                Self::OLDEST,
-                Self::NEWEST
+            Service::None if self.year_and_month() > NEWEST => Some(format!(
+                "{unknown}: nothing is measured or enforced. Upgrade steptally, or add {OPT_IN} to its \
+                 line in plugstack.conf to use only SPANK's stable calls"
+            )),
+            Service::None => Some(format!(
+                "{unknown}: nothing is measured or enforced. Upgrade Slurm"
             )),
         }
     }
@@ -128,7 +121,7 @@ impl fmt::Display for Release {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::UNIDENTIFIED => f.write_str("(unidentified release)"),
-            Self(number) => write!(f, "{}.{:02}", number >> 8, number & 0xff),
+            _ => f.write_str(&spell(self.year_and_month())),
         }
     }
 }
@@ -156,8 +149,8 @@ mod tests {
     fn only_known_releases_get_any_support() {
         for api in 0..=255 {
             let release = Release::of_api(api).unwrap_or(Release::UNIDENTIFIED);
-            let is_supported = release.support() != Support::None;
-            assert_eq!(is_supported, (38..=45).contains(&api), "API {api}");
+            let is_supported = release.service() != Service::None;
+            assert_eq!(is_supported, (36..=46).contains(&api), "API {api}");
         }
     }
 }

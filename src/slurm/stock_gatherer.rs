@@ -3,6 +3,7 @@
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 
 use steptally_slurm::conf::SlurmConf;
+use steptally_slurm::release::Service;
 
 use super::release::Release;
 use super::symbol::{host_symbol, symbol};
@@ -21,7 +22,7 @@ pub struct StockGatherer {
 impl StockGatherer {
     pub fn load() -> Result<Self, String> {
         let release = Release::running();
-        if !release.is_known() {
+        if release.service() == Service::None {
             return Err(format!(
                 "jobacct_gather/steptally does not know Slurm {release}, and gathers nothing; \
                  set JobAcctGatherType to a stock gatherer"

@@ -5,6 +5,7 @@ use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use steptally_core::record::Outcome;
+use steptally_slurm::release::OPT_IN;
 
 use crate::node::{BATCH, HOG, Node};
 
@@ -36,7 +37,7 @@ fn the_log_says_where_enforcement_can_do_nothing() {
         let conf = format!("ClusterName=mock\nSelectTypeParameters={parameters}\n");
         fs::write(node.path("slurm.conf"), conf).unwrap();
         let slurmd = [("MOCK_CONTEXT", "4"), ("MOCK_API", api)];
-        node.step(&slurmd, &[option], None).stderr
+        node.step(&slurmd, &[option, OPT_IN], None).stderr
     };
     assert_eq!(at_start("CR_Core_Memory", "38", "enforce=kill"), "");
     assert_eq!(at_start("CR_Core", "38", "enforce=warn"), "");
@@ -45,16 +46,16 @@ fn the_log_says_where_enforcement_can_do_nothing() {
         tested.contains("nothing for a job without --mem"),
         "{tested}"
     );
-    let untested = at_start("CR_Core", "39", "enforce=kill");
+    let untested = at_start("CR_Core", "47", "enforce=kill");
     assert!(untested.contains("can do nothing here"), "{untested}");
 
     // The environment is the user's, so it gives no limit.
     let settings = [
-        ("MOCK_API", "39"),
+        ("MOCK_API", "47"),
         ("MOCK_MEM", "0"),
         ("SLURM_MEM_PER_NODE", "30"),
     ];
-    let ran = node.step(&settings, &["enforce=kill"], Some("true"));
+    let ran = node.step(&settings, &["enforce=kill", OPT_IN], Some("true"));
     assert!(ran.stderr.contains("can do nothing for job 7"), "{ran:?}");
     assert_eq!(node.records(7)[0].memory.limit_bytes, None);
 }

@@ -8,6 +8,7 @@ use std::process::Command;
 
 use steptally_accounting::trace::Trace;
 use steptally_core::record::{Outcome, Record};
+use steptally_slurm::release::OPT_IN;
 
 use self::node::{BATCH, EXTERN, HOG, Node, PLUGIN, succeed};
 
@@ -93,25 +94,47 @@ fn other_programs_are_left_alone_but_slurmd_hears_of_a_bad_option() {
 }
 
 #[test]
-fn an_untested_release_is_measured_and_an_unknown_one_is_not() {
+fn every_known_release_is_measured_and_slurmd_has_no_caveat() {
     let node = Node::new();
-    let untested = node
-        .step(&[("MOCK_API", "39"), ("MOCK_CONTEXT", "4")], &[], None)
-        .stderr;
-    assert!(untested.contains("Slurm 23.02 is untested"), "{untested}");
-    node.step(&[("MOCK_API", "39")], &[], Some("true"));
-    assert_eq!(node.outcomes(7), [Outcome::Completed]);
+    for number in 36..=46 {
+        let api = number.to_string();
+        let slurmd = node.step(&[("MOCK_API", &api), ("MOCK_CONTEXT", "4")], &[], None);
+        assert_eq!(slurmd.stderr, "", "API {api}");
+        node.step(&[("MOCK_API", &api), ("MOCK_JOB", &api)], &[], Some("true"));
+        assert_eq!(node.outcomes(number), [Outcome::Completed], "API {api}");
+    }
+}
 
-    // Older than we can name, 20.11, 21.08, 26.11, far newer, and newer than we can name.
-    for api in ["35", "36", "37", "46", "60", "250"] {
+#[test]
+fn an_unknown_release_is_measured_only_if_it_is_later_and_the_admin_opts_in() {
+    let node = Node::new();
+    // Older than we can name, 27.05, far newer, and newer than we can name.
+    for (api, choice) in [
+        ("35", OPT_IN),
+        ("47", "later_release=off"),
+        ("60", "mode=full"),
+        ("250", OPT_IN),
+    ] {
         let ran = node.step(
-            &[("MOCK_API", api), ("MOCK_JOB", "8")],
-            &["enforce=kill"],
+            &[("MOCK_API", api)],
+            &["enforce=kill", choice],
             Some("echo ran; exit 3"),
         );
         assert_eq!((ran.code, ran.stdout.as_str()), (3, "ran\n"), "API {api}");
-        assert_eq!(node.outcomes(8), [], "API {api}");
+        assert_eq!(node.outcomes(7), [], "API {api}");
     }
+    let slurmd = node.step(
+        &[("MOCK_API", "47"), ("MOCK_CONTEXT", "4")],
+        &[OPT_IN],
+        None,
+    );
+    assert!(
+        slurmd.stderr.contains("Slurm 27.05 is unknown") && slurmd.stderr.contains("left off"),
+        "{slurmd:?}"
+    );
+    let settings = [("MOCK_API", "47"), ("MOCK_MEM", "30")];
+    node.step(&settings, &["enforce=kill", OPT_IN], Some(HOG));
+    assert_eq!(node.outcomes(7), [Outcome::OverLimit]);
 }
 
 #[test]

@@ -11,6 +11,7 @@ pub mod environment;
 pub mod host_list;
 pub mod options;
 pub mod plugstack;
+pub mod release;
 pub mod request;
 pub mod rollout;
 pub mod site;

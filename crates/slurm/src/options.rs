@@ -47,7 +47,9 @@ pub fn parse_cgroup(text: &str) -> Result<bool, String> {
 }
 
 /// The options that have no say in who is killed.
-const HARMLESS: [&str; 10] = [
+const HARMLESS: [&str; 12] = [
+    "later_release",
+    "srun_summary",
     "mem_margin",
     "time_margin",
     "cgroup",
@@ -89,6 +91,10 @@ pub struct Options {
     pub state: PathBuf,
     pub policy: Policy,
     pub summary: Summary,
+    /// Whether an srun prints the summary only if its stderr is a terminal.
+    pub summary_needs_terminal: bool,
+    /// Whether to use SPANK's stable calls on a Slurm that is newer than all that we know.
+    pub allows_later_release: bool,
     pub interval: Duration,
     pub is_quiet: bool,
     /// Whether to make a memory cgroup for a step to which Slurm gives none.
@@ -113,6 +119,8 @@ impl Options {
             state: DEFAULT_STATE.into(),
             policy: Policy::default(),
             summary: Summary::default(),
+            summary_needs_terminal: false,
+            allows_later_release: false,
             interval: DEFAULT_INTERVAL,
             is_quiet: false,
             makes_cgroup: true,
@@ -174,6 +182,20 @@ impl Options {
             "state" => self.state = folder()?,
             "trace" => self.trace = Some(folder()?),
             "summary" => self.summary = value.parse()?,
+            "srun_summary" => {
+                self.summary_needs_terminal = match value.to_ascii_lowercase().as_str() {
+                    "always" => false,
+                    "terminal" => true,
+                    _ => return Err("use always or terminal".into()),
+                }
+            }
+            "later_release" => {
+                self.allows_later_release = match value.to_ascii_lowercase().as_str() {
+                    "off" => false,
+                    "stable" => true,
+                    _ => return Err("use off or stable".into()),
+                }
+            }
             "interval" => self.interval = parse_interval(value)?,
             "margin" => {
                 self.policy.margin = value
@@ -202,7 +224,7 @@ impl Options {
             }
             _ => {
                 return Err("the options are dir=, enforce=, summary=, interval=, margin=, grace=, mode=, cgroup=, \
-                     state=, record_after=, trace=, mem_margin=, time_margin=, partitions=, accounts=, kill_partitions= and kill_accounts="
+                     state=, srun_summary=, later_release=, record_after=, trace=, mem_margin=, time_margin=, partitions=, accounts=, kill_partitions= and kill_accounts="
                     .into());
             }
         }
@@ -229,7 +251,7 @@ mod tests {
     fn every_option_is_read() {
         let options = parse(
             "dir=/r state=/s Enforce=KILL summary=step interval=250ms margin=5% grace=2 mode=quiet cgroup=OFF \
-             record_after=1m trace=/t mem_margin=20% time_margin=150 partitions=a,b accounts=c kill_partitions=a kill_accounts=d",
+             srun_summary=Terminal later_release=stable record_after=1m trace=/t mem_margin=20% time_margin=150 partitions=a,b accounts=c kill_partitions=a kill_accounts=d",
         );
         let policy = Policy {
             enforce: Enforce::Kill,
@@ -248,6 +270,8 @@ mod tests {
                 state,
                 policy,
                 summary: Summary::Step,
+                summary_needs_terminal: true,
+                allows_later_release: true,
                 interval,
                 is_quiet: true,
                 makes_cgroup: false,
@@ -276,6 +300,8 @@ mod tests {
             "trace=on",
             "cgroup=yes",
             "summary=",
+            "srun_summary=off",
+            "later_release=yes",
             "partitions=a,,b",
             "record_after=soon",
             "mem_margin=1.2",
