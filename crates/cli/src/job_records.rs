@@ -1,7 +1,6 @@
 //! The records of one job id, from the archives and from this node.
 
 use std::collections::BTreeSet;
-use std::io::ErrorKind;
 use std::sync::Mutex;
 
 use anyhow::{Result, bail};
@@ -23,19 +22,20 @@ pub fn find(places: &Places, uid: u32, job_id: u64) -> Found {
     found
 }
 
-/// Names each bad file on stderr, and fails for a job that was too large to read whole.
-pub fn whole(found: Found) -> Result<Vec<Record>> {
+/// Names each bad file on stderr, and fails for a job that was too large to read whole. It takes
+/// out the records, from which only [`Found::reports`] can make a large job's reports.
+pub fn whole(found: &mut Found) -> Result<Vec<Record>> {
     if let Some(refusal) = found.problems.iter().find(|it| is_refusal(it)) {
         bail!("{}", printable(&refusal.to_string()));
     }
     for problem in &found.problems {
         warn_once(format!("skipping {}", printable(&problem.to_string())));
     }
-    Ok(found.records)
+    Ok(std::mem::take(&mut found.records))
 }
 
 pub fn is_refusal(problem: &StoreError) -> bool {
-    problem.source.kind() == ErrorKind::FileTooLarge
+    problem.refuses_job()
 }
 
 /// One command may read a job more than once.

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use rayon::prelude::*;
 use steptally_core::record::Record;
 use steptally_core::report::Report;
-use steptally_store::{JobIdBucket, mark_interrupted};
+use steptally_store::{Found, JobIdBucket, StoreError, mark_interrupted};
 
 use crate::job_records;
 use crate::places::Places;
@@ -21,15 +21,12 @@ pub fn jobs<T: Send>(
     since_ms: Option<u64>,
     pick: impl Fn(Report) -> Option<T> + Sync,
 ) -> Vec<T> {
-    let of_job = |records: Vec<Record>| {
+    let of_job = |records: Vec<Record>, found: &Found| {
         let job = records
             .first()
             .map(|it| (it.job.cluster.clone(), it.job.uid, it.job.job_id));
-        let picked: Vec<T> = Report::of_runs(records)
-            .into_iter()
-            .filter_map(&pick)
-            .collect();
-        job.filter(|_| !picked.is_empty()).map(|job| (job, picked))
+        let picked = Vec::from_iter(found.reports(records)?.into_iter().filter_map(&pick));
+        Ok::<_, StoreError>(job.filter(|_| !picked.is_empty()).map(|job| (job, picked)))
     };
     let on_node = if places.reads_site {
         places.running_jobs()
@@ -39,12 +36,10 @@ pub fn jobs<T: Send>(
     let running = (on_node.into_iter())
         .filter(|(uid, _)| uids.contains(uid))
         .filter_map(|(uid, job_id)| {
-            let records = job_records::whole(job_records::find(places, uid, job_id));
-            of_job(
-                records
-                    .inspect_err(|it| job_records::warn_once(format!("skipping {it}")))
-                    .ok()?,
-            )
+            let mut found = job_records::find(places, uid, job_id);
+            let job = job_records::whole(&mut found).and_then(|it| Ok(of_job(it, &found)?));
+            job.inspect_err(|it| job_records::warn_once(format!("skipping {it}")))
+                .ok()?
         });
 
     let archives = places.archives.iter();
@@ -61,7 +56,8 @@ pub fn jobs<T: Send>(
                 return;
             }
             mark_interrupted(&mut found.records);
-            jobs.extend(of_job(found.records));
+            let job = of_job(std::mem::take(&mut found.records), &found);
+            jobs.extend(job.inspect_err(|it| progress.skip(it)).ok().flatten());
         });
         result.unwrap_or_else(|it| progress.skip(&it));
         progress.advance();

@@ -10,6 +10,7 @@ use std::path::PathBuf;
 use std::thread;
 
 use steptally_core::record::{ArrayTask, Job, Record};
+use steptally_core::report::Detail;
 use steptally_linux::sys;
 
 use crate::error::StoreError;
@@ -142,23 +143,40 @@ impl Archive {
         Ok(job_id)
     }
 
-    /// All of a job's records, read with its owner's rights.
+    /// All of a job's records, read with its owner's rights, or a refusal among the problems.
     pub fn read_as(&self, owner: Owner, job: &Job) -> Result<Found, StoreError> {
         let (home, _) = self.home(owner)?;
-        let mut found = Found::default();
         owner.act(&home, || {
-            let reader = JobReader {
-                uid: owner.uid,
-                job_id: job.job_id,
-                parse: Record::from_line,
-                threads: 1,
-                limits: Limits::SUMMARY,
-            };
-            let cluster = home.child(&file_name(&job.cluster))?;
-            reader.read(job_folder(&cluster, job.job_id)?, &mut found);
-            Ok(())
-        })?;
-        Ok(found)
+            let mut found = Found::default();
+            add_for_summary(&home, job, Limits::UNFOLDED, &mut found);
+            Ok(found)
+        })
+    }
+
+    /// What `then` makes of a job's records, within the limits of a summary. All of it is done
+    /// with the rights of the job's owner.
+    pub fn summarise_as<T>(
+        &self,
+        owner: Owner,
+        job: &Job,
+        then: impl FnOnce(Found) -> Result<T, StoreError>,
+    ) -> Result<T, StoreError> {
+        let (home, _) = self.home(owner)?;
+        owner.act(&home, || {
+            let mut found = Found::default();
+            add_for_summary(&home, job, Limits::SUMMARY, &mut found);
+            then(found)
+        })
+    }
+
+    /// Like [`Archive::find`] for one cluster, within the limits of a summary.
+    pub fn find_for_summary(&self, job: &Job, found: &mut Found) {
+        let home = Folder::open(&self.root).and_then(|it| it.child(&job.uid.to_string()));
+        match home.and_then(|it| it.require_owner(job.uid)) {
+            Ok(home) => add_for_summary(&home, job, Limits::SUMMARY, found),
+            Err(error) if error.source.kind() == ErrorKind::NotFound => {}
+            Err(error) => found.problems.push(error),
+        }
     }
 
     /// The users who have records here.
@@ -179,13 +197,13 @@ impl Archive {
         let reader = JobReader {
             uid,
             job_id,
-            parse: Record::from_line,
+            detail: Detail::Whole,
             threads: thread::available_parallelism().map_or(1, |it| it.get().min(MOST_READERS)),
             limits: Limits::COMMAND,
         };
         for cluster in self.clusters_or_problems(uid) {
             match cluster.and_then(|it| job_folder(&it, job_id)) {
-                Ok(folder) => reader.read(folder, found),
+                Ok(folder) => found.add_job(reader, folder),
                 Err(error) if error.source.kind() == ErrorKind::NotFound => {}
                 Err(error) => found.problems.push(error),
             }
@@ -226,12 +244,6 @@ impl Archive {
             thousands.flat_map(move |folder| descending(&folder))
         };
         self.clusters(uid).into_iter().map(of_cluster).collect()
-    }
-
-    /// The folders of one user's, down to the thousands, that [`Archive::job_ids`] cannot list.
-    pub fn unlisted(&self, uid: u32) -> Vec<StoreError> {
-        let buckets = self.buckets(uid).into_iter();
-        buckets.filter_map(|it| it.try_listing().err()).collect()
     }
 
     fn clusters(&self, uid: u32) -> Vec<Folder> {
@@ -321,6 +333,23 @@ impl Archive {
             .act(&top, || top.ensure(&name, mode))
             .or_else(|_| as_root())?;
         Ok((home.require_owner(owner.uid)?, mode))
+    }
+}
+
+fn add_for_summary(home: &Folder, job: &Job, limits: Limits, found: &mut Found) {
+    let reader = JobReader {
+        uid: job.uid,
+        job_id: job.job_id,
+        detail: Detail::Whole,
+        // Rights are those of one thread.
+        threads: 1,
+        limits,
+    };
+    let cluster = home.child(&file_name(&job.cluster));
+    match cluster.and_then(|it| job_folder(&it, job.job_id)) {
+        Ok(folder) => found.add_job(reader, folder),
+        Err(error) if error.source.kind() == ErrorKind::NotFound => {}
+        Err(error) => found.problems.push(error),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use steptally_core::record::Record;
+use steptally_core::report::Detail;
 
 use crate::archive::{Archive, Owner};
 use crate::error::StoreError;
@@ -78,11 +78,11 @@ impl JobIdBucket {
                     let reader = JobReader {
                         uid: self.uid,
                         job_id,
-                        parse: Record::outline_from_line,
+                        detail: Detail::Outline,
                         threads: 1,
                         limits: Limits::COMMAND,
                     };
-                    reader.read(job, &mut found);
+                    found.add_job(reader, job);
                 }
                 Err(error) => found.problems.push(error),
             }
@@ -124,11 +124,6 @@ impl JobIdBucket {
             }
             Ok(())
         })
-    }
-
-    pub(super) fn try_listing(&self) -> Result<(), StoreError> {
-        let bucket = self.open_cluster()?.child(&self.thousand)?;
-        bucket.entries().map(drop)
     }
 
     fn open_cluster(&self) -> Result<Folder, StoreError> {

@@ -16,7 +16,13 @@ pub struct StoreError {
 
 impl StoreError {
     pub(crate) fn refused(path: PathBuf, refusal: Refusal) -> Self {
-        let source = io::Error::other(refusal);
+        let kind = match refusal {
+            Refusal::LargeJob { .. } | Refusal::ManyFiles | Refusal::HeavyJob { .. } => {
+                io::ErrorKind::FileTooLarge
+            }
+            _ => io::ErrorKind::Other,
+        };
+        let source = io::Error::new(kind, refusal);
         Self { path, source }
     }
 
@@ -27,10 +33,7 @@ impl StoreError {
 
     /// Whether a whole job was refused, so that no part of it may be shown.
     pub fn refuses_job(&self) -> bool {
-        matches!(
-            self.refusal(),
-            Some(Refusal::LargeJob { .. } | Refusal::ManyFiles | Refusal::HeavyJob { .. })
-        )
+        self.source.kind() == io::ErrorKind::FileTooLarge && self.refusal().is_some()
     }
 }
 

@@ -16,6 +16,8 @@ pub const BAD_LINES: usize = 1000;
 pub struct Limits {
     /// All of a job's files.
     pub job_bytes: u64,
+    /// A job whose files have more is large: it is read a node at a time.
+    pub small_job_bytes: u64,
     /// The parsed records of a small job, or of one node of a large one; and what is kept of a large one.
     pub memory_bytes: u64,
 }
@@ -23,11 +25,18 @@ pub struct Limits {
 impl Limits {
     pub const COMMAND: Self = Self {
         job_bytes: 4 * GIB,
+        small_job_bytes: 16 * MIB,
         memory_bytes: 512 * MIB,
     };
     /// For a summary at a job's end, which has seconds, and memory that the job may be charged for.
     pub const SUMMARY: Self = Self {
         job_bytes: 128 * MIB,
         memory_bytes: 128 * MIB,
+        ..Self::COMMAND
+    };
+    /// The same for a reader that needs the records themselves.
+    pub const UNFOLDED: Self = Self {
+        small_job_bytes: u64::MAX,
+        ..Self::SUMMARY
     };
 }

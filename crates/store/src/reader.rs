@@ -1,12 +1,13 @@
-//! Reads the records in one job's folder, and only those that belong there.
+//! Lists one job's folder, and reads in it only the records that belong there.
 
-use std::thread;
+use std::path::Path;
+use std::{io, thread};
 
-use steptally_core::record::{Record, RecordError};
+use steptally_core::record::Record;
+use steptally_core::report::Detail;
 
 use crate::error::{Refusal, StoreError};
 use crate::folder::Folder;
-use crate::found::Found;
 use crate::guard::Room;
 use crate::layout::ARRAY_INDEX;
 use crate::limits::{FILE_BYTES, JOB_FILES, Limits};
@@ -19,7 +20,8 @@ const LEAST_SHARE: usize = 32;
 pub(super) struct JobReader {
     pub uid: u32,
     pub job_id: u64,
-    pub parse: fn(&[u8]) -> Result<Record, RecordError>,
+    /// The most that the caller needs.
+    pub detail: Detail,
     /// How many threads may share the files of a wide job.
     pub threads: usize,
     pub limits: Limits,
@@ -29,40 +31,30 @@ pub(super) struct JobReader {
 pub(super) struct ListedFile {
     subfolder: Option<String>,
     name: String,
-    #[allow(dead_code)]
     pub bytes: u64,
 }
 
-impl JobReader {
-    pub fn read(&self, folder: Folder, found: &mut Found) {
-        let files = match self.list(&folder, &mut found.problems) {
-            Ok(files) => files,
-            Err(error) => return found.problems.push(error),
-        };
-        let room = Room::new(self.limits.memory_bytes);
-        let parts = self.in_threads(&files, |file| self.read_file(&folder, file, &room));
-        if room.is_overrun() {
-            return found.problems.push(room.refusal(folder.path));
-        }
-        for part in parts {
-            found.records.extend(part.records);
-            found.problems.extend(part.problems);
-        }
-    }
+#[derive(Debug)]
+pub(super) struct JobFiles {
+    pub reader: JobReader,
+    folder: Folder,
+    pub files: Vec<ListedFile>,
+}
 
+impl JobReader {
     /// The job's files. Sizes alone decide on a refusal, so that it is quick.
-    fn list(
-        &self,
-        folder: &Folder,
+    pub fn list(
+        self,
+        folder: Folder,
         problems: &mut Vec<StoreError>,
-    ) -> Result<Vec<ListedFile>, StoreError> {
+    ) -> Result<JobFiles, StoreError> {
         let refused = |refusal| Err(StoreError::refused(folder.path.clone(), refusal));
         let (mut files, mut entries, mut total_bytes) = (Vec::new(), 0, 0);
         let mut subfolders = vec![None];
         while let Some(subfolder) = subfolders.pop() {
             let inner = subfolder.as_deref().map(|it| folder.child(it));
             let here = match &inner {
-                None => folder,
+                None => &folder,
                 Some(Ok(inner)) => inner,
                 Some(Err(_)) => continue,
             };
@@ -96,32 +88,11 @@ impl JobReader {
                 });
             }
         }
-        Ok(files)
-    }
-
-    /// The file's records, until they overrun `room`.
-    pub fn read_file(&self, folder: &Folder, file: &ListedFile, room: &Room) -> Found {
-        let parse = |line: &[u8]| match (self.parse)(line) {
-            Ok(it) if (it.job.uid, it.job.job_id) == (self.uid, self.job_id) => Ok(it),
-            // A user can write anything in their own folder, but cannot speak for another there.
-            Ok(Record { job, .. }) => Err(format!(
-                "it is about job {} of uid {}, which does not belong here",
-                job.job_id, job.uid
-            )),
-            Err(error) => Err(error.to_string()),
-        };
-        let mut found = Found::default();
-        let inner = file.subfolder.as_deref().map(|it| folder.child(it));
-        match inner.transpose() {
-            _ if room.is_overrun() => {}
-            Ok(inner) => {
-                let place = (inner.as_ref().unwrap_or(folder), &file.name[..]);
-                RecordFile::read_into(place, parse, &mut found, room);
-                found.records.shrink_to_fit();
-            }
-            Err(error) => found.problems.push(error),
-        }
-        found
+        Ok(JobFiles {
+            reader: self,
+            folder,
+            files,
+        })
     }
 
     /// What `work` makes of each item, in order.
@@ -143,5 +114,83 @@ impl JobReader {
             }
             results
         })
+    }
+}
+
+impl JobFiles {
+    pub fn path(&self) -> &Path {
+        &self.folder.path
+    }
+
+    /// Adds a file's records to `records`, until they overrun `room`.
+    pub fn read(
+        &self,
+        file: &ListedFile,
+        detail: Detail,
+        room: &Room,
+        records: &mut Vec<Record>,
+    ) -> Result<(), StoreError> {
+        if room.is_overrun() {
+            return Ok(());
+        }
+        self.read_while(file, detail, |record, bytes| {
+            records.push(record);
+            room.take(bytes)
+        })
+    }
+
+    /// At least one record, and all of one node.
+    pub fn first_records(&self, file: &ListedFile, most: usize) -> Result<Vec<Record>, StoreError> {
+        let mut records: Vec<Record> = Vec::new();
+        let room = Room::new(1 << 20);
+        let read = self.read_while(file, Detail::Whole, |record, bytes| {
+            let is_same_node = records.first().is_none_or(|it| it.node == record.node);
+            records.extend(is_same_node.then_some(record));
+            is_same_node && records.len() < most && room.take(bytes)
+        });
+        if records.is_empty() {
+            read?;
+            let (path, source) = (self.path().join(&file.name), io::ErrorKind::NotFound.into());
+            return Err(StoreError { path, source });
+        }
+        Ok(records)
+    }
+
+    /// The node of a file's first record. A name cannot tell: a node's may have dots, or be cut short.
+    pub fn node_of(&self, file: &ListedFile) -> String {
+        const LONGEST: usize = 255;
+        let mut node = String::new();
+        // Reading it all will say what is wrong.
+        let _ = self.read_while(file, Detail::Outline, |record, _| {
+            node = record.node.chars().take(LONGEST).collect();
+            false
+        });
+        node
+    }
+
+    fn read_while(
+        &self,
+        file: &ListedFile,
+        detail: Detail,
+        take: impl FnMut(Record, u64) -> bool,
+    ) -> Result<(), StoreError> {
+        let parse = match (detail, self.reader.detail) {
+            (Detail::Whole, Detail::Whole) => Record::from_line,
+            _ => Record::outline_from_line,
+        };
+        let own = (self.reader.uid, self.reader.job_id);
+        let parse = |line: &[u8]| match parse(line) {
+            Ok(it) if (it.job.uid, it.job.job_id) == own => Ok(it),
+            // A user can write anything in their own folder, but cannot speak for another there.
+            Ok(Record { job, .. }) => Err(format!(
+                "it is about job {} of uid {}, which does not belong here",
+                job.job_id, job.uid
+            )),
+            Err(error) => Err(error.to_string()),
+        };
+        let inner = file.subfolder.as_deref().map(|it| self.folder.child(it));
+        let folder = inner.transpose()?;
+        let opened = RecordFile::open(folder.as_ref().unwrap_or(&self.folder), &file.name)?;
+        opened.map_or(Ok(()), |it| it.read(parse, take))
     }
 }

@@ -9,8 +9,7 @@ use steptally_core::report::weight_bytes;
 
 use crate::error::{Refusal, StoreError};
 use crate::folder::Folder;
-use crate::found::Found;
-use crate::guard::{Room, check_line};
+use crate::guard::check_line;
 use crate::limits::{BAD_LINES, FILE_BYTES, LINE_BYTES};
 
 pub struct RecordFile {
@@ -108,22 +107,6 @@ impl RecordFile {
         let path = self.path;
         let problem = problem.or_else(|| (good == 0).then(|| io::Error::other("it is empty")));
         problem.map_or(Ok(()), |source| Err(StoreError { path, source }))
-    }
-
-    /// Adds a file's records to `found`, until they have filled `room`.
-    pub fn read_into(
-        (folder, name): (&Folder, &str),
-        parse: impl Fn(&[u8]) -> Result<Record, String>,
-        found: &mut Found,
-        room: &Room,
-    ) {
-        let take = |record, bytes| {
-            found.records.push(record);
-            room.take(bytes)
-        };
-        let read = Self::open(folder, name)
-            .and_then(|file| file.map_or(Ok(()), |it| it.read(parse, take)));
-        found.problems.extend(read.err());
     }
 }
 

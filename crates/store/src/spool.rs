@@ -48,22 +48,21 @@ impl Spool {
 
     /// Adds the checkpoints of a job that this node holds and the caller may read.
     pub fn find(state: &Path, job_id: u64, found: &mut Found) {
-        let (mut here, room) = (Found::default(), Room::new(Limits::COMMAND.memory_bytes));
+        let (mut records, room) = (Vec::new(), Room::new(Limits::COMMAND.memory_bytes));
         for spool in Self::all(state) {
             let Ok(folder) = Folder::open(&spool.job_path(job_id)) else {
                 continue;
             };
             for name in record_names(&folder) {
-                RecordFile::read_into((&folder, &name), parse, &mut here, &room);
+                let problem = read_file(&folder, &name, &room, &mut records).err();
+                // Other users' records are private, which is no problem.
+                (found.problems).extend(problem.filter(|it| it.refusal().is_some()));
                 if room.is_overrun() {
                     return found.problems.push(room.refusal(folder.path));
                 }
             }
         }
-        // Other users' records are private, which is no problem.
-        here.problems.retain(|it| it.refusal().is_some());
-        found.records.extend(here.records);
-        found.problems.extend(here.problems);
+        found.records.extend(records);
     }
 
     /// The jobs that have a folder on this node.
@@ -226,10 +225,11 @@ impl JobFolder {
     /// Reads the next files, up to the one that overruns `room`. Each holds one record.
     fn fill(&self, room: &Room, names: &mut impl Iterator<Item = String>) -> Vec<Record> {
         let read = |name: &str| {
-            let mut found = Found::default();
-            RecordFile::read_into((&self.folder, name), parse, &mut found, room);
-            mark_interrupted(&mut found.records);
-            found.records
+            let mut records = Vec::new();
+            // A file that cannot be read stays where it is.
+            let _ = read_file(&self.folder, name, room, &mut records);
+            mark_interrupted(&mut records);
+            records
         };
         let settled = |name: String| match read(&name) {
             // Its writer may have stored the final record, and exited, since we read this one.
@@ -276,8 +276,19 @@ impl JobFolder {
     }
 }
 
-fn parse(line: &[u8]) -> Result<Record, String> {
-    Record::from_line(line).map_err(|it| it.to_string())
+/// Adds a file's records to `records`, until they overrun `room`.
+fn read_file(
+    folder: &Folder,
+    name: &str,
+    room: &Room,
+    records: &mut Vec<Record>,
+) -> Result<(), StoreError> {
+    let parse = |line: &[u8]| Record::from_line(line).map_err(|it| it.to_string());
+    let take = |record, bytes| {
+        records.push(record);
+        room.take(bytes)
+    };
+    RecordFile::open(folder, name)?.map_or(Ok(()), |it| it.read(parse, take))
 }
 
 fn lock_path(job: &Path) -> PathBuf {

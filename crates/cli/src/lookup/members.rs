@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use steptally_core::record::{Job, Record};
+use steptally_core::record::Job;
 use steptally_core::report::Report;
 
 use super::search::{self, SPARE_IDS};
@@ -81,8 +81,8 @@ impl Members {
                 Kind::Array => Target::Task(first, number),
                 Kind::Heterogeneous => Target::Component(first, number),
             };
-            let mut records =
-                job_records::whole(job_records::find(&self.places, self.own.job.uid, job_id))?;
+            let mut found = job_records::find(&self.places, self.own.job.uid, job_id);
+            let mut records = job_records::whole(&mut found)?;
             // The array's index outlives tasks that were pruned.
             if records.is_empty() {
                 lost.push((job_id, JobSpec::of(target)));
@@ -90,7 +90,7 @@ impl Members {
             }
             records.retain(|it| it.job.cluster == self.own.job.cluster);
             if search::is_covered(&records, &target) {
-                self.chosen(records, &target)
+                self.chosen(found.reports(records)?, &target)
                     .into_iter()
                     .try_for_each(&mut visit)?;
             }
@@ -163,9 +163,8 @@ impl Members {
         Ok(self.queued()?.iter().filter(is_unrecorded).collect())
     }
 
-    fn chosen(&self, records: Vec<Record>, member: &Target) -> Option<Report> {
-        let runs = Report::of_runs(records).into_iter();
-        let mut runs = runs.filter(|it| member.covers(&it.job));
+    fn chosen(&self, runs: Vec<Report>, member: &Target) -> Option<Report> {
+        let mut runs = runs.into_iter().filter(|it| member.covers(&it.job));
         let report = match self.run {
             Some(run) => runs.find(|it| it.run == run),
             None => runs.next_back(),

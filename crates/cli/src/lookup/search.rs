@@ -169,7 +169,7 @@ impl Search<'_> {
             let found = job_records::find(places, uid, job_id);
             if found.records.is_empty() && !found.problems.iter().any(job_records::is_refusal) {
                 self.keep(uid, found.problems);
-            } else if self.take(uid, job_records::whole(found)?) {
+            } else if self.take(uid, found)? {
                 return Ok(());
             }
         }
@@ -179,7 +179,7 @@ impl Search<'_> {
             }
             let found = job_records::find(places, uid, job_id);
             if is_covered(&found.records, self.target) {
-                self.take(uid, job_records::whole(found)?);
+                self.take(uid, found)?;
             }
         }
         Ok(())
@@ -197,9 +197,9 @@ impl Search<'_> {
     }
 
     /// Returns whether no other job could be meant more.
-    fn take(&mut self, uid: u32, records: Vec<Record>) -> bool {
+    fn take(&mut self, uid: u32, mut found: Found) -> Result<bool> {
         let mut by_cluster = BTreeMap::<String, Vec<Record>>::new();
-        for record in records {
+        for record in job_records::whole(&mut found)? {
             by_cluster
                 .entry(record.job.cluster.clone())
                 .or_default()
@@ -207,16 +207,19 @@ impl Search<'_> {
         }
         for (cluster, records) in by_cluster {
             if self.clusters.allow(&cluster) && is_covered(&records, self.target) {
-                let entry = self.jobs.entry((cluster, uid));
-                entry.or_insert_with(|| Report::of_runs(records));
+                let key = (cluster, uid);
+                if !self.jobs.contains_key(&key) {
+                    let runs = Some(found.reports(records)?).filter(|it| !it.is_empty());
+                    self.jobs.extend(runs.map(|it| (key, it)));
+                }
             }
         }
         let mut found = self.jobs.keys().filter(|it| it.1 == uid).map(|it| &it.0);
-        match (self.clusters, &self.places.cluster) {
+        Ok(match (self.clusters, &self.places.cluster) {
             (Clusters::All, _) => false,
             (Clusters::Named(names), _) => found.count() >= names.len(),
             (Clusters::Unnamed, Some(own)) => found.any(|it| it == own),
             (Clusters::Unnamed, None) => found.next().is_some(),
-        }
+        })
     }
 }

@@ -206,12 +206,12 @@ fn tell_of_next_run(places: &Places, report: &Report) {
 pub fn last_job(places: &Places) -> Result<JobSpec> {
     let uid = own_uid();
     let started = |id: u64| {
-        let found = job_records::find(places, uid, id);
+        let mut found = job_records::find(places, uid, id);
         if found.problems.iter().any(job_records::is_refusal) {
             // It is still the last job, and looking it up gives the reason.
             return Some((u64::MAX, id));
         }
-        let records = job_records::whole(found).ok()?;
+        let records = job_records::whole(&mut found).ok()?;
         let whole = records.iter().rev().find_map(|it| {
             let array = it.job.array.map(|it| it.job_id);
             array.or(it.job.component.map(|it| it.job_id))

@@ -3,6 +3,7 @@
 pub mod advise;
 pub mod explain;
 pub mod facts;
+mod full_json;
 mod html;
 mod plot;
 pub mod report;

@@ -13,7 +13,7 @@ use super::plot::plot;
 use super::{facts, html};
 use crate::arguments::ReportOptions;
 use crate::lookup;
-use crate::print::{labelled, print_json, print_sections};
+use crate::print::{labelled, print_sections};
 use crate::terminal::{Style, paint, wrap};
 
 const MOST_VERDICTS: usize = 3;
@@ -44,7 +44,7 @@ pub fn print(ReportOptions { query, html }: &ReportOptions) -> Result<ExitCode> 
     lookup::for_each_report(query, |subject| {
         let report = subject.own();
         if query.reading.json {
-            return print_json(&WithFindings::of(report));
+            return super::full_json::print(&WithFindings::of(report), report);
         }
         let mut overview = wrap("", "", &paint(Style::Bold, &facts::title(report)));
         overview.extend(labelled(facts::overview(report)));

@@ -1,19 +1,26 @@
 //! Merges the records of a job's steps and nodes into one account of the job.
 
+mod fold;
 pub(crate) mod notes;
+mod runs;
 mod step;
 mod timing;
 mod weight;
 
 use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
 
 use serde::Serialize;
 
+pub use self::fold::{Detail, Folded, NodeRecords, TooHeavy};
+use self::runs::{is_plugins, split_into_runs};
 pub use self::step::{Step, WATCHER};
+use self::step::{alone, step_order};
 use self::timing::Timing;
 pub use self::weight::weight_bytes;
 use crate::record::{
-    self, ALLOCATION, Cpu, FORMAT, Io, Job, Memory, Origin, Outcome, Record, SlurmView, State,
+    self, ALLOCATION, Command, Cpu, FORMAT, Io, Job, Memory, Origin, Outcome, Record, SlurmView,
+    State, Waiting,
 };
 
 #[derive(Debug, Clone, Serialize)]
@@ -43,6 +50,9 @@ pub struct Report {
     /// What a reader should know before trusting the figures.
     pub notes: Vec<String>,
     pub steps: Vec<Step>,
+    /// Set if the job is so large that `steps` holds only some of its records.
+    #[serde(skip)]
+    pub folded: Option<Arc<Folded>>,
 }
 
 impl Report {
@@ -50,41 +60,64 @@ impl Report {
     pub fn of_runs(records: Vec<Record>) -> Vec<Self> {
         let mut records = record::latest(records);
         // `steptally run` inside a job that the plugin watches measures a part of it again.
-        if (records.iter()).any(|it| it.origin == Origin::Plugin && it.step != ALLOCATION) {
+        if records.iter().any(is_plugins) {
             records.retain(|it| it.origin == Origin::Plugin);
         }
         let runs = split_into_runs(records);
         let count = runs.len();
         let reports = runs.into_iter().enumerate();
         reports
-            .map(|(index, records)| Self::of_run(records, index + 1, count))
+            .map(|(index, records)| Self::of_run(records, None, index + 1, count))
             .collect()
+    }
+
+    /// Like [`Report::of_runs`], with the same totals, for a job whose records do not fit in memory
+    /// together. It keeps only those that the views need.
+    pub fn of_large_job(source: Arc<dyn NodeRecords>) -> Result<Vec<Self>, TooHeavy> {
+        let runs = fold::runs(&source)?;
+        let count = runs.len();
+        let report = |(index, (records, folded))| Self::of_run(records, folded, index + 1, count);
+        Ok(runs.into_iter().enumerate().map(report).collect())
     }
 
     /// The report of one step alone, against its own limit and CPUs.
     pub fn of_step(&self, step: &str) -> Option<Self> {
         let nodes = &self.steps.iter().find(|it| it.step == step)?.nodes;
-        let alone = |it: &Record| Record {
-            job_memory: it.memory,
-            request: None,
-            slurm: None,
-            job: Job {
-                is_one_step: true,
-                ..it.job.clone()
-            },
-            ..it.clone()
+        let (records, folded) = match &self.folded {
+            Some(folded) => fold::step(folded, step).ok()??,
+            None => (nodes.iter().cloned().map(alone).collect(), None),
         };
-        let mut report = Self::of_run(nodes.iter().map(alone).collect(), self.run, self.runs);
+        let cpus = match &folded {
+            Some(folded) => folded.cpus_of(step),
+            None => (records.iter()).try_fold(0_u32, |sum, it| sum.checked_add(it.cpus?)),
+        };
+        let mut report = Self::of_run(records, folded, self.run, self.runs);
         report.job.is_one_step = self.job.is_one_step;
         if self.state.has_ended() && report.state == State::Cancelled {
             report.state = self.state;
         }
-        report.job.cpus = nodes
-            .iter()
-            .try_fold(0_u32, |sum, it| sum.checked_add(it.cpus?));
+        report.job.cpus = cpus;
         Some(report)
     }
 
+    /// The commands of all records. A name may come more than once.
+    pub fn commands(&self) -> impl Iterator<Item = &Command> {
+        let folded = self.folded.iter().flat_map(|it| it.commands());
+        folded.chain(self.unfolded().flat_map(|it| &it.commands))
+    }
+
+    /// Parts that add up to the job's time without a CPU, its time blocked, and its use of storage.
+    pub fn waiting(&self) -> impl Iterator<Item = &Waiting> {
+        let folded = self.folded.iter().map(|it| it.waiting());
+        folded.chain(self.unfolded().map(|it| &it.waiting))
+    }
+
+    fn unfolded(&self) -> impl Iterator<Item = &Record> {
+        self.records().take_while(|_| self.folded.is_none())
+    }
+
+    /// Of a [folded](Report::folded) job, these are all of the peak node's, at least one of each
+    /// step and each node, and those that stand out. Never add them up.
     pub fn records(&self) -> impl Iterator<Item = &Record> + Clone {
         self.steps.iter().flat_map(|step| &step.nodes)
     }
@@ -107,7 +140,10 @@ impl Report {
 
     /// Each node's peak over all the steps, and the CPU time used there.
     pub fn nodes(&self) -> BTreeMap<&str, (Memory, Cpu)> {
-        totals_by_node(self.records())
+        match &self.folded {
+            Some(folded) => folded.nodes(),
+            None => totals_by_node(self.records()),
+        }
     }
 
     /// The job's nodes as Slurm writes them, or else those that have sent a record.
@@ -133,7 +169,7 @@ impl Report {
         Some(f64::from(self.job.cpus?) * self.elapsed_seconds).filter(|it| *it > 0.0)
     }
 
-    fn of_run(mut records: Vec<Record>, run: usize, runs: usize) -> Self {
+    fn of_run(mut records: Vec<Record>, folded: Option<Folded>, run: usize, runs: usize) -> Self {
         let timing = Timing::of(&records);
         // The batch step knows most about the job, and the extern step least.
         let best_informed = records.iter().min_by_key(|it| step_order(&it.step));
@@ -161,11 +197,15 @@ impl Report {
                 .or_default()
                 .push(record);
         }
-        let steps: Vec<Step> = by_step.into_values().map(Step::of).collect();
+        let mut steps: Vec<Step> = by_step.into_values().map(Step::of).collect();
+        if let Some(folded) = &folded {
+            steps.iter_mut().for_each(|it| folded.complete(it));
+        }
         let outcome = job_outcome(&steps, allocation.as_ref().map(|it| it.outcome));
         Self {
             notes: (notes::on_time(&timing, &steps).into_iter())
                 .chain(notes::notes(&steps, memory, &peak_node))
+                .chain(folded.iter().flat_map(Folded::notes))
                 .collect(),
             format: FORMAT,
             job,
@@ -182,6 +222,7 @@ impl Report {
             cpu: steps.iter().map(|step| step.cpu).sum(),
             io: steps.iter().map(|step| step.io).sum(),
             steps,
+            folded: folded.map(Arc::new),
         }
     }
 }
@@ -198,14 +239,6 @@ fn totals_by_node<'a>(
     nodes
 }
 
-fn step_order(step: &str) -> (u8, u64, String) {
-    match (step, step.parse()) {
-        (_, Ok(number)) => (1, number, String::new()),
-        ("extern", _) => (2, 0, String::new()),
-        _ => (0, 0, step.to_owned()),
-    }
-}
-
 /// The end of the script or the allocation decides, as in Slurm, unless memory killed something on the way.
 fn job_outcome(steps: &[Step], allocation: Option<Outcome>) -> Outcome {
     let is_work = |it: &Step| it.step != "extern" && !it.is_watcher();
@@ -218,40 +251,6 @@ fn job_outcome(steps: &[Step], allocation: Option<Outcome>) -> Outcome {
         (_, Outcome::OverLimit | Outcome::KernelOom) | (None, _) => worst,
         (Some(outcome), _) => outcome,
     }
-}
-
-/// A requeued job keeps its id, and ids wrap round. `records` are in order of their starts.
-fn split_into_runs(records: Vec<Record>) -> Vec<Vec<Record>> {
-    let mut runs: Vec<Vec<Record>> = Vec::new();
-    let mut seen = HashSet::new();
-    let mut script_end_ms = None;
-    for record in records {
-        let is_script = record.step == "batch" || record.step == ALLOCATION;
-        let node = if is_script { "" } else { &record.node };
-        let place = (record.step.clone(), node.to_owned());
-        let is_new_run = match (record.origin, runs.last().and_then(|run| run.last())) {
-            (_, None) => true,
-            (Origin::Run, Some(last)) => last.job.restarts != record.job.restarts,
-            (Origin::Plugin, _) => {
-                // Nodes' clocks differ a little.
-                seen.contains(&place)
-                    || script_end_ms.is_some_and(|end| record.started_ms > end + 1000)
-            }
-        };
-        if is_new_run {
-            runs.push(Vec::new());
-            seen.clear();
-            script_end_ms = None;
-        }
-        if is_script && record.has_ended() {
-            script_end_ms = Some(record.updated_ms().min(u64::MAX / 2));
-        }
-        seen.insert(place);
-        if let Some(run) = runs.last_mut() {
-            run.push(record);
-        }
-    }
-    runs
 }
 
 #[cfg(test)]

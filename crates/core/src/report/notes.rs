@@ -38,9 +38,9 @@ pub(super) fn notes(steps: &[Step], memory: Memory, peak_node: &str) -> Vec<Stri
     let mut notes = Vec::new();
     let short = steps
         .iter()
-        .filter(|it| it.nodes.len() < it.node_count as usize);
+        .filter(|it| it.nodes_heard() < it.node_count as usize);
     notes.extend(short.take(MOST_OF_A_KIND).map(|step| {
-        let (name, heard, due) = (printable(&step.step), step.nodes.len(), step.node_count);
+        let (name, heard, due) = (printable(&step.step), step.nodes_heard(), step.node_count);
         format!("the figures for step {name} cover {heard} of {due} nodes")
     }));
     if memory.peak().is_wide() {

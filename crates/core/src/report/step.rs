@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::record::{Cpu, Io, Memory, Outcome, Record};
+use crate::record::{Cpu, Io, Job, Memory, Outcome, Record};
 
 /// The name of the step through which `steptally top` looks into a job. Its end is not the job's.
 pub const WATCHER: &str = "steptally-top";
@@ -22,9 +22,17 @@ pub struct Step {
     /// How many nodes it ran on. `nodes` has those whose records have arrived.
     pub node_count: u32,
     pub nodes: Vec<Record>,
+    /// How many further records have arrived, which a large job's report has only in its totals.
+    #[serde(skip)]
+    pub folded_nodes: usize,
 }
 
 impl Step {
+    /// How many of its nodes have sent a record.
+    pub fn nodes_heard(&self) -> usize {
+        self.nodes.len() + self.folded_nodes
+    }
+
     pub fn is_watcher(&self) -> bool {
         let name = self.nodes.first().and_then(|it| it.job.name.as_deref());
         name == Some(WATCHER) && self.step != "batch"
@@ -50,12 +58,37 @@ impl Step {
             io: nodes.iter().map(|it| it.io).sum(),
             node_count: nodes.iter().map(|it| it.node_count).max().unwrap_or(0),
             nodes,
+            folded_nodes: 0,
         }
     }
 }
 
+pub(super) type StepOrder = (u8, u64, String);
+
+pub(super) fn step_order(step: &str) -> StepOrder {
+    match (step, step.parse()) {
+        (_, Ok(number)) => (1, number, String::new()),
+        ("extern", _) => (2, 0, String::new()),
+        _ => (0, 0, step.to_owned()),
+    }
+}
+
+/// A record as if its step were the whole job.
+pub(super) fn alone(record: Record) -> Record {
+    Record {
+        job_memory: record.memory,
+        request: None,
+        slurm: None,
+        job: Job {
+            is_one_step: true,
+            ..record.job
+        },
+        ..record
+    }
+}
+
 /// Each `steptally run` of a step writes its own record. The heaviest one lends its detail.
-fn merge_ranks(mut ranks: Vec<Record>) -> Record {
+pub(super) fn merge_ranks(mut ranks: Vec<Record>) -> Record {
     let (started_ms, elapsed_seconds) = span(&ranks);
     ranks.sort_by_key(|it| it.memory.peak_bytes);
     let mut merged = ranks.pop().unwrap_or_default();
