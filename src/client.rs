@@ -2,27 +2,27 @@
 //! the job's one summary.
 
 use std::ffi::{CStr, CString};
+use std::io::{self, IsTerminal};
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use steptally_core::report::Report;
-use steptally_core::view;
-use steptally_linux::worker::Worker;
-use steptally_sampler::DEADLINE;
+use once_cell::sync::OnceCell;
 use steptally_slurm::command_line::Options as SrunOptions;
-use steptally_slurm::conf::SlurmConf;
+use steptally_slurm::environment::{Environment, OwnEnvironment};
 use steptally_slurm::options::{Options, Summary};
 use steptally_slurm::request::{REQUEST_VARIABLE, SRUN_VARIABLE, encode};
-use steptally_store::{Archive, Found, mark_interrupted};
 
+use crate::salloc;
 use crate::slurm::client_options::ClientOptions;
 use crate::slurm::{Context, logging};
-use crate::user_options;
+use crate::summary_choice::{CLIENTS_VARIABLE, TERMINAL_VARIABLE, USERS_VARIABLE};
 
-/// Says what stands for the job: `srun`, `salloc`, or the job's id once a step has taken it on.
+/// Says what stands for the job: `srun`, `salloc`, or `other` for an srun inside any other job.
+/// A step that takes the part on sets it to the job's id.
 /// srun passes on `SLURM_` variables even under `--export=NONE`.
 pub const LEAD: &CStr = c"SLURM_STEPTALLY_LEAD";
 
-static IS_SALLOC: AtomicBool = AtomicBool::new(false);
+/// Set in salloc alone.
+static SALLOC_OUTER_JOB: OnceCell<Option<u64>> = OnceCell::new();
 
 pub fn is_root() -> bool {
     // SAFETY: it takes nothing and cannot fail.
@@ -34,16 +34,22 @@ pub fn prepare_job(context: Context) {
     let is_salloc = || std::env::current_exe().is_ok_and(|it| it.ends_with("salloc"));
     match context {
         Context::Srun if std::env::var_os("SLURM_JOB_ID").is_some() || names_a_job() => {
+            // Said afresh, as a workflow manager may have cleared the job's variables.
+            if OwnEnvironment.bytes(&LEAD.to_string_lossy()).as_deref() != Some(b"salloc") {
+                set_variable(LEAD.to_bytes(), b"other");
+            }
+            note_summary_wish(false);
             return note_srun_options();
         }
         Context::Srun => set_variable(LEAD.to_bytes(), b"srun"),
         Context::Allocator if is_salloc() => {
-            IS_SALLOC.store(true, Ordering::Relaxed);
+            SALLOC_OUTER_JOB.get_or_init(|| OwnEnvironment.number("SLURM_JOB_ID"));
             set_variable(LEAD.to_bytes(), b"salloc");
         }
         Context::Allocator => {}
         _ => return,
     }
+    note_summary_wish(context == Context::Allocator && !is_salloc());
     note_request();
 }
 
@@ -94,45 +100,35 @@ fn names_a_job() -> bool {
         || std::env::var_os("SLURM_JOBID").is_some()
 }
 
-/// An allocation has no step that sees its end, so salloc prints what has reached dir=.
-pub fn print_summary(options: &dyn Fn() -> Options) {
-    let job_id = std::env::var("SLURM_JOB_ID")
-        .ok()
-        .and_then(|it| it.parse().ok());
-    let Some(job_id) = job_id.filter(|_| IS_SALLOC.load(Ordering::Relaxed)) else {
-        return;
+/// Each command speaks for itself: what it has inherited from the one above it is replaced.
+fn note_summary_wish(is_sbatch: bool) {
+    let is_quiet = !is_sbatch && ClientOptions::get().is_some_and(|it| it.value("quiet").is_some());
+    let wish = OwnEnvironment.label(USERS_VARIABLE).unwrap_or_default();
+    let wish = match wish.trim().parse() {
+        Ok(Summary::Off) => "off",
+        _ if is_quiet => "problems",
+        Ok(_) => wish.trim(),
+        Err(_) if wish.trim().is_empty() => "",
+        Err(cause) => {
+            logging::error(&format!("{USERS_VARIABLE}={wish} is ignored: {cause}"));
+            ""
+        }
     };
-    let Options {
-        dir,
-        summary,
-        problems,
-        ..
-    } = options();
-    let summary = user_options::chosen().summary.unwrap_or(summary);
-    let mut lines = if summary == Summary::Off {
-        Vec::new()
+    set_variable(CLIENTS_VARIABLE.as_bytes(), wish.as_bytes());
+    let is_terminal = if io::stderr().is_terminal() {
+        b"1"
     } else {
-        problems
+        b"0"
     };
-    if summary == Summary::Job
-        && let Ok(reader) = Worker::start("tally-read", || Archive { root: dir })
-    {
-        lines.extend(
-            reader
-                .call(DEADLINE, move |archive| summarise(archive, job_id))
-                .flatten()
-                .unwrap_or_default(),
-        );
-    }
-    lines.iter().for_each(|line| logging::tell_user(line));
+    set_variable(TERMINAL_VARIABLE.as_bytes(), is_terminal);
 }
 
-fn summarise(archive: &Archive, job_id: u64) -> Option<Vec<String>> {
-    let mut found = Found::default();
-    // SAFETY: it takes nothing and cannot fail.
-    archive.find(unsafe { libc::getuid() }, job_id, &mut found);
-    let cluster = SlurmConf::find()?.cluster()?;
-    found.records.retain(|it| it.job.cluster == cluster);
-    mark_interrupted(&mut found.records);
-    Report::of_runs(found.records).last().map(view::summary)
+/// The end of a client command.
+pub fn finish(options: &dyn Fn() -> Options) {
+    let job_id = OwnEnvironment.number("SLURM_JOB_ID");
+    // An salloc that got no allocation still has the id of the job around it, if any.
+    let is_own = SALLOC_OUTER_JOB.get().is_some_and(|outer| *outer != job_id);
+    if let Some(job_id) = job_id.filter(|_| is_own) {
+        salloc::finish(job_id, options());
+    }
 }

@@ -83,7 +83,7 @@ hook!(
     |_, options| {
         match step::current() {
             Some(step) => step.close(),
-            None => client::print_summary(options),
+            None => client::finish(options),
         }
         logging::flush();
     }

@@ -3,6 +3,7 @@
 //! One file serves as the SPANK plugin ([`hooks`]), the task plugin ([`task_role`]) and the
 //! jobacct_gather plugin ([`gather_role`]), and offers other plugins a C API ([`api`]).
 
+mod allocation_record;
 mod api;
 mod boundary;
 mod client;
@@ -10,8 +11,10 @@ mod gather_role;
 mod hooks;
 mod option_hooks;
 mod sacct_sum;
+mod salloc;
 mod slurm;
 mod step;
+mod summary_choice;
 mod task_role;
 mod test_panics;
 mod user_options;

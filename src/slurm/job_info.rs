@@ -2,12 +2,8 @@
 //!
 //! `slurm-headers/check.c` asserts each size and offset here against the real headers.
 
-use steptally_core::record::Outcome;
 use steptally_slurm::rollout::Membership;
 
-use super::bindings::{
-    JOB_CANCELLED, JOB_DEADLINE, JOB_PENDING, JOB_PREEMPTED, JOB_STATE_BASE, JOB_TIMEOUT,
-};
 use super::release::Release;
 use super::xmalloc::Block;
 
@@ -41,18 +37,6 @@ pub struct JobInfo {
     /// Slurm has it from 23.02.
     pub failed_node: Option<String>,
     pub membership: Membership,
-}
-
-impl JobInfo {
-    /// Whether the job was cancelled or ran out of time.
-    pub fn ending(&self) -> Option<Outcome> {
-        match self.state & JOB_STATE_BASE {
-            // A job that is pending while its step ends has been requeued.
-            JOB_CANCELLED | JOB_PREEMPTED | JOB_PENDING => Some(Outcome::Cancelled),
-            JOB_TIMEOUT | JOB_DEADLINE => Some(Outcome::Timeout),
-            _ => None,
-        }
-    }
 }
 
 /// The first release of each column below.

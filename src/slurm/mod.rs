@@ -5,11 +5,13 @@ pub mod client_options;
 pub mod controller;
 mod handle;
 mod job_info;
+pub mod job_view;
 pub mod jobacct;
 pub mod logging;
 pub mod release;
 mod step_id;
 pub mod stock_gatherer;
+pub mod suspension;
 pub mod symbol;
 mod xmalloc;
 

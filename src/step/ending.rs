@@ -11,6 +11,7 @@ use steptally_core::view;
 use steptally_sampler::Sampler;
 use steptally_slurm::options::Summary;
 
+use super::components::LaterComponents;
 use super::copier::Copier;
 use super::delivery::{DeliveryResult, RecordDelivery};
 use super::identity::Identity;
@@ -22,6 +23,10 @@ use crate::slurm::release::Release;
 /// srun stops reading once it hears that a signal has ended the tasks, and in 22.05 after any
 /// scancel. It hears that when the hook returns, so our last lines need a head start.
 const LINGER: Duration = Duration::from_millis(200);
+
+/// A flood of shorter jobs that go well costs slurmctld nothing.
+const SHORTEST_ASKING_SECONDS: f64 = 1.0;
+const MOST_ARRAY_TASKS: u32 = 1000;
 
 /// Whether the site has `TaskPlugin=task/steptally`, through which Slurm learns of our kills.
 static HAS_TASK_ROLE: AtomicBool = AtomicBool::new(false);
@@ -35,6 +40,7 @@ pub struct Ending {
     pub delivery: RecordDelivery,
     pub slurmctld: SlurmctldClient,
     pub copier: Option<Copier>,
+    pub components: Option<LaterComponents>,
     pub summary: Summary,
     /// What is wrong with the plugstack line.
     pub problems: Vec<String>,
@@ -58,10 +64,14 @@ impl Ending {
             return;
         };
         sacct_sum::correct(sampler);
-        // One node asks, so that a large job that fails does not flood slurmctld.
-        if record.outcome == Outcome::Failed && identity.is_first_node {
-            record.outcome = self.slurmctld.ending().unwrap_or(record.outcome);
+        if self.asks_how_it_ended(&record) {
+            record.slurm = self.slurmctld.view(&record);
+            let slurms = record.slurm.as_ref().and_then(|it| it.state.outcome());
+            record.outcome = record.outcome.max(slurms.unwrap_or(Outcome::Completed));
         }
+        self.components
+            .as_ref()
+            .inspect(|it| it.record(&record, &self.slurmctld));
         let speaks_for_job = identity.leads && identity.is_first_node;
         let summarises = match self.summary {
             Summary::Job => speaks_for_job,
@@ -100,6 +110,19 @@ impl Ending {
         *self.ended.lock() = Some(record);
     }
 
+    /// A task can answer a cancel with exit code 0, so a job's end is asked about even if it went well.
+    fn asks_how_it_ended(&self, record: &Record) -> bool {
+        let job = &record.job;
+        // The id of an array's last task brings all its tasks.
+        let is_dear = job.array.is_some_and(|it| it.job_id == job.job_id)
+            && job.array_tasks > Some(MOST_ARRAY_TASKS);
+        let is_worth_it = record.elapsed_seconds >= SHORTEST_ASKING_SECONDS && !is_dear;
+        let ends_job = self.identity.is_whole_job && is_worth_it && !self.was_killed();
+        // One node asks, so that a large job does not flood slurmctld.
+        self.identity.is_first_node
+            && (record.outcome == Outcome::Failed || ends_job || self.components.is_some())
+    }
+
     /// Counts the last moments of processes that outlived the tasks. The extern step ends here.
     pub fn finish_leftovers(&self, sampler: &Sampler, running_tasks: u32) {
         let ended = self.ended.lock().take();
@@ -109,6 +132,7 @@ impl Ending {
         if had_leftovers && let Some(record) = sampler.conclude() {
             sacct_sum::correct(sampler);
             let lacks_exits = !self.identity.is_extern() && running_tasks > 0;
+            let slurm = ended.as_ref().and_then(|it| it.slurm.clone());
             let outcome = match ended {
                 Some(ended) => ended.outcome,
                 None if lacks_exits && !record.complete => Outcome::Interrupted,
@@ -116,9 +140,14 @@ impl Ending {
                 None if lacks_exits && record.outcome == Outcome::Completed => Outcome::Failed,
                 None => record.outcome,
             };
-            let result = self
-                .delivery
-                .store_final(&Record { outcome, ..record }, false);
+            let result = self.delivery.store_final(
+                &Record {
+                    outcome,
+                    slurm,
+                    ..record
+                },
+                false,
+            );
             result.problem.inspect(|it| log::warn!("{it}"));
         }
     }

@@ -14,6 +14,7 @@ use super::identity::Identity;
 use super::requested_limit::RequestedLimit;
 use super::slurmctld::SlurmctldClient;
 use crate::slurm::logging::tell_user;
+use crate::slurm::suspension;
 use crate::test_panics::panic_if_asked;
 
 pub struct StepdHost {
@@ -65,6 +66,10 @@ impl Host for StepdHost {
 
     fn is_switched_off(&mut self) -> bool {
         self.off_switch.exists()
+    }
+
+    fn is_suspended(&mut self) -> bool {
+        suspension::is_suspended()
     }
 
     fn exemption_is_refuted(&mut self) -> bool {

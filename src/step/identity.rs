@@ -39,7 +39,7 @@ impl Identity {
         let lead = spank.label(&LEAD.to_string_lossy());
         let is_taken = lead
             .as_ref()
-            .is_some_and(|it| it == "salloc" || *it == job_id.to_string());
+            .is_some_and(|it| it == "salloc" || it == "other" || *it == job_id.to_string());
         let is_batch = step_id == SLURM_BATCH_SCRIPT;
         let identity = Self {
             job_id,

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod admission;
+mod components;
 mod copier;
 mod delivery;
 mod ending;
@@ -29,7 +30,9 @@ use steptally_linux::worker;
 use steptally_sampler::{Config, Role, Sampler};
 use steptally_slurm::options::{Options, Summary};
 use steptally_slurm::rollout::Membership;
+use steptally_store::Archive;
 
+use self::components::LaterComponents;
 use self::copier::Copier;
 use self::delivery::RecordDelivery;
 use self::ending::Ending;
@@ -41,7 +44,7 @@ pub use self::requested_limit::enforcement_caveat;
 use self::slurmctld::SlurmctldClient;
 use crate::client::LEAD;
 use crate::slurm::{Spank, logging};
-use crate::user_options;
+use crate::{summary_choice, user_options};
 
 /// A slurmstepd runs one step.
 static STEP: OnceCell<Step> = OnceCell::new();
@@ -105,7 +108,19 @@ impl Step {
             .ok_or(StartError::NotChosen)?;
         logging::start_writer()?;
         let chosen = user_options::chosen();
-        let summary = chosen.summary.unwrap_or(options.summary);
+        let site_summary = match options.summary_needs_terminal && !identity.is_batch() {
+            true => summary_choice::for_terminal_only(options.summary, spank),
+            false => options.summary,
+        };
+        let summary = chosen.summary.or_else(|| summary_choice::wish(spank));
+        let summary = summary.unwrap_or(site_summary);
+        let archive = Archive {
+            root: options.dir.clone(),
+        };
+        let components = match identity.is_batch() {
+            true => LaterComponents::of(&record.job, spank, archive)?,
+            false => None,
+        };
         let delivery = RecordDelivery::start(&options, identity, &record)?;
         let limits = spank.limits();
         let lacks_limit = limits.tightest().is_none() && admission.enforce != Enforce::Off;
@@ -155,6 +170,7 @@ impl Step {
             delivery,
             slurmctld,
             copier,
+            components,
             summary,
             problems: options.problems,
             has_killed: host.has_killed.clone(),

@@ -3,12 +3,13 @@
 use std::io;
 use std::time::Duration;
 
-use steptally_core::record::Outcome;
+use steptally_core::record::{Record, SlurmView};
 use steptally_linux::worker::Worker;
 use steptally_slurm::rollout::Membership;
 
 use super::identity::Identity;
-use crate::slurm::controller::Controller;
+use crate::slurm::controller::{Controller, JobInfo};
+use crate::slurm::job_view::Asker;
 
 const DEADLINE: Duration = Duration::from_secs(1);
 
@@ -28,13 +29,18 @@ impl SlurmctldClient {
         })
     }
 
-    /// Whether the job was cancelled or ran out of time.
-    pub fn ending(&self) -> Option<Outcome> {
+    /// The job as slurmctld sees it, for the step whose final record this is.
+    pub fn view(&self, record: &Record) -> Option<SlurmView> {
         let job_id = self.job_id;
-        self.ask("whether the job was cancelled", move |it| {
-            it.load_job(job_id)
-        })?
-        .ending()
+        let job = self.ask("how the job ended", move |it| it.load_job(job_id))?;
+        Some(job.view(Asker::of(&record.job, record.started_ms)))
+    }
+
+    /// An answer for each id, or else none at all.
+    pub fn jobs(&self, ids: Vec<u32>) -> Vec<Option<JobInfo>> {
+        let load = |it: Controller| Some(ids.into_iter().map(|id| it.load_job(id)).collect());
+        self.ask("for the job's other components", load)
+            .unwrap_or_default()
     }
 
     pub fn membership(&self) -> Option<Membership> {

@@ -84,6 +84,10 @@ pub trait Host: Send + 'static {
     fn is_switched_off(&mut self) -> bool {
         false
     }
+    /// Asked before each look.
+    fn is_suspended(&mut self) -> bool {
+        false
+    }
     /// Asked of a step that is over its limit, and that its policy would only warn.
     fn exemption_is_refuted(&mut self) -> bool {
         false

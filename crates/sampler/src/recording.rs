@@ -4,7 +4,7 @@ use steptally_accounting::account::Account;
 use steptally_accounting::observation::{Exit, ScanResult};
 use steptally_accounting::tracker::Tracker;
 use steptally_core::record::{
-    Assumption, Caveat, Event, EventKind, Outcome, Record, Source, Writer,
+    Assumption, Caveat, Event, EventKind, Outcome, Record, Source, Suspension, Writer,
 };
 use steptally_core::units::{MIB, MILLISECOND_NS, SECOND_NS, seconds, time};
 use steptally_linux::clock::{monotonic_ns, thread_cpu_ns, unix_ms, unix_ns};
@@ -30,6 +30,7 @@ pub struct Recording {
     clock_offset_seconds: f64,
     worker_cpu_ns: u64,
     sampled_ns: Option<u64>,
+    suspension_polled_ns: u64,
     /// When the last checkpoint was taken. `None` if one is due at once.
     checkpoint_ns: Option<u64>,
     is_outdated: bool,
@@ -55,6 +56,7 @@ impl Recording {
             clock_offset_seconds: clock_offset_seconds(),
             worker_cpu_ns: 0,
             sampled_ns: None,
+            suspension_polled_ns: monotonic_ns(),
             checkpoint_ns: None,
             is_outdated: false,
             has_constraints: false,
@@ -92,6 +94,24 @@ impl Recording {
         effort.samples += 1;
         effort.longest_gap_seconds = effort.longest_gap_seconds.max(gap);
         self.is_outdated |= job_ran;
+    }
+
+    /// Returns whether that is a change, which is taken to have come half-way since the last call.
+    pub fn note_suspension(&mut self, now_ns: u64, is_suspended: bool) -> bool {
+        let gap_ns =
+            now_ns.saturating_sub(std::mem::replace(&mut self.suspension_polled_ns, now_ns));
+        let was_suspended = self.record.is_suspended();
+        if was_suspended || is_suspended {
+            let share = if was_suspended == is_suspended { 1 } else { 2 };
+            self.record.suspension = Some(Suspension {
+                seconds: self.record.suspended_seconds() + seconds(gap_ns / share),
+                is_ongoing: is_suspended,
+            });
+        }
+        if was_suspended != is_suspended {
+            self.want_checkpoint();
+        }
+        was_suspended != is_suspended
     }
 
     pub fn count_quick_check(&mut self, at_ns: u64) {

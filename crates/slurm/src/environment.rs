@@ -1,5 +1,6 @@
 //! A job's description from its environment. The user controls that, so it only ever labels.
 
+use std::os::unix::ffi::OsStringExt;
 use std::str::FromStr;
 
 use steptally_core::name::escape;
@@ -30,6 +31,20 @@ pub trait Environment {
     /// describe the first component, or all together.
     fn suffix(&self, job_id: u64) -> String {
         (self.component(job_id)).map_or(String::new(), |it| format!("_HET_GROUP_{it}"))
+    }
+
+    /// The components that follow `first`, if that is the first of a heterogeneous job.
+    fn later_components(&self, first: &Job) -> Vec<Job> {
+        let count = first
+            .component
+            .filter(|it| it.offset == 0)
+            .map_or(0, |it| it.count);
+        let ids = (1..count).filter_map(|it| self.number(&format!("SLURM_JOB_ID_HET_GROUP_{it}")));
+        ids.map(|job_id| Job {
+            gid: first.gid,
+            ..self.describe(first.cluster.clone(), job_id, first.uid)
+        })
+        .collect()
     }
 
     fn describe(&self, cluster: String, job_id: u64, uid: u32) -> Job {
@@ -67,6 +82,15 @@ pub trait Environment {
             node_count: self.number(&format!("SLURM_JOB_NUM_NODES{suffix}")),
             cpus: cpus.and_then(|list| total(std::str::from_utf8(&list).ok()?)),
         }
+    }
+}
+
+/// That of this process.
+pub struct OwnEnvironment;
+
+impl Environment for OwnEnvironment {
+    fn bytes(&self, name: &str) -> Option<Vec<u8>> {
+        std::env::var_os(name).map(OsStringExt::into_vec)
     }
 }
 

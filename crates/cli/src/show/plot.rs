@@ -41,7 +41,7 @@ pub fn plot(report: &Report) -> Vec<String> {
     ));
     lines.push("CPUs busy".into());
     lines.extend(bars(&busy, cpus, &format!("{cpus:.0}"), CPU_ROWS));
-    let (end, room) = (time(report.elapsed_seconds), count - 1);
+    let (end, room) = (time(report.timeline_seconds), count - 1);
     lines.push(format!("{:LABEL_WIDTH$}  0{end:>room$}", ""));
     lines
 }

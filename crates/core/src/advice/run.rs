@@ -39,7 +39,7 @@ impl Run {
             outcome: report.outcome,
             started_ms: report.started_ms,
             elapsed_seconds: report.elapsed_seconds,
-            mean_busy_cpus: report.cpu.total_seconds() / report.elapsed_seconds.max(0.5),
+            mean_busy_cpus: report.cpu.total_seconds() / report.working_seconds().max(0.5),
             memory: MemoryNeed::of(report, &profile.layout),
             findings: finding::of_profile(report, &profile),
             restraint: restraint(report, &profile),

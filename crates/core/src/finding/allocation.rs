@@ -17,7 +17,7 @@ pub fn unused_nodes(report: &Report, profile: &Profile) -> Option<String> {
         .nodes
         .checked_sub(layout.used_nodes)
         .filter(|it| *it > 0)?;
-    let has_shown = report.outcome == Outcome::Completed || report.elapsed_seconds >= 60.0;
+    let has_shown = report.outcome == Outcome::Completed || report.working_seconds() >= 60.0;
     if layout.may_hide_work || !has_shown || layout.used_nodes == 0 {
         return None;
     }
@@ -59,7 +59,7 @@ pub fn unused_ranks(report: &Report, _: &Profile) -> Option<String> {
 
 pub fn serial_program(report: &Report, profile: &Profile) -> Option<String> {
     let (layout, cpus) = (&profile.layout, &profile.cpus);
-    let least_seconds = LEAST_CPU_SECONDS.max(report.elapsed_seconds / 3.0);
+    let least_seconds = LEAST_CPU_SECONDS.max(report.working_seconds() / 3.0);
     let is_in_job = report.records().any(|it| it.site.is_some());
     if report.cpu.total_seconds() < least_seconds || layout.lacks_records || !is_in_job {
         return None;

@@ -38,7 +38,7 @@ pub struct CpuNeed {
 
 impl CpuNeed {
     pub fn of(report: &Report, layout: &Layout) -> Self {
-        let elapsed = report.elapsed_seconds.max(SHORTEST_SPAN_SECONDS);
+        let elapsed = report.working_seconds().max(SHORTEST_SPAN_SECONDS);
         let mut need = Self::default();
         for records in by_node(report).values().filter(|it| is_used(it)) {
             let spans = spans(records, report);
@@ -115,7 +115,7 @@ fn mean_runnable(records: &[&Record], elapsed_seconds: f64) -> u32 {
 
 /// A node's timeline hides a task that is far busier than the others.
 fn wanted_by_task(record: &Record) -> u32 {
-    let seconds = record.elapsed_seconds.max(SHORTEST_SPAN_SECONDS);
+    let seconds = (record.elapsed_seconds - record.suspended_seconds()).max(SHORTEST_SPAN_SECONDS);
     let busiest = record.tasks.iter().map(|it| it.cpu.total_seconds());
     let busy = busiest.fold(0.0, f64::max) / seconds;
     let by_threads = record.parallelism.map_or(0, |it| it.needed_cpus);
@@ -124,7 +124,7 @@ fn wanted_by_task(record: &Record) -> u32 {
 }
 
 fn spans(records: &[&Record], report: &Report) -> Vec<Span> {
-    let elapsed = report.elapsed_seconds.max(SHORTEST_SPAN_SECONDS);
+    let elapsed = report.timeline_seconds.max(SHORTEST_SPAN_SECONDS);
     let count = ((elapsed / SHORTEST_SPAN_SECONDS) as usize).clamp(1, MOST_SPANS);
     let columns = series_on(records.iter().copied(), report, count);
     let cpu_seconds: f64 = records.iter().map(|it| it.cpu.total_seconds()).sum();

@@ -23,7 +23,7 @@ impl Growth {
     /// Over the last 60% of the run on its heaviest node. For one that has not completed, the last
     /// 30% will do, and give the rate if they can.
     pub fn of(report: &Report) -> Option<Self> {
-        if report.elapsed_seconds < SHORTEST_RUN_SECONDS {
+        if report.timeline_seconds < SHORTEST_RUN_SECONDS {
             return None;
         }
         let highs = series(report, COLUMNS)
@@ -42,7 +42,7 @@ impl Growth {
             (is_steady && is_notable).then(|| Self {
                 from_bytes: from as u64,
                 to_bytes: to as u64,
-                seconds: report.elapsed_seconds * columns as f64 / COLUMNS as f64,
+                seconds: report.timeline_seconds * columns as f64 / COLUMNS as f64,
             })
         };
         let lately = over_last(2 * PARTS).filter(|_| report.outcome != Outcome::Completed);

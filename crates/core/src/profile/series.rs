@@ -52,11 +52,11 @@ pub fn series_on<'a>(
     count: usize,
 ) -> Vec<Column> {
     let mut changes: Vec<LevelChange> = records.flat_map(|it| changes(it, report)).collect();
-    if changes.is_empty() || report.elapsed_seconds <= 0.0 {
+    if changes.is_empty() || report.timeline_seconds <= 0.0 {
         return Vec::new();
     }
     changes.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
-    let place = |it: &LevelChange| it.seconds / report.elapsed_seconds * count as f64;
+    let place = |it: &LevelChange| it.seconds / report.timeline_seconds * count as f64;
     let mut columns = vec![Column::default(); count];
     let mut level = Column::default();
     for (change, next) in changes.iter().zip(&changes[1..]) {
@@ -87,7 +87,7 @@ struct LevelChange {
 }
 
 fn changes(record: &Record, report: &Report) -> Vec<LevelChange> {
-    let offset = record.started_ms.saturating_sub(report.started_ms) as f64 / 1000.0;
+    let offset = record.started_ms.saturating_sub(report.timeline_start_ms) as f64 / 1000.0;
     let (mut from_seconds, mut from_cpu, mut from_wait) = (0.0, 0.0, 0.0);
     let mut changes = Vec::new();
     for point in &record.timeline {

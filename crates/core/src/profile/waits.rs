@@ -48,7 +48,7 @@ impl Waits {
         let nodes = by_node(report);
         // A step that was a small part of the job did not make it slow.
         let main =
-            || (report.records()).filter(|it| it.elapsed_seconds >= report.elapsed_seconds / 5.0);
+            || (report.records()).filter(|it| it.elapsed_seconds >= report.working_seconds() / 5.0);
         let crowds = nodes.values().filter_map(|it| crowd(it, report, layout));
         let starved = nodes.values().filter_map(|it| starved_share(it, report));
         Self {
@@ -83,7 +83,7 @@ fn starved_share(records: &[&Record], report: &Report) -> Option<f64> {
         waited += record.waiting.cpu_wait_seconds.unwrap_or(0.0);
         ran += record.parallelism.map_or(0.0, |it| it.seen_cpu_seconds);
     }
-    let is_long = waited >= SHORTEST_WAIT_SECONDS.max(report.elapsed_seconds / 5.0);
+    let is_long = waited >= SHORTEST_WAIT_SECONDS.max(report.working_seconds() / 5.0);
     Some(waited / (waited + ran)).filter(|it| is_long && *it >= STARVED_SHARE)
 }
 
@@ -96,7 +96,7 @@ fn crowd(records: &[&Record], report: &Report, layout: &Layout) -> Option<Crowd>
         .collect();
     let share = crowded.len() as f64 / 10.0;
     let is_long =
-        crowded.len() >= 2 && share * report.elapsed_seconds >= 2.0 * SHORTEST_WAIT_SECONDS;
+        crowded.len() >= 2 && share * report.working_seconds() >= 2.0 * SHORTEST_WAIT_SECONDS;
     is_long.then(|| Crowd {
         threads: crowded.iter().sum::<f64>() / crowded.len() as f64,
         cpus,

@@ -6,6 +6,7 @@
 mod event;
 mod figures;
 mod method;
+mod outcome;
 mod outline;
 mod request;
 mod slurm;
@@ -17,13 +18,13 @@ pub use self::figures::{Breakdown, Command, Cpu, Io, Memory, Now, Point, Process
 pub use self::method::{
     Acquittal, Assumption, Caveat, CgroupKind, CgroupUse, Doubt, Effort, ProofMethod, Source,
 };
+pub use self::outcome::Outcome;
 pub use self::request::{
     Counting, Margins, MemoryRequest, MemoryUnit, PartitionRules, Request, Site,
 };
 pub use self::slurm::{Component, SlurmView, State, Suspension};
 pub use self::step::{
-    ALLOCATION, ArrayTask, FORMAT, JOB_LONG_STEPS, Job, Origin, Outcome, Record, RecordError,
-    Writer, latest,
+    ALLOCATION, ArrayTask, FORMAT, JOB_LONG_STEPS, Job, Origin, Record, RecordError, Writer, latest,
 };
 pub use self::waiting::{FileUse, Heaps, Parallelism, Waiting};
 

@@ -7,8 +7,9 @@ use memchr::memmem;
 use serde::Deserialize;
 
 use super::figures::{Cpu, Memory, Task};
+use super::outcome::Outcome;
 use super::slurm::{SlurmView, Suspension};
-use super::step::{FORMAT, Job, Origin, Outcome, Record, RecordError, Writer};
+use super::step::{FORMAT, Job, Origin, Record, RecordError, Writer};
 
 /// The keys of [`Outline`]'s optional fields, and the escape that could spell one in another way.
 const OPTIONAL_KEYS: [&str; 6] = [

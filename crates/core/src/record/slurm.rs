@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::outcome::Outcome;
+
 /// A job's state, in sacct's words.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
@@ -55,10 +57,33 @@ impl State {
     }
 
     pub fn has_ended(self) -> bool {
-        !matches!(
-            self,
-            Self::Pending | Self::Running | Self::Suspended | Self::Unknown
-        )
+        self.outcome().is_some()
+    }
+
+    /// What Slurm makes of a job whose script ends so.
+    pub fn after(outcome: Outcome) -> Self {
+        match outcome {
+            Outcome::Running => Self::Running,
+            Outcome::Completed => Self::Completed,
+            Outcome::Failed => Self::Failed,
+            Outcome::Cancelled => Self::Cancelled,
+            Outcome::Timeout => Self::Timeout,
+            Outcome::KernelOom | Outcome::OverLimit => Self::OutOfMemory,
+            Outcome::Interrupted => Self::Unknown,
+        }
+    }
+
+    /// The outcome of a job that has ended so. Memory has an outcome only where a step saw the kill.
+    pub fn outcome(self) -> Option<Outcome> {
+        match self {
+            Self::Pending | Self::Running | Self::Suspended | Self::Unknown => None,
+            Self::Completed => Some(Outcome::Completed),
+            Self::Failed | Self::NodeFail | Self::BootFail | Self::OutOfMemory => {
+                Some(Outcome::Failed)
+            }
+            Self::Cancelled | Self::Preempted | Self::Requeued => Some(Outcome::Cancelled),
+            Self::Timeout | Self::Deadline => Some(Outcome::Timeout),
+        }
     }
 
     fn words(self) -> (&'static str, &'static str) {

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::event::{Constraint, Enforcer, Event};
 use super::figures::{Breakdown, Command, Cpu, Io, Memory, Now, Point, Process, Task};
 use super::method::{Acquittal, Assumption, Caveat, CgroupUse, Doubt, Effort, ProofMethod, Source};
+use super::outcome::Outcome;
 use super::request::{Request, Site};
 use super::slurm::{Component, SlurmView, Suspension};
 use super::waiting::{FileUse, Heaps, Parallelism, Waiting};
@@ -254,22 +255,6 @@ pub struct Job {
 pub struct ArrayTask {
     pub job_id: u64,
     pub task_id: u32,
-}
-
-/// In rising order of what a reader most needs to know.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
-#[serde(rename_all = "snake_case")]
-pub enum Outcome {
-    Completed,
-    Failed,
-    Interrupted,
-    Cancelled,
-    Timeout,
-    KernelOom,
-    OverLimit,
-    #[default]
-    Running,
 }
 
 /// Lets a reader tell a running step from one whose writer died.

@@ -14,6 +14,7 @@ use serde::Serialize;
 
 pub use self::fold::{Detail, Folded, NodeRecords, TooHeavy};
 use self::runs::{is_plugins, split_into_runs};
+use self::step::span;
 pub use self::step::{Step, WATCHER};
 use self::step::{alone, step_order};
 use self::timing::Timing;
@@ -42,6 +43,11 @@ pub struct Report {
     /// What slurmctld said at the job's end, if it was asked and answered.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub slurm: Option<SlurmView>,
+    /// The start of the first step, and the time by the clock until the end of the last.
+    #[serde(skip)]
+    pub timeline_start_ms: u64,
+    #[serde(skip)]
+    pub timeline_seconds: f64,
     /// That of `peak_node`, the node with the highest peak.
     pub memory: Memory,
     pub peak_node: String,
@@ -164,6 +170,11 @@ impl Report {
         })
     }
 
+    /// The time in which its steps could work: that of the timeline, less suspended time.
+    pub fn working_seconds(&self) -> f64 {
+        (self.timeline_seconds - self.suspended_seconds).max(0.0)
+    }
+
     /// CPU time that the allocation could have given.
     pub fn core_seconds(&self) -> Option<f64> {
         Some(f64::from(self.job.cpus?) * self.elapsed_seconds).filter(|it| *it > 0.0)
@@ -176,6 +187,7 @@ impl Report {
         let mut job = best_informed.map(|it| it.job.clone()).unwrap_or_default();
         job.node_list = records.iter().find_map(|it| it.job.node_list.clone());
         let allocation = records.extract_if(.., |it| it.step == ALLOCATION).last();
+        let (timeline_start_ms, timeline_seconds) = span(&records);
         // Of nodes with the same peak, the first by name.
         let (peak_node, memory) = (totals_by_node(&records).into_iter().rev())
             .max_by_key(|(_, (memory, _))| memory.peak_bytes)
@@ -217,6 +229,8 @@ impl Report {
             elapsed_seconds: timing.elapsed_seconds,
             suspended_seconds: timing.suspended_seconds,
             slurm: timing.slurm,
+            timeline_start_ms,
+            timeline_seconds,
             memory,
             peak_node,
             cpu: steps.iter().map(|step| step.cpu).sum(),

@@ -118,8 +118,13 @@ pub(super) fn merge_ranks(mut ranks: Vec<Record>) -> Record {
 }
 
 /// The start of the first record, and the time until the end of the last.
-pub(super) fn span(records: &[Record]) -> (u64, f64) {
-    let start_ms = records.iter().map(|it| it.started_ms).min().unwrap_or(0);
-    let end_ms = records.iter().map(Record::updated_ms).max().unwrap_or(0);
+pub(super) fn span<'a>(records: impl IntoIterator<Item = &'a Record> + Clone) -> (u64, f64) {
+    let starts = records.clone().into_iter().map(|it| it.started_ms);
+    let start_ms = starts.min().unwrap_or(0);
+    let end_ms = records
+        .into_iter()
+        .map(Record::updated_ms)
+        .max()
+        .unwrap_or(0);
     (start_ms, (end_ms - start_ms) as f64 / 1000.0)
 }

@@ -26,10 +26,15 @@ impl Timing {
         let slurm = answer.map(|(_, slurm)| slurm.clone());
 
         // The extern step outlasts the job by its epilog.
+        let has_one_step = records.iter().any(|it| it.job.is_one_step);
         let lasting = |step: &str| records.iter().find(|it| it.step == step);
         let (started_ms, wall_seconds) = match lasting(ALLOCATION).or(lasting("batch")) {
             Some(record) => (record.started_ms, record.elapsed_seconds),
-            None => span(records),
+            None => span(
+                records
+                    .iter()
+                    .filter(|it| it.step != "extern" || !has_one_step),
+            ),
         };
         let paused = records.iter().map(Record::suspended_seconds);
         let suspended_seconds = paused.fold(0.0, f64::max);
@@ -53,12 +58,17 @@ impl Timing {
             false => slurms as f64,
         };
         let started_seconds = slurm.started_seconds?;
+        let elapsed_seconds = agreeing(self.elapsed_seconds, slurm.elapsed_seconds?);
         Some(Self {
             started_ms: match self.started_ms / 1000 == started_seconds {
                 true => self.started_ms,
                 false => started_seconds.saturating_mul(1000),
             },
-            elapsed_seconds: agreeing(self.elapsed_seconds, slurm.elapsed_seconds?),
+            // Other nodes may go on after the one that asked.
+            elapsed_seconds: match slurm.state.has_ended() {
+                true => elapsed_seconds,
+                false => elapsed_seconds.max(self.elapsed_seconds),
+            },
             suspended_seconds: agreeing(self.suspended_seconds, slurm.suspended_seconds?),
             is_whole: true,
             slurm: None,
@@ -76,12 +86,6 @@ pub(super) fn state(outcome: Outcome, steps: &[Step], slurm: Option<&SlurmView>)
     let script = steps.iter().find(|it| it.step == "batch");
     match script.map_or(outcome, |it| it.outcome) {
         Outcome::Running if records.any(Record::is_suspended) => State::Suspended,
-        Outcome::Running => State::Running,
-        Outcome::Completed => State::Completed,
-        Outcome::Failed => State::Failed,
-        Outcome::Cancelled => State::Cancelled,
-        Outcome::Timeout => State::Timeout,
-        Outcome::KernelOom | Outcome::OverLimit => State::OutOfMemory,
-        Outcome::Interrupted => State::Unknown,
+        outcome => State::after(outcome),
     }
 }

@@ -20,7 +20,8 @@ impl Engine {
     pub fn look(&mut self) {
         let now_ns = monotonic_ns();
         let since_ns = self.tracker.lock().quick_check_since_ns(now_ns);
-        if let Some(since_ns) = since_ns
+        let has_changed = self.poll_suspension();
+        if let Some(since_ns) = since_ns.filter(|_| !has_changed)
             && !self.poll_off_switch()
             && let Some(check) = self.collector.quick_check(now_ns, since_ns)
         {
@@ -47,6 +48,7 @@ impl Engine {
         if self.poll_off_switch() {
             return;
         }
+        self.poll_suspension();
         self.collect_details();
         let sample = self.collect(is_thorough, is_last);
         let at_ns = sample.at_ns;
@@ -127,6 +129,11 @@ impl Engine {
         if self.scans.wait(LAST_SCAN_DEADLINE) {
             self.take_sample(true);
         }
+    }
+
+    /// Returns whether the step has just been suspended or resumed.
+    fn poll_suspension(&mut self) -> bool {
+        (self.recording).note_suspension(monotonic_ns(), self.host.is_suspended())
     }
 
     /// Whether an admin has switched us off. Any look can end in a kill, so each asks afresh.

@@ -1,0 +1,95 @@
+//! The end of an salloc. No step sees it, so salloc itself records the allocation and prints the summary.
+
+use std::time::Duration;
+
+use steptally_core::record::{Job, Record};
+use steptally_core::report::Report;
+use steptally_core::view;
+use steptally_linux::worker::Worker;
+use steptally_sampler::DEADLINE;
+use steptally_slurm::conf::SlurmConf;
+use steptally_slurm::environment::{Environment, OwnEnvironment};
+use steptally_slurm::options::{Options, Summary};
+use steptally_slurm::rollout::Membership;
+use steptally_store::{Archive, Found, Owner, home_folder, mark_interrupted};
+
+use crate::allocation_record::allocation_record;
+use crate::slurm::controller::Controller;
+use crate::slurm::job_view::Asker;
+use crate::slurm::logging;
+use crate::{summary_choice, user_options};
+
+const SLURMCTLD_DEADLINE: Duration = Duration::from_secs(1);
+
+pub fn finish(job_id: u64, options: Options) {
+    let Some(cluster) = SlurmConf::find().and_then(|it| it.cluster()) else {
+        return;
+    };
+    // SAFETY: they take nothing and cannot fail.
+    let (uid, gid) = unsafe { (libc::getuid(), libc::getgid()) };
+    let job = Job {
+        gid: Some(gid),
+        ..OwnEnvironment.describe(cluster, job_id, uid)
+    };
+    let is_measured =
+        options.measured.has(&Membership::claimed_by(&job)) && !options.off_switch().exists();
+    let mut allocations = match is_measured {
+        true => allocations(&job),
+        false => Vec::new(),
+    };
+    let summary = (user_options::chosen().summary)
+        .or_else(|| summary_choice::wish(&OwnEnvironment))
+        .unwrap_or(options.summary);
+    let (root, record_after) = (options.dir, options.record_after.as_secs_f64());
+    let report = on_worker(DEADLINE, move || {
+        let archive = Archive { root };
+        let mut found = Found::default();
+        archive.find(job.uid, job.job_id, &mut found);
+        found.records.retain(|it| it.job.cluster == job.cluster);
+        allocations.retain(|it| it.elapsed_seconds >= record_after || !found.records.is_empty());
+        allocations.iter().for_each(|it| store(&archive, it));
+        let own = allocations.into_iter().filter(|it| it.job.job_id == job_id);
+        found.records.extend(own);
+        mark_interrupted(&mut found.records);
+        Report::of_runs(found.records).pop()
+    });
+    let mut lines = options.problems;
+    match summary {
+        Summary::Off => lines.clear(),
+        Summary::Job => lines.extend(report.flatten().iter().flat_map(view::summary)),
+        Summary::Step | Summary::Problems => {}
+    }
+    lines.iter().for_each(|line| logging::tell_user(line));
+}
+
+/// A record for each component that has ended. There are none if slurmctld does not answer.
+fn allocations(first: &Job) -> Vec<Record> {
+    let jobs = [vec![first.clone()], OwnEnvironment.later_components(first)].concat();
+    let of_job = |job: Job| {
+        let info = Controller::get()?.load_job(job.job_id.try_into().ok()?)?;
+        let view = info.view(Asker::of(&job, 0));
+        view.state
+            .has_ended()
+            .then(|| allocation_record(job, &info, view))
+    };
+    let records = move || jobs.into_iter().filter_map(of_job).collect();
+    on_worker(SLURMCTLD_DEADLINE, records).unwrap_or_default()
+}
+
+/// Only a step can make the user's folder in a dir= that is root's. Readers look in their home too.
+fn store(site: &Archive, record: &Record) {
+    let owner = Owner::of(&record.job);
+    if site.put(owner, record).is_err() {
+        let _ = home_folder().map(|root| Archive { root }.put(owner, record));
+    }
+}
+
+/// slurmctld and dir= may both hang.
+fn on_worker<T: Send + 'static>(
+    deadline: Duration,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Option<T> {
+    Worker::start("tally-read", || ())
+        .ok()?
+        .call(deadline, |()| work())
+}
