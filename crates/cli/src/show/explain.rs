@@ -6,14 +6,16 @@ use anyhow::Result;
 use schemars::JsonSchema;
 use serde::Serialize;
 use steptally_core::finding::{self, Finding};
-use steptally_core::record::{Enforcer, EventKind, FORMAT, Memory, Outcome, Record};
+use steptally_core::record::{Enforcer, EventKind, FORMAT, Memory, Outcome, Record, State};
 use steptally_core::report::Report;
 use steptally_core::units::{size, time};
 use steptally_core::view::{self, Verdict};
 
 use super::facts;
+use super::group::{Group, GroupFields};
+use super::group_text;
 use crate::arguments::Query;
-use crate::lookup;
+use crate::lookup::{self, Kind, Members, Subject};
 use crate::print::{print_json, print_sections, sentence};
 use crate::terminal::{Style, paint, wrap};
 
@@ -21,69 +23,106 @@ use crate::terminal::{Style, paint, wrap};
 const MOST_VERDICTS: usize = 5;
 
 #[derive(Serialize, JsonSchema)]
-pub struct Explanation {
+pub struct Explanation<'a> {
     format: u32,
     job_id: u64,
     outcome: Outcome,
+    /// The state that sacct gives the job.
+    state: State,
     memory: Memory,
     verdicts: Vec<Verdict>,
     /// All that it says beside the verdicts, as sentences. A finding's begins with its code.
     findings: Vec<String>,
     /// What `report` and `advise` call `findings`.
     coded_findings: Vec<Finding>,
+    #[serde(flatten)]
+    group: GroupFields<'a>,
 }
 
 pub fn print(query: &Query) -> Result<ExitCode> {
     lookup::for_each_report(query, |subject| {
-        let report = subject.own();
-        let verdicts = view::verdicts(report);
-        let (facts, found) = (facts(report, &verdicts), finding::findings(report));
-        if query.reading.json {
-            let sentence = |it: &Finding| {
-                format!(
-                    "{}: {}",
-                    serde_json::json!(it.code).as_str().unwrap_or_default(),
-                    it.message
-                )
+        let Subject::Many(members) = subject else {
+            return match query.reading.json {
+                true => print_json(&Explanation::of(subject.own(), None)),
+                false => print_sections(sections(subject.own())),
             };
-            return print_json(&Explanation {
-                format: FORMAT,
-                job_id: report.job.job_id,
-                outcome: report.outcome,
-                memory: report.memory,
-                verdicts,
-                findings: facts
-                    .into_iter()
-                    .chain(found.iter().map(sentence))
-                    .collect(),
-                coded_findings: found,
-            });
+        };
+        let group = Group::of(members)?;
+        match query.reading.json {
+            true => print_json(&Explanation::of(&members.own, Some(&group))),
+            false => print_sections(of_group(&group, members)?),
         }
-        let mut sections = vec![wrap("", "", &paint(Style::Bold, &facts::title(report)))];
-        sections.extend(verdicts.iter().take(MOST_VERDICTS).map(verdict_lines));
-        if verdicts.len() > MOST_VERDICTS {
-            let more = verdicts.len() - MOST_VERDICTS;
-            sections.push(vec![format!("And {more} more; --json has all.")]);
-        }
-        sections.extend(
-            found
-                .iter()
-                .map(|it| wrap("", "  ", &sentence(&it.message))),
-        );
-        sections.push(
-            facts
-                .iter()
-                .flat_map(|it| wrap("", "  ", &sentence(it)))
-                .collect(),
-        );
-        sections.extend(
-            report
-                .heaviest()
-                .filter(|it| !it.peak_processes.is_empty())
-                .map(at_peak),
-        );
-        print_sections(sections)
     })
+}
+
+impl<'a> Explanation<'a> {
+    fn of(report: &Report, group: Option<&'a Group>) -> Self {
+        let (verdicts, found) = (view::verdicts(report), finding::findings(report));
+        let sentence = |it: &Finding| {
+            let code = serde_json::json!(it.code);
+            format!("{}: {}", code.as_str().unwrap_or_default(), it.message)
+        };
+        let sentences = [cause(report, &verdicts), facts(report, &verdicts)].concat();
+        Self {
+            format: FORMAT,
+            job_id: report.job.job_id,
+            outcome: report.outcome,
+            state: report.state,
+            memory: report.memory,
+            findings: (sentences.into_iter().chain(found.iter().map(sentence))).collect(),
+            verdicts,
+            coded_findings: found,
+            group: Group::fields(group),
+        }
+    }
+}
+
+/// Every component in full. Of an array, one task for each kind of trouble.
+fn of_group(group: &Group, members: &Members) -> Result<Vec<Vec<String>>> {
+    let mut all = group_text::sections(group, &members.own.job);
+    if group.kind == Kind::Heterogeneous {
+        members.for_each(|it| {
+            all.extend(sections(&it));
+            Ok(())
+        })?;
+        return Ok(all);
+    }
+    all.extend(group.examples.values().flat_map(causes));
+    if group.examples.is_empty() {
+        all.push(paragraph(&[
+            "no task on record has failed, and nothing was killed for lack of memory",
+        ]));
+    }
+    all.push(group_text::pointer(group, &members.own.job, "explain"));
+    Ok(all)
+}
+
+fn sections(report: &Report) -> Vec<Vec<String>> {
+    let mut sections = causes(report);
+    let found = finding::findings(report);
+    sections.extend(found.iter().map(|it| paragraph(&[&it.message])));
+    sections.push(paragraph(&facts(report, &view::verdicts(report))));
+    let heaviest = report.heaviest().filter(|it| !it.peak_processes.is_empty());
+    sections.extend(heaviest.map(at_peak));
+    sections
+}
+
+/// The title, and why the job ended as it did.
+fn causes(report: &Report) -> Vec<Vec<String>> {
+    let verdicts = view::verdicts(report);
+    let mut sections = vec![wrap("", "", &paint(Style::Bold, &facts::title(report)))];
+    sections.extend(verdicts.iter().take(MOST_VERDICTS).map(verdict_lines));
+    if verdicts.len() > MOST_VERDICTS {
+        let more = verdicts.len() - MOST_VERDICTS;
+        sections.push(vec![format!("And {more} more; --json has all.")]);
+    }
+    sections.push(paragraph(&cause(report, &verdicts)));
+    sections
+}
+
+fn paragraph(sentences: &[impl AsRef<str>]) -> Vec<String> {
+    let lines = sentences.iter().map(|it| sentence(it.as_ref()));
+    lines.flat_map(|it| wrap("", "  ", &it)).collect()
 }
 
 fn verdict_lines(verdict: &Verdict) -> Vec<String> {
@@ -123,13 +162,10 @@ pub fn minor_event(what: &EventKind) -> Option<String> {
 
 fn facts(report: &Report, verdicts: &[Verdict]) -> Vec<String> {
     let mut findings = Vec::new();
-    if verdicts.is_empty() {
-        findings.push(no_verdict(report));
+    if !report.steps.is_empty() {
+        findings.push(format!("peak memory was {}", view::memory_line(report)));
     }
-    findings.push(format!("peak memory was {}", view::memory_line(report)));
-    let agreement = facts::rss_sum(report)
-        .map(|it| format!("Slurm's way of counting (the sum of RSS) agrees: {it}"));
-    findings.extend(view::rss_difference(report).or(agreement));
+    findings.extend(view::rss_comparison(report));
     if let Some(record) = report.heaviest() {
         findings.push(composition(record));
         findings.push(enforcement(record));
@@ -145,27 +181,39 @@ fn facts(report: &Report, verdicts: &[Verdict]) -> Vec<String> {
     findings
 }
 
-fn no_verdict(report: &Report) -> String {
-    let signal = report
-        .records()
-        .flat_map(|it| &it.tasks)
-        .find_map(|it| it.signal);
-    match (report.outcome, signal) {
-        (Outcome::Failed, Some(signal)) => {
-            format!(
-                "a task was ended by signal {signal}, and nothing shows that memory was the cause"
-            )
-        }
-        (Outcome::Interrupted, _) => "no memory limit had been hit when the record stops".into(),
-        _ => "nothing was killed for lack of memory".into(),
+/// What the verdicts leave unsaid of the job's end.
+fn cause(report: &Report, verdicts: &[Verdict]) -> Vec<String> {
+    let is_memorys_doing = match report.outcome {
+        Outcome::OverLimit | Outcome::KernelOom => report.state != State::Timeout,
+        Outcome::Running | Outcome::Timeout => false,
+        _ => report.records().any(|it| view::slurm_kill(it).is_some()),
+    };
+    let mut lines = match is_memorys_doing {
+        true => Vec::new(),
+        false => view::ending(report),
+    };
+    if verdicts.is_empty() && !report.steps.is_empty() {
+        let job = view::job_label(&report.job);
+        lines.push(match report.outcome {
+            Outcome::Interrupted => "no memory limit had been hit when the record stops".into(),
+            Outcome::Running => "so far, nothing was killed for lack of memory".into(),
+            _ if report.job.array.is_some() || report.job.component.is_some() => {
+                format!("nothing was killed for lack of memory in job {job}")
+            }
+            _ => "nothing was killed for lack of memory".into(),
+        });
     }
+    lines
 }
 
 fn composition(record: &Record) -> String {
     let kinds = &record.at_peak;
     let parts = [
-        (kinds.anonymous_bytes, "the programs' own"),
-        (kinds.shared_bytes, "shared (/dev/shm and the like)"),
+        (kinds.anonymous_bytes, "of the programs' own data"),
+        (
+            kinds.shared_bytes,
+            "of shared memory (/dev/shm and the like)",
+        ),
         (kinds.hugetlb_bytes, "in huge pages"),
         (kinds.swap_bytes, "swapped out"),
     ];
@@ -175,7 +223,7 @@ fn composition(record: &Record) -> String {
         .map(|(bytes, kind)| format!("{} {kind}", size(*bytes)))
         .collect();
     format!(
-        "the peak of {} was {}. Not counted: {} of kernel memory, {} that the kernel can drop",
+        "the peak of {} was {}. Not counted: {} of kernel memory, {} of file cache",
         view::step_label(record),
         if parts.is_empty() {
             "too brief to see".into()
@@ -187,16 +235,25 @@ fn composition(record: &Record) -> String {
     )
 }
 
+/// Who would end the job for its memory, whether or not that came to pass.
 fn enforcement(record: &Record) -> String {
-    let names = record.enforcers.iter().map(|enforcer| match enforcer {
-        Enforcer::Kernel => "the kernel, which counts kernel memory too",
-        Enforcer::OverMemoryKill => "Slurm's OverMemoryKill, on the sum of RSS",
-        Enforcer::Steptally => "steptally, on memory in use",
-        Enforcer::Unknown => "something that this steptally does not know",
-    });
-    match names.collect::<Vec<_>>().join(" and by ") {
+    let slurms = view::slurms_count(record, record.memory).map_or("its own count", |it| it.what);
+    let has_kill = record.site.as_ref().is_some_and(|it| it.kills_on.is_some());
+    let unlisted = (has_kill && !record.enforcers.contains(&Enforcer::OverMemoryKill))
+        .then_some(&Enforcer::OverMemoryKill);
+    let names = record
+        .enforcers
+        .iter()
+        .chain(unlisted)
+        .map(|enforcer| match enforcer {
+            Enforcer::Kernel => "the kernel, which counts kernel memory too".into(),
+            Enforcer::OverMemoryKill => format!("Slurm's OverMemoryKill, which goes by {slurms}"),
+            Enforcer::Steptally => "steptally, which goes by memory in use".into(),
+            Enforcer::Unknown => "something that this steptally does not know".into(),
+        });
+    match names.collect::<Vec<String>>().join(" and by ") {
         _ if record.memory.limit_bytes.is_none() => "there was no memory limit".into(),
         names if names.is_empty() => "nothing was seen to enforce the limit".into(),
-        names => format!("the limit was enforced by {names}"),
+        names => format!("a job that passes its limit here is ended by {names}"),
     }
 }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use steptally_core::name::printable;
-use steptally_core::record::{CgroupKind, Command, Outcome, Process, Request, Waiting};
+use steptally_core::record::{CgroupKind, Command, Process, Request, State, Waiting};
 use steptally_core::report::Report;
 use steptally_core::units::{size, time};
 use steptally_core::view;
@@ -51,7 +51,7 @@ pub fn title(report: &Report) -> String {
     } else {
         String::new()
     };
-    let when = if report.outcome == Outcome::Running {
+    let when = if report.state == State::Running {
         "for"
     } else {
         "after"
@@ -59,7 +59,7 @@ pub fn title(report: &Report) -> String {
     format!(
         "Job {}{name}{run}: {} {when} {}",
         view::job_label(job),
-        view::outcome_label(report.outcome),
+        view::end_label(report),
         time(report.elapsed_seconds)
     )
 }
@@ -71,7 +71,7 @@ pub fn overview(report: &Report) -> Vec<(&'static str, String)> {
             size(it.at_peak.kernel_bytes),
             size(it.at_peak.droppable_bytes),
         );
-        format!("{kernel} kernel memory, {droppable} droppable (file cache)")
+        format!("{kernel} of kernel memory, {droppable} of file cache")
     });
     let efficiency = report.core_seconds().map(|available| {
         let percent = 100.0 * cpu.total_seconds() / available;
@@ -89,13 +89,13 @@ pub fn overview(report: &Report) -> Vec<(&'static str, String)> {
                 .and_then(request),
         ),
         ("Started", moment::local(report.started_ms)),
-        ("Exit", exit(report)),
+        ("Exit", view::exit_status(report)),
         ("Peak memory", Some(view::memory_line(report))),
         (
             "Bounds",
             Some(format!("{} to {}", size(peak.min), size(peak.max))),
         ),
-        ("Beside it", beside),
+        ("Not counted", beside),
         ("Counted by", counted_by(report)),
         ("Sum of RSS", rss_sum),
         ("CPU time", Some(view::cpu_line(report))),
@@ -113,7 +113,13 @@ pub fn overview(report: &Report) -> Vec<(&'static str, String)> {
         ("Heaviest", view::heaviest_rank(report)),
         ("Busiest", view::busiest_rank(report)),
     ];
-    rows.into_iter()
+    // With no step there is nothing but the allocation to show.
+    let count = if report.steps.is_empty() {
+        4
+    } else {
+        rows.len()
+    };
+    (rows.into_iter().take(count))
         .filter_map(|(label, text)| Some((label, text?)))
         .collect()
 }
@@ -195,23 +201,14 @@ fn allocation(report: &Report) -> String {
         .map_or(report.nodes_heard().1 as u64, u64::from);
     let mut parts = vec![view::counted(nodes, "node", "nodes")];
     parts.extend(job.cpus.map(|it| view::counted(it.into(), "CPU", "CPUs")));
+    let unused_bytes = report.allocated_bytes().filter(|_| report.steps.is_empty());
+    parts.extend(unused_bytes.map(size));
     parts.extend(job.partition.as_ref().map(|it| format!("partition {it}")));
     parts.push(format!("cluster {}", job.cluster));
-    parts.extend(job.array.map(|_| format!("job id {}", job.job_id)));
+    parts.extend(
+        (job.array.is_some() || job.component.is_some()).then(|| format!("job id {}", job.job_id)),
+    );
     printable(&parts.join(", "))
-}
-
-/// The exit status of the script, or else the worst of any task.
-fn exit(report: &Report) -> Option<String> {
-    let has_script = report.steps.iter().any(|it| it.step == "batch");
-    let steps = report.steps.iter().filter(|it| !it.is_watcher());
-    let deciding = steps.filter(|it| !has_script || it.step == "batch");
-    let tasks = deciding.flat_map(|it| &it.nodes).flat_map(|it| &it.tasks);
-    match tasks.map(|it| (it.signal, it.exit_code)).max()? {
-        _ if report.outcome == Outcome::Running => None,
-        (Some(signal), _) => Some(format!("signal {signal}")),
-        (None, code) => Some(format!("code {}", code?)),
-    }
 }
 
 pub fn steps(report: &Report) -> Table<7> {
@@ -321,7 +318,7 @@ pub fn tree(processes: &[Process]) -> Table<4> {
         ]
     });
     Table {
-        heading: ["Process", "Pid", "Size", "Its own"],
+        heading: ["Process", "Pid", "Size", "Unshared"],
         text_columns: 1,
         rows: rows.collect(),
         total: processes.len(),

@@ -4,6 +4,8 @@ pub mod advise;
 pub mod explain;
 pub mod facts;
 mod full_json;
+mod group;
+mod group_text;
 mod html;
 mod plot;
 pub mod report;

@@ -9,10 +9,11 @@ use steptally_core::finding::{Finding, findings};
 use steptally_core::report::Report;
 use steptally_core::view;
 
+use super::group::{Group, GroupFields};
 use super::plot::plot;
-use super::{facts, html};
+use super::{facts, group_text, html};
 use crate::arguments::ReportOptions;
-use crate::lookup;
+use crate::lookup::{self, Kind, Subject};
 use crate::print::{labelled, print_sections};
 use crate::terminal::{Style, paint, wrap};
 
@@ -25,12 +26,18 @@ pub struct WithFindings<'a> {
     #[serde(flatten)]
     report: &'a Report,
     findings: Vec<Finding>,
+    #[serde(flatten)]
+    group: GroupFields<'a>,
 }
 
 impl<'a> WithFindings<'a> {
     pub fn of(report: &'a Report) -> Self {
         let findings = findings(report);
-        Self { report, findings }
+        Self {
+            report,
+            findings,
+            group: Group::fields(None),
+        }
     }
 }
 
@@ -43,20 +50,43 @@ pub fn print(ReportOptions { query, html }: &ReportOptions) -> Result<ExitCode> 
     }
     lookup::for_each_report(query, |subject| {
         let report = subject.own();
+        let group = match subject {
+            Subject::One(_) => None,
+            Subject::Many(members) => Some((Group::of(members)?, members)),
+        };
         if query.reading.json {
-            return super::full_json::print(&WithFindings::of(report), report);
+            let document = WithFindings {
+                group: Group::fields(group.as_ref().map(|it| &it.0)),
+                ..WithFindings::of(report)
+            };
+            return super::full_json::print(&document, report);
         }
-        let mut overview = wrap("", "", &paint(Style::Bold, &facts::title(report)));
-        overview.extend(labelled(facts::overview(report)));
-        print_sections([
-            overview,
-            notes(report),
-            plot(report),
-            facts::steps(report).lines(),
-            facts::nodes(report).lines(),
-            facts::commands(report).lines(),
-        ])
+        let Some((group, members)) = group else {
+            return print_sections(sections(report));
+        };
+        let mut all = group_text::sections(&group, &report.job);
+        match group.kind {
+            Kind::Array => all.push(group_text::pointer(&group, &report.job, "report")),
+            Kind::Heterogeneous => members.for_each(|it| {
+                all.extend(sections(&it));
+                Ok(())
+            })?,
+        }
+        print_sections(all)
     })
+}
+
+fn sections(report: &Report) -> [Vec<String>; 6] {
+    let mut overview = wrap("", "", &paint(Style::Bold, &facts::title(report)));
+    overview.extend(labelled(facts::overview(report)));
+    [
+        overview,
+        notes(report),
+        plot(report),
+        facts::steps(report).lines(),
+        facts::nodes(report).lines(),
+        facts::commands(report).lines(),
+    ]
 }
 
 fn notes(report: &Report) -> Vec<String> {

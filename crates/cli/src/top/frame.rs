@@ -2,8 +2,9 @@
 
 use std::cmp::Reverse;
 
+use steptally_core::bounds::Bounds;
 use steptally_core::name::printable;
-use steptally_core::record::{Now, Outcome, Record, Sighting};
+use steptally_core::record::{Memory, Now, Outcome, Record, Sighting};
 use steptally_core::report::Report;
 use steptally_core::units::{size, time};
 use steptally_core::view;
@@ -26,12 +27,14 @@ pub fn frame(report: &Report, height: usize) -> Vec<String> {
         .max_by_key(|(_, now)| now.memory_bytes)
         .map(|(it, _)| &it.node);
     let mut lines = wrap("", "", &facts::title(report));
-    let totals = [
-        ("Peak memory", view::memory_line(report)),
-        ("CPU time", view::cpu_line(report)),
-    ];
+    let totals = |report: &Report| {
+        [
+            ("Peak memory", view::memory_line(report)),
+            ("CPU time", view::cpu_line(report)),
+        ]
+    };
     let Some(node) = fullest else {
-        lines.extend(labelled(totals.into()));
+        lines.extend(labelled(totals(report).into()));
         lines.push(String::new());
         lines.extend(facts::commands(report).lines());
         return lines;
@@ -49,14 +52,20 @@ pub fn frame(report: &Report, height: usize) -> Vec<String> {
         .max();
     let (live, dead) = (total(|it| it.live_processes), total(|it| it.dead_processes));
     let used_bytes = total(|it| it.memory_bytes);
+    // Each step's checkpoint has its own age, so their sum can be ahead of the peak on record.
+    let mut report = report.clone();
+    if used_bytes > report.memory.peak_bytes {
+        let now = Bounds::new(0, used_bytes, used_bytes);
+        report.memory = report.memory.higher(Memory::new(now, None, 0));
+    }
     let of_limit = limit_bytes.map_or(String::new(), |it| format!(" of {}", size(it)));
     let mut rows = vec![(
         "Memory now",
         format!("{}{of_limit} on {}", size(used_bytes), printable(node)),
     )];
     rows.extend(limit_bytes.map(|it| ("", gauge(used_bytes as f64 / it.max(1) as f64))));
-    rows.extend(growth(report, limit_bytes).map(|it| ("Growing", it)));
-    rows.extend(totals);
+    rows.extend(growth(&report, limit_bytes).map(|it| ("Growing", it)));
+    rows.extend(totals(&report));
     rows.push((
         "Processes",
         format!("{live} live, {dead} dead (the dead hold no memory)"),
@@ -117,15 +126,14 @@ fn processes(steps: &[(&Record, &Now)], room: usize) -> Vec<String> {
         ]
     };
     let heading = [
-        "Process", "State", "Its own", "Size", "Largest", "CPU", "Pid", "Step", "Task",
+        "Process", "State", "Unshared", "Size", "Largest", "CPU", "Pid", "Step", "Task",
     ];
     table(heading, 2, live.into_iter().chain(dead).map(row).collect())
 }
 
 #[cfg(test)]
 mod tests {
-    use steptally_core::bounds::Bounds;
-    use steptally_core::record::{Memory, Point};
+    use steptally_core::record::Point;
     use steptally_core::units::MIB;
 
     use super::*;

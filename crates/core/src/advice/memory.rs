@@ -47,7 +47,8 @@ pub(super) fn advise(
     let each = runs
         .iter()
         .map(|it| (*it, sizing.wanted(it, settings, advice.time_seconds)));
-    let (largest, (wanted_bytes, basis)) = each.max_by_key(|(_, (bytes, _))| *bytes)?;
+    let (largest, (wanted_bytes, basis)) =
+        each.max_by_key(|(run, (bytes, _))| (*bytes, run.memory.peak.best))?;
     let mut next = sizing.request(wanted_bytes);
     // A job that had more than the largest node shows that slurm.conf is not the last word.
     let most = layout.site.partition.and_then(|it| it.max_node_bytes);

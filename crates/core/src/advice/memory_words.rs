@@ -1,8 +1,9 @@
 //! Says why the advice on memory is what it is.
 
+use std::collections::BTreeSet;
+
 use super::output::Advice;
-use super::run::{Run, median, name_runs};
-use crate::label::outcome_label;
+use super::run::{Run, median, name_runs, unfinished};
 use crate::record::{MemoryRequest, Outcome};
 use crate::request::with_margin;
 use crate::units::{MIB, request, size};
@@ -42,11 +43,14 @@ pub(super) fn explain(
         .reasons
         .push(format!("memory: {}{pins}", reason(largest, basis)));
     let cut_short = || runs.iter().copied().filter(|it| it.is_cut_short());
-    if let Some(first) = cut_short().next() {
+    for outcome in BTreeSet::from_iter(cut_short().map(|it| it.outcome)) {
+        let alike = || cut_short().filter(|it| it.outcome == outcome);
+        let count = alike().count();
         advice.warnings.push(format!(
-            "{} did not run to the end ({}), so it needs at least what was seen, and maybe more",
-            name_runs(cut_short()),
-            outcome_label(first.outcome)
+            "{} {}, so {} at least what was seen, and maybe more",
+            name_runs(alike()),
+            unfinished(outcome, count),
+            if count == 1 { "it needs" } else { "they need" }
         ));
     }
     let mut of_sruns = runs.iter().filter_map(|it| it.memory.srun_advice.as_ref());

@@ -89,8 +89,16 @@ impl Advice {
         self.is_at_least = true;
         self.cpus_per_task = last.profile.layout.cpus_per_task;
         self.reasons.push(format!(
-            "no advice: {} failed at once, which shows nothing of what a run needs",
-            name_runs(all.iter())
+            "no advice: {} {}, which shows nothing of what a run needs",
+            name_runs(all.iter()),
+            match (
+                all.iter().all(|it| it.has_steps),
+                all.iter().any(|it| it.has_steps)
+            ) {
+                (true, _) => "failed at once",
+                (_, true) => "failed at once or ran no step",
+                _ => "ran no step",
+            }
         ));
         self.add_findings(&[last]);
         self

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::memory_need::MemoryNeed;
 use crate::finding::{self, Finding};
-use crate::label::{job_label, outcome_label};
+use crate::label::job_label;
 use crate::profile::Profile;
 use crate::record::{EventKind, Outcome, Task};
 use crate::report::Report;
@@ -20,6 +20,7 @@ pub struct Run {
     pub(super) label: String,
     pub(super) array_task: Option<u32>,
     pub(super) outcome: Outcome,
+    pub(super) has_steps: bool,
     pub(super) started_ms: u64,
     pub(super) elapsed_seconds: f64,
     pub(super) mean_busy_cpus: f64,
@@ -37,6 +38,7 @@ impl Run {
             label: job_label(&report.job),
             array_task: report.job.array.map(|it| it.task_id),
             outcome: report.outcome,
+            has_steps: !report.steps.is_empty(),
             started_ms: report.started_ms,
             elapsed_seconds: report.elapsed_seconds,
             mean_busy_cpus: report.cpu.total_seconds() / report.working_seconds().max(0.5),
@@ -65,10 +67,7 @@ fn restraint(report: &Report, profile: &Profile) -> Option<String> {
     let mut events = report.records().flat_map(|it| &it.events);
     let mut tasks = report.records().flat_map(|it| &it.tasks);
     let why = if report.outcome != Outcome::Completed {
-        return Some(format!(
-            "did not run to the end ({})",
-            outcome_label(report.outcome)
-        ));
+        unfinished(report.outcome, 1)
     } else if events.any(|it| matches!(it.what, EventKind::Signalled { .. })) {
         "was warned by a signal that its memory was running out"
     } else if tasks.any(has_failed) {
@@ -85,6 +84,26 @@ fn restraint(report: &Report, profile: &Profile) -> Option<String> {
         return None;
     };
     Some(why.into())
+}
+
+/// What kept `count` runs from showing all that they need, as in "timed out".
+pub(super) fn unfinished(outcome: Outcome, count: usize) -> &'static str {
+    let [one, many] = match outcome {
+        Outcome::Running => ["is still running", "are still running"],
+        Outcome::Failed => ["failed"; 2],
+        Outcome::Timeout => ["timed out"; 2],
+        Outcome::Cancelled => ["was ended early", "were ended early"],
+        Outcome::Interrupted => [
+            "has a record that stops early",
+            "have records that stop early",
+        ],
+        Outcome::OverLimit | Outcome::KernelOom => ["ran out of memory"; 2],
+        Outcome::Completed => [
+            "had a step that reached a memory limit",
+            "had steps that reached a memory limit",
+        ],
+    };
+    if count == 1 { one } else { many }
 }
 
 /// A script may end a helper, such as a monitor, with SIGINT, SIGKILL, SIGPIPE or SIGTERM.
@@ -116,7 +135,7 @@ pub(super) fn telling(all: &[Run]) -> Vec<&Run> {
     };
     let mut runs: Vec<&Run> = (all
         .iter()
-        .filter(|it| !is_settled(it) && !failed_at_once(it)))
+        .filter(|it| it.has_steps && !is_settled(it) && !failed_at_once(it)))
     .collect();
     runs.sort_by_key(|it| it.started_ms);
     runs

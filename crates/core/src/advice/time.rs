@@ -18,7 +18,12 @@ pub(super) fn advise(all: &[&Run], latest: &Run, settings: &Settings, advice: &m
     let margin = settings.margins.time.unwrap_or(DEFAULT_MARGIN);
     let is_telling = |run: &&Run| matches!(run.outcome, Outcome::Completed | Outcome::Timeout);
     let runs: Vec<&Run> = all.iter().copied().filter(is_telling).collect();
-    let Some(longest) = runs.iter().max_by_key(|it| limit_seconds(it, margin)) else {
+    let Some(longest) = runs.iter().max_by_key(|it| {
+        (
+            limit_seconds(it, margin),
+            (it.elapsed_seconds * 1000.0) as u64,
+        )
+    }) else {
         let reason = "time: no run has finished, so nothing shows how long one takes";
         advice.reasons.push(reason.into());
         return;

@@ -82,7 +82,13 @@ pub fn verdict(record: &Record, event: &Event) -> Option<Verdict> {
             // A step that was only warned runs on, and shows what it really needs.
             let seen = (*used_bytes).max(record.job_memory.peak_bytes);
             let is_cut_short = *killed || !record.has_ended();
-            let mut verdict = with_snapshot(record, headline, snapshot, seen, is_cut_short);
+            let mut verdict = with_snapshot(
+                record,
+                headline,
+                (snapshot, event.seconds),
+                seen,
+                is_cut_short,
+            );
             if !killed && is_cut_short {
                 // A figure now would differ from the one at the job's end.
                 verdict.advice = format!(
@@ -106,7 +112,7 @@ pub fn verdict(record: &Record, event: &Event) -> Option<Verdict> {
                     headline: format!(
                         "{step}: the whole node ran out of memory after {after}, and the kernel killed {whom}"
                     ),
-                    details: snapshot_lines(snapshot),
+                    details: snapshot_lines(snapshot, event.seconds),
                     advice: node_advice(record, snapshot),
                     mem_bytes: None,
                     is_cut_short: true,
@@ -118,7 +124,8 @@ pub fn verdict(record: &Record, event: &Event) -> Option<Verdict> {
                  and the kernel killed {whom}"
             );
             let seen = snapshot.memory_bytes.max(limit_bytes.unwrap_or(0));
-            let mut verdict = with_snapshot(record, headline, snapshot, seen, true);
+            let mut verdict =
+                with_snapshot(record, headline, (snapshot, event.seconds), seen, true);
             let requested = record.memory.limit_bytes.unwrap_or(0);
             let as_request = |limit| Terms::of(record).allowing(limit);
             if limit_bytes.is_some_and(|limit| as_request(limit) < requested / 10 * 9) {
@@ -157,7 +164,7 @@ pub fn constraint_lines(record: &Record) -> Vec<String> {
 fn with_snapshot(
     record: &Record,
     headline: String,
-    snapshot: &ProcessSnapshot,
+    (snapshot, age_seconds): (&ProcessSnapshot, f64),
     seen: u64,
     is_cut_short: bool,
 ) -> Verdict {
@@ -183,7 +190,7 @@ fn with_snapshot(
         (mem_bytes, option) = terms.request_for(terms.with_margin(need));
         advice = format!("it needed {}. Request {option}", size(need));
     }
-    let mut details = snapshot_lines(snapshot);
+    let mut details = snapshot_lines(snapshot, age_seconds);
     details.extend(constraint_lines(record));
     Verdict {
         headline,

@@ -5,6 +5,10 @@ use crate::name::printable;
 use crate::record::{Process, ProcessSnapshot};
 use crate::units::{MIB, size, time};
 
+/// A climb is called a spike if it is this short, or about as fast as a program can fill memory.
+const SPIKE_SECONDS: f64 = 2.0;
+const SPIKE_BYTES_PER_SECOND: f64 = (100 * MIB) as f64;
+
 pub(super) fn name_victims(kills: u64, victims: &[Process]) -> String {
     let named: Vec<String> = victims.iter().take(3).map(describe).collect();
     match (named.len() as u64, kills) {
@@ -32,17 +36,26 @@ pub(super) fn is_sudden(snapshot: &ProcessSnapshot) -> bool {
         && snapshot.climb_seconds * snapshot.memory_bytes as f64 <= 30.0 * climbed
 }
 
-pub(super) fn snapshot_lines(snapshot: &ProcessSnapshot) -> Vec<String> {
+/// `age_seconds` is how long the step had run.
+pub(super) fn snapshot_lines(snapshot: &ProcessSnapshot, age_seconds: f64) -> Vec<String> {
     let (from, to) = (size(snapshot.climb_from_bytes), size(snapshot.memory_bytes));
-    let kind = if is_sudden(snapshot) {
-        "a sudden spike"
-    } else {
-        "steady growth"
+    let (climbed, seconds) = (
+        snapshot
+            .memory_bytes
+            .saturating_sub(snapshot.climb_from_bytes),
+        snapshot.climb_seconds,
+    );
+    let is_from_nothing = snapshot.climb_from_bytes < snapshot.memory_bytes / 5;
+    let is_from_start = is_from_nothing && seconds > age_seconds / 2.0;
+    let is_fast = seconds <= SPIKE_SECONDS || climbed as f64 >= seconds * SPIKE_BYTES_PER_SECOND;
+    let kind = match is_sudden(snapshot) && is_fast {
+        true if is_from_start => "it filled its memory as soon as it started",
+        true => "it was a sudden spike",
+        false => "it was steady growth",
     };
-    let mut lines = vec![format!(
-        "it was {kind}: from {from} to {to} in {}",
-        time(snapshot.climb_seconds)
-    )];
+    let mut lines = Vec::from_iter(
+        (from != to).then(|| format!("{kind}: from {from} to {to} in {}", time(seconds))),
+    );
 
     let largest: Vec<String> = snapshot.largest.iter().take(3).map(describe).collect();
     if !largest.is_empty() {

@@ -25,6 +25,20 @@ pub fn rss_difference(report: &Report) -> Option<String> {
     ))
 }
 
+/// The sum of RSS beside the peak, however far apart they are. `None` if no process was read.
+pub fn rss_comparison(report: &Report) -> Option<String> {
+    let (ours, rss_sum) = (report.memory.peak_bytes, report.memory.rss_sum_peak_bytes);
+    let gap = ours.abs_diff(rss_sum);
+    let verdict = match gap <= ours.min(rss_sum) / 10 {
+        true => format!("agrees: {}", size(rss_sum)),
+        false if rss_sum > ours => format!("gives {}, which is {} more", size(rss_sum), size(gap)),
+        false => format!("gives {}, which is {} less", size(rss_sum), size(gap)),
+    };
+    let small =
+        (rss_sum > 0).then(|| format!("Slurm's way of counting (the sum of RSS) {verdict}"));
+    rss_difference(report).or(small)
+}
+
 fn why_higher(record: &Record, gap: u64) -> String {
     if record.rss_sum_processes <= 1 || record.rss_sum_file_bytes > gap / 2 {
         "it counts mapped files and pages given back, which the kernel can drop".to_owned()

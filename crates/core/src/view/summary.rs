@@ -22,6 +22,12 @@ pub fn summary(report: &Report) -> Vec<String> {
         .filter(|it| matters(it, &advice.findings, report));
     lines.extend(telling.take(MOST_FINDINGS).map(|it| it.message.clone()));
     lines.extend(short_advice(&advice, report));
+    lines.extend(report.job.component.map(|it| {
+        format!(
+            "that is one of {} components; steptally report {} shows all",
+            it.count, it.job_id
+        )
+    }));
     lines
 }
 
@@ -71,6 +77,12 @@ pub fn step_summary(report: &Report) -> Vec<String> {
 }
 
 fn lines(subject: &str, report: &Report) -> Vec<String> {
+    if report.steps.is_empty() {
+        let held = time(report.elapsed_seconds);
+        return vec![format!(
+            "{subject}: no step ran in the {held} that it was allocated"
+        )];
+    }
     let mut lines = vec![
         format!("{subject}: peak memory {}", memory_line(report)),
         format!("CPU time {}", cpu_line(report)),
