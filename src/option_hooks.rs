@@ -3,6 +3,9 @@
 use std::ffi::{CStr, c_char, c_int};
 use std::fmt::Display;
 use std::str::FromStr;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use steptally_linux::signal::{SignalError, WarningSignal};
 
 use crate::boundary::contain;
 use crate::slurm::{Spank, logging};
@@ -40,8 +43,36 @@ unsafe extern "C" fn on_summary(_: c_int, text: *const c_char, remote: c_int) ->
 }
 
 unsafe extern "C" fn on_signal(_: c_int, text: *const c_char, remote: c_int) -> c_int {
+    let keep = |TypedSignal(warning, text)| {
+        user_options::set_warning(warning);
+        if remote == 0 {
+            tell_reading(&text);
+        }
+    };
     // SAFETY: Slurm passes the option's argument, or null.
-    unsafe { accept("--tally-signal", text, remote, user_options::set_warning) }
+    unsafe { accept("--tally-signal", text, remote, keep) }
+}
+
+struct TypedSignal(WarningSignal, String);
+
+impl FromStr for TypedSignal {
+    type Err = SignalError;
+
+    fn from_str(text: &str) -> Result<Self, SignalError> {
+        Ok(Self(text.parse()?, text.into()))
+    }
+}
+
+/// Once, in the command on which it was typed. Each srun of a job inherits the job's option.
+fn tell_reading(text: &str) {
+    const INHERITED: &str = "SLURM_SPANK__SLURM_SPANK_OPTION_steptally_tally_signal";
+    static IS_TOLD: AtomicBool = AtomicBool::new(false);
+    if let Some(reading) = WarningSignal::reading(text)
+        && std::env::var_os(INHERITED).is_none_or(|it| it != text)
+        && !IS_TOLD.swap(true, Ordering::Relaxed)
+    {
+        logging::tell_user(&format!("--tally-signal={reading}"));
+    }
 }
 
 /// # Safety
@@ -50,7 +81,7 @@ unsafe fn accept<T: FromStr<Err: Display>>(
     option: &str,
     text: *const c_char,
     remote: c_int,
-    keep: fn(T),
+    keep: impl Fn(T),
 ) -> c_int {
     let text = if text.is_null() {
         c""

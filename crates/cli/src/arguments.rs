@@ -1,22 +1,24 @@
 //! The command line.
 
 use std::ffi::OsString;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{ArgAction, Args, Parser, Subcommand};
 use clap_complete::Shell;
-use steptally_core::record::Outcome;
-use steptally_core::units::parse_size;
 use steptally_linux::signal::WarningSignal;
-use steptally_slurm::options::{parse_cgroup, parse_interval, parse_margin};
+use steptally_slurm::options::{parse_cgroup, parse_margin};
 
-use crate::choices::{Document, GroupBy, SortBy, parse_outcomes};
+use crate::age::Age;
+use crate::choices::{Document, GroupBy, SortBy, Units};
 use crate::clusters::Clusters;
+use crate::fields::{BRIEF, Column, USUAL};
 use crate::job_spec::{JobList, JobSpec};
 use crate::names::Names;
+use crate::states::StateWord;
 use crate::words::{self, List};
-use crate::{moment, people};
+use crate::{moment, values};
 
 /// What a Slurm job really used, and why it died
 #[derive(Debug, Parser)]
@@ -61,13 +63,13 @@ pub struct RunOptions {
     #[arg(long, value_name = "FILE")]
     pub json: Option<PathBuf>,
     /// Kill the command if it really uses more than SIZE, such as 2G; 0 is no limit
-    #[arg(long, value_name = "SIZE", value_parser = parse_size, allow_hyphen_values = true)]
+    #[arg(long, value_name = "SIZE", value_parser = values::size, allow_hyphen_values = true)]
     pub mem: Option<u64>,
     /// Send SIG when memory reaches SHARE of the limit, as in USR1@90%
-    #[arg(long, value_name = "SIG[@SHARE]")]
-    pub signal: Option<WarningSignal>,
+    #[arg(long, value_name = "SIG[@SHARE]", value_parser = values::signal)]
+    pub signal: Option<(WarningSignal, Option<String>)>,
     /// The longest gap between samples [default: 1s]
-    #[arg(long, value_name = "TIME", value_parser = parse_interval)]
+    #[arg(long, value_name = "TIME", value_parser = values::interval)]
     pub interval: Option<Duration>,
     /// auto: have the kernel count, in a cgroup that is the command's alone; off: read only /proc
     #[arg(long, value_name = "auto|off", value_parser = parse_cgroup)]
@@ -181,43 +183,68 @@ pub struct TopOptions {
 }
 
 #[derive(Debug, Args)]
+#[command(mut_arg("ids", |it| it.help("Only these jobs, arrays or heterogeneous jobs")))]
+#[command(mut_arg("cluster", |it| it.help("Only jobs of these clusters [default: all]")))]
 pub struct ListOptions {
+    #[command(flatten)]
+    pub choice: JobChoice,
     /// Only these users' jobs [default: yours; for root, everyone's]
-    #[arg(long, short, value_delimiter = ',', value_parser = people::parse_user)]
-    pub user: Vec<u32>,
+    #[arg(long, short, aliases = ["users", "uid"], value_parser = values::users)]
+    pub user: Vec<List<u32>>,
     /// The jobs of all users whose records you may read
     #[arg(long, short, conflicts_with = "user")]
     pub allusers: bool,
-    /// Only these jobs or arrays
-    #[arg(long, short, value_name = "JOB", value_delimiter = ',')]
-    pub jobs: Vec<JobSpec>,
+    /// Only your own jobs, also if you are root
+    #[arg(long, conflicts_with_all = ["user", "allusers"])]
+    pub me: bool,
     /// Only jobs of these accounts
-    #[arg(long, short = 'A', alias = "accounts", value_delimiter = ',')]
-    pub account: Vec<String>,
+    #[arg(long, short = 'A', alias = "accounts", value_parser = words::labels)]
+    pub account: Vec<List<String>>,
     /// Only jobs in these partitions
-    #[arg(long, short = 'r', value_delimiter = ',')]
-    pub partition: Vec<String>,
-    /// Only jobs of these names
-    #[arg(long, value_delimiter = ',')]
-    pub name: Vec<String>,
-    /// Only jobs of these clusters
-    #[arg(long, short = 'M', value_name = "NAME", value_delimiter = ',')]
-    pub cluster: Vec<String>,
-    /// Only these outcomes: running, completed, failed, cancelled, timeout, oom, interrupted
-    #[arg(long, short, visible_alias = "outcome", value_delimiter = ',')]
-    #[arg(value_parser = parse_outcomes)]
-    pub state: Vec<&'static [Outcome]>,
+    #[arg(long, short = 'r', alias = "partitions", value_parser = words::labels)]
+    pub partition: Vec<List<String>>,
+    /// Only jobs with these QOS
+    #[arg(long, short, value_parser = words::labels)]
+    pub qos: Vec<List<String>>,
+    /// Only jobs of these names, or of patterns such as 'align*'
+    #[arg(long, short = 'J', alias = "job-name", value_parser = Names::parse)]
+    pub name: Vec<Names>,
+    /// Only jobs that ran on one of these nodes, such as node[1-4,7]
+    #[arg(long, short = 'N', short_alias = 'w', value_name = "NODES", value_parser = values::hosts)]
+    pub nodelist: Vec<List<String>>,
+    /// Only jobs with this many nodes
+    #[arg(long, short = 'i', value_name = "MIN[-MAX]", value_parser = values::counts)]
+    pub nnodes: Option<RangeInclusive<u32>>,
+    /// Only jobs with this many CPUs
+    #[arg(long, short = 'I', value_name = "MIN[-MAX]", value_parser = values::counts)]
+    pub ncpus: Option<RangeInclusive<u32>>,
+    /// Only these states of Slurm's, such as PD, FAILED, TO or OOM; or over_limit, kernel_oom, interrupted
+    #[arg(
+        long,
+        short,
+        visible_alias = "outcome",
+        alias = "states",
+        short_alias = 't'
+    )]
+    #[arg(value_parser = values::states)]
+    pub state: Vec<List<StateWord>>,
     /// Only jobs that ran after TIME, such as 2026-03-01, 14:30 or now-7days
     #[arg(long, short = 'S', value_name = "TIME", value_parser = moment::parse)]
     pub starttime: Option<u64>,
     /// Only jobs that started before TIME
     #[arg(long, short = 'E', value_name = "TIME", value_parser = moment::parse)]
     pub endtime: Option<u64>,
+    /// With -o, -p or -P: each run of a requeued job, as the other forms show them anyway
+    #[arg(long, short = 'D')]
+    pub duplicates: bool,
+    /// Taken as sacct takes it; a list never shows steps
+    #[arg(long, short = 'X')]
+    allocations: bool,
     /// One row for each group, in place of each job
-    #[arg(long, short, value_name = "KEY")]
+    #[arg(long, short, value_name = "KEY", ignore_case = true, conflicts_with_all = ["format", "brief"])]
     pub group_by: Option<GroupBy>,
-    /// The oldest, largest or least efficient first [default: start; for groups, wasted-mem]
-    #[arg(long, value_name = "KEY")]
+    /// The oldest, largest or least efficient first [default: start; with -o, -p or -P, job; for groups, wasted-mem]
+    #[arg(long, value_name = "KEY", ignore_case = true)]
     pub sort: Option<SortBy>,
     /// Turn the order round
     #[arg(long)]
@@ -225,11 +252,63 @@ pub struct ListOptions {
     /// Only the first N rows
     #[arg(long, value_name = "N")]
     pub limit: Option<usize>,
+    #[command(flatten)]
+    pub layout: Layout,
     /// Print CSV
     #[arg(long, conflicts_with = "json")]
     pub csv: bool,
     #[command(flatten)]
     pub reading: ReadOptions,
+}
+
+/// sacct's options for the form of its output.
+#[derive(Debug, Args)]
+pub struct Layout {
+    /// These columns, with sacct's names and widths, such as JobID,JobName%30,State,MaxRSS
+    #[arg(long, short = 'o', alias = "fields", value_name = "FIELDS", value_parser = values::columns)]
+    #[arg(conflicts_with_all = ["json", "csv"])]
+    format: Vec<List<Vec<Column>>>,
+    /// The same as -o JobID,State,ExitCode
+    #[arg(long, short, conflicts_with_all = ["json", "csv"])]
+    brief: bool,
+    /// Print the fields that -o takes
+    #[arg(long, short = 'e', alias = "help-fields")]
+    pub helpformat: bool,
+    /// Print no titles
+    #[arg(long, short)]
+    pub noheader: bool,
+    /// Put a | after each cell
+    #[arg(long, short, overrides_with = "parsable2", conflicts_with_all = ["json", "csv"])]
+    pub parsable: bool,
+    /// Put a | between the cells
+    #[arg(long, short = 'P', conflicts_with_all = ["json", "csv"])]
+    parsable2: bool,
+    /// Put this between the cells, in place of |
+    #[arg(long, value_name = "TEXT", value_parser = values::delimiter, allow_hyphen_values = true)]
+    #[arg(conflicts_with_all = ["json", "csv"])]
+    delimiter: Option<String>,
+    /// The unit of MaxRSS and ReqMem
+    #[arg(long, ignore_case = true)]
+    pub units: Option<Units>,
+}
+
+impl Layout {
+    pub fn delimiter(&self) -> Option<&str> {
+        let usual = (self.parsable || self.parsable2).then_some("|");
+        self.delimiter.as_deref().or(usual)
+    }
+
+    /// `None` for our own table.
+    pub fn columns(&self) -> Option<Vec<Column>> {
+        let brief = BRIEF.into_iter().filter(|_| self.brief).map(Column::of);
+        let named: Vec<Column> = brief
+            .chain(words::items(&self.format).flatten().copied())
+            .collect();
+        match named.is_empty() {
+            true => self.delimiter().map(|_| USUAL.map(Column::of).to_vec()),
+            false => Some(named),
+        }
+    }
 }
 
 #[derive(Debug, Args)]
@@ -243,15 +322,18 @@ pub struct DoctorOptions {
 
 #[derive(Debug, Args)]
 pub struct PruneOptions {
-    /// Remove the jobs of which nothing was written for this long, such as 90d
-    #[arg(long, value_name = "AGE", value_parser = moment::parse_age)]
-    pub older_than: u64,
+    /// Remove the jobs of which nothing was written for this long, such as 90d, 3months or 1y, or since a date
+    #[arg(long, value_name = "AGE", value_parser = Age::parse)]
+    pub older_than: Age,
+    /// Do not ask before removing jobs that are younger than a day
+    #[arg(long, short)]
+    pub yes: bool,
     /// Say what would be removed, and remove nothing
     #[arg(long, short = 'n')]
     pub dry_run: bool,
     /// Only these users' jobs [default: yours; for root, everyone's]
-    #[arg(long, short, value_delimiter = ',', value_parser = people::parse_user)]
-    pub user: Vec<u32>,
+    #[arg(long, short, aliases = ["users", "uid"], value_parser = values::users)]
+    pub user: Vec<List<u32>>,
     #[command(flatten)]
     pub reading: ReadOptions,
 }

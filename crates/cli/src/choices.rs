@@ -1,7 +1,6 @@
 //! The fixed sets of words that arguments take.
 
 use clap::ValueEnum;
-use steptally_core::record::Outcome;
 
 /// A line of a record file, or what a command prints with `--json`.
 #[derive(Debug, Clone, Copy, ValueEnum)]
@@ -19,39 +18,42 @@ pub enum GroupBy {
     User,
     Account,
     Partition,
+    #[value(alias = "jobname")]
     Name,
     Outcome,
+    State,
+    Qos,
+    Cluster,
 }
 
-/// By start, the oldest comes first; by the others, the largest or the least efficient.
+/// By start or id, the oldest comes first; by the others, the largest or the least efficient.
+/// The aliases are the columns' titles.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum SortBy {
+    #[value(aliases = ["started", "started_ms"])]
     Start,
+    #[value(aliases = ["jobid", "job_id"])]
+    Job,
+    #[value(aliases = ["elapsedraw", "elapsed_seconds"])]
     Elapsed,
+    #[value(aliases = ["maxrss", "peak_bytes"])]
     Peak,
+    #[value(aliases = ["mem", "memory_efficiency"])]
     MemEff,
+    #[value(aliases = ["cpu", "cpu_efficiency"])]
     CpuEff,
+    #[value(aliases = ["idle gib-h", "idle-gib-h", "idle-mem", "wasted_gib_hours"])]
     WastedMem,
+    #[value(aliases = ["idle core-h", "idle-core-h", "idle-cpu", "wasted_core_hours"])]
     WastedCpu,
 }
 
-/// Our names for outcomes, and Slurm's states and their short forms.
-pub fn parse_outcomes(text: &str) -> Result<&'static [Outcome], &'static str> {
-    Ok(match text.to_ascii_lowercase().as_str() {
-        "running" | "r" => &[Outcome::Running],
-        "completed" | "cd" => &[Outcome::Completed],
-        "failed" | "f" => &[Outcome::Failed],
-        "cancelled" | "ca" => &[Outcome::Cancelled],
-        "timeout" | "to" => &[Outcome::Timeout],
-        "over_limit" => &[Outcome::OverLimit],
-        "kernel_oom" => &[Outcome::KernelOom],
-        "out_of_memory" | "oom" => &[Outcome::OverLimit, Outcome::KernelOom],
-        "interrupted" | "node_fail" | "nf" => &[Outcome::Interrupted],
-        _ => {
-            return Err(
-                "use running, completed, failed, cancelled, timeout, oom, over_limit, \
-                        kernel_oom or interrupted",
-            );
-        }
-    })
+/// In rising order, each 1024 of the one before.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+#[value(rename_all = "UPPER")]
+pub enum Units {
+    K,
+    M,
+    G,
+    T,
 }

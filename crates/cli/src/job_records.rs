@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use anyhow::{Result, bail};
 use steptally_core::name::printable;
 use steptally_core::record::Record;
-use steptally_store::{Found, Spool, StoreError, mark_interrupted};
+use steptally_store::{Found, Spool, mark_interrupted};
 
 use crate::places::Places;
 
@@ -25,17 +25,13 @@ pub fn find(places: &Places, uid: u32, job_id: u64) -> Found {
 /// Names each bad file on stderr, and fails for a job that was too large to read whole. It takes
 /// out the records, from which only [`Found::reports`] can make a large job's reports.
 pub fn whole(found: &mut Found) -> Result<Vec<Record>> {
-    if let Some(refusal) = found.problems.iter().find(|it| is_refusal(it)) {
+    if let Some(refusal) = found.problems.iter().find(|it| it.refuses_job()) {
         bail!("{}", printable(&refusal.to_string()));
     }
     for problem in &found.problems {
         warn_once(format!("skipping {}", printable(&problem.to_string())));
     }
     Ok(std::mem::take(&mut found.records))
-}
-
-pub fn is_refusal(problem: &StoreError) -> bool {
-    problem.refuses_job()
 }
 
 /// One command may read a job more than once.

@@ -2,10 +2,12 @@
 
 #![deny(unsafe_code)]
 
+mod age;
 mod arguments;
 mod choices;
 mod clusters;
 mod doctor;
+mod fields;
 mod job_records;
 mod job_spec;
 mod list;
@@ -23,10 +25,13 @@ mod run;
 mod scan;
 mod script;
 mod show;
+mod span;
+mod states;
 mod stderr;
 mod table;
 mod terminal;
 mod top;
+mod values;
 mod words;
 
 use std::io::ErrorKind;

@@ -1,9 +1,10 @@
 //! `steptally prune`.
 
 use std::collections::BTreeSet;
+use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::json;
 use steptally_core::name::printable;
 use steptally_core::record::FORMAT;
@@ -13,13 +14,21 @@ use steptally_linux::clock::unix_ms;
 use steptally_store::{JobIdBucket, Pruned, StoreError};
 
 use crate::arguments::PruneOptions;
+use crate::moment;
 use crate::places::{Places, own_uid};
 use crate::print::{print_json, print_lines};
 use crate::progress::Progress;
+use crate::stderr::tell;
+use crate::words::items;
+
+const DAY_MS: u64 = 86_400_000;
 
 pub fn prune(options: &PruneOptions) -> Result<ExitCode> {
+    let (age, dry_run) = (&options.older_than, options.dry_run);
     let buckets = buckets(&Places::find(options.reading.dir.as_deref()), options)?;
-    let before_ms = unix_ms().saturating_sub(options.older_than);
+    if !dry_run && !options.yes && io::stdin().is_terminal() {
+        ask_about_young_jobs(&buckets, options)?;
+    }
     let (mut jobs, mut bytes, mut failures) = (0, 0, 0);
     let mut paths = Vec::new();
     let progress = Progress::new(buckets.len());
@@ -27,11 +36,7 @@ pub fn prune(options: &PruneOptions) -> Result<ExitCode> {
         Ok(pruned) => {
             jobs += 1;
             bytes += pruned.bytes;
-            paths.extend(
-                options
-                    .dry_run
-                    .then(|| printable(&pruned.path.to_string_lossy())),
-            );
+            paths.extend(dry_run.then(|| printable(&pruned.path.to_string_lossy())));
         }
         Err(error) => {
             failures += 1;
@@ -39,7 +44,7 @@ pub fn prune(options: &PruneOptions) -> Result<ExitCode> {
         }
     };
     for bucket in &buckets {
-        if let Err(error) = bucket.prune(before_ms, options.dry_run, &mut note) {
+        if let Err(error) = bucket.prune(age.before_ms, dry_run, &mut note) {
             note(Err(error));
         }
         progress.advance();
@@ -47,20 +52,57 @@ pub fn prune(options: &PruneOptions) -> Result<ExitCode> {
     drop(progress);
 
     if options.reading.json {
-        let dry_run = options.dry_run;
+        age.reading().iter().for_each(|it| tell(it));
         print_json(&json!({
             "format": FORMAT, "dry_run": dry_run, "jobs": jobs, "bytes": bytes, "failures": failures,
+            "before_ms": age.before_ms, "before": moment::local(age.before_ms),
         }))?;
     } else {
-        let verb = if options.dry_run {
-            "Would remove"
-        } else {
-            "Removed"
-        };
-        let total = format!("{verb} {} ({}).", counted(jobs, "job", "jobs"), size(bytes));
+        let verb = if dry_run { "Would remove" } else { "Removed" };
+        let (jobs, cut_off) = (counted(jobs, "job", "jobs"), age.cut_off());
+        let reading = age
+            .reading()
+            .map(|it| format!(" {it}."))
+            .unwrap_or_default();
+        let total = format!(
+            "{verb} {jobs} ({}) last written before {cut_off}.{reading}",
+            size(bytes)
+        );
         print_lines(paths.into_iter().chain([total]))?;
     }
     Ok(ExitCode::from(u8::from(failures > 0)))
+}
+
+/// So short an age is most often a mistake about its unit.
+fn ask_about_young_jobs(buckets: &[JobIdBucket], options: &PruneOptions) -> Result<()> {
+    let (age, day_ago_ms) = (&options.older_than, unix_ms().saturating_sub(DAY_MS));
+    if age.before_ms <= day_ago_ms {
+        return Ok(());
+    }
+    let older_than = |before_ms| {
+        let mut jobs = 0_u64;
+        for bucket in buckets {
+            // The removal itself tells of what cannot be read.
+            let _ = bucket.prune(before_ms, true, |it| jobs += u64::from(it.is_ok()));
+        }
+        jobs
+    };
+    let (all, old) = (older_than(age.before_ms), older_than(day_ago_ms));
+    if all <= old {
+        return Ok(());
+    }
+    age.reading().iter().for_each(|it| tell(it));
+    tell(&format!(
+        "this removes {} last written before {}, and {} younger than a day. Go on? [y/N]",
+        counted(all, "job", "jobs"),
+        age.cut_off(),
+        counted(all - old, "of them is", "of them are"),
+    ));
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    let is_yes = matches!(answer.trim().to_lowercase().as_str(), "y" | "yes");
+    ensure!(is_yes, "nothing was removed");
+    Ok(())
 }
 
 fn buckets(places: &Places, options: &PruneOptions) -> Result<Vec<JobIdBucket>> {
@@ -75,7 +117,7 @@ fn buckets(places: &Places, options: &PruneOptions) -> Result<Vec<JobIdBucket>> 
         let uids = BTreeSet::from_iter(match &options.user[..] {
             [] if is_for_everyone => archive.users()?,
             [] => vec![own_uid()],
-            named => named.to_vec(),
+            named => items(named).copied().collect(),
         });
         for uid in uids {
             match archive.buckets_as_owner(uid) {

@@ -52,7 +52,7 @@ pub fn jobs<T: Send>(
         let mut jobs = Vec::new();
         let result = bucket.read_outlines(written_since_ms, |mut found| {
             found.problems.iter().for_each(|it| progress.skip(it));
-            if found.problems.iter().any(job_records::is_refusal) {
+            if found.problems.iter().any(StoreError::refuses_job) {
                 return;
             }
             mark_interrupted(&mut found.records);

@@ -6,7 +6,7 @@ use crate::terminal;
 
 const GAP: &str = "  ";
 /// Slurm takes no longer job name. A forged one would have every other row padded to its width.
-const WIDEST_COLUMN: usize = 1024;
+pub const WIDEST_COLUMN: usize = 1024;
 
 /// The first `text_columns` are aligned left, and the rest, which hold figures, right.
 /// A narrow terminal gets shorter text, and then loses the last columns.
@@ -76,7 +76,7 @@ impl Layout {
 }
 
 /// Shortens text to a width, with a `+` at the cut, as sacct does it.
-fn shorten(text: &str, width: usize) -> std::borrow::Cow<'_, str> {
+pub fn shorten(text: &str, width: usize) -> std::borrow::Cow<'_, str> {
     if text.width() <= width {
         return text.into();
     }

@@ -115,3 +115,64 @@ fn a_record_that_claims_an_impossible_uid_goes_with_its_folder() {
     assert!(shown(&scratch, "prune --older-than 9d").starts_with("Removed 1 job "));
     assert!(!old.exists());
 }
+
+#[test]
+fn prune_says_where_it_cuts_and_what_a_lone_m_means() {
+    let (scratch, _) = with_old_job();
+    for (age, removed, said) in [
+        ("3months", "0 jobs", ", 3 months ago.\n"),
+        ("1y", "0 jobs", ", 1 year ago.\n"),
+        (
+            "3M",
+            "1 job",
+            "3M means 3 minutes; for months, write 3months.\n",
+        ),
+        ("2020-03-01", "0 jobs", "before 2020-03-01T00:00:00.\n"),
+    ] {
+        let shown = shown(&scratch, &format!("prune -n --older-than {age}"));
+        assert!(
+            shown.contains(&format!("Would remove {removed} ")) && shown.ends_with(said),
+            "{shown}"
+        );
+    }
+    let pruned = scratch.json("prune --older-than 2020-03-01 --dir records");
+    assert_eq!(pruned["before_ms"], 1_583_020_800_000_u64);
+}
+
+#[test]
+fn on_a_terminal_prune_asks_before_it_removes_a_job_younger_than_a_day() {
+    if !Scratch::new()
+        .shell("command -v script")
+        .output()
+        .unwrap()
+        .status
+        .success()
+    {
+        return eprintln!("skipped: needs script");
+    }
+    for (hours_old, options, answer, is_asked, is_removed) in [
+        (1, "", "", true, false),
+        (1, "", "no", true, false),
+        (1, "", "y", true, true),
+        (1, "--yes", "", false, true),
+        (1, "-n", "", false, false),
+        (25, "", "", false, true),
+    ] {
+        let scratch = Scratch::new();
+        let file = store(&scratch, &job(1, "young", 1));
+        let written = SystemTime::now() - Duration::from_secs(hours_old * 3600);
+        for path in [&file, file.parent().unwrap()] {
+            File::open(path).unwrap().set_modified(written).unwrap();
+        }
+        let prune = format!("steptally prune --older-than 3m {options} --dir records");
+        let mut on_terminal =
+            scratch.shell(&format!("echo {answer} | script -qc '{prune}' /dev/null"));
+        let screen = text(&on_terminal.output().unwrap().stdout);
+        assert_eq!(
+            screen.contains("1 of them is younger than a day"),
+            is_asked,
+            "{screen}"
+        );
+        assert_eq!(!file.exists(), is_removed, "{screen}");
+    }
+}

@@ -30,6 +30,19 @@ pub struct WarningSignal {
     pub share: f64,
 }
 
+impl WarningSignal {
+    /// How `USR1@60` is read, since the same text means seconds to `sbatch --signal`. `None` for
+    /// text that leaves no doubt.
+    pub fn reading(text: &str) -> Option<String> {
+        let (name, share) = text.split_once('@').filter(|it| !it.1.ends_with('%'))?;
+        text.parse::<Self>().ok()?;
+        Some(format!(
+            "{text} means at {share}% of the memory limit, not {share} seconds before the time limit; \
+             {name}@{share}% says so plainly"
+        ))
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum SignalError {
     #[error(
@@ -38,6 +51,11 @@ pub enum SignalError {
     Signal(String),
     #[error("{0:?} is not a share of the limit; write 1% to 100%, as in USR1@90%")]
     Share(String),
+    #[error(
+        "{0:?} is written for Slurm's own --signal, which counts seconds before the time limit; \
+         this one takes a share of the memory limit, as in USR1@90%"
+    )]
+    ForSlurm(String),
 }
 
 impl FromStr for WarningSignal {
@@ -45,6 +63,11 @@ impl FromStr for WarningSignal {
 
     fn from_str(text: &str) -> Result<Self, SignalError> {
         let (name, share) = text.split_once('@').unwrap_or((text, "90%"));
+        let has_slurms_flags =
+            (name.split_once(':')).is_some_and(|it| matches!(it.0, "B" | "R" | "BR" | "RB"));
+        if has_slurms_flags || share.parse::<u32>().is_ok_and(|it| it > 100) {
+            return Err(SignalError::ForSlurm(text.into()));
+        }
         let upper = name.to_ascii_uppercase();
         let bare = upper.strip_prefix("SIG").unwrap_or(&upper);
         let known = WARNINGS
@@ -103,5 +126,20 @@ mod tests {
             "USR1@0".parse::<WarningSignal>(),
             Err(SignalError::Share("0".into()))
         );
+    }
+
+    #[test]
+    fn what_slurm_would_take_for_seconds_is_explained() {
+        let reading = WarningSignal::reading("USR1@60").unwrap();
+        assert!(reading.starts_with("USR1@60 means at 60% of the memory limit"));
+        for text in ["USR1@60%", "USR1", "KILL@60"] {
+            assert_eq!(WarningSignal::reading(text), None);
+        }
+        for text in ["USR1@300", "B:USR1@60"] {
+            assert_eq!(
+                text.parse::<WarningSignal>(),
+                Err(SignalError::ForSlurm(text.into()))
+            );
+        }
     }
 }

@@ -1,30 +1,36 @@
 //! `steptally list`.
 
+mod cell;
+mod columns;
+mod filter;
+mod find;
 mod output;
 mod row;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashSet};
 use std::process::ExitCode;
 
 use anyhow::{Result, bail, ensure};
 use schemars::JsonSchema;
 use serde::Serialize;
-use steptally_core::name::escape;
 use steptally_core::record::FORMAT;
-use steptally_core::report::Report;
 
-use self::row::{Group, Job, Usage};
+use self::row::{Group, Job, Row, Unrecorded, Usage};
 use crate::arguments::ListOptions;
 use crate::choices::{GroupBy, SortBy};
-use crate::places::{Places, own_uid};
-use crate::print::print_json;
-use crate::{lookup, people, scan};
+use crate::clusters::Clusters;
+use crate::places::Places;
+use crate::print::{print_json, print_lines};
+use crate::{fields, lookup};
 
 #[derive(Serialize, JsonSchema)]
 pub struct Listing {
     format: u32,
     #[serde(flatten)]
     rows: Rows,
+    /// Pending jobs, and others that only Slurm's queue knows. It is asked for `-j` and for current states.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    unrecorded: Vec<Unrecorded>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -35,6 +41,10 @@ enum Rows {
 }
 
 pub fn print(options: &ListOptions) -> Result<ExitCode> {
+    let layout = &options.layout;
+    if layout.helpformat {
+        return print_lines(fields::titles()).map(|()| ExitCode::SUCCESS);
+    }
     let window = options.starttime.zip(options.endtime);
     ensure!(
         window.is_none_or(|(from, to)| from <= to),
@@ -45,86 +55,98 @@ pub fn print(options: &ListOptions) -> Result<ExitCode> {
         bail!("groups can be sorted by mem-eff, cpu-eff, wasted-mem or wasted-cpu");
     }
     let places = Places::find(options.reading.dir.as_deref());
-    let mut jobs = find(&places, options)?;
-    let rows = match options.group_by {
-        Some(by) => {
-            let sort = sort.unwrap_or(SortBy::WastedMem);
-            Rows::Groups(order(group(&jobs, by), options, |it| {
-                sort.rank(&it.usage).unwrap_or(0.0)
-            }))
-        }
+    let mut rows = find::rows(&places, options)?;
+    match options.group_by {
+        Some(by) => print_groups(rows, by, options),
         None => {
-            let sort = sort.unwrap_or(SortBy::Start);
-            jobs.sort_unstable_by_key(|it| (it.job_id, it.started_ms));
-            Rows::Jobs(order(jobs, options, |it| sort.rank_job(it)))
+            rows.sort_unstable_by_key(|it| (it.about().place, it.started_ms().unwrap_or(u64::MAX)));
+            print_jobs(rows, &places, options)
         }
-    };
-    let title = options
-        .group_by
-        .map(|it| format!("{it:?}"))
-        .unwrap_or_default();
-    match rows {
-        rows if options.reading.json => print_json(&Listing {
-            format: FORMAT,
-            rows,
-        }),
-        Rows::Jobs(jobs) if options.csv => output::job_csv(&jobs),
-        Rows::Groups(groups) if options.csv => output::group_csv(&groups),
-        Rows::Jobs(jobs) => output::job_table(&jobs),
-        Rows::Groups(groups) => output::group_table(&title, &groups),
     }?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn find(places: &Places, options: &ListOptions) -> Result<Vec<Job>> {
-    if !places.reads_site {
-        places
-            .archives
+/// `rows` are in order of their ids, and each job's runs in order of their starts.
+fn print_jobs(mut rows: Vec<Row>, places: &Places, options: &ListOptions) -> Result<()> {
+    let layout = &options.layout;
+    if let Some(columns) = layout.columns() {
+        if !options.duplicates {
+            let mut seen = HashSet::new();
+            rows.reverse();
+            rows.retain(|it| seen.insert((it.about().cluster.clone(), it.about().job.clone())));
+            rows.reverse();
+        }
+        let sort = options.sort.unwrap_or(SortBy::Job);
+        let rows = order(rows, options, |it| sort.rank_row(it));
+        return output::job_columns(&rows, &columns, layout, places);
+    }
+    let sort = options.sort.unwrap_or(SortBy::Start);
+    let rows = order(rows, options, |it| sort.rank_row(it));
+    if options.reading.json {
+        let (jobs, unrecorded) = split(rows);
+        print_listing(Rows::Jobs(jobs), unrecorded)
+    } else if options.csv {
+        output::job_csv(&recorded(rows), layout)
+    } else {
+        let is_mixed = rows
             .iter()
-            .try_for_each(|it| it.users().map(drop))?;
+            .any(|it| it.about().cluster != rows[0].about().cluster);
+        let names_clusters = is_mixed && options.choice.clusters() != Clusters::Unnamed;
+        output::job_table(&rows, layout, names_clusters)
     }
-    // As in sacct, root sees everyone's jobs unless it names users.
-    let mut uids = match &options.user[..] {
-        [] if options.allusers || own_uid() == 0 => places.users(),
-        [] => vec![own_uid()],
-        named => named.to_vec(),
-    };
-    uids.sort_unstable();
-    uids.dedup();
-    let mut jobs = scan::jobs(places, &uids, options.starttime, |report| {
-        is_wanted(&report, options).then(|| Job::of(report))
-    });
-    if jobs.is_empty() {
-        log::warn!("{}", lookup::not_found("such a job", places));
-    }
-    let mut names = HashMap::new();
-    for job in &mut jobs {
-        job.user.clone_from(
-            names
-                .entry(job.uid)
-                .or_insert_with(|| people::user_name(job.uid)),
-        );
-    }
-    Ok(jobs)
 }
 
-fn is_wanted(report: &Report, options: &ListOptions) -> bool {
-    fn allows<T>(wanted: &[T], matches: impl Fn(&T) -> bool) -> bool {
-        wanted.is_empty() || wanted.iter().any(matches)
+fn print_groups(rows: Vec<Row>, by: GroupBy, options: &ListOptions) -> Result<()> {
+    let sort = options.sort.unwrap_or(SortBy::WastedMem);
+    let groups = |jobs: &[Job]| {
+        order(group(jobs, by), options, |it| {
+            sort.rank(&it.usage).unwrap_or(0.0)
+        })
+    };
+    if options.reading.json {
+        let (jobs, unrecorded) = split(rows);
+        print_listing(Rows::Groups(groups(&jobs)), unrecorded)
+    } else if options.csv {
+        output::group_csv(&groups(&recorded(rows)), &options.layout)
+    } else {
+        output::group_table(
+            &format!("{by:?}"),
+            &groups(&recorded(rows)),
+            &options.layout,
+        )
     }
-    let job = &report.job;
-    let has = |label: &Option<String>, wanted: &String| *label == Some(escape(wanted.as_bytes()));
-    let ended_ms = report
-        .started_ms
-        .saturating_add((report.elapsed_seconds * 1000.0) as u64);
-    options.starttime.is_none_or(|it| ended_ms >= it)
-        && options.endtime.is_none_or(|it| report.started_ms <= it)
-        && allows(&options.jobs, |it| it.covers(job))
-        && allows(&options.account, |it| has(&job.account, it))
-        && allows(&options.partition, |it| has(&job.partition, it))
-        && allows(&options.name, |it| has(&job.name, it))
-        && allows(&options.cluster, |it| it.eq_ignore_ascii_case(&job.cluster))
-        && allows(&options.state, |it| it.contains(&report.outcome))
+}
+
+fn print_listing(rows: Rows, unrecorded: Vec<Unrecorded>) -> Result<()> {
+    print_json(&Listing {
+        format: FORMAT,
+        rows,
+        unrecorded,
+    })
+}
+
+fn split(rows: Vec<Row>) -> (Vec<Job>, Vec<Unrecorded>) {
+    let (mut jobs, mut unrecorded) = (Vec::new(), Vec::new());
+    for row in rows {
+        match row {
+            Row::Recorded(job) => jobs.push(job),
+            Row::Unrecorded(job) => unrecorded.push(job),
+        }
+    }
+    (jobs, unrecorded)
+}
+
+/// For a view that is all figures. The jobs that have none are named on stderr.
+fn recorded(rows: Vec<Row>) -> Vec<Job> {
+    let (jobs, unrecorded) = split(rows);
+    if !unrecorded.is_empty() {
+        let lines: Vec<_> = unrecorded.into_iter().map(|it| *it.line).collect();
+        log::warn!(
+            "left out for lack of a record: {}",
+            lookup::sentences(&lines)
+        );
+    }
+    jobs
 }
 
 fn group(jobs: &[Job], by: GroupBy) -> Vec<Group> {

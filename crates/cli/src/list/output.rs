@@ -1,18 +1,22 @@
-//! A list as a table, or as CSV.
+//! A list as a table, as sacct's columns, or as CSV.
 
 use std::io::{self, BufWriter, Write};
 
 use anyhow::Result;
 use rayon::prelude::*;
 use steptally_core::name::printable;
-use steptally_core::record::Outcome;
-use steptally_core::units::{size, time};
-use steptally_core::view::outcome_label;
+use steptally_core::report::Report;
+use steptally_core::units::time;
 
-use super::row::{Group, Job, Usage};
-use crate::moment;
+use super::cell::{self, cell};
+use super::columns::{aligned, delimited};
+use super::row::{Group, Job, Row, Usage};
+use crate::arguments::Layout;
+use crate::fields::{Column, Field, USUAL};
+use crate::places::Places;
 use crate::print::print_lines;
 use crate::table::table;
+use crate::{job_records, moment};
 
 const USAGE_FIELDS: [&str; 6] = [
     "memory_efficiency",
@@ -23,72 +27,113 @@ const USAGE_FIELDS: [&str; 6] = [
     "wasted_core_hours",
 ];
 
-pub fn job_table(jobs: &[Job]) -> Result<()> {
-    let heading = [
-        "Job",
-        "User",
-        "Name",
-        "Outcome",
-        "Peak",
-        "Mem",
-        "CPU",
-        "Idle GiB-h",
-        "Idle core-h",
-        "Elapsed",
-        "Started",
-    ];
-    let cells = |job: &Job| {
-        let [memory, cpu, gib_hours, core_hours] = usage_cells(&job.usage);
-        let outcome = match job.outcome {
-            Outcome::OverLimit => "over limit",
-            other => outcome_label(other),
-        };
-        [
-            job.job.clone(),
-            job.user.clone(),
-            job.name.as_deref().map_or("-".into(), printable),
-            outcome.into(),
-            size(job.peak_bytes),
-            memory,
-            cpu,
-            gib_hours,
-            core_hours,
-            time(job.elapsed_seconds),
-            moment::local(job.started_ms).unwrap_or_default(),
-        ]
+/// With `names_clusters`, each id is written as `123;cluster`.
+pub fn job_table(rows: &[Row], layout: &Layout, names_clusters: bool) -> Result<()> {
+    let cells = |row: &Row| {
+        USUAL.map(|(_, field)| match (field, row) {
+            (Field::JobId, _) if names_clusters => {
+                format!("{};{}", row.about().job, printable(&row.about().cluster))
+            }
+            (Field::Elapsed | Field::Start, _) if row.started_ms().is_none() => "-".into(),
+            (Field::Elapsed, Row::Recorded(job)) => time(job.elapsed_seconds),
+            (Field::Elapsed, _) => time(row.whole_seconds() as f64),
+            _ => cell(row, field, None, None).unwrap_or("-".into()),
+        })
     };
-    print_lines(table(heading, 4, jobs.par_iter().map(cells).collect()))
+    let lines = table(
+        USUAL.map(|it| it.0),
+        4,
+        rows.par_iter().map(cells).collect(),
+    );
+    print_lines(&lines[usize::from(layout.noheader)..])
 }
 
-pub fn group_table(title: &str, groups: &[Group]) -> Result<()> {
-    let cells = |it: &Group| {
-        let [memory, cpu, gib_hours, core_hours] = usage_cells(&it.usage);
-        let name = if it.group.is_empty() { "-" } else { &it.group };
-        [
-            printable(name),
-            it.jobs.to_string(),
-            memory,
-            cpu,
-            gib_hours,
-            core_hours,
-        ]
+pub fn job_columns(
+    rows: &[Row],
+    columns: &[Column],
+    layout: &Layout,
+    places: &Places,
+) -> Result<()> {
+    let unrecorded = columns.iter().filter(|it| it.field == Field::Unrecorded);
+    let unrecorded: Vec<&str> = unrecorded.map(|it| it.title).collect();
+    if !unrecorded.is_empty() {
+        log::warn!(
+            "left empty, as only sacct has it: {}",
+            unrecorded.join(", ")
+        );
+    }
+    let needs_detail = columns.iter().any(|it| cell::needs_detail(it.field));
+    let cells = |row: &Row| -> Vec<String> {
+        let detail = needs_detail.then(|| detail(row, places)).flatten();
+        let cell = |it: &Column| cell(row, it.field, detail.as_ref(), layout.units);
+        columns
+            .iter()
+            .map(|it| cell(it).unwrap_or_default())
+            .collect()
+    };
+    // One job's whole records at a time.
+    let rows: Vec<Vec<String>> = match needs_detail {
+        true => rows.iter().map(cells).collect(),
+        false => rows.par_iter().map(cells).collect(),
+    };
+    match layout.delimiter() {
+        Some(_) => print_delimited(
+            &Vec::from_iter(columns.iter().map(|it| it.title)),
+            &rows,
+            layout,
+        ),
+        None => print_lines(aligned(columns, &rows, !layout.noheader)),
+    }
+}
+
+fn detail(row: &Row, places: &Places) -> Option<Report> {
+    let Row::Recorded(Job { about, more, .. }) = row else {
+        return None;
+    };
+    let mut found = job_records::find(places, about.uid, about.job_id);
+    let runs = job_records::whole(&mut found).and_then(|mut records| {
+        records.retain(|it| it.job.cluster == about.cluster);
+        Ok(found.reports(records)?)
+    });
+    let runs = runs.inspect_err(|it| log::warn!("{it}")).ok()?;
+    runs.into_iter().find(|it| it.run == more.run)
+}
+
+fn print_delimited(titles: &[&str], rows: &[impl AsRef<[String]>], layout: &Layout) -> Result<()> {
+    let (delimiter, has_ending) = (layout.delimiter().unwrap_or_default(), layout.parsable);
+    let header = (!layout.noheader).then(|| delimited(titles, delimiter, has_ending));
+    let rows = rows
+        .iter()
+        .map(|it| delimited(it.as_ref(), delimiter, has_ending));
+    print_lines(header.into_iter().chain(rows))
+}
+
+pub fn group_table(title: &str, groups: &[Group], layout: &Layout) -> Result<()> {
+    let unknown = if layout.delimiter().is_some() {
+        ""
+    } else {
+        "-"
+    };
+    let cells = |Group { group, jobs, usage }: &Group| {
+        let cells = [
+            Some(printable(group)).filter(|it| !it.is_empty()),
+            Some(jobs.to_string()),
+            usage.memory_efficiency.map(cell::percent),
+            usage.cpu_efficiency.map(cell::percent),
+            usage.wasted_gib_hours.map(cell::hours),
+            usage.wasted_core_hours.map(cell::hours),
+        ];
+        cells.map(|it| it.unwrap_or(unknown.into()))
     };
     let heading = [title, "Jobs", "Mem", "CPU", "Idle GiB-h", "Idle core-h"];
-    print_lines(table(heading, 1, groups.iter().map(cells).collect()))
+    let rows: Vec<_> = groups.iter().map(cells).collect();
+    match layout.delimiter() {
+        Some(_) => print_delimited(&heading, &rows, layout),
+        None => print_lines(&table(heading, 1, rows)[usize::from(layout.noheader)..]),
+    }
 }
 
-fn usage_cells(usage: &Usage) -> [String; 4] {
-    let percent = |it: Option<f64>| it.map_or("-".into(), |it| format!("{:.0}%", 100.0 * it));
-    let hours = |it: Option<f64>| it.map_or("-".into(), |it| format!("{it:.2}"));
-    [
-        percent(usage.memory_efficiency),
-        percent(usage.cpu_efficiency),
-        hours(usage.wasted_gib_hours),
-        hours(usage.wasted_core_hours),
-    ]
-}
-
-pub fn job_csv(jobs: &[Job]) -> Result<()> {
+pub fn job_csv(jobs: &[Job], layout: &Layout) -> Result<()> {
     let heading = [
         "job",
         "job_id",
@@ -106,13 +151,13 @@ pub fn job_csv(jobs: &[Job]) -> Result<()> {
     let row = |job: &Job| {
         let label = |it: &Option<String>| inert(it.as_deref().unwrap_or_default());
         let cells = [
-            job.job.clone(),
-            job.job_id.to_string(),
-            inert(&job.cluster),
-            inert(&job.user),
-            label(&job.account),
-            label(&job.partition),
-            label(&job.name),
+            job.about.job.clone(),
+            job.about.job_id.to_string(),
+            inert(&job.about.cluster),
+            inert(&job.about.user),
+            label(&job.about.account),
+            label(&job.about.partition),
+            label(&job.about.name),
             serde_json::json!(job.outcome)
                 .as_str()
                 .unwrap_or_default()
@@ -124,17 +169,18 @@ pub fn job_csv(jobs: &[Job]) -> Result<()> {
         ];
         (cells, job.usage)
     };
-    print_csv(heading, jobs.iter().map(row))
+    print_csv(heading, jobs.iter().map(row), layout)
 }
 
-pub fn group_csv(groups: &[Group]) -> Result<()> {
+pub fn group_csv(groups: &[Group], layout: &Layout) -> Result<()> {
     let row = |it: &Group| ([inert(&it.group), it.jobs.to_string()], it.usage);
-    print_csv(["group", "jobs"], groups.iter().map(row))
+    print_csv(["group", "jobs"], groups.iter().map(row), layout)
 }
 
 fn print_csv<const N: usize>(
     heading: [&str; N],
     rows: impl Iterator<Item = ([String; N], Usage)>,
+    layout: &Layout,
 ) -> Result<()> {
     // A closed pipe is only known as one by its own error.
     let unwrapped = |error: csv::Error| match error.into_kind() {
@@ -142,8 +188,10 @@ fn print_csv<const N: usize>(
         other => io::Error::other(format!("{other:?}")),
     };
     let mut out = csv::Writer::from_writer(BufWriter::new(io::stdout().lock()));
-    out.write_record(heading.iter().chain(&USAGE_FIELDS))
-        .map_err(unwrapped)?;
+    if !layout.noheader {
+        out.write_record(heading.iter().chain(&USAGE_FIELDS))
+            .map_err(unwrapped)?;
+    }
     for (cells, usage) in rows {
         let figures = [
             usage.memory_efficiency,

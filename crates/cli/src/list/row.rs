@@ -2,16 +2,30 @@
 
 use schemars::JsonSchema;
 use serde::Serialize;
-use steptally_core::record::Outcome;
+use steptally_core::record::{Cpu, Outcome, State};
 use steptally_core::report::Report;
 use steptally_core::units::GIB;
 use steptally_core::view;
 
 use crate::choices::{GroupBy, SortBy};
+use crate::job_spec::Target;
+use crate::queue::Queued;
 
+#[derive(Debug, Clone, Serialize)]
+#[serde(untagged)]
+#[allow(
+    clippy::large_enum_variant,
+    reason = "nearly all are of the larger kind"
+)]
+pub enum Row {
+    Recorded(Job),
+    Unrecorded(Unrecorded),
+}
+
+/// What both a record and Slurm's queue tell of a job.
 #[derive(Debug, Clone, Serialize, JsonSchema)]
-pub struct Job {
-    /// As Slurm writes it: `123` or `120_3`.
+pub struct About {
+    /// As Slurm writes it: `123`, `120_3` or `120+1`.
     pub job: String,
     pub job_id: u64,
     pub cluster: String,
@@ -19,14 +33,62 @@ pub struct Job {
     pub user: String,
     pub account: Option<String>,
     pub partition: Option<String>,
+    pub qos: Option<String>,
     pub name: Option<String>,
+    /// The state that sacct gives the job.
+    pub state: State,
+    pub node_count: Option<u32>,
+    /// As Slurm writes it: `node[1-4]`.
+    pub node_list: Option<String>,
+    pub cpus: Option<u32>,
+    /// The two numbers of `job`, which put jobs in sacct's order.
+    #[serde(skip)]
+    pub place: (u64, u32),
+}
+
+#[derive(Debug, Clone, Serialize, JsonSchema)]
+pub struct Job {
+    #[serde(flatten)]
+    pub about: About,
     pub outcome: Outcome,
     pub started_ms: u64,
     pub elapsed_seconds: f64,
+    pub suspended_seconds: f64,
     pub peak_bytes: u64,
     pub limit_bytes: Option<u64>,
     #[serde(flatten)]
     pub usage: Usage,
+    #[serde(skip)]
+    pub more: More,
+}
+
+/// What only `-o` shows, or only the list itself needs.
+#[derive(Debug, Clone)]
+pub struct More {
+    pub run: usize,
+    /// How many jobs its array or heterogeneous job has.
+    pub members: usize,
+    pub restarts: u32,
+    pub gid: Option<u32>,
+    pub sluid: Option<String>,
+    pub peak_node: String,
+    pub cpu: Cpu,
+    pub allocated_bytes: Option<u64>,
+    pub time_limit_seconds: Option<u64>,
+    pub whole_seconds: u64,
+}
+
+/// A job that Slurm's queue holds and that has no record, or the tasks of an array that wait together.
+#[derive(Debug, Clone, Serialize, JsonSchema)]
+pub struct Unrecorded {
+    #[serde(flatten)]
+    pub about: About,
+    /// Slurm's word for why it waits.
+    pub reason: Option<String>,
+    pub started_ms: Option<u64>,
+    pub elapsed_seconds: u64,
+    #[serde(skip)]
+    pub line: Box<Queued>,
 }
 
 #[derive(Debug, Clone, Serialize, JsonSchema)]
@@ -51,24 +113,136 @@ pub struct Usage {
     pub wasted_core_hours: Option<f64>,
 }
 
+impl Row {
+    pub fn about(&self) -> &About {
+        match self {
+            Self::Recorded(Job { about, .. }) | Self::Unrecorded(Unrecorded { about, .. }) => about,
+        }
+    }
+
+    pub fn about_mut(&mut self) -> &mut About {
+        match self {
+            Self::Recorded(Job { about, .. }) | Self::Unrecorded(Unrecorded { about, .. }) => about,
+        }
+    }
+
+    pub fn outcome(&self) -> Option<Outcome> {
+        match self {
+            Self::Recorded(job) => Some(job.outcome),
+            Self::Unrecorded(_) => None,
+        }
+    }
+
+    pub fn started_ms(&self) -> Option<u64> {
+        match self {
+            Self::Recorded(job) => Some(job.started_ms),
+            Self::Unrecorded(job) => job.started_ms,
+        }
+    }
+
+    /// Its end, or the last that its record knows of it.
+    pub fn ended_ms(&self) -> Option<u64> {
+        let seconds = match self {
+            Self::Recorded(job) => job.elapsed_seconds + job.suspended_seconds,
+            Self::Unrecorded(job) if job.about.state.has_ended() => job.elapsed_seconds as f64,
+            Self::Unrecorded(_) => return None,
+        };
+        Some(self.started_ms()?.saturating_add((seconds * 1000.0) as u64))
+    }
+
+    /// The elapsed time as Slurm counts it.
+    pub fn whole_seconds(&self) -> u64 {
+        match self {
+            Self::Recorded(job) => job.more.whole_seconds,
+            Self::Unrecorded(job) => job.elapsed_seconds,
+        }
+    }
+}
+
 impl Job {
     /// The user's name is left to the caller, who looks each up once.
     pub fn of(report: Report) -> Self {
+        let (usage, node_list) = (Usage::of(&report), report.node_list());
+        let (heard, allocated_bytes) = (report.nodes_heard().1 as u32, report.allocated_bytes());
+        let (job, slurm) = (report.job, report.slurm.unwrap_or_default());
+        let array = job.array.map(|it| (it.job_id, it.task_id));
+        let component = job.component.map(|it| (it.job_id, it.offset));
+        // Slurm takes one whole second from another.
+        let ticks = (report.started_ms % 1000) as f64 / 1000.0 + report.elapsed_seconds;
+        let slurms = slurm
+            .elapsed_seconds
+            .filter(|_| slurm.started_seconds.is_some());
         Self {
-            usage: Usage::of(&report),
-            job: view::job_label(&report.job),
-            job_id: report.job.job_id,
-            cluster: report.job.cluster,
-            uid: report.job.uid,
-            user: String::new(),
-            account: report.job.account,
-            partition: report.job.partition,
-            name: report.job.name,
             outcome: report.outcome,
             started_ms: report.started_ms,
             elapsed_seconds: report.elapsed_seconds,
+            suspended_seconds: report.suspended_seconds,
             peak_bytes: report.memory.peak_bytes,
             limit_bytes: report.memory.limit_bytes,
+            usage,
+            about: About {
+                job: view::job_label(&job),
+                job_id: job.job_id,
+                cluster: job.cluster,
+                uid: job.uid,
+                user: String::new(),
+                account: job.account,
+                partition: job.partition,
+                qos: job.qos,
+                name: job.name,
+                state: report.state,
+                node_count: job.node_count.or((heard > 0).then_some(heard)),
+                node_list: Some(node_list).filter(|it| !it.is_empty()),
+                cpus: job.cpus,
+                place: array.or(component).unwrap_or((job.job_id, 0)),
+            },
+            more: More {
+                run: report.run,
+                members: job
+                    .array_tasks
+                    .or(job.component.map(|it| it.count))
+                    .unwrap_or(1) as usize,
+                restarts: job.restarts.unwrap_or(0),
+                gid: job.gid,
+                sluid: job.sluid,
+                peak_node: report.peak_node,
+                cpu: report.cpu,
+                allocated_bytes,
+                time_limit_seconds: slurm.time_limit_seconds,
+                whole_seconds: slurms.unwrap_or(ticks as u64),
+            },
+        }
+    }
+}
+
+impl Unrecorded {
+    pub fn of(cluster: &str, line: &Queued) -> Self {
+        let place = match line.id.target {
+            Target::Task(id, number) | Target::Component(id, number) => (id, number),
+            Target::Tasks(id, _) => (id, u32::MAX),
+            _ => (line.job_id, 0),
+        };
+        Self {
+            about: About {
+                job: line.id.to_string(),
+                job_id: line.job_id,
+                cluster: cluster.into(),
+                uid: line.uid,
+                user: String::new(),
+                account: line.account.clone(),
+                partition: line.partition.clone(),
+                qos: line.qos.clone(),
+                name: line.name.clone(),
+                state: line.state(),
+                node_count: line.node_count,
+                node_list: line.node_list.clone(),
+                cpus: line.cpus,
+                place,
+            },
+            reason: line.reason.clone(),
+            started_ms: line.started_ms,
+            elapsed_seconds: line.elapsed_seconds,
+            line: Box::new(line.clone()),
         }
     }
 }
@@ -115,12 +289,16 @@ impl Usage {
 
 impl GroupBy {
     pub fn key(self, job: &Job) -> &str {
+        let about = &job.about;
         match self {
-            Self::User => &job.user,
-            Self::Account => job.account.as_deref().unwrap_or_default(),
-            Self::Partition => job.partition.as_deref().unwrap_or_default(),
-            Self::Name => job.name.as_deref().unwrap_or_default(),
+            Self::User => &about.user,
+            Self::Account => about.account.as_deref().unwrap_or_default(),
+            Self::Partition => about.partition.as_deref().unwrap_or_default(),
+            Self::Name => about.name.as_deref().unwrap_or_default(),
             Self::Outcome => view::outcome_label(job.outcome),
+            Self::State => about.state.name(),
+            Self::Qos => about.qos.as_deref().unwrap_or_default(),
+            Self::Cluster => &about.cluster,
         }
     }
 }
@@ -129,7 +307,7 @@ impl SortBy {
     /// A row's place in this order, lowest first. `None` for an order that applies only to jobs.
     pub fn rank(self, usage: &Usage) -> Option<f64> {
         let figure = match self {
-            Self::Start | Self::Elapsed | Self::Peak => return None,
+            Self::Start | Self::Job | Self::Elapsed | Self::Peak => return None,
             Self::MemEff => usage.memory_efficiency,
             Self::CpuEff => usage.cpu_efficiency,
             Self::WastedMem => usage.wasted_gib_hours.map(|it| -it),
@@ -138,11 +316,14 @@ impl SortBy {
         Some(figure.unwrap_or(f64::INFINITY))
     }
 
-    pub fn rank_job(self, job: &Job) -> f64 {
-        self.rank(&job.usage).unwrap_or(match self {
-            Self::Elapsed => -job.elapsed_seconds,
-            Self::Peak => -(job.peak_bytes as f64),
-            _ => job.started_ms as f64,
-        })
+    /// Rows of the same rank stay in the order of their ids.
+    pub fn rank_row(self, row: &Row) -> f64 {
+        match (self, row) {
+            (Self::Job, _) => 0.0,
+            (Self::Start, _) => row.started_ms().map_or(f64::INFINITY, |it| it as f64),
+            (_, Row::Unrecorded(_)) => f64::INFINITY,
+            (Self::Elapsed, Row::Recorded(job)) => -job.elapsed_seconds,
+            (_, Row::Recorded(job)) => self.rank(&job.usage).unwrap_or(-(job.peak_bytes as f64)),
+        }
     }
 }

@@ -6,7 +6,6 @@ use steptally_core::record::State;
 use steptally_store::StoreError;
 
 use crate::clusters::Clusters;
-use crate::job_records;
 use crate::job_spec::{JobSpec, Target};
 use crate::places::{Places, own_uid};
 use crate::queue::{self, Queued};
@@ -96,8 +95,12 @@ fn no_record(what: &str, places: &Places, problems: &[StoreError]) -> String {
 
 /// A user's first job may still be pending, or their whole folder unreadable.
 pub fn no_job_at_all(places: &Places) -> Error {
-    // No job has the id 0, so these are the problems of the folders above a job's.
-    let problems = job_records::find(places, own_uid(), 0).problems;
+    let buckets = places.archives.iter().flat_map(|it| it.buckets(own_uid()));
+    let mut problems = Vec::new();
+    for bucket in buckets {
+        let listed = bucket.read_outlines(None, |found| problems.extend(found.problems));
+        problems.extend(listed.err());
+    }
     let no_record = no_record("any job of yours", places, &problems);
     match queue::of_user(Some(own_uid()), None).as_deref() {
         Ok([]) | Err(_) => anyhow!("{no_record}"),

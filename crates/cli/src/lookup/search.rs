@@ -163,11 +163,11 @@ impl Search<'_> {
                 .id()
                 .map(|id| job_records::find(places, uid, id));
             let problems = first.into_iter().flat_map(|it| it.problems);
-            self.keep(uid, problems.filter(|it| !job_records::is_refusal(it)));
+            self.keep(uid, problems.filter(|it| !it.refuses_job()));
         }
         for job_id in likely {
             let found = job_records::find(places, uid, job_id);
-            if found.records.is_empty() && !found.problems.iter().any(job_records::is_refusal) {
+            if found.records.is_empty() && !found.problems.iter().any(StoreError::refuses_job) {
                 self.keep(uid, found.problems);
             } else if self.take(uid, found)? {
                 return Ok(());

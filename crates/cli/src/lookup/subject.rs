@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 use steptally_core::name::printable;
 use steptally_core::record::{Outcome, State};
 use steptally_core::report::Report;
-use steptally_store::Spool;
+use steptally_store::{Spool, StoreError};
 
 use super::members::{self, Kind, Members};
 use super::missing;
@@ -207,7 +207,7 @@ pub fn last_job(places: &Places) -> Result<JobSpec> {
     let uid = own_uid();
     let started = |id: u64| {
         let mut found = job_records::find(places, uid, id);
-        if found.problems.iter().any(job_records::is_refusal) {
+        if found.problems.iter().any(StoreError::refuses_job) {
             // It is still the last job, and looking it up gives the reason.
             return Some((u64::MAX, id));
         }

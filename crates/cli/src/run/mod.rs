@@ -37,6 +37,9 @@ pub fn run(options: RunOptions) -> Result<ExitCode> {
     let mut json = options.json.as_deref().map(create).transpose()?;
 
     let setting = Setting::find(&options);
+    if let (Some((_, Some(reading))), 0) = (&options.signal, setting.rank) {
+        tell(&format!("--signal {reading}"));
+    }
     let trace = options
         .trace
         .as_deref()

@@ -92,7 +92,7 @@ impl Setting {
                     enforce,
                     ..Policy::default()
                 },
-                warning: options.signal,
+                warning: options.signal.as_ref().map(|it| it.0),
             },
             rank: job_id
                 .and_then(|_| OwnEnvironment.number("SLURM_PROCID"))

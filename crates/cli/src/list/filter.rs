@@ -1,0 +1,106 @@
+//! Which jobs a list holds.
+
+use std::collections::{BTreeSet, HashSet};
+
+use steptally_core::name::escape;
+use steptally_linux::clock::unix_ms;
+use steptally_slurm::host_list;
+
+use super::row::Row;
+use crate::arguments::ListOptions;
+use crate::clusters::Clusters;
+use crate::job_spec::JobSpec;
+use crate::states::StateWord;
+use crate::words::{List, items};
+
+pub struct Filter<'a> {
+    options: &'a ListOptions,
+    pub jobs: Vec<JobSpec>,
+    pub clusters: Clusters,
+    pub states: Vec<StateWord>,
+    nodes: HashSet<&'a str>,
+    /// A job that has not started is in a span of time that reaches the present.
+    now_ms: u64,
+}
+
+impl<'a> Filter<'a> {
+    pub fn of(options: &'a ListOptions) -> Self {
+        /// `-E now` was read a moment ago.
+        const MOMENT_MS: u64 = 60_000;
+        let now_ms = unix_ms();
+        let is_present = |it: &u64| (now_ms.saturating_sub(MOMENT_MS)..now_ms).contains(it);
+        Self {
+            options,
+            jobs: options.choice.jobs(),
+            clusters: options.choice.clusters(),
+            states: items(&options.state).copied().collect(),
+            nodes: items(&options.nodelist).map(String::as_str).collect(),
+            now_ms: options.endtime.filter(is_present).unwrap_or(now_ms),
+        }
+    }
+
+    /// All but the ids and the clusters. `queue_word` is what squeue calls the job now.
+    pub fn allows(&self, row: &Row, queue_word: Option<&str>) -> bool {
+        let (options, about) = (self.options, row.about());
+        // A pending job may wait in several partitions.
+        let has = |label: &Option<String>,
+                   wanted: &[List<String>],
+                   same: fn(&str, &str) -> bool| {
+            let labels = || label.iter().flat_map(|it| it.split(','));
+            wanted.is_empty()
+                || items(wanted).any(|it| labels().any(|label| same(label, &escape(it.as_bytes()))))
+        };
+        let is_within = |count: Option<u32>, range: &Option<std::ops::RangeInclusive<u32>>| {
+            range
+                .as_ref()
+                .is_none_or(|range| count.is_some_and(|it| range.contains(&it)))
+        };
+        let has_name = || {
+            about
+                .name
+                .iter()
+                .any(|name| options.name.iter().any(|it| it.may_mean(name)))
+        };
+        let has_node = || {
+            let nodes = about.node_list.as_deref().and_then(host_list::expand);
+            nodes
+                .iter()
+                .flatten()
+                .any(|it| self.nodes.contains(it.as_str()))
+        };
+        let is_in = |it: &StateWord| it.matches(about.state, row.outcome(), queue_word);
+        options
+            .starttime
+            .is_none_or(|it| row.ended_ms().is_none_or(|ended| ended >= it))
+            && options
+                .endtime
+                .is_none_or(|it| row.started_ms().unwrap_or(self.now_ms) <= it)
+            && has(&about.account, &options.account, str::eq_ignore_ascii_case)
+            && has(&about.qos, &options.qos, str::eq_ignore_ascii_case)
+            && has(&about.partition, &options.partition, str::eq)
+            && is_within(about.node_count, &options.nnodes)
+            && is_within(about.cpus, &options.ncpus)
+            && (self.states.is_empty() || self.states.iter().any(is_in))
+            && (options.name.is_empty() || has_name())
+            && (self.nodes.is_empty() || has_node())
+    }
+
+    /// Whether a text is a name or a pattern depends on the names that there are.
+    pub fn settle_names(&self, rows: &mut Vec<Row>) {
+        if self.options.name.is_empty() {
+            return;
+        }
+        let names: BTreeSet<&str> = rows
+            .iter()
+            .filter_map(|it| it.about().name.as_deref())
+            .collect();
+        let chosen = self.options.name.iter().flat_map(|it| it.choose(&names));
+        let chosen: HashSet<String> = chosen.flatten().map(String::from).collect();
+        rows.retain(|it| {
+            it.about()
+                .name
+                .as_ref()
+                .is_some_and(|name| chosen.contains(name))
+        });
+    }
+}
