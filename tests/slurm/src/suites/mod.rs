@@ -2,6 +2,7 @@
 
 mod accounting;
 mod advice;
+mod arguments;
 mod cgroups;
 mod effort;
 mod extremes;
@@ -71,6 +72,7 @@ pub fn all() -> Vec<(&'static str, Vec<Case>)> {
         ("upkeep", with_plugin(upkeep::cases())),
         ("removal", with_plugin(upkeep::removal())),
         ("views", with_plugin(views::cases())),
+        ("arguments", with_plugin(arguments::cases())),
         ("advice", with_plugin(advice::cases())),
         ("requests", with_plugin(requests::cases())),
         ("site_rules", with_plugin(site_rules::on_v1())),
