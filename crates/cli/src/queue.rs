@@ -164,7 +164,7 @@ impl Queued {
         // A pending job's start is a forecast, and Slurm gives one to a job that it ends unstarted.
         let has_run = !job.is_pending() && (job.node_list.is_some() || !job.state().has_ended());
         job.started_ms = job.started_ms.filter(|_| has_run);
-        (job.count() <= MOST_TASKS).then_some(job)
+        (job.id.target.id().is_some() && job.count() <= MOST_TASKS).then_some(job)
     }
 }
 
@@ -178,6 +178,16 @@ pub fn of_job(target: &Target, cluster: Option<&str>) -> Result<Vec<Queued>, Una
     };
     let lines = of_ids(&[id], cluster)?;
     Ok(lines.iter().filter_map(|it| it.within(target)).collect())
+}
+
+/// The plain id of a SLUID, for a record that does not hold it. `None` for any other id.
+pub fn plain_id(spec: &JobSpec) -> Option<JobSpec> {
+    let is_sluid = matches!(spec.target, Target::Sluid(_)) && spec.cluster.is_none();
+    let line = is_sluid.then(|| of_job(&spec.target, None).ok()?.into_iter().next())??;
+    Some(JobSpec {
+        target: line.id.target,
+        ..spec.clone()
+    })
 }
 
 /// All of the jobs, arrays and heterogeneous jobs with these ids, and maybe others.

@@ -54,6 +54,7 @@ impl StateWord {
             (Self::ALL, Self::ALL),
             ("CANCELLED", "canceled"),
             ("NODE_FAIL", "node failure"),
+            ("NODE_FAIL", "ended by a node's failure"),
         ];
         let mut words = slurms.chain(PASSING).chain(ours).chain(others);
         // sacct prints `CANCELLED by 1000`, and cuts a long word to `OUT_OF_ME+`.

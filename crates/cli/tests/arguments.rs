@@ -254,6 +254,17 @@ fn a_job_with_no_record_is_what_slurm_says_that_it_is() {
 }
 
 #[test]
+fn slurm_says_which_job_has_a_sluid_that_no_record_holds() {
+    let scratch = archive([job(1, "other", 1), task(3, 2, 1)]);
+    queue(&scratch, &[("2_1", 3, "COMPLETED", "None")]);
+    assert_eq!(
+        scratch.json(&format!("report {SLUID} --dir records"))["job_id"],
+        3
+    );
+    assert_eq!(listed(&scratch, SLUID), [3]);
+}
+
+#[test]
 fn a_slurm_that_fails_or_is_silent_leaves_the_question_open() {
     let scratch = archive([job(1, "old", 1)]);
     for (script, said) in [

@@ -5,7 +5,15 @@ use std::str::FromStr;
 use super::spec::JobSpec;
 
 /// What stands before an id in the output of sbatch, scontrol and steptally.
-const LEAD_INS: [&str; 5] = ["submitted batch job ", "job ", "step ", "jobid=", "stepid="];
+const LEAD_INS: [&str; 7] = [
+    "array ",
+    "heterogeneous job ",
+    "submitted batch job ",
+    "job ",
+    "step ",
+    "jobid=",
+    "stepid=",
+];
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct JobList(Vec<JobSpec>);

@@ -81,6 +81,7 @@ fn measured(
         Field::Sluid => more.sluid.as_deref().map(printable),
         Field::Suspended => Some(clock(job.suspended_seconds.round() as u64)),
         Field::SystemCpu => Some(cpu_clock(more.cpu.system_seconds)),
+        Field::TimeLimit | Field::TimeLimitRaw if more.is_unlimited => Some("UNLIMITED".into()),
         Field::TimeLimit => time_limit().map(clock),
         Field::TimeLimitRaw => time_limit().map(|it| (it / 60).to_string()),
         Field::TotalCpu => Some(cpu_clock(more.cpu.total_seconds())),

@@ -10,6 +10,7 @@ use super::row::Row;
 use crate::arguments::ListOptions;
 use crate::clusters::Clusters;
 use crate::job_spec::JobSpec;
+use crate::queue;
 use crate::states::StateWord;
 use crate::words::{List, items};
 
@@ -27,11 +28,13 @@ impl<'a> Filter<'a> {
     pub fn of(options: &'a ListOptions) -> Self {
         /// `-E now` was read a moment ago.
         const MOMENT_MS: u64 = 60_000;
+        let mut jobs = options.choice.jobs();
+        jobs.extend(Vec::from_iter(jobs.iter().filter_map(queue::plain_id)));
         let now_ms = unix_ms();
         let is_present = |it: &u64| (now_ms.saturating_sub(MOMENT_MS)..now_ms).contains(it);
         Self {
             options,
-            jobs: options.choice.jobs(),
+            jobs,
             clusters: options.choice.clusters(),
             states: items(&options.state).copied().collect(),
             nodes: items(&options.nodelist).map(String::as_str).collect(),

@@ -67,7 +67,15 @@ pub fn rows(places: &Places, options: &ListOptions) -> Result<Vec<Row>> {
         {
             report.state = line.state();
         }
-        let row = is_named.then(|| Row::Recorded(Job::of(report)));
+        let mut job = is_named.then(|| Job::of(report));
+        if let Some((job, line)) = job
+            .as_mut()
+            .zip(line)
+            .filter(|it| !it.0.about.state.has_ended())
+        {
+            job.more.whole_seconds = line.elapsed_seconds;
+        }
+        let row = job.map(Row::Recorded);
         let row = row.filter(|it| filter.allows(it, line.map(|it| it.state_name.as_str())));
         (row.is_some() || seen.is_some()).then_some((row, seen))
     });

@@ -35,7 +35,12 @@ pub fn job_table(rows: &[Row], layout: &Layout, names_clusters: bool) -> Result<
                 format!("{};{}", row.about().job, printable(&row.about().cluster))
             }
             (Field::Elapsed | Field::Start, _) if row.started_ms().is_none() => "-".into(),
-            (Field::Elapsed, Row::Recorded(job)) => time(job.elapsed_seconds),
+            // Slurm knows better how long a running job has run.
+            (Field::Elapsed, Row::Recorded(job))
+                if job.more.whole_seconds as f64 <= job.elapsed_seconds + 1.0 =>
+            {
+                time(job.elapsed_seconds)
+            }
             (Field::Elapsed, _) => time(row.whole_seconds() as f64),
             _ => cell(row, field, None, None).unwrap_or("-".into()),
         })

@@ -75,6 +75,7 @@ pub struct More {
     pub cpu: Cpu,
     pub allocated_bytes: Option<u64>,
     pub time_limit_seconds: Option<u64>,
+    pub is_unlimited: bool,
     pub whole_seconds: u64,
 }
 
@@ -209,6 +210,7 @@ impl Job {
                 cpu: report.cpu,
                 allocated_bytes,
                 time_limit_seconds: slurm.time_limit_seconds,
+                is_unlimited: slurms.is_some() && slurm.time_limit_seconds.is_none(),
                 whole_seconds: slurms.unwrap_or(ticks as u64),
             },
         }

@@ -87,6 +87,7 @@ pub fn subjects(
             bail!("job {spec} has no run on record");
         };
         let Some(kind) = members::kind_of(spec, last) else {
+            let report = chosen(runs, spec, run)?;
             if let Some(offset) = spec.step_component {
                 let step = JobSpec {
                     step_component: None,
@@ -96,7 +97,7 @@ pub fn subjects(
                     "records do not tell a step's component {offset} from its others; this is all of {step}"
                 );
             }
-            return Ok(vec![Subject::One(chosen(runs, spec, run)?)]);
+            return Ok(vec![Subject::One(report)]);
         };
         if let (Kind::Heterogeneous, Some(id), Some(offset)) =
             (kind, spec.target.id(), spec.step_component)
@@ -123,9 +124,11 @@ pub fn subjects(
         })?;
         Ok(vec![Subject::Many(members)])
     };
-    let each = search::jobs(places, spec, clusters)?
-        .into_iter()
-        .map(subject);
+    let jobs = search::jobs(places, spec, clusters);
+    if let Some(plain) = jobs.is_err().then(|| queue::plain_id(spec)).flatten() {
+        return subjects(places, &plain, clusters, run);
+    }
+    let each = jobs?.into_iter().map(subject);
     Ok(each
         .collect::<Result<Vec<_>>>()?
         .into_iter()

@@ -2,12 +2,12 @@
 
 use anyhow::{Result, bail};
 use steptally_core::record::{Outcome, State};
-use steptally_core::view::counted;
+use steptally_core::report::Report;
 use steptally_slurm::host_list;
 
 use crate::clusters::Clusters;
 use crate::job_spec::{JobSpec, Target};
-use crate::lookup::{self, Kind, Members, Subject};
+use crate::lookup::{self, Members, Subject};
 use crate::places::Places;
 use crate::queue::{self, Queued};
 
@@ -25,12 +25,17 @@ pub fn choose(
     node: Option<&str>,
 ) -> Result<Choice> {
     let found = lookup::subjects(places, spec, clusters, None);
-    let (job, kind, count) = match found.and_then(|it| lookup::only(it, spec)) {
-        Ok(Subject::One(report)) => (JobSpec::alone(&report.job), None, 1),
-        Ok(Subject::Many(members)) => {
-            let (job, count) = member(&members, node)?;
-            (job, Some(members.kind), count)
+    let (job, count) = match found.and_then(|it| lookup::only(it, spec)) {
+        Ok(Subject::One(Report { job, .. })) => {
+            // The id does not show that it is a member's if it is the member's plain one.
+            let is_plain = matches!(spec.target, Target::Whole(_));
+            let count = job.array_tasks.or(job.component.map(|it| it.count));
+            (
+                JobSpec::alone(&job),
+                count.filter(|_| is_plain).map_or(1, u64::from),
+            )
         }
+        Ok(Subject::Many(members)) => member(&members, node)?,
         // A job's first record takes a while to reach dir=.
         Err(error) => {
             let is_here =
@@ -41,25 +46,16 @@ pub fn choose(
             let Some(running) = first_running(&queued, node) else {
                 bail!(error);
             };
-            let kind = match running.id.target {
-                Target::Component(..) => Kind::Heterogeneous,
-                _ => Kind::Array,
-            };
-            (
-                running.id.clone(),
-                Some(kind),
-                queued.iter().map(Queued::count).sum(),
-            )
+            (running.id.clone(), queued.iter().map(Queued::count).sum())
         }
     };
-    let note = kind.filter(|_| count > 1).map(|kind| {
-        let (one, many, other) = match kind {
-            Kind::Array => ("task", "tasks", "_TASK"),
-            Kind::Heterogeneous => ("component", "components", "+OFFSET"),
-        };
-        let id = spec.target.id().unwrap_or_default();
-        let all = counted(count, one, many);
-        format!("This is {job}, one of {all}. For another: steptally top {id}{other}")
+    let whole = match job.target {
+        Target::Task(id, _) => Some(("tasks", format!("{id}_TASK"))),
+        Target::Component(id, _) => Some(("components", format!("{id}+OFFSET"))),
+        _ => None,
+    };
+    let note = whole.filter(|_| count > 1).map(|(members, other)| {
+        format!("This is {job}, one of {count} {members}. For another: steptally top {other}")
     });
     let step = spec.step.clone();
     Ok(Choice {
