@@ -6,8 +6,8 @@ use steptally_core::report::Report;
 use steptally_core::units::{size, time};
 use steptally_core::view::{self, Column};
 
-/// The plotting area, in the units of the template's `viewBox`.
-pub const WIDTH: f64 = 800.0;
+/// The plotting area, in the units of the template's `viewBox`. Only its width is stretched.
+const WIDTH: f64 = 800.0;
 const MEMORY_HEIGHT: f64 = 200.0;
 const CPU_HEIGHT: f64 = 100.0;
 const COLUMNS: usize = 400;
@@ -31,6 +31,7 @@ pub struct Shape {
 }
 
 pub struct Tick {
+    /// A level's pixels from the top, or a time's percent of the width.
     pub at: f64,
     pub label: String,
 }
@@ -196,8 +197,8 @@ fn cpu(report: &Report, columns: &[Column]) -> Chart {
 
 fn times(report: &Report) -> Vec<Tick> {
     let tick = |share: f64| Tick {
-        at: share * WIDTH,
-        label: time(share * report.elapsed_seconds),
+        at: share * 100.0,
+        label: time(share * report.timeline_seconds),
     };
     (1..=TIME_TICKS)
         .map(|it| tick(f64::from(it) / f64::from(TIME_TICKS)))
