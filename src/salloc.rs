@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use steptally_core::record::{Job, Record};
-use steptally_core::report::Report;
 use steptally_core::view;
 use steptally_linux::worker::Worker;
 use steptally_sampler::DEADLINE;
@@ -11,7 +10,7 @@ use steptally_slurm::conf::SlurmConf;
 use steptally_slurm::environment::{Environment, OwnEnvironment};
 use steptally_slurm::options::{Options, Summary};
 use steptally_slurm::rollout::Membership;
-use steptally_store::{Archive, Found, Owner, home_folder, mark_interrupted};
+use steptally_store::{Archive, Owner, home_folder, mark_interrupted};
 
 use crate::allocation_record::allocation_record;
 use crate::slurm::controller::Controller;
@@ -41,22 +40,27 @@ pub fn finish(job_id: u64, options: Options) {
         .or_else(|| summary_choice::wish(&OwnEnvironment))
         .unwrap_or(options.summary);
     let (root, record_after) = (options.dir, options.record_after.as_secs_f64());
-    let report = on_worker(DEADLINE, move || {
+    let summary_lines = on_worker(DEADLINE, move || {
         let archive = Archive { root };
-        let mut found = Found::default();
-        archive.find(job.uid, job.job_id, &mut found);
-        found.records.retain(|it| it.job.cluster == job.cluster);
-        allocations.retain(|it| it.elapsed_seconds >= record_after || !found.records.is_empty());
+        let found = archive.find_for_summary(&job);
+        let has_steps = !found.as_ref().is_ok_and(|it| it.records.is_empty());
+        allocations.retain(|it| it.elapsed_seconds >= record_after || has_steps);
         allocations.iter().for_each(|it| store(&archive, it));
         let own = allocations.into_iter().filter(|it| it.job.job_id == job_id);
-        found.records.extend(own);
-        mark_interrupted(&mut found.records);
-        Report::of_runs(found.records).pop()
+        let reports = found.and_then(|mut found| {
+            let mut records = Vec::from_iter(found.records.drain(..).chain(own));
+            mark_interrupted(&mut records);
+            found.reports(records)
+        });
+        match reports {
+            Ok(reports) => reports.last().map(view::summary).unwrap_or_default(),
+            Err(error) => vec![error.instead_of_summary(&job)],
+        }
     });
     let mut lines = options.problems;
     match summary {
         Summary::Off => lines.clear(),
-        Summary::Job => lines.extend(report.flatten().iter().flat_map(view::summary)),
+        Summary::Job => lines.extend(summary_lines.unwrap_or_default()),
         Summary::Step | Summary::Problems => {}
     }
     lines.iter().for_each(|line| logging::tell_user(line));

@@ -128,7 +128,11 @@ impl RecordDelivery {
             folder.forget(records);
         } else if disposition != Disposition::Leave {
             match self.deliver(record, folder.is_some(), read_back) {
-                Ok(records) => result.records = records,
+                Ok(Ok(records)) => result.records = records,
+                Ok(Err(error)) => {
+                    result.problem = Some(error.instead_of_summary(&record.job));
+                    return result;
+                }
                 Err(cause) => {
                     result.problem = Some(self.destinations.undelivered(&cause, folder.is_some()))
                 }
@@ -154,16 +158,13 @@ impl RecordDelivery {
         record: &Record,
         is_spooled: bool,
         read_back: bool,
-    ) -> Result<Vec<Record>, String> {
+    ) -> Result<Result<Vec<Record>, StoreError>, String> {
         let (destinations, record) = (self.destinations.clone(), record.clone());
         let deliver = move || {
             destinations.deliver(&record, is_spooled)?;
-            let everyones = read_back.then(|| {
-                destinations
-                    .archive
-                    .read_as(destinations.identity.owner, &record.job)
-            });
-            Ok::<_, StoreError>(everyones.transpose()?.unwrap_or_default().records)
+            let (archive, owner) = (&destinations.archive, destinations.identity.owner);
+            let everyones = read_back.then(|| archive.read_as(owner, &record.job));
+            Ok::<_, StoreError>(everyones.map_or(Ok(Vec::new()), |it| Ok(it?.records)))
         };
         let no_answer = format!("no answer within {} s", DEADLINE.as_secs());
         if !self.destinations.identity.is_extern() {
@@ -180,7 +181,7 @@ impl RecordDelivery {
                 .unwrap_or_default()
         });
         match failure {
-            Ok(cause) if cause.is_empty() => Ok(Vec::new()),
+            Ok(cause) if cause.is_empty() => Ok(Ok(Vec::new())),
             Ok(cause) => Err(cause),
             Err(error) if error.kind() == io::ErrorKind::TimedOut => Err(no_answer),
             Err(error) => Err(error.to_string()),

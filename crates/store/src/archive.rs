@@ -143,18 +143,14 @@ impl Archive {
         Ok(job_id)
     }
 
-    /// All of a job's records, read with its owner's rights, or a refusal among the problems.
+    /// All of a job's records, read with its owner's rights, within the limits of a summary.
     pub fn read_as(&self, owner: Owner, job: &Job) -> Result<Found, StoreError> {
         let (home, _) = self.home(owner)?;
-        owner.act(&home, || {
-            let mut found = Found::default();
-            add_for_summary(&home, job, Limits::UNFOLDED, &mut found);
-            Ok(found)
-        })
+        owner.act(&home, || read_job(&home, job, Limits::UNFOLDED))
     }
 
-    /// What `then` makes of a job's records, within the limits of a summary. All of it is done
-    /// with the rights of the job's owner.
+    /// What `then` makes of [`Archive::find_for_summary`]'s result. All of it is done with the
+    /// rights of the job's owner.
     pub fn summarise_as<T>(
         &self,
         owner: Owner,
@@ -162,20 +158,15 @@ impl Archive {
         then: impl FnOnce(Found) -> Result<T, StoreError>,
     ) -> Result<T, StoreError> {
         let (home, _) = self.home(owner)?;
-        owner.act(&home, || {
-            let mut found = Found::default();
-            add_for_summary(&home, job, Limits::SUMMARY, &mut found);
-            then(found)
-        })
+        owner.act(&home, || then(read_job(&home, job, Limits::SUMMARY)?))
     }
 
-    /// Like [`Archive::find`] for one cluster, within the limits of a summary.
-    pub fn find_for_summary(&self, job: &Job, found: &mut Found) {
-        let home = Folder::open(&self.root).and_then(|it| it.child(&job.uid.to_string()));
-        match home.and_then(|it| it.require_owner(job.uid)) {
-            Ok(home) => add_for_summary(&home, job, Limits::SUMMARY, found),
-            Err(error) if error.source.kind() == ErrorKind::NotFound => {}
-            Err(error) => found.problems.push(error),
+    /// Like [`Archive::find`] for one cluster, within the limits of a summary. It fails if more
+    /// than single files cannot be read.
+    pub fn find_for_summary(&self, job: &Job) -> Result<Found, StoreError> {
+        match Folder::open(&self.root).and_then(|it| it.child(&job.uid.to_string())) {
+            Err(error) if error.source.kind() == ErrorKind::NotFound => Ok(Found::default()),
+            home => read_job(&home?.require_owner(job.uid)?, job, Limits::SUMMARY),
         }
     }
 
@@ -336,7 +327,7 @@ impl Archive {
     }
 }
 
-fn add_for_summary(home: &Folder, job: &Job, limits: Limits, found: &mut Found) {
+fn read_job(home: &Folder, job: &Job, limits: Limits) -> Result<Found, StoreError> {
     let reader = JobReader {
         uid: job.uid,
         job_id: job.job_id,
@@ -345,11 +336,15 @@ fn add_for_summary(home: &Folder, job: &Job, limits: Limits, found: &mut Found) 
         threads: 1,
         limits,
     };
+    let mut found = Found::default();
     let cluster = home.child(&file_name(&job.cluster));
     match cluster.and_then(|it| job_folder(&it, job.job_id)) {
-        Ok(folder) => found.add_job(reader, folder),
         Err(error) if error.source.kind() == ErrorKind::NotFound => {}
-        Err(error) => found.problems.push(error),
+        folder => found.add_job(reader, folder?),
+    }
+    match found.problems.iter().position(|it| !it.is_of_one_file()) {
+        Some(index) => Err(found.problems.swap_remove(index)),
+        None => Ok(found),
     }
 }
 

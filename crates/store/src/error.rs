@@ -3,7 +3,10 @@
 use std::io;
 use std::path::PathBuf;
 
+use steptally_core::name::printable;
+use steptally_core::record::Job;
 use steptally_core::units::size;
+use steptally_core::view::job_label;
 
 use crate::limits::{FILE_BYTES, JOB_FILES, LINE_BYTES, LINE_OBJECTS, LINE_VALUES};
 
@@ -29,6 +32,18 @@ impl StoreError {
     /// Why we would not use `path`. `None` if it was the system that failed, or the content is bad.
     pub fn refusal(&self) -> Option<Refusal> {
         self.source.get_ref()?.downcast_ref().copied()
+    }
+
+    pub(crate) fn is_of_one_file(&self) -> bool {
+        self.path.extension().is_some_and(|it| it == "jsonl")
+    }
+
+    /// What to tell a user in place of the summary that this prevents.
+    pub fn instead_of_summary(&self, job: &Job) -> String {
+        let cause = printable(&self.to_string());
+        let remedy = format!("; steptally report {} has higher limits", job_label(job));
+        let remedy = if self.refuses_job() { &remedy } else { "" };
+        format!("no summary: {cause}{remedy}")
     }
 
     /// Whether a whole job was refused, so that no part of it may be shown.

@@ -39,8 +39,7 @@ impl Found {
         };
         // The caller has seen the other problems, but these have only just come to light.
         (problems.first()).inspect(|it| log::warn!("skipping {}", printable(it)));
-        let is_file = |it: &&StoreError| it.path.extension().is_some_and(|it| it == "jsonl");
-        let files = self.problems.iter().filter(is_file);
+        let files = self.problems.iter().filter(|it| it.is_of_one_file());
         let mut lacking = files.map(StoreError::to_string).chain(problems);
         if let Some(first) = lacking.next() {
             let others = match lacking.count() {

@@ -149,6 +149,8 @@ impl Kept {
 
     fn note_leaders(&mut self, steps: &NodeSteps, budget: &mut Budget) -> Result<(), TooHeavy> {
         for (index, figure) in FIGURES.iter().enumerate() {
+            // Job-long steps are kept anyway.
+            let figure = |it: &Record| figure(it).filter(|_| !is_job_long(it));
             if let Some((value, order)) = highest(steps, figure)
                 && self.leaders.get(&index).is_none_or(|it| value > it.0)
             {
