@@ -180,7 +180,7 @@ fn a_browser_finds_the_charts_and_no_element_made_of_a_name() {
         return eprintln!("skipped: needs chromium");
     };
     let page = text(&output.stdout);
-    assert_eq!(page.matches("<svg").count(), 2, "{output:?}");
+    assert_eq!(page.matches("role=\"img\"").count(), 2, "{output:?}");
     assert!(
         page.contains("&lt;img src=x&gt;") && !page.contains("<img"),
         "{page}"
