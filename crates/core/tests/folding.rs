@@ -159,6 +159,7 @@ fn figures(report: &Report) -> Value {
         "heaviest": report.heaviest(),
         "series": format!("{:?}", view::series(report, 20)),
         "ranks": [view::heaviest_rank(report), view::busiest_rank(report)],
+        "ending": (view::ending(report), view::exit_status(report)),
         "verdicts": view::verdicts(report),
         "findings": findings(report),
     })
@@ -218,6 +219,27 @@ fn a_requeued_job_and_an_id_that_came_round_again() {
 }
 
 #[test]
+fn steps_that_failed_on_more_nodes_than_are_kept_for_that() {
+    let mut records = steps_from(0);
+    // The first records that did not complete are of other steps than those that `explain` names.
+    for (index, record) in records.iter_mut().enumerate() {
+        record.tasks[0].exit_code = Some(1 + index as u8 % 7);
+        record.outcome = match index as u64 / NODES {
+            ..20 => Outcome::Cancelled,
+            _ => Outcome::Failed,
+        };
+    }
+    records.push(record("batch", 3, 0, 700.0));
+    assert_same(&records, 1);
+    let said = view::ending(&folded(&records)[0]).concat();
+    assert_eq!(
+        said.matches("11 other tasks failed too").count(),
+        3,
+        "{said}"
+    );
+}
+
+#[test]
 fn an_allocation_with_no_script() {
     let allocation = Record {
         node: ALLOCATION.into(),
@@ -264,7 +286,7 @@ fn one_node_is_never_folded() {
 #[test]
 fn what_is_kept_grows_with_steps_plus_nodes() {
     let report = folded(&script_from(0)).remove(0);
-    let most = 2 * STEPS + 5 * NODES + 10;
+    let most = 2 * STEPS + 6 * NODES + 10;
     assert!(report.records().count() as u64 <= most);
     assert!(report.notes.concat().contains("all 373 records"));
 }

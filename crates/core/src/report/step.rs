@@ -73,6 +73,10 @@ pub(super) fn step_order(step: &str) -> StepOrder {
     }
 }
 
+pub(super) fn is_numbered(order: &StepOrder) -> bool {
+    order.0 == 1
+}
+
 /// A record as if its step were the whole job.
 pub(super) fn alone(record: Record) -> Record {
     Record {

@@ -6,10 +6,12 @@ use super::outstanding::{FIGURES, KINDS, has_memory_event, seconds};
 use super::scope::{NodeSteps, is_job_long};
 use super::source::{Budget, TooHeavy};
 use super::totals::Totals;
-use crate::record::{self, ALLOCATION, Memory, Point, Record};
-use crate::report::step::StepOrder;
+use crate::record::{self, ALLOCATION, Memory, Outcome, Point, Record};
+use crate::report::step::{StepOrder, is_numbered};
 
 const MOST_OF_A_KIND: usize = 100;
+/// `explain` counts the failed tasks of so many.
+const MOST_FAILED_STEPS: usize = 3;
 const MOST_CAVEAT_CODES: usize = 32;
 /// With more steps than this, a second node is not worth its memory.
 const MOST_STEPS_FOR_TWO_NODES: usize = 2000;
@@ -46,7 +48,14 @@ impl Survey {
             .max_by(|(_, a), (_, b)| a.1.total_seconds().total_cmp(&b.1.total_seconds()))
             .filter(|_| self.totals.steps.len() <= MOST_STEPS_FOR_TWO_NODES);
         let whole_nodes = busiest_node.map(|it| it.0.clone()).into_iter();
-        let ranked_steps = heaviest.into_iter().chain(busiest);
+        let numbered = (self.totals.steps.iter()).filter(|(order, _)| is_numbered(order));
+        let failed = numbered
+            .clone()
+            .filter(|(_, it)| it.outcome == Outcome::Failed);
+        let ranked_steps = ([heaviest, busiest, numbered.clone().next_back()]
+            .into_iter()
+            .flatten())
+        .chain(failed.take(MOST_FAILED_STEPS));
         Kept {
             whole_nodes: whole_nodes.chain([peak_node]).collect(),
             ranked_steps: ranked_steps.map(|it| it.0.clone()).collect(),
@@ -60,7 +69,7 @@ impl Survey {
 pub(super) struct Kept {
     /// Their timelines make the charts, and say how many CPUs the job needs.
     whole_nodes: Vec<String>,
-    /// The views compare the ranks of these, on all nodes.
+    /// The views compare or count the ranks of these, on all nodes. The last step's give the exit code.
     ranked_steps: Vec<StepOrder>,
     /// Those that have a record here, or will have.
     covered_steps: BTreeSet<StepOrder>,

@@ -25,7 +25,7 @@ pub(super) struct StepTotals {
     /// `None` if a node did not say.
     pub cpus: Option<u32>,
     pub nodes_heard: usize,
-    outcome: Outcome,
+    pub outcome: Outcome,
     started_ms: u64,
     updated_ms: u64,
     suspended_seconds: f64,
