@@ -86,8 +86,11 @@ fn lines_past_the_limits_stay_in_their_file_unparsed_beside_real_ones() {
         let before = fs::read_to_string(&path).unwrap() + &forged;
         fs::write(&path, &before).unwrap();
         store.merge(store.record("1"));
-        let after = before + "\n" + &store.record("1").to_line();
-        assert!(fs::read_to_string(&path).unwrap() == after);
+        // After the line that is too long, the file is full.
+        let next = fs::read_to_string(path.with_file_name("n1+1.jsonl"));
+        let after = fs::read_to_string(&path).unwrap()
+            + &next.map_or(String::new(), |it| format!("\n{it}"));
+        assert!(after == before + "\n" + &store.record("1").to_line());
         let (steps, notes) = store.summary().unwrap();
         assert_eq!(steps, ["0", "1"]);
         assert!(notes.contains("may lack part") && notes.contains(limit));
@@ -96,7 +99,7 @@ fn lines_past_the_limits_stay_in_their_file_unparsed_beside_real_ones() {
 
 #[test]
 fn a_full_file_is_left_alone_and_the_next_one_takes_over() {
-    for bytes in [256 * MIB - 10, 1 << 36] {
+    for bytes in [16 * MIB - 10, 1 << 36] {
         let store = Store::new();
         let path = store.merge(store.record("0"));
         hole(path.clone(), bytes);
