@@ -1,6 +1,8 @@
 //! `steptally doctor` on the configuration files of sites with known faults.
 
 mod common;
+#[path = "../../../tests/slurm/src/suites/doctor/fixes.rs"]
+mod fixes;
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -8,8 +10,8 @@ use std::os::unix::fs::PermissionsExt;
 use common::{Scratch, text};
 use serde_json::Value;
 
-const HEALTHY: &str = "ClusterName=hive\nNodeName=n1\nSelectType=select/cons_tres\n\
-    TaskPlugin=task/affinity,task/cgroup\nJobAcctGatherType=jobacct_gather/linux\n";
+const HEALTHY: &str = "ClusterName=hive\nNodeName=n1 CPUs=4 RealMemory=8000\nSelectType=select/cons_tres\n\
+    PartitionName=main Nodes=n1\nTaskPlugin=task/affinity,task/cgroup\nJobAcctGatherType=jobacct_gather/linux\n";
 const CONSTRAINED: &str = "ConstrainRAMSpace=yes\n";
 const LINE: &str = "optional PLUGIN dir=RECORDS\n";
 
@@ -56,7 +58,7 @@ fn each_faulty_setting_is_found_and_no_other() {
         (
             "",
             "CgroupPlugin=disabled\nConstrainRAMSpace=yes",
-            "enforcement",
+            "startup enforcement",
         ),
         ("TaskPlugin=task/affinity", CONSTRAINED, "enforcement"),
         (
@@ -80,6 +82,39 @@ fn each_faulty_setting_is_found_and_no_other() {
         (KILL, CONSTRAINED, "two_enforcers over_memory_kill"),
         ("ProctrackType=proctrack/pgid", CONSTRAINED, "proctrack"),
         ("Include absent.conf", CONSTRAINED, "files"),
+        ("", "ConstrainRAMSpace=yes\nInclude cgroup.conf", "files"),
+        (
+            &format!("{KILL}SelectTypeParameters=CR_Core"),
+            "",
+            "consumable enforcement",
+        ),
+        (
+            "PartitionName=loose Nodes=n1 SelectTypeParameters=CR_Core",
+            CONSTRAINED,
+            "consumable enforcement",
+        ),
+        ("SelectTypeParameters=CR_Memory", CONSTRAINED, "startup"),
+        (
+            "SelectType=select/linear\nSelectTypeParameters=CR_Core_Memory",
+            CONSTRAINED,
+            "startup",
+        ),
+        ("PartitionName=more Nodes=n[1-2]", CONSTRAINED, "startup"),
+        (
+            "NodeSet=some Nodes=n1\nPartitionName=more Nodes=some",
+            CONSTRAINED,
+            "",
+        ),
+        ("PartitionName=more Nodes=\"\"", CONSTRAINED, ""),
+        ("PartitionName=main Nodes=ALL", CONSTRAINED, "startup"),
+        ("", "ConstrainRAMSpace=yes\nCgroupPlugin=v2", "startup"),
+        ("PluginDir=/", CONSTRAINED, "plugin_dir"),
+        (
+            "JobAcctGatherType=jobacct_gather/steptally",
+            CONSTRAINED,
+            "roles",
+        ),
+        ("PlugStackConfig=plugstack.conf", CONSTRAINED, "plugin"),
     ] {
         assert_eq!(
             faults(&site(slurm, cgroup, LINE)),
@@ -122,6 +157,46 @@ fn only_a_line_that_slurm_accepts_enforces() {
             "enforcement plugin",
         ),
         (
+            "optional steptally.so dir=RECORDS enforce=kill",
+            "enforcement plugin",
+        ),
+        (
+            "required PLUGIN.old dir=RECORDS enforce=kill",
+            "plugstack enforcement plugin",
+        ),
+        (
+            "required /absent/other.so\noptional PLUGIN dir=RECORDS enforce=kill",
+            "plugstack",
+        ),
+        (
+            "optional PLUGIN dir=RECORDS enforce=kill\noptional PLUGIN",
+            "plugin",
+        ),
+        (
+            "optional PLUGIN dir=RECORDS\noptional PLUGIN enforce=kill",
+            "enforcement plugin",
+        ),
+        (
+            "optional PLUGIN dir=RECORDS enforce=kill kill_partitions=main",
+            "",
+        ),
+        (
+            "optional PLUGIN dir=RECORDS enforce=kill kill_partitions=main,mian",
+            "rollout",
+        ),
+        (
+            "optional PLUGIN dir=RECORDS enforce=kill kill_partitions=Main",
+            "enforcement rollout",
+        ),
+        (
+            "optional PLUGIN dir=RECORDS enforce=kill partitions=mian",
+            "enforcement rollout",
+        ),
+        (
+            "optional PLUGIN dir=RECORDS enforce=kill kill_accounts=physics",
+            "enforcement rollout",
+        ),
+        (
             "optional PLUGIN dir=PLUGIN/records enforce=kill",
             "dir_writable",
         ),
@@ -130,45 +205,184 @@ fn only_a_line_that_slurm_accepts_enforces() {
     }
 }
 
+fn diagnose(site: &Scratch, release: &str) -> Value {
+    let mut doctor = site.command("doctor --json --conf slurm.conf");
+    let output = doctor
+        .env("STEPTALLY_SLURM_RELEASE", release)
+        .output()
+        .unwrap();
+    serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"))
+}
+
 #[test]
-fn without_consumable_memory_the_reach_of_enforcement_depends_on_the_release() {
-    let kill = "optional PLUGIN dir=RECORDS enforce=kill";
-    let site = site("SelectTypeParameters=CR_Core", CONSTRAINED, kill);
-    let enforcement = |diagnosis: Value| {
-        let findings = diagnosis["findings"].as_array().unwrap();
-        let finding = findings.iter().find(|it| it["check"] == "enforcement");
-        let finding = finding.unwrap();
-        format!("{} {}", finding["level"], finding["message"])
-    };
-    let on_release = |release: &str| {
-        fs::create_dir_all(site.path("bin")).unwrap();
-        let script = format!(
-            "printf '#!/bin/sh\necho slurm {release} --tally-summary\n' >bin/srun; chmod +x bin/srun"
-        );
-        assert!(site.shell(&script).status().unwrap().success());
-        let mut doctor = site.command("doctor --json --dir records");
-        let output = doctor.env("SLURM_CONF", "slurm.conf").output().unwrap();
-        enforcement(serde_json::from_slice(&output.stdout).unwrap())
-    };
-    let unknown = enforcement(site.json("doctor --conf slurm.conf"));
-    for (said, level, words) in [
+fn the_verdict_depends_on_the_release() {
+    const CORES: &str = "SelectTypeParameters=CR_Core";
+    for (slurm, options, release, expected) in [
+        (CORES, "", "20.11", "kernel"),
+        (CORES, "", "22.05.8", "nothing"),
+        (CORES, "enforce=kill", "23.02", "steptally_on_requests"),
         (
-            on_release("22.05.8"),
-            "warning",
-            "nothing for a job that gives neither",
+            CORES,
+            "enforce=kill later_release=stable",
+            "30.05",
+            "nothing",
+        ),
+        ("", "", "22.05", "kernel"),
+        ("", "", "23.11", "nothing"),
+        ("", "enforce=kill", "23.11", "steptally"),
+        (
+            "TaskPlugin=task/affinity",
+            "enforce=kill",
+            "30.05",
+            "nothing",
         ),
         (
-            on_release("23.02.7"),
-            "fault",
-            "can do nothing on Slurm 23.02",
+            "TaskPlugin=task/affinity",
+            "enforce=kill later_release=stable",
+            "30.05",
+            "steptally",
         ),
-        (unknown, "warning", "other than 22.05, 24.11, 26.05"),
     ] {
-        assert!(
-            said.starts_with(&format!("\"{level}\"")) && said.contains(words),
-            "{said}"
+        let site = site(
+            slurm,
+            CONSTRAINED,
+            &format!("optional PLUGIN dir=RECORDS {options}"),
         );
+        let found = &diagnose(&site, release)["enforcement"][0]["by"];
+        assert_eq!(found, expected, "{slurm} {options} on {release}");
     }
+}
+
+#[test]
+fn what_harms_jobs_without_stopping_slurm_is_named() {
+    let pyxis = format!("optional /lib/spank_pyxis.so\n{LINE}");
+    let limited = |setting: &str| format!("{CONSTRAINED}{setting}");
+    for (slurm, cgroup, plugstack, check, expected) in [
+        (
+            "NodeName=n2",
+            CONSTRAINED,
+            LINE,
+            "real_memory",
+            Some("fault"),
+        ),
+        (
+            "NodeName=DEFAULT RealMemory=900\nNodeName=n2",
+            CONSTRAINED,
+            LINE,
+            "real_memory",
+            None,
+        ),
+        ("", CONSTRAINED, LINE, "default_memory", Some("warning")),
+        (
+            "DefMemPerNode=0",
+            CONSTRAINED,
+            LINE,
+            "default_memory",
+            Some("warning"),
+        ),
+        (
+            "DefMemPerCPU=500",
+            CONSTRAINED,
+            LINE,
+            "default_memory",
+            None,
+        ),
+        (
+            "",
+            &limited("AllowedRAMSpace=80"),
+            LINE,
+            "ram_space",
+            Some("warning"),
+        ),
+        (
+            "",
+            &limited("MaxRAMPercent=97.5"),
+            LINE,
+            "ram_space",
+            Some("warning"),
+        ),
+        ("", &limited("AllowedRAMSpace=100"), LINE, "ram_space", None),
+        ("", "AllowedRAMSpace=80", LINE, "ram_space", None),
+        ("", CONSTRAINED, &pyxis, "plugin_order", Some("warning")),
+        (
+            "",
+            CONSTRAINED,
+            &format!("{LINE}{pyxis}"),
+            "plugin_order",
+            None,
+        ),
+    ] {
+        let site = site(slurm, cgroup, plugstack);
+        let diagnosis = diagnose(&site, "24.11");
+        let mut findings = diagnosis["findings"].as_array().unwrap().iter();
+        let level = findings
+            .find(|it| it["check"] == check)
+            .and_then(|it| it["level"].as_str());
+        assert_eq!(level, expected, "{slurm} {cgroup} {plugstack}");
+        fixes::try_each(&site.path(""), || diagnose(&site, "24.11")).unwrap();
+    }
+}
+
+#[test]
+fn each_fix_mends_its_fault_and_brings_no_other() {
+    let selections = [
+        "",
+        "SelectType=select/linear",
+        "SelectTypeParameters=CR_CPU,CR_LLN\nNodeName=n2",
+        "PartitionName=loose Nodes=n1 SelectTypeParameters=CR_Core",
+    ];
+    let plugins = [
+        "",
+        "TaskPlugin=task/none\nProctrackType=proctrack/pgid",
+        "JobAcctGatherParams=OverMemoryKill",
+        "TaskPlugin=task/affinity\nJobAcctGatherParams=UsePss,OverMemoryKill",
+    ];
+    let rest = [
+        ("20.11", CONSTRAINED, ""),
+        ("22.05", "", "enforce=kill"),
+        ("23.11", CONSTRAINED, ""),
+        ("24.11", "", ""),
+        ("26.05", "CgroupPlugin=disabled\nConstrainRAMSpace=yes", ""),
+    ];
+    for (selection, plugins) in selections
+        .iter()
+        .flat_map(|it| plugins.map(|more| (it, more)))
+    {
+        for (release, cgroup, options) in rest {
+            let line = format!("optional PLUGIN dir=RECORDS {options}");
+            let site = site(&format!("{plugins}\n{selection}"), cgroup, &line);
+            if let Err(error) = fixes::try_each(&site.path(""), || diagnose(&site, release)) {
+                panic!("{release} {selection} {plugins} {cgroup} {options}: {error:#}");
+            }
+        }
+    }
+}
+
+/// Puts an scontrol of 24.11 on the path, which refuses any file with the word "Slip".
+fn install_scontrol(site: &Scratch) {
+    const SCONTROL: &str = "#!/bin/sh\nwhile read -r line; do case $line in *Slip*) \
+        echo 'scontrol: error: no Slip' >&2; exit 1; esac; done <$SLURM_CONF; echo slurm 24.11.5";
+    let script =
+        format!("mkdir bin; cat >bin/scontrol <<'END'\n{SCONTROL}\nEND\nchmod +x bin/scontrol");
+    assert!(site.shell(&script).status().unwrap().success());
+}
+
+#[test]
+fn slurms_parser_counts_only_if_it_is_the_sites_release() {
+    let site = site("Slip=1\n", CONSTRAINED, LINE);
+    let not_checked = |release| diagnose(&site, release)["not_checked"][0].to_string();
+    assert!(not_checked("").contains("slurm.conf: scontrol is not on the PATH"));
+
+    install_scontrol(&site);
+    assert_eq!(faults(&site), "syntax");
+    let said = text(&site.run("doctor --conf slurm.conf").stdout);
+    assert!(
+        said.contains("no Slip") && !said.contains("enforces memory"),
+        "{said}"
+    );
+
+    assert_eq!(diagnose(&site, "25.05")["faults"], 0);
+    assert!(not_checked("25.05").contains("this machine has Slurm 24.11, and the site 25.05"));
 }
 
 #[test]
@@ -188,7 +402,7 @@ fn a_folder_in_memory_is_not_shared_between_nodes() {
     let line = format!("optional PLUGIN dir={}/records", folder.path().display());
     assert_eq!(faults(&site("", CONSTRAINED, &line)), "");
     assert_eq!(
-        faults(&site("NodeName=n[2-9]", CONSTRAINED, &line)),
+        faults(&site("NodeName=n[2-9] RealMemory=8000", CONSTRAINED, &line)),
         "dir_shared"
     );
 }

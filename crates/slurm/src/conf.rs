@@ -1,17 +1,18 @@
 //! Reads `slurm.conf` as Slurm does: any letter case, comments, continuation lines and `Include`.
 
 use std::collections::BTreeMap;
-use std::io;
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use steptally_core::record::Enforcer;
+use crate::host_list::expand;
+use crate::release::YearAndMonth;
 
-/// The year and month of the releases whose calls to slurmctld every build of the plugin makes.
-pub const TESTED_RELEASES: [(u32, u32); 3] = [(22, 5), (24, 11), (26, 5)];
 /// Deeper than this, the files include each other.
 const DEEPEST_INCLUDE: usize = 16;
 /// Files that include each other twice multiply with each level, so depth alone is no bound.
 pub(super) const MOST_INCLUDES: usize = 1000;
+const LARGEST_FILE_MIB: u64 = 64;
 const USUAL_PLACES: [&str; 5] = [
     "/etc/slurm/slurm.conf",
     "/etc/slurm-llnl/slurm.conf",
@@ -24,6 +25,8 @@ const USUAL_PLACES: [&str; 5] = [
 #[derive(Debug, Clone, Default)]
 pub struct SlurmConf {
     pub path: PathBuf,
+    /// The release that reads the file, if it is known. Some defaults depend on it.
+    pub release: Option<YearAndMonth>,
     /// The settings, with keys in lower case. Lines about nodes and partitions are left out.
     settings: Vec<(String, String)>,
     /// The lines about nodes, partitions and node sets, each with its first key. Few steps need them.
@@ -43,6 +46,18 @@ impl Entry {
     /// `key` is in lower case.
     pub fn get(&self, key: &str) -> Option<&str> {
         self.settings.get(key).map(String::as_str)
+    }
+
+    /// The names of a line about nodes. `None` if the list is malformed.
+    pub fn hosts(&self) -> Option<Vec<String>> {
+        expand(&self.name)
+    }
+
+    /// The nodes and node sets that a partition lists, or `ALL`. `None` if the list is malformed.
+    pub fn members(&self) -> Option<Vec<String>> {
+        let mut names = expand(&self.get("nodes").unwrap_or_default().replace(' ', ","))?;
+        names.retain(|it| !it.is_empty());
+        Some(names)
     }
 }
 
@@ -75,6 +90,11 @@ impl SlurmConf {
         }
     }
 
+    /// The same settings, as this release reads them.
+    pub fn on(self, release: Option<YearAndMonth>) -> Self {
+        Self { release, ..self }
+    }
+
     /// The last value given for a key, which is in lower case.
     pub fn get(&self, key: &str) -> Option<&str> {
         self.settings
@@ -84,10 +104,21 @@ impl SlurmConf {
             .map(|it| it.1.as_str())
     }
 
+    /// The items of a comma-separated setting.
+    pub fn items(&self, key: &str) -> impl Iterator<Item = &str> {
+        let list = self.get(key).unwrap_or_default();
+        list.split(',').filter(|it| !it.is_empty())
+    }
+
     /// Whether a comma-separated setting has this item.
     pub fn lists(&self, key: &str, item: &str) -> bool {
-        self.get(key)
-            .is_some_and(|list| list.split(',').any(|it| it.eq_ignore_ascii_case(item)))
+        self.items(key).any(|it| it.eq_ignore_ascii_case(item))
+    }
+
+    /// The value of a setting such as `AllowedRAMSpace`.
+    pub fn percent(&self, key: &str) -> Option<f64> {
+        let percent: f64 = self.get(key)?.trim_end_matches('%').parse().ok()?;
+        percent.is_finite().then_some(percent)
     }
 
     pub fn is_on(&self, key: &str) -> bool {
@@ -97,8 +128,7 @@ impl SlurmConf {
 
     /// Whether a setting names this plugin, with or without its kind: `task/cgroup` or `cgroup`.
     pub fn uses(&self, key: &str, plugin: &str) -> bool {
-        let mut names = self.get(key).into_iter().flat_map(|it| it.split(','));
-        names.any(|it| {
+        self.items(key).any(|it| {
             it.rsplit('/')
                 .next()
                 .is_some_and(|it| it.eq_ignore_ascii_case(plugin))
@@ -146,27 +176,24 @@ impl SlurmConf {
     /// Whether Slurm allocates memory, and so gives each step a limit. The answer is `None` where
     /// it depends on the year and month of a `release` that is not known.
     pub fn is_memory_consumable(&self, release: Option<(u32, u32)>) -> Option<bool> {
-        match (self.get("selecttypeparameters"), self.get("selecttype")) {
-            (Some(list), _) => Some(list.to_ascii_lowercase().contains("_memory")),
+        match self.get("selecttypeparameters") {
+            Some(list) => Some(counts_memory(list)),
             // The cons_ plugins default to CR_Core_Memory.
-            (None, Some(plugin)) => Some(plugin.contains("cons_")),
-            (None, None) => release.map(|it| it >= (23, 11)),
+            None => self.shares_nodes(release),
         }
     }
 
-    /// The enforcers that the configuration alone shows.
-    pub fn enforcers(&self) -> Vec<Enforcer> {
-        Vec::from_iter(
-            self.has_over_memory_kill()
-                .then_some(Enforcer::OverMemoryKill),
-        )
+    /// Whether `SelectType` is one of the cons_ plugins, which became the default in 23.11.
+    pub fn shares_nodes(&self, release: Option<YearAndMonth>) -> Option<bool> {
+        let named = self.get("selecttype").map(|it| it.contains("cons_"));
+        named.or(release.map(|it| it >= (23, 11)))
     }
 
-    /// Whether Slurm kills on the sum of RSS. Only the linux gatherer has one, unless it uses PSS.
-    pub fn has_over_memory_kill(&self) -> bool {
-        self.lists("jobacctgatherparams", "OverMemoryKill")
-            && self.uses("jobacctgathertype", "linux")
-            && !self.lists("jobacctgatherparams", "UsePss")
+    /// The `SelectTypeParameters` of a partition, where Slurm lets them replace the cluster's.
+    pub fn own_selection<'a>(&self, partition: &'a Entry) -> Option<&'a str> {
+        let by_cpu = ["CR_CPU", "CR_CPU_Memory"].map(|it| self.lists("selecttypeparameters", it));
+        let is_heeded = self.shares_nodes(self.release) != Some(false) && !by_cpu.contains(&true);
+        partition.get("selecttypeparameters").filter(|_| is_heeded)
     }
 
     pub fn plugstack_path(&self) -> PathBuf {
@@ -178,13 +205,19 @@ impl SlurmConf {
     }
 
     fn include(&mut self, path: &Path, depth: usize, count: &mut usize) -> io::Result<()> {
-        for line in logical_lines(&String::from_utf8_lossy(&std::fs::read(path)?)) {
+        for line in logical_lines(&String::from_utf8_lossy(&read_file(path)?)) {
             match line.split_once(char::is_whitespace) {
                 Some((word, file)) if word.eq_ignore_ascii_case("include") => {
                     *count += 1;
                     if *count == MOST_INCLUDES + 1 {
                         self.unread.push(format!(
                             "the files after the first {MOST_INCLUDES} that are included"
+                        ));
+                    }
+                    if depth == DEEPEST_INCLUDE && self.unread.is_empty() {
+                        self.unread.push(format!(
+                            "{}: the files include each other, or are more than {DEEPEST_INCLUDE} deep",
+                            path.display()
                         ));
                     }
                     if depth < DEEPEST_INCLUDE && *count <= MOST_INCLUDES {
@@ -210,6 +243,22 @@ impl SlurmConf {
         }
         Ok(())
     }
+}
+
+/// Whether a value of `SelectTypeParameters` makes memory a consumable resource.
+pub fn counts_memory(selection: &str) -> bool {
+    selection.to_ascii_lowercase().contains("_memory")
+}
+
+/// The bytes of one of Slurm's configuration files.
+pub(super) fn read_file(path: &Path) -> io::Result<Vec<u8>> {
+    let (mut bytes, most_bytes) = (Vec::new(), LARGEST_FILE_MIB << 20);
+    (File::open(path)?.take(most_bytes + 1)).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > most_bytes {
+        let cause = format!("it is larger than {LARGEST_FILE_MIB} MiB");
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, cause));
+    }
+    Ok(bytes)
 }
 
 /// The lines of a file, without comments and blank lines, and with continued lines joined.
@@ -265,17 +314,14 @@ mod tests {
         let conf = SlurmConf::read(&folder.path().join("slurm.conf")).unwrap();
         assert_eq!(conf.cluster().as_deref(), Some("hive"));
         assert_eq!(conf.get("mark"), Some("a # b"));
-        assert!(conf.has_over_memory_kill());
+        assert!(conf.lists("jobacctgatherparams", "OverMemoryKill"));
         assert_eq!(conf.plugstack_path(), folder.path().join("plugstack.conf"));
     }
 
     #[test]
-    fn no_over_memory_kill_is_not_over_memory_kill() {
-        let conf = SlurmConf {
-            settings: settings_on("JobAcctGatherType=linux JobAcctGatherParams=NoOverMemoryKill"),
-            ..SlurmConf::default()
-        };
-        assert!(!conf.has_over_memory_kill());
+    fn an_endless_file_is_refused() {
+        let error = SlurmConf::read("/dev/zero".as_ref()).unwrap_err();
+        assert_eq!(error.to_string(), "it is larger than 64 MiB");
     }
 
     #[test]
@@ -286,7 +332,7 @@ mod tests {
         let conf = SlurmConf::read(&path).unwrap();
         assert_eq!(
             (conf.get("clustername"), conf.unread.len()),
-            (Some("hive"), 1)
+            (Some("hive"), 2)
         );
     }
 }

@@ -7,6 +7,7 @@
 
 pub mod command_line;
 pub mod conf;
+pub mod enforcement;
 pub mod environment;
 pub mod host_list;
 pub mod options;

@@ -1,21 +1,23 @@
-//! Finds our line in `plugstack.conf`.
+//! Reads `plugstack.conf`, and finds our line in it.
 //!
 //! Slurm reads this file more strictly than `slurm.conf`: its keywords are lower case, lines are
 //! not continued, and a carriage return is part of the last word.
 
 use std::path::{Path, PathBuf};
 
-use crate::conf::MOST_INCLUDES;
+use crate::conf::{MOST_INCLUDES, read_file};
 
 /// Deeper than this, the files include each other.
 const DEEPEST_INCLUDE: usize = 16;
 
-/// A line that names steptally, whether or not Slurm accepts it.
+/// A line that names a plugin, whether or not Slurm accepts it.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct PluginLine {
     pub file: PathBuf,
     pub number: usize,
     pub plugin: PathBuf,
+    /// Whether slurmd and srun stop if they cannot load it.
+    pub is_required: bool,
     pub options: Vec<String>,
     /// Why Slurm ignores the line.
     pub rejection: Option<String>,
@@ -23,12 +25,31 @@ pub struct PluginLine {
 }
 
 impl PluginLine {
-    /// The first line that Slurm accepts, or else the first that it ignores.
+    /// Our first line that Slurm accepts, or else the first that it ignores.
     /// `expand` gives the files that a pattern matches.
     pub fn find(path: &Path, expand: fn(&Path) -> Vec<PathBuf>) -> Option<Self> {
+        let ours = Self::all(path, expand).into_iter().filter(Self::is_ours);
+        ours.min_by_key(|it| it.rejection.is_some())
+    }
+
+    /// Every plugin's line, in the order in which Slurm loads them and calls their hooks.
+    pub fn all(path: &Path, expand: fn(&Path) -> Vec<PathBuf>) -> Vec<Self> {
         let mut lines = Vec::new();
         collect(path, expand, &mut Vec::new(), &mut 0, &mut lines);
-        lines.into_iter().min_by_key(|it| it.rejection.is_some())
+        lines
+    }
+
+    pub fn is_ours(&self) -> bool {
+        self.names("steptally")
+    }
+
+    /// Whether the name of the plugin's file has this word.
+    pub fn names(&self, word: &str) -> bool {
+        (self.plugin.file_name()).is_some_and(|it| it.to_string_lossy().contains(word))
+    }
+
+    pub fn place(&self) -> String {
+        format!("line {} of {}", self.number, self.file.display())
     }
 
     /// The last value given for a key.
@@ -51,7 +72,7 @@ fn collect(
         return;
     }
     *count += 1;
-    let bytes = std::fs::read(path).unwrap_or_default();
+    let bytes = read_file(path).unwrap_or_default();
     parents.push(path.to_owned());
     for (index, line) in String::from_utf8_lossy(&bytes).split('\n').enumerate() {
         let line = line.split('#').next().unwrap_or_default();
@@ -64,8 +85,7 @@ fn collect(
             for file in expand(&path.with_file_name("").join(target)) {
                 collect(&file, expand, parents, count, lines);
             }
-        } else if (plugin.file_name()).is_some_and(|it| it.to_string_lossy().contains("steptally"))
-        {
+        } else {
             let rejection = (!matches!(keyword, "optional" | "required")).then(|| {
                 format!("it starts with {keyword:?}, and not with optional, required or include")
             });
@@ -73,6 +93,7 @@ fn collect(
                 file: path.to_owned(),
                 number: index + 1,
                 plugin: plugin.to_owned(),
+                is_required: keyword == "required",
                 options: words.map(|it| it.trim_end().to_owned()).collect(),
                 rejection,
                 ends_with_return: line.ends_with('\r'),

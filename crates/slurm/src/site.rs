@@ -6,6 +6,7 @@ use steptally_core::record::{Counting, MemoryRequest, MemoryUnit, PartitionRules
 use steptally_core::units::MIB;
 
 use crate::conf::{Entry, SlurmConf};
+use crate::enforcement::{Enforcement, Gatherer};
 use crate::environment::Environment;
 use crate::host_list::expand;
 use crate::request::time_limit_seconds;
@@ -33,6 +34,11 @@ pub fn find(
     ];
     let moment = |name| environment.number::<u64>(name);
     let time = moment("SLURM_JOB_END_TIME").zip(moment("SLURM_JOB_START_TIME"));
+    let partition = environment.label(&format!("SLURM_JOB_PARTITION{suffix}"));
+    let cgroup = conf.cgroup_conf();
+    let enforcement = Enforcement::in_partition(conf, &cgroup, partition.as_deref());
+    let allowed_ram_percent = (cgroup.percent("allowedramspace"))
+        .filter(|it| enforcement.by_kernel && cgroup.is_on("constrainramspace") && *it != 100.0);
     Site {
         memory: forms.into_iter().find_map(memory),
         // A job with no limit is given a year.
@@ -41,40 +47,23 @@ pub fn find(
             .filter(|it| *it < 365 * 86400),
         qos: environment.label("SLURM_JOB_QOS"),
         gpus: environment.number("SLURM_GPUS_ON_NODE"),
-        allowed_ram_percent: allowed_ram_percent(conf),
-        kills_on: kills_on(conf, counts_cache),
+        allowed_ram_percent,
+        kills_on: enforcement
+            .gatherer
+            .and_then(|it| kills_on(it, counts_cache)),
         ..Site::default()
     }
 }
 
-fn allowed_ram_percent(conf: &SlurmConf) -> Option<f64> {
-    let path = conf
-        .uses("taskplugin", "cgroup")
-        .then(|| conf.beside("cgroup.conf"))?;
-    let cgroup = SlurmConf::read(&path)
-        .ok()
-        .filter(|it| it.is_on("constrainramspace"))?;
-    let percent: f64 = cgroup
-        .get("allowedramspace")?
-        .trim_end_matches('%')
-        .parse()
-        .ok()?;
-    Some(percent).filter(|it| it.is_finite() && *it != 100.0)
-}
-
-fn kills_on(conf: &SlurmConf, counts_cache: impl FnOnce() -> bool) -> Option<Counting> {
-    let has = |item| conf.lists("jobacctgatherparams", item);
-    let gathers = |plugin| has("OverMemoryKill") && conf.uses("jobacctgathertype", plugin);
-    if gathers("linux") {
-        Some(if has("UsePss") {
-            Counting::Pss
-        } else {
-            Counting::Rss
-        })
-    } else if gathers("cgroup") && !has("no_file_cache") && counts_cache() {
-        Some(Counting::CgroupWithCache)
-    } else {
-        gathers("cgroup").then_some(Counting::Cgroup)
+fn kills_on(gatherer: Gatherer, counts_cache: impl FnOnce() -> bool) -> Option<Counting> {
+    match gatherer {
+        Gatherer::Rss => Some(Counting::Rss),
+        Gatherer::Pss => Some(Counting::Pss),
+        Gatherer::Cgroup { may_count_cache } if may_count_cache && counts_cache() => {
+            Some(Counting::CgroupWithCache)
+        }
+        Gatherer::Cgroup { .. } => Some(Counting::Cgroup),
+        Gatherer::Steptally => None,
     }
 }
 

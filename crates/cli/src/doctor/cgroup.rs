@@ -3,7 +3,7 @@
 use steptally_linux::cgroup::{Cgroups, Parent, Refusal, Version};
 use steptally_linux::procfs::numbered_entries;
 use steptally_linux::root::Root;
-use steptally_slurm::options::Options;
+use steptally_slurm::enforcement::is_confined;
 
 use super::check_result::CheckResult;
 use super::site::Site;
@@ -24,9 +24,10 @@ struct Slurmd {
     is_write_checked: bool,
 }
 
-/// `is_this_site` is false for files that may be another site's.
-pub fn check(site: &Site, is_this_site: bool) -> CheckResult {
-    let slurmd = is_this_site.then(|| find_slurmd(&Root::SYSTEM, own_uid() == 0));
+pub fn check(site: &Site) -> CheckResult {
+    let slurmd = site
+        .is_live
+        .then(|| find_slurmd(&Root::SYSTEM, own_uid() == 0));
     judge(site, slurmd.flatten())
 }
 
@@ -64,8 +65,7 @@ fn judge(site: &Site, slurmd: Option<Slurmd>) -> CheckResult {
     } else {
         ""
     };
-    let options = site.plugin.as_ref().map(|it| Options::parse(&it.options));
-    if options.is_some_and(|it| !it.makes_cgroup) {
+    if site.options.as_ref().is_some_and(|it| !it.makes_cgroup) {
         let message =
             format!("{proviso}{NONE}: Slurm makes none, and plugstack.conf says cgroup=off");
         return CheckResult::warning(CHECK, message, "remove cgroup=off from plugstack.conf");
@@ -107,13 +107,13 @@ fn judge(site: &Site, slurmd: Option<Slurmd>) -> CheckResult {
 
 /// On v2 a step's cgroup has every controller, whichever plugin made it.
 fn why_slurms(site: &Site, version: Option<Version>) -> Option<&'static str> {
-    let constrains = ["constrainramspace", "constrainswapspace"]
-        .iter()
-        .any(|it| site.cgroup.is_on(it));
+    // Before 23.02 task/cgroup makes one even for a job that it gives no limit.
+    let constrains = site.anywhere(|it| it.by_kernel)
+        || is_confined(&site.slurm, &site.cgroup) && site.is_before((23, 2));
     if !uses_cgroups(site) {
         None
-    } else if constrains && site.slurm.uses("taskplugin", "cgroup") {
-        Some("task/cgroup constrains memory")
+    } else if constrains {
+        Some("task/cgroup makes one")
     } else if site.slurm.uses("jobacctgathertype", "cgroup") {
         Some("jobacct_gather/cgroup is in use")
     } else {

@@ -6,6 +6,9 @@ use steptally_core::name::printable;
 
 use crate::terminal::{Style, paint, wrap};
 
+const INDENT: &str = "         ";
+const MOST_NAMES: usize = 8;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[schemars(rename = "Level")]
@@ -55,7 +58,6 @@ impl CheckResult {
     }
 
     pub fn lines(&self) -> Vec<String> {
-        const INDENT: &str = "         ";
         let label = match self.level {
             Severity::Ok => paint(Style::Green, "ok       "),
             Severity::Warning => paint(Style::Yellow, "warning  "),
@@ -65,5 +67,37 @@ impl CheckResult {
         let fix = self.fix.iter().map(|it| format!("Fix: {}", printable(it)));
         lines.extend(fix.flat_map(|it| wrap(INDENT, INDENT, &it)));
         lines
+    }
+}
+
+pub fn unchecked_lines(unchecked: &[String]) -> Vec<String> {
+    let lines = unchecked
+        .iter()
+        .flat_map(|it| wrap("  - ", "    ", &printable(it)));
+    ["Not checked:".to_owned()]
+        .into_iter()
+        .chain(lines)
+        .collect()
+}
+
+/// Names with commas between. A long list is cut short.
+pub fn listed(names: &[String]) -> String {
+    match names.len() {
+        0 => "none".into(),
+        1..=MOST_NAMES => names.join(", "),
+        count => format!(
+            "{} and {} more",
+            names[..MOST_NAMES].join(", "),
+            count - MOST_NAMES
+        ),
+    }
+}
+
+/// Words to follow a statement that holds only in these partitions. An empty list stands for all.
+pub fn in_partitions(names: &[String]) -> String {
+    match names {
+        [] => String::new(),
+        [name] => format!(" in partition {name}"),
+        _ => format!(" in the partitions {}", listed(names)),
     }
 }

@@ -1,13 +1,24 @@
 //! `steptally doctor`: what is wrong with this site, and how to put it right.
 
+mod ask;
 mod cgroup;
 mod check_result;
+mod enforcement;
+mod files;
 mod folder;
 mod kernel;
+mod memory;
 mod plugin;
-mod settings;
+mod plugin_dir;
+mod remedy;
+mod rollout;
 mod site;
+mod startup;
+mod tracking;
+mod unchecked;
+mod verdict;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -16,8 +27,9 @@ use serde::Serialize;
 use steptally_core::record::FORMAT;
 use steptally_core::view::counted;
 
-use self::check_result::{CheckResult, Severity};
+use self::check_result::{CheckResult, Severity, unchecked_lines};
 use self::site::Site;
+use self::verdict::{Judge, Verdict};
 use crate::arguments::DoctorOptions;
 use crate::print::{print_json, print_lines};
 
@@ -26,43 +38,87 @@ pub struct Diagnosis {
     format: u32,
     faults: usize,
     findings: Vec<CheckResult>,
+    /// What holds a job to its memory under these files. Empty if Slurm does not start on them.
+    enforcement: Vec<Verdict>,
+    /// What could not be checked, each with the cause.
+    not_checked: Vec<String>,
 }
 
 pub fn examine(options: &DoctorOptions) -> Result<ExitCode> {
+    if let Some(code) = ask::serve_if_asked() {
+        return Ok(code);
+    }
     let site = Site::find(options.conf.as_deref())?;
-    let (plugin_findings, steptally_kills) = plugin::check(&site);
-    let mut findings = site.findings();
-    findings.extend(settings::check(&site, steptally_kills));
-    findings.extend(plugin_findings);
-    findings.push(cgroup::check(&site, options.conf.is_none()));
-    let dir = options
-        .reading
-        .dir
-        .clone()
-        .or_else(|| site.records_folder());
-    findings.extend(
-        dir.iter()
-            .flat_map(|it| folder::check(it, site.slurm.has_one_node())),
-    );
-    findings.extend(kernel::check());
-
-    let faults = findings
-        .iter()
-        .filter(|it| it.level == Severity::Fault)
-        .count();
+    let diagnosis = Diagnosis::of(&site, options.reading.dir.clone());
     let printed = if options.reading.json {
-        print_json(&Diagnosis {
-            format: FORMAT,
-            faults,
-            findings,
-        })
+        print_json(&diagnosis)
     } else {
-        let total = format!("{} found.", counted(faults as u64, "fault", "faults"));
-        print_lines(findings.iter().flat_map(CheckResult::lines).chain([total]))
+        print_lines(diagnosis.lines())
     };
     match printed {
         // A closed pipe must not turn a fault into success.
-        _ if faults > 0 => Ok(ExitCode::FAILURE),
+        _ if diagnosis.faults > 0 => Ok(ExitCode::FAILURE),
         printed => printed.map(|()| ExitCode::SUCCESS),
     }
+}
+
+impl Diagnosis {
+    fn of(site: &Site, dir: Option<PathBuf>) -> Self {
+        let mut findings = vec![files::source(site)];
+        findings.extend(files::check(site));
+        findings.extend(plugin_dir::check(site));
+        findings.extend(startup::check(site));
+        // srun fails on most of the faults above, too.
+        if count(&findings, Severity::Fault) == 0 {
+            findings.extend(plugin::stops_slurm(site));
+        }
+        let starts = count(&findings, Severity::Fault) == 0;
+        let restart = files::awaits_restart(site);
+        let proviso = match (starts, &restart) {
+            (false, _) => Some("once the faults above are mended"),
+            (true, Some(_)) => Some("once Slurm is restarted"),
+            (true, None) => None,
+        };
+        findings.extend(restart);
+        findings.extend(memory::check(site));
+
+        let (plugin_findings, plugin_works) = plugin::check(site);
+        let judge = Judge { site, plugin_works };
+        let verdicts = judge.verdicts();
+        findings.extend(enforcement::check(judge, &verdicts, proviso));
+        findings.push(tracking::check(site));
+        findings.extend(plugin_findings);
+        findings.extend(plugin_dir::check_roles_at_work(site));
+        findings.extend(rollout::check(site));
+        findings.push(cgroup::check(site));
+        if let Some(dir) = dir.or_else(|| site.records_folder()) {
+            findings.extend(folder::check(&dir, site.slurm.has_one_node()));
+        }
+        findings.extend(kernel::check());
+        Self {
+            format: FORMAT,
+            faults: count(&findings, Severity::Fault),
+            findings,
+            enforcement: if starts { verdicts } else { Vec::new() },
+            not_checked: unchecked::list(site),
+        }
+    }
+
+    fn lines(&self) -> Vec<String> {
+        let mut lines: Vec<_> = self.findings.iter().flat_map(CheckResult::lines).collect();
+        lines.extend(unchecked_lines(&self.not_checked));
+        let faults = counted(self.faults as u64, "fault", "faults");
+        lines.push(match count(&self.findings, Severity::Warning) as u64 {
+            0 => format!("{faults} found."),
+            warnings => format!(
+                "{faults} found, and {}.",
+                counted(warnings, "warning", "warnings")
+            ),
+        });
+        lines
+    }
+}
+
+fn count(findings: &[CheckResult], level: Severity) -> usize {
+    findings.iter().filter(|it| it.level == level).count()
 }

@@ -1,31 +1,34 @@
-//! Whether Slurm loads the plugin, and with the options that the admin meant.
+//! Whether Slurm loads the plugin, once, and with the options that the admin meant.
 
 use std::fs::File;
-use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use steptally_core::limit::Enforce;
 use steptally_slurm::options::DEFAULT_DIR;
-use steptally_slurm::options::Options;
 use steptally_slurm::plugstack::PluginLine;
+use steptally_slurm::release::{NEWEST, OLDEST, OPT_IN, Service, spell};
 
+use super::ask::Opinion;
 use super::check_result::CheckResult;
+use super::plugin_dir::{installed_file, is_elf};
 use super::site::Site;
 
 const CHECK: &str = "plugin";
 const PACKAGED_SNIPPET: &str = "/etc/slurm/plugstack.conf.d/steptally.conf";
 
-/// The findings, and whether the plugin kills jobs that pass their limit.
+/// The findings, and whether the plugin is at work in steps.
 pub fn check(site: &Site) -> (Vec<CheckResult>, bool) {
-    let Some(line) = &site.plugin else {
+    let (Some(line), Some(options)) = (&site.plugin, &site.options) else {
         return (vec![without_line(site)], false);
     };
-    let place = format!("line {} of {}", line.number, line.file.display());
-    if let Some(fault) = why_skipped(site, line, &place) {
+    let place = line.place();
+    if let Some(fault) = unsupported_release(site, &place).or_else(|| why_skipped(site, line)) {
         return (vec![fault], false);
     }
-    let mut findings = vec![CheckResult::ok(CHECK, format!("the plugin is on {place}"))];
-    let options = Options::parse(&line.options);
+    let mut findings = Vec::from_iter(second_line(site, line));
+    if findings.is_empty() {
+        findings.push(CheckResult::ok(CHECK, format!("the plugin is on {place}")));
+    }
+    findings.extend(after_pyxis(site, line));
     for problem in &options.problems {
         findings.push(CheckResult::fault(
             CHECK,
@@ -43,11 +46,114 @@ pub fn check(site: &Site) -> (Vec<CheckResult>, bool) {
             fix,
         ));
     }
-    (findings, options.policy.enforce == Enforce::Kill && !is_off)
+    (findings, !is_off)
+}
+
+/// What in plugstack.conf stops slurmd and srun, whoever's plugin it is.
+pub fn stops_slurm(site: &Site) -> Option<CheckResult> {
+    const CHECK: &str = "plugstack";
+    let is_judged = |it: &&PluginLine| it.plugin.is_absolute() || !site.plugin_folders().is_empty();
+    let mut required = site
+        .stack
+        .iter()
+        .filter(|it| it.is_required)
+        .filter(is_judged);
+    // The loader may find a bare name where we do not look.
+    let missing = required.find(|it| site.plugin_file(&it.plugin).is_none());
+    match (missing, &site.opinions.plugstack) {
+        (_, Opinion::Accepts(_)) => None,
+        (Some(line), _) => Some(CheckResult::fault(
+            CHECK,
+            format!(
+                "slurmd and srun do not start: {} requires the plugin {}, which is absent",
+                line.place(),
+                line.plugin.display()
+            ),
+            "install it on every node and give its full path, or start the line with `optional`",
+        )),
+        (None, Opinion::Refuses(words)) => Some(CheckResult::fault(
+            CHECK,
+            format!("srun does not start: {words}"),
+            "correct what it names; `srun -vv --help` says more",
+        )),
+        (None, Opinion::Unknown(_)) => None,
+    }
+}
+
+/// How much the plugin does. A release that is not known is taken to be supported.
+pub fn service(site: &Site) -> Service {
+    let allows_later = site
+        .options
+        .as_ref()
+        .is_some_and(|it| it.allows_later_release);
+    (site.slurm.release).map_or(Service::Full, |it| Service::on(it, allows_later))
+}
+
+fn unsupported_release(site: &Site, place: &str) -> Option<CheckResult> {
+    let release = site
+        .slurm
+        .release
+        .filter(|_| service(site) == Service::None)?;
+    let message = format!(
+        "the plugin does nothing on Slurm {}: this steptally knows {} to {}",
+        spell(release),
+        spell(OLDEST),
+        spell(NEWEST)
+    );
+    let fix = match release > NEWEST {
+        true => format!("set {OPT_IN} on {place}. Or upgrade steptally"),
+        false => "upgrade Slurm".into(),
+    };
+    Some(CheckResult::fault(CHECK, message, fix))
+}
+
+fn second_line(site: &Site, line: &PluginLine) -> Option<CheckResult> {
+    let accepted: Vec<_> = site
+        .our_lines()
+        .filter(|it| it.rejection.is_none())
+        .collect();
+    if accepted.len() < 2 {
+        return None;
+    }
+    let (own, others): (Vec<_>, Vec<_>) = accepted.into_iter().partition(|it| *it == line);
+    let places: Vec<_> = others.iter().map(|it| it.place()).collect();
+    let (also, fix) = match own.len() {
+        1 => (
+            format!("on {}", places.join(" and on ")),
+            format!("delete {}", places.join("; delete ")),
+        ),
+        _ => (
+            "that file is included again".into(),
+            format!("include {} only once", line.file.display()),
+        ),
+    };
+    let message = format!(
+        "the plugin is listed more than once: on {}, and {also}",
+        line.place()
+    );
+    Some(CheckResult::fault(CHECK, message, fix))
+}
+
+/// pyxis runs enroot as slurmstepd's children when the last task has ended.
+fn after_pyxis(site: &Site, line: &PluginLine) -> Option<CheckResult> {
+    let mut earlier = site.stack.iter().take_while(|it| *it != line);
+    let pyxis = earlier.find(|it| it.names("pyxis") && it.rejection.is_none())?;
+    Some(CheckResult::warning(
+        "plugin_order",
+        format!(
+            "pyxis comes before the plugin, on {}, so the CPU time of its clean-up counts as the last task's",
+            pyxis.place()
+        ),
+        format!(
+            "move {} to the top of {}",
+            line.place(),
+            site.slurm.plugstack_path().display()
+        ),
+    ))
 }
 
 fn without_line(site: &Site) -> CheckResult {
-    match site.srun_loads_plugin {
+    match site.opinions.srun_loads_plugin {
         Some(true) => CheckResult::ok(CHECK, "srun loads the plugin"),
         _ if site.has_no_files => CheckResult::fault(
             CHECK,
@@ -76,21 +182,28 @@ fn without_line(site: &Site) -> CheckResult {
 /// A line for plugstack.conf, naming the plugin that was installed with this command if there is
 /// one.
 fn example() -> String {
-    let beside = |it: PathBuf| Some(it.parent()?.with_file_name("lib/slurm/steptally.so"));
-    let installed = std::env::current_exe().ok().and_then(beside);
-    let plugin = (installed.filter(|it| it.exists()))
+    let plugin = installed_file("steptally.so")
         .unwrap_or_else(|| "/usr/local/lib/slurm/steptally.so".into());
     format!("optional {} dir={DEFAULT_DIR}", plugin.display())
 }
 
-fn why_skipped(site: &Site, line: &PluginLine, place: &str) -> Option<CheckResult> {
+fn why_skipped(site: &Site, line: &PluginLine) -> Option<CheckResult> {
+    let place = line.place();
     let fault = |why: &str, fix: &str| {
-        Some(CheckResult::fault(
-            CHECK,
-            format!("Slurm skips the plugin on {place}: {why}"),
-            fix,
-        ))
+        let message = format!("Slurm skips the plugin on {place}: {why}");
+        Some(CheckResult::fault(CHECK, message, fix))
     };
+    if let Some(name) = site
+        .slurm
+        .get("plugstackconfig")
+        .filter(|it| !it.starts_with('/'))
+    {
+        let path = std::path::absolute(site.slurm.plugstack_path()).unwrap_or_default();
+        return fault(
+            &format!("each program looks for PlugStackConfig={name} in its own working folder"),
+            &format!("set PlugStackConfig={} in slurm.conf", path.display()),
+        );
+    }
     if let Some(rejection) = &line.rejection {
         return fault(rejection, "start the line with `optional`, in lower case");
     }
@@ -104,44 +217,27 @@ fn why_skipped(site: &Site, line: &PluginLine, place: &str) -> Option<CheckResul
             "save the file with Unix line endings",
         ));
     }
-    let files = candidates(site, &line.plugin);
-    if site.srun_loads_plugin != Some(true)
-        && !files.is_empty()
-        && !files.iter().any(|it| is_elf(it))
-    {
-        let why = format!(
-            "{} is absent, unreadable or no shared library",
-            line.plugin.display()
-        );
-        return fault(&why, "install it on every node, and give its full path");
+    let (name, srun_loads) = (line.plugin.display(), site.opinions.srun_loads_plugin);
+    let file = site.plugin_file(&line.plugin);
+    // srun may find a relative name through the caller's folder or environment, which slurmd lacks.
+    if !file.as_deref().is_some_and(is_elf) {
+        let why = match file.is_none() && line.plugin.is_relative() {
+            true => format!(
+                "{name} is no full path, and was not found in PluginDir or Slurm's own folder"
+            ),
+            false => format!("{name} is absent, unreadable or no shared library"),
+        };
+        let fix = match installed_file("steptally.so").filter(|it| Some(it) != file.as_ref()) {
+            Some(path) => format!("name {} on {place}", path.display()),
+            None => "install it on every node, and give its full path".into(),
+        };
+        return fault(&why, &fix);
     }
-    if site.srun_loads_plugin == Some(false) {
+    if srun_loads == Some(false) {
         return fault(
             "srun cannot load it",
-            "`srun -vv true` says why; if it was built for another Slurm, build it again",
+            "`srun -vv --help` says why; if it was built for another system, build it again",
         );
     }
     None
-}
-
-/// The paths that Slurm tries for the plugin. A bare name with no PluginDir has none, as that
-/// folder is compiled into Slurm.
-fn candidates(site: &Site, plugin: &Path) -> Vec<PathBuf> {
-    if plugin.is_absolute() {
-        return vec![plugin.to_owned()];
-    }
-    let folders = site
-        .slurm
-        .get("plugindir")
-        .into_iter()
-        .flat_map(|it| it.split(':'));
-    folders.map(|it| Path::new(it).join(plugin)).collect()
-}
-
-fn is_elf(path: &Path) -> bool {
-    let mut magic = [0; 4];
-    File::open(path)
-        .and_then(|mut it| it.read_exact(&mut magic))
-        .is_ok()
-        && magic == *b"\x7fELF"
 }

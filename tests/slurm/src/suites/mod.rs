@@ -4,6 +4,7 @@ mod accounting;
 mod advice;
 mod arguments;
 mod cgroups;
+mod doctor;
 mod effort;
 mod extremes;
 mod faults;
@@ -85,6 +86,7 @@ pub fn all() -> Vec<(&'static str, Vec<Case>)> {
         ("rollout", with_plugin(rollout::cases())),
         ("trust", with_plugin(trust::cases())),
         ("cgroups", with_plugin(cgroups::cases())),
+        ("doctor", with_plugin(doctor::cases())),
         ("host", with_plugin(host::cases())),
         ("lost_sources", with_plugin(lost_sources::cases())),
         ("proof", with_plugin(proof::cases())),

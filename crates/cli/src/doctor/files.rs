@@ -1,0 +1,103 @@
+//! Whether the files can be read, whether Slurm's parser takes them, and whether the daemons use them.
+
+use steptally_slurm::conf::SlurmConf;
+use steptally_slurm::enforcement::gatherer;
+use steptally_slurm::release::spell;
+
+use super::ask::Opinion;
+use super::check_result::CheckResult;
+use super::site::{RELEASE_VARIABLE, Site};
+
+pub fn source(site: &Site) -> CheckResult {
+    if site.has_no_files {
+        return CheckResult::warning(
+            "files",
+            "there is no slurm.conf here, so the settings are the controller's, and \
+             plugstack.conf is not checked",
+            "run steptally doctor on a compute node too",
+        );
+    }
+    let release = (site.slurm.release).map(|it| format!(", for Slurm {}", spell(it)));
+    let path = site.slurm.path.display();
+    CheckResult::ok(
+        "files",
+        format!("read {path}{}", release.unwrap_or_default()),
+    )
+}
+
+pub fn check(site: &Site) -> Vec<CheckResult> {
+    let unread = site.slurm.unread.iter().map(|it| {
+        let message = format!("the checks below miss what is in {it}");
+        CheckResult::fault(
+            "files",
+            message,
+            "make the file readable, or stop including it",
+        )
+    });
+    let opinions = [
+        ("slurm.conf", &site.opinions.slurm_conf),
+        ("cgroup.conf", &site.opinions.cgroup_conf),
+    ];
+    let parsed = opinions
+        .into_iter()
+        .filter_map(|(file, opinion)| syntax(site, file, opinion));
+    unread.chain(parsed).collect()
+}
+
+fn syntax(site: &Site, file: &str, opinion: &Opinion) -> Option<CheckResult> {
+    const CHECK: &str = "syntax";
+    let mut fix = format!("correct {file}, and save it as plain text with no byte order mark");
+    if !site.is_live {
+        fix += &format!(
+            ". If it is for a site with another release, name that, as in {RELEASE_VARIABLE}=24.11"
+        );
+    }
+    match opinion {
+        Opinion::Refuses(words) => {
+            let message = format!("Slurm refuses {file} on this machine: {words}");
+            Some(CheckResult::fault(CHECK, message, fix))
+        }
+        Opinion::Accepts(Some(words)) => {
+            let message = format!("Slurm complains of {file}, and carries on: {words}");
+            Some(CheckResult::warning(
+                CHECK,
+                message,
+                format!("correct {file}"),
+            ))
+        }
+        _ => None,
+    }
+}
+
+/// A warning if slurmctld runs with other settings for memory than the files now have.
+pub fn awaits_restart(site: &Site) -> Option<CheckResult> {
+    let running = site.running.as_ref()?;
+    let release = site.slurm.release;
+    let differs = |of: &dyn Fn(&SlurmConf) -> bool| of(running) != of(&site.slurm);
+    let settings = [
+        (
+            "SelectTypeParameters",
+            differs(&|it| it.is_memory_consumable(release) != Some(false)),
+        ),
+        ("TaskPlugin", differs(&|it| it.uses("taskplugin", "cgroup"))),
+        (
+            "JobAcctGatherParams",
+            differs(&SlurmConf::wants_over_memory_kill),
+        ),
+        (
+            "JobAcctGatherType or its parameters",
+            gatherer(running) != gatherer(&site.slurm),
+        ),
+    ];
+    let changed: Vec<_> = settings.iter().filter(|it| it.1).map(|it| it.0).collect();
+    (!changed.is_empty()).then(|| {
+        CheckResult::warning(
+            "running",
+            format!(
+                "slurmctld runs with other settings than slurm.conf has: {}",
+                changed.join(", ")
+            ),
+            "give every machine the same slurm.conf, and restart slurmctld and each slurmd",
+        )
+    })
+}

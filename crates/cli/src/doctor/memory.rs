@@ -1,0 +1,141 @@
+//! How Slurm counts and hands out memory, whoever enforces it.
+
+use steptally_slurm::conf::counts_memory;
+use steptally_slurm::enforcement::is_confined;
+
+use super::check_result::{CheckResult, in_partitions, listed};
+use super::remedy::{Remedy, lacks_default_memory, nodes_without_memory};
+use super::site::Site;
+
+pub fn check(site: &Site) -> Vec<CheckResult> {
+    let mut findings = vec![consumable(site)];
+    findings.extend(real_memory(site));
+    findings.extend(default_memory(site));
+    if site.anywhere(|it| it.by_kernel) {
+        findings.extend(smaller_limits(site));
+        findings.extend(swap(site));
+    }
+    findings
+}
+
+fn is_consumable(site: &Site) -> Option<bool> {
+    site.slurm.is_memory_consumable(site.slurm.release)
+}
+
+fn consumable(site: &Site) -> CheckResult {
+    const CHECK: &str = "consumable";
+    let fault = |place: &str| {
+        let message = format!(
+            "memory is not a consumable resource{place}: Slurm places jobs without adding up their --mem"
+        );
+        CheckResult::fault(CHECK, message, Remedy::make_consumable(site))
+    };
+    let exceptions: Vec<_> = (site.slurm.partitions())
+        .filter(|it| {
+            site.slurm
+                .own_selection(it)
+                .is_some_and(|it| !counts_memory(it))
+        })
+        .map(|it| it.name)
+        .collect();
+    match is_consumable(site) {
+        Some(true) if exceptions.is_empty() => {
+            CheckResult::ok(CHECK, "memory is a consumable resource")
+        }
+        Some(true) => fault(&in_partitions(&exceptions)),
+        Some(false) => fault(""),
+        None => CheckResult::warning(
+            CHECK,
+            "SelectType is not set, and on older releases its default does not count memory",
+            Remedy::make_consumable(site),
+        ),
+    }
+}
+
+fn real_memory(site: &Site) -> Option<CheckResult> {
+    const CHECK: &str = "real_memory";
+    let nodes = nodes_without_memory(site);
+    if nodes.is_empty() {
+        return None;
+    }
+    let mut message = format!(
+        "there is no RealMemory for {}, so Slurm counts 1 MiB there, and no job that gives --mem can run there",
+        listed(&nodes)
+    );
+    // Before 23.02 a job with no limit is held to the node's RealMemory.
+    let is_held = site.anywhere(|it| it.by_kernel)
+        || is_confined(&site.slurm, &site.cgroup) && site.is_before((23, 2));
+    if is_held {
+        message += "; task/cgroup kills the others at MinRAMSpace, by default 30 MiB";
+    }
+    let fix = Remedy::give_real_memory(site);
+    Some(match is_held || is_consumable(site) != Some(false) {
+        true => CheckResult::fault(CHECK, message, fix),
+        false => CheckResult::warning(CHECK, message, fix),
+    })
+}
+
+fn default_memory(site: &Site) -> Option<CheckResult> {
+    let slurm = &site.slurm;
+    if is_consumable(site) != Some(true) || slurm.shares_nodes(slurm.release) == Some(false) {
+        return None;
+    }
+    let partitions = site.partitions();
+    let lacking: Vec<_> = partitions
+        .iter()
+        .filter(|it| lacks_default_memory(site, it.as_ref()))
+        .collect();
+    let place = match lacking.len() {
+        0 => return None,
+        count if count == partitions.len() => String::new(),
+        _ => in_partitions(&Vec::from_iter(
+            lacking.into_iter().flatten().map(|it| it.name.clone()),
+        )),
+    };
+    let message = format!(
+        "there is no DefMemPerCPU or DefMemPerNode{place}: a job that gives no --mem asks for all of \
+         a node's memory, even with one CPU, and keeps other jobs off it"
+    );
+    Some(CheckResult::warning(
+        "default_memory",
+        message,
+        Remedy::give_default_memory(site),
+    ))
+}
+
+fn smaller_limits(site: &Site) -> Vec<CheckResult> {
+    let below_all = |key| site.cgroup.percent(key).filter(|it| *it < 100.0);
+    let mut findings = Vec::new();
+    // Without ConstrainRAMSpace, Slurm takes it to be 100.
+    if let Some(percent) =
+        below_all("allowedramspace").filter(|_| site.cgroup.is_on("constrainramspace"))
+    {
+        findings.push(CheckResult::warning(
+            "ram_space",
+            format!("with AllowedRAMSpace={percent}, a job reaches its limit at {percent}% of the memory that it asked for"),
+            "set AllowedRAMSpace=100 in cgroup.conf",
+        ));
+    }
+    if let Some(percent) = below_all("maxrampercent") {
+        findings.push(CheckResult::warning(
+            "ram_space",
+            format!(
+                "with MaxRAMPercent={percent}, a job reaches its limit at {percent}% of its node's \
+                 RealMemory, even if it asked for more and was accepted"
+            ),
+            "set MaxRAMPercent=100 in cgroup.conf. To keep memory back, give the nodes a MemSpecLimit",
+        ));
+    }
+    findings
+}
+
+fn swap(site: &Site) -> Option<CheckResult> {
+    (site.has_swap && !site.cgroup.is_on("constrainswapspace")).then(|| {
+        CheckResult::warning(
+            "swap",
+            "this machine has swap, and nothing limits it: a job that passes its limit here goes on \
+             in swap, slowly",
+            "set ConstrainSwapSpace=yes in cgroup.conf. The nodes' kernels must account for swap",
+        )
+    })
+}
