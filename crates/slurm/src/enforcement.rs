@@ -25,9 +25,10 @@ pub struct Enforcement {
     pub by_kernel: bool,
     /// `None` where OverMemoryKill is off, or has no figure or no limit to act on.
     pub gatherer: Option<Gatherer>,
-    /// Whether OverMemoryKill acts at each of a step's polls. Otherwise it acts only when
-    /// slurmctld pings the node.
+    /// Whether OverMemoryKill kills at each of a step's polls.
     pub kills_at_polls: bool,
+    /// Whether it kills when slurmctld pings the node, and slurmd checks each job.
+    pub kills_at_pings: bool,
 }
 
 impl Enforcement {
@@ -44,11 +45,15 @@ impl Enforcement {
         let sets_limit = release.is_some_and(|it| it < (23, 2))
             || is_consumable && !slurm.slurmd_lacks_default_selection();
         let gatherer = gatherer(slurm).filter(|_| gives_limit && slurm.wants_over_memory_kill());
+        let is_stock = gatherer.is_some_and(|it| it != Gatherer::Steptally);
+        // Before 26.05 slurmd's cancellation has a wrong job id, so only a step's own check kills.
+        let slurmd_kills = release.is_none_or(|it| it >= (26, 5));
         Self {
             gives_limit,
             by_kernel: gives_limit && sets_limit && is_confined(slurm, cgroup),
             gatherer,
-            kills_at_polls: gatherer.is_some_and(|it| it != Gatherer::Steptally) && polls(slurm),
+            kills_at_polls: is_stock && polls(slurm),
+            kills_at_pings: is_stock || gatherer.is_some() && slurmd_kills,
         }
     }
 
@@ -62,6 +67,7 @@ impl Enforcement {
         Self {
             gatherer: self.gatherer.map(|_| linux_gatherer(slurm)),
             kills_at_polls: self.gatherer.is_some() && polls(slurm),
+            kills_at_pings: self.gatherer.is_some(),
             ..self
         }
     }

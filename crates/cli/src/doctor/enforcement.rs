@@ -1,7 +1,7 @@
 //! The verdicts on enforcement in words, each with its fix.
 
 use steptally_core::limit::Enforce;
-use steptally_slurm::enforcement::{Gatherer, constrains_memory, is_confined};
+use steptally_slurm::enforcement::{Gatherer, constrains_memory, gatherer, is_confined};
 use steptally_slurm::release::Service;
 
 use super::check_result::{CheckResult, in_partitions, listed};
@@ -136,7 +136,7 @@ fn over_memory_kill(judge: Judge) -> Vec<CheckResult> {
         .map(|it| judge.slurms(it.as_ref()))
         .collect();
     let acts_beside_us = (partitions.iter().zip(&slurms))
-        .any(|(partition, it)| it.gatherer.is_some() && judge.kills_in(partition.as_ref()));
+        .any(|(partition, it)| it.kills_at_pings && judge.kills_in(partition.as_ref()));
     let is_confined = is_confined(&site.slurm, &site.cgroup);
     let fix = || match (is_confined, acts_beside_us) {
         (true, _) => Remedy::enforce_by_kernel(site).into(),
@@ -184,7 +184,10 @@ fn ways_to_enforce(judge: Judge) -> String {
         judge.plugin_works && options.problems.is_empty() && rollout::check(site).is_empty();
     if !is_sound && is_kill_asked_for(site) {
         format!("{by_kernel}. Or mend the plugin's faults, so that enforce=kill acts")
-    } else if is_sound && options.policy.enforce != Enforce::Kill {
+    } else if is_sound
+        && options.policy.enforce != Enforce::Kill
+        && !is_confined(&site.slurm, &site.cgroup)
+    {
         let by_us = String::from(Remedy::enforce_by_steptally(site, &line.place()));
         format!("{by_kernel}. Or, with no cgroups: {by_us}")
     } else {
@@ -247,8 +250,12 @@ fn decoys(judge: Judge) -> impl Iterator<Item = &'static str> {
             "OverMemoryKill has no limit to act on while memory is not a consumable resource",
         ),
         (
-            slurm.wants_over_memory_kill() && !lacks_limit,
+            slurm.wants_over_memory_kill() && gatherer(slurm).is_none(),
             "OverMemoryKill does nothing without a JobAcctGatherType",
+        ),
+        (
+            site.anywhere(|it| it.gatherer == Some(Gatherer::Steptally)),
+            "OverMemoryKill kills nothing with jobacct_gather/steptally",
         ),
         (
             is_kill_asked_for(site) && !kills_somewhere,

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::path::Path;
 
+use steptally_slurm::enforcement::Gatherer;
 use steptally_slurm::options::DEFAULT_DIR;
 use steptally_slurm::plugstack::PluginLine;
 use steptally_slurm::release::{NEWEST, OLDEST, OPT_IN, Service, spell};
@@ -10,6 +11,7 @@ use steptally_slurm::release::{NEWEST, OLDEST, OPT_IN, Service, spell};
 use super::ask::Opinion;
 use super::check_result::CheckResult;
 use super::plugin_dir::{installed_file, is_elf};
+use super::remedy::Remedy;
 use super::site::Site;
 
 const CHECK: &str = "plugin";
@@ -18,11 +20,11 @@ const PACKAGED_SNIPPET: &str = "/etc/slurm/plugstack.conf.d/steptally.conf";
 /// The findings, and whether the plugin is at work in steps.
 pub fn check(site: &Site) -> (Vec<CheckResult>, bool) {
     let (Some(line), Some(options)) = (&site.plugin, &site.options) else {
-        return (vec![without_line(site)], false);
+        return (vec![keeping_enforcement(site, without_line(site))], false);
     };
     let place = line.place();
     if let Some(fault) = unsupported_release(site, &place).or_else(|| why_skipped(site, line)) {
-        return (vec![fault], false);
+        return (vec![keeping_enforcement(site, fault)], false);
     }
     let mut findings = Vec::from_iter(second_line(site, line));
     if findings.is_empty() {
@@ -47,6 +49,15 @@ pub fn check(site: &Site) -> (Vec<CheckResult>, bool) {
         ));
     }
     (findings, !is_off)
+}
+
+/// Once the plugin works, its gather role keeps OverMemoryKill from killing.
+fn keeping_enforcement(site: &Site, mut finding: CheckResult) -> CheckResult {
+    if site.anywhere(|it| it.gatherer == Some(Gatherer::Steptally)) {
+        let enforce = String::from(Remedy::enforce_by_kernel(site));
+        finding.fix = finding.fix.map(|it| format!("{enforce}; {it}"));
+    }
+    finding
 }
 
 /// What in plugstack.conf stops slurmd and srun, whoever's plugin it is.

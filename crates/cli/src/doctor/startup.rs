@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use steptally_slurm::enforcement::is_confined;
 
+use super::ask::Opinion;
 use super::check_result::{CheckResult, listed};
 use super::remedy::Remedy;
 use super::site::Site;
@@ -11,7 +12,9 @@ use super::site::Site;
 const CHECK: &str = "startup";
 
 pub fn check(site: &Site) -> Vec<CheckResult> {
-    let mut findings = Vec::from_iter(selection(site));
+    // A misspelt value would be named twice.
+    let is_parsed = !matches!(site.opinions.slurm_conf, Opinion::Refuses(_));
+    let mut findings = Vec::from_iter(selection(site).filter(|_| is_parsed));
     findings.extend(cgroup_plugin(site));
     if !site.has_no_files && site.slurm.unread.is_empty() {
         findings.extend(nodes_and_partitions(site));

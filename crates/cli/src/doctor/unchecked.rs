@@ -36,7 +36,7 @@ pub fn list(site: &Site) -> Vec<String> {
     }
     unchecked.extend(daemons(site));
     unchecked.push(
-        "other machines' files, plugins, cgroups and swap, and what the daemons need besides to \
+        "other machines' files, cgroups and swap, and what the daemons need besides to \
          start, such as keys, folders, gres.conf and topology.conf"
             .into(),
     );

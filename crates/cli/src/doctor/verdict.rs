@@ -78,7 +78,7 @@ impl Judge<'_> {
             EnforcedBy::SteptallyOnRequests
         } else if slurms.kills_at_polls {
             EnforcedBy::OverMemoryKill
-        } else if slurms.gatherer.is_some() {
+        } else if slurms.kills_at_pings {
             EnforcedBy::OverMemoryKillAtPings
         } else {
             EnforcedBy::Nothing

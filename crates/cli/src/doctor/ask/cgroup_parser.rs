@@ -19,6 +19,8 @@ pub fn command(library: &Path, slurm_conf: &Path) -> io::Result<Command> {
         .arg("doctor")
         .env(LIBRARY, library)
         .env("SLURM_CONF", slurm_conf);
+    // Slurm logs through its own `error`, which must come before the C library's.
+    command.env("LD_PRELOAD", library);
     Ok(command)
 }
 

@@ -5,8 +5,8 @@ use serde_json::Value;
 
 use super::{agreed_diagnosis, change, diagnose, fixes, has, try_each_fix, with_changes};
 use crate::case::{Case, case};
-use crate::job;
-use crate::process::Process;
+use crate::job::{self, Batch};
+use crate::process;
 use crate::rig::{self, eventually};
 use crate::slurm::{SLURMDBD, as_admin};
 
@@ -207,17 +207,14 @@ fn expect_fate(options: &str, expected: &str) -> Result<()> {
     } else {
         60
     };
-    let script = format!("echo job $SLURM_JOB_ID; exec workload --plateau {seconds} hold 600");
-    let mut process = Process::start(&format!("srun {options} sh -c '{script}'"))?;
-    let id = process.expect("job ")?;
-    let output = process.finish()?;
-    job::wait_for_end(&id)?;
-    if expected == "nothing" || output.status.success() {
-        ensure!(
-            expected == "nothing" && output.status.success(),
-            "doctor names {expected}: {output}"
-        );
-    } else {
+    let batch = Batch::submit(options, &format!("workload --plateau {seconds} hold 600"))?;
+    let output = batch.output()?;
+    let has_survived = output.stdout.contains("truth");
+    ensure!(
+        has_survived == (expected == "nothing"),
+        "doctor names {expected}: {output}"
+    );
+    if !has_survived {
         eventually(rig::RECORD_PATIENCE, || {
             let log = &rig::read(rig::path("node1.log"))[log_start..];
             ensure!(killer(log)? == expected, "doctor names {expected}: {log}");
@@ -225,7 +222,7 @@ fn expect_fate(options: &str, expected: &str) -> Result<()> {
         })?;
     }
     if !output.steptally_lines().is_empty() {
-        let enforcers = job::final_report(&id)?.node()?.enforcers.clone();
+        let enforcers = job::final_report(&batch.id)?.node()?.enforcers.clone();
         // A record names OverMemoryKill only where that acts on the sum of RSS.
         let is_right = match expected {
             "nothing" => {
@@ -263,7 +260,7 @@ fn nodes_without_real_memory_get_it_with_the_fix() -> Result<()> {
         as_admin("restart-slurm -c")?;
         let diagnosis = agreed_diagnosis()?;
         ensure!(has(&diagnosis, "warning", "real_memory"), "{diagnosis:#}");
-        let refused = crate::process::run("srun --immediate --mem=100M true")?;
+        let refused = process::run("srun --immediate --mem=100M true")?;
         ensure!(!refused.status.success(), "{refused}");
         try_each_fix()?;
         mend(&diagnosis)
