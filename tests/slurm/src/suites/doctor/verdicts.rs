@@ -222,7 +222,8 @@ fn expect_fate(options: &str, expected: &str) -> Result<()> {
         })?;
     }
     if !output.steptally_lines().is_empty() {
-        let enforcers = job::final_report(&batch.id)?.node()?.enforcers.clone();
+        let report = job::final_report(&batch.id)?;
+        let enforcers = report.step("batch")?.nodes[0].enforcers.clone();
         // A record names OverMemoryKill only where that acts on the sum of RSS.
         let is_right = match expected {
             "nothing" => {
