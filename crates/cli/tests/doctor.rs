@@ -82,6 +82,8 @@ fn each_faulty_setting_is_found_and_no_other() {
         (KILL, CONSTRAINED, "two_enforcers over_memory_kill"),
         ("ProctrackType=proctrack/pgid", CONSTRAINED, "proctrack"),
         ("Include absent.conf", CONSTRAINED, "files"),
+        ("TaskPlugin=task/cgroup\u{a0}", CONSTRAINED, "files"),
+        ("", "# limits\rConstrainRAMSpace=yes\r", "files enforcement"),
         ("", "ConstrainRAMSpace=yes\nInclude cgroup.conf", "files"),
         (
             &format!("{KILL}SelectTypeParameters=CR_Core"),

@@ -1,6 +1,6 @@
 //! Reads `slurm.conf` as Slurm does: any letter case, comments, continuation lines and `Include`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -31,6 +31,8 @@ pub struct SlurmConf {
     settings: Vec<(String, String)>,
     /// The lines about nodes, partitions and node sets, each with its first key. Few steps need them.
     entries: Vec<(String, String)>,
+    /// The file and those that it includes.
+    pub files: BTreeSet<PathBuf>,
     /// Included files that could not be read, each with the cause.
     pub unread: Vec<String>,
 }
@@ -205,6 +207,7 @@ impl SlurmConf {
     }
 
     fn include(&mut self, path: &Path, depth: usize, count: &mut usize) -> io::Result<()> {
+        self.files.insert(path.to_owned());
         for line in logical_lines(&String::from_utf8_lossy(&read_file(path)?)) {
             match line.split_once(char::is_whitespace) {
                 Some((word, file)) if word.eq_ignore_ascii_case("include") => {

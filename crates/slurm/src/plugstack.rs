@@ -94,7 +94,9 @@ fn collect(
                 number: index + 1,
                 plugin: plugin.to_owned(),
                 is_required: keyword == "required",
-                options: words.map(|it| it.trim_end().to_owned()).collect(),
+                options: words
+                    .map(|it| it.trim_end_matches('\r').to_owned())
+                    .collect(),
                 rejection,
                 ends_with_return: line.ends_with('\r'),
             });

@@ -1,5 +1,8 @@
 //! Whether the files can be read, whether Slurm's parser takes them, and whether the daemons use them.
 
+use std::collections::BTreeSet;
+use std::path::Path;
+
 use steptally_slurm::conf::SlurmConf;
 use steptally_slurm::enforcement::gatherer;
 use steptally_slurm::release::spell;
@@ -7,6 +10,7 @@ use steptally_slurm::release::spell;
 use super::ask::Opinion;
 use super::check_result::CheckResult;
 use super::site::{RELEASE_VARIABLE, Site};
+use super::text_form;
 
 pub fn source(site: &Site) -> CheckResult {
     if site.has_no_files {
@@ -41,12 +45,36 @@ pub fn check(site: &Site) -> Vec<CheckResult> {
     let parsed = opinions
         .into_iter()
         .filter_map(|(file, opinion)| syntax(site, file, opinion));
-    unread.chain(parsed).collect()
+    let files = site.slurm.files.iter().chain(&site.cgroup.files);
+    unread
+        .chain(files.filter_map(|it| misread(it)))
+        .chain(parsed)
+        .collect()
+}
+
+/// Slurm passes over a line of plugstack.conf that it cannot read, so it still starts.
+pub fn misread_plugstack(site: &Site) -> Vec<CheckResult> {
+    let mut files = BTreeSet::from_iter(site.our_lines().map(|it| it.file.clone()));
+    files.extend((!site.has_no_files).then(|| site.slurm.plugstack_path()));
+    files.iter().filter_map(|it| misread(it)).collect()
+}
+
+/// A fault if the file is not the plain text that Slurm takes it for.
+fn misread(path: &Path) -> Option<CheckResult> {
+    Some(CheckResult::fault(
+        "files",
+        format!(
+            "Slurm misreads {}, which {}",
+            path.display(),
+            text_form::flaw(path)?
+        ),
+        "save it as UTF-8 with no byte order mark, with plain spaces and Unix line endings",
+    ))
 }
 
 fn syntax(site: &Site, file: &str, opinion: &Opinion) -> Option<CheckResult> {
     const CHECK: &str = "syntax";
-    let mut fix = format!("correct {file}, and save it as plain text with no byte order mark");
+    let mut fix = format!("correct {file}");
     if !site.is_live {
         fix += &format!(
             ". If it is for a site with another release, name that, as in {RELEASE_VARIABLE}=24.11"

@@ -14,6 +14,7 @@ mod remedy;
 mod rollout;
 mod site;
 mod startup;
+mod text_form;
 mod tracking;
 mod unchecked;
 mod verdict;
@@ -88,6 +89,7 @@ impl Diagnosis {
         findings.extend(enforcement::check(judge, &verdicts, proviso));
         findings.push(tracking::check(site));
         findings.extend(plugin_findings);
+        findings.extend(files::misread_plugstack(site));
         findings.extend(plugin_dir::check_roles_at_work(site));
         findings.extend(rollout::check(site));
         findings.push(cgroup::check(site));

@@ -11,6 +11,7 @@ use steptally_slurm::plugstack::PluginLine;
 use steptally_slurm::release::YearAndMonth;
 
 use super::ask::{self, Installed, Opinions, Reach};
+use super::text_form;
 use crate::places::{own_uid, site_folder};
 
 /// Names the site's release, where it is not that of this machine.
@@ -86,8 +87,10 @@ impl Site {
             .any(|it| slurm.get(it).is_some());
         ensure!(
             has_controller || !slurm.unread.is_empty(),
-            "{} is not a slurm.conf in plain text: it has neither ClusterName nor SlurmctldHost",
-            slurm.path.display()
+            "{} is not a slurm.conf in plain text: it {}",
+            slurm.path.display(),
+            text_form::flaw(&slurm.path)
+                .unwrap_or("has neither ClusterName nor SlurmctldHost".into())
         );
         let path = slurm.beside("cgroup.conf");
         let mut cgroup = SlurmConf::read(&path).unwrap_or_else(|error| {
