@@ -28,6 +28,7 @@ mod shared_memory;
 mod site_rules;
 mod slow;
 mod steps;
+mod stored_limits;
 mod tracking;
 mod trust;
 mod upkeep;
@@ -85,6 +86,7 @@ pub fn all() -> Vec<(&'static str, Vec<Case>)> {
         ("large_site", with_plugin(large_site::cases())),
         ("rollout", with_plugin(rollout::cases())),
         ("trust", with_plugin(trust::cases())),
+        ("stored_limits", with_plugin(stored_limits::cases())),
         ("cgroups", with_plugin(cgroups::cases())),
         ("doctor", with_plugin(doctor::cases())),
         ("host", with_plugin(host::cases())),
