@@ -13,7 +13,7 @@ use steptally_core::units::MIB;
 
 const NODES: u64 = 150;
 const STEPS: u64 = 200;
-/// Less than the job's records take together, which is over 100 MB.
+/// Less than it takes to hold the job's records together.
 const CAP_KIB: u64 = 70_000;
 const READERS: [&str; 9] = [
     "report 1",

@@ -26,10 +26,10 @@ pub(super) struct Survey {
 
 impl Survey {
     pub fn add(&mut self, steps: &NodeSteps, budget: &mut Budget) -> Result<(), TooHeavy> {
-        let records = steps.values().flatten().filter(|it| it.step != ALLOCATION);
+        let mut records = steps.values().flatten().filter(|it| it.step != ALLOCATION);
         let higher = |peak: Memory, it: &Record| peak.higher(it.memory).higher(it.job_memory);
         let peak_bytes = records.clone().fold(Memory::default(), higher).peak_bytes;
-        if let Some(record) = records.last()
+        if let Some(record) = records.next()
             && self.peak.as_ref().is_none_or(|it| peak_bytes > it.0)
         {
             let steps = steps.keys().cloned().collect();
