@@ -41,7 +41,9 @@ impl Asker {
 impl JobInfo {
     pub fn view(&self, asker: Asker) -> SlurmView {
         let base = self.state & JOB_STATE_BASE;
-        let is_later_run = self.restart_cnt > asker.restarts
+        // A pending job's start is a forecast.
+        let is_later_run = base != JOB_PENDING
+            && self.restart_cnt > asker.restarts
             && self.start_time > asker.started_seconds + SKEW_SECONDS;
         let is_requeued = base == JOB_PENDING || is_later_run;
         let state = match base {
@@ -124,6 +126,8 @@ mod tests {
     fn a_requeued_job_is_named_by_its_cause_and_has_no_times() {
         let preempted = JobInfo {
             preempt_time: 1080,
+            restart_cnt: 1,
+            start_time: 1100,
             ..job(JOB_PENDING)
         };
         let on_failed_node = JobInfo {

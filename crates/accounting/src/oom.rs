@@ -15,6 +15,8 @@ use crate::observation::{OomEvidence, Sample};
 
 /// The counter moves first; the log line and the victim's death follow.
 const SETTLING_NS: u64 = 50 * MILLISECOND_NS;
+/// A victim with many threads, such as a JVM, takes longer to die, and is waited for this long.
+const LONGEST_WAIT_NS: u64 = SECOND_NS;
 const DEPARTURES_KEPT: usize = 1024;
 const VICTIMS_KEPT: usize = 8;
 
@@ -22,6 +24,8 @@ const VICTIMS_KEPT: usize = 8;
 #[derive(Debug)]
 struct Suspicion {
     at_ns: u64,
+    /// When to look at the evidence, or `None` if it has been looked at for the last time.
+    due_ns: Option<u64>,
     seconds: f64,
     snapshot: ProcessSnapshot,
 }
@@ -50,7 +54,7 @@ impl OomDetector {
 
     /// When a suspicion needs the next sample.
     pub fn due_ns(&self) -> Option<u64> {
-        self.settling.as_ref().map(|it| it.at_ns + SETTLING_NS)
+        self.settling.as_ref()?.due_ns
     }
 
     /// Asks for evidence once a suspicion has settled.
@@ -61,6 +65,7 @@ impl OomDetector {
         if has_moved || sample.is_last && self.cgroup.is_some() {
             self.settling.get_or_insert_with(|| Suspicion {
                 at_ns: sample.at_ns,
+                due_ns: Some(sample.at_ns + SETTLING_NS),
                 seconds: account.elapsed_seconds(),
                 snapshot: account.snapshot_at_top(),
             });
@@ -72,8 +77,11 @@ impl OomDetector {
         self.departed
             .drain(..self.departed.len().saturating_sub(DEPARTURES_KEPT));
 
-        let suspicion = (self.settling)
-            .take_if(|it| sample.is_last || sample.at_ns >= it.at_ns + SETTLING_NS)?;
+        let mut suspicion =
+            (self.settling).take_if(|it| sample.is_last || Some(sample.at_ns) >= it.due_ns)?;
+        let waited_ns = sample.at_ns.saturating_sub(suspicion.at_ns);
+        let may_wait = !sample.is_last && waited_ns < LONGEST_WAIT_NS;
+        suspicion.due_ns = may_wait.then_some(sample.at_ns + waited_ns);
         let in_table = account.table().iter().map(|it| (it.id.pid, it.is_live()));
         let departed = self.departed.iter().map(|pid| (*pid, false));
         let members: BTreeMap<u32, bool> = departed.chain(in_table).collect();
@@ -87,18 +95,11 @@ impl OomDetector {
 
     /// The event, if the evidence shows a kill in this step.
     pub fn conclude(&mut self, evidence: &OomEvidence) -> Option<Event> {
-        let (
-            Suspicion {
-                seconds, snapshot, ..
-            },
-            members,
-        ) = self.awaiting_evidence.take()?;
+        let (suspicion, members) = self.awaiting_evidence.take()?;
+        let snapshot = &suspicion.snapshot;
         let new_kills = evidence
             .cgroup_kills
             .map(|it| it.saturating_sub(self.known_kills()));
-        if let Some(cgroup) = &mut self.cgroup {
-            cgroup.oom_kills = evidence.cgroup_kills.or(cgroup.oom_kills);
-        }
         if new_kills == Some(0) {
             return None;
         }
@@ -116,6 +117,13 @@ impl OomDetector {
             let dead = (snapshot.largest.iter())
                 .filter(|it| it.size_bytes >= least_bytes && members.get(&it.pid) == Some(&false));
             victims.extend(dead.take(new_kills? as usize).cloned());
+        }
+        if victims.is_empty() && suspicion.due_ns.is_some() {
+            self.settling = Some(suspicion);
+            return None;
+        }
+        if let Some(cgroup) = &mut self.cgroup {
+            cgroup.oom_kills = evidence.cgroup_kills.or(cgroup.oom_kills);
         }
         let is_own_cgroup = self.cgroup.is_some_and(|it| it.is_steps_own);
         if victims.is_empty() && !is_own_cgroup {
@@ -136,13 +144,13 @@ impl OomDetector {
             .unwrap_or(victims.len() as u64);
         victims.truncate(VICTIMS_KEPT);
         Some(Event {
-            seconds,
+            seconds: suspicion.seconds,
             what: EventKind::KernelOom {
                 scope,
                 limit_bytes,
                 kills,
                 victims,
-                scene: snapshot,
+                scene: suspicion.snapshot,
             },
         })
     }

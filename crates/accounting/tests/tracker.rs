@@ -408,6 +408,40 @@ fn with_no_log_the_cgroups_count_names_the_largest_that_died() {
 }
 
 #[test]
+fn a_victim_that_is_slow_to_die_is_waited_for_and_named() {
+    let mut step = Step::new(Surroundings {
+        memory_cgroup: Some(EnclosingCgroup {
+            is_steps_own: true,
+            oom_kills: Some(0),
+        }),
+        ..Surroundings::default()
+    });
+    step.see(&[]);
+    step.see(&[process(2, HOST, "sh", 1), process(3, 2, "java", 40)]);
+    step.node_kills += 1;
+    step.see(&[]);
+    let mut evidence_after = |gone| {
+        // A tenth of a second passes.
+        step.now_ns -= SECOND_NS / 10 * 9;
+        let asked = step.take(Sample {
+            gone,
+            ..Sample::default()
+        });
+        assert!(
+            matches!(asked[..], [Action::ReadOomEvidence { known_kills: 0, .. }]),
+            "{asked:?}"
+        );
+        step.tracker.step(&Input::OomEvidence(OomEvidence {
+            cgroup_kills: Some(1),
+            ..OomEvidence::default()
+        }))
+    };
+    assert_eq!(evidence_after(Vec::new()), []);
+    let told = format!("{:?}", evidence_after(vec![id(3)]));
+    assert!(told.contains(r#"victims: [Process { pid: 3"#), "{told}");
+}
+
+#[test]
 fn a_cgroup_is_read_for_the_peak_while_samples_wait_also_with_no_limit_to_watch() {
     let holding = |mib| CgroupMemory {
         anon_bytes: mib * MIB,

@@ -12,7 +12,7 @@ use steptally_core::units::{size, time};
 use steptally_core::view::{self, Verdict};
 
 use super::facts;
-use super::group::{Group, GroupFields};
+use super::group::Group;
 use super::group_text;
 use crate::arguments::Query;
 use crate::lookup::{self, Kind, Members, Subject};
@@ -35,8 +35,12 @@ pub struct Explanation<'a> {
     findings: Vec<String>,
     /// What `report` and `advise` call `findings`.
     coded_findings: Vec<Finding>,
-    #[serde(flatten)]
-    group: GroupFields<'a>,
+    /// Given an array's id.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    array: Option<&'a Group>,
+    /// Given a heterogeneous job's id. Its `tasks` are the components.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    heterogeneous: Option<&'a Group>,
 }
 
 pub fn print(query: &Query) -> Result<ExitCode> {
@@ -72,7 +76,8 @@ impl<'a> Explanation<'a> {
             findings: (sentences.into_iter().chain(found.iter().map(sentence))).collect(),
             verdicts,
             coded_findings: found,
-            group: Group::fields(group),
+            array: group.and_then(Group::if_array),
+            heterogeneous: group.and_then(Group::if_heterogeneous),
         }
     }
 }

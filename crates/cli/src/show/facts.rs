@@ -4,7 +4,9 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use steptally_core::name::printable;
-use steptally_core::record::{CgroupKind, Command, Process, Request, State, Waiting};
+use steptally_core::record::{
+    CgroupKind, Command, Outcome, Process, Record, Request, State, Waiting,
+};
 use steptally_core::report::Report;
 use steptally_core::units::{size, time};
 use steptally_core::view;
@@ -89,6 +91,7 @@ pub fn overview(report: &Report) -> Vec<(&'static str, String)> {
                 .and_then(request),
         ),
         ("Started", moment::local(report.started_ms)),
+        ("Last update", as_of(report)),
         ("Exit", view::exit_status(report)),
         ("Peak memory", Some(view::memory_line(report))),
         (
@@ -122,6 +125,12 @@ pub fn overview(report: &Report) -> Vec<(&'static str, String)> {
     (rows.into_iter().take(count))
         .filter_map(|(label, text)| Some((label, text?)))
         .collect()
+}
+
+/// A running job's record is as old as its last checkpoint.
+fn as_of(report: &Report) -> Option<String> {
+    let running = report.records().filter(|it| it.outcome == Outcome::Running);
+    moment::local(running.map(Record::updated_ms).max()?)
 }
 
 /// The options as the job gave them. Those from its environment may not be its own.

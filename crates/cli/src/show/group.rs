@@ -6,7 +6,7 @@ use anyhow::Result;
 use schemars::JsonSchema;
 use serde::Serialize;
 use steptally_core::advice::{Advice, Run};
-use steptally_core::record::{Outcome, State};
+use steptally_core::record::{ArrayTask, Outcome, State};
 use steptally_core::report::Report;
 use steptally_core::units::MIB;
 use steptally_core::view;
@@ -19,20 +19,13 @@ const MOST_STANDING_OUT: usize = 10;
 const NOTABLE_BYTES: u64 = 64 * MIB;
 const NOTABLE_SECONDS: f64 = 5.0;
 
-/// What `--json` gains for an id that means several jobs.
-#[derive(Debug, Default, Serialize, JsonSchema)]
-pub struct GroupFields<'a> {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    array: Option<&'a Group>,
-    /// Its `tasks` are the components.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    heterogeneous: Option<&'a Group>,
-}
-
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Group {
     #[serde(skip)]
     pub kind: Kind,
+    /// The array's id, and the task that the fields beside `array` are about.
+    #[serde(flatten)]
+    pub own: Option<ArrayTask>,
     /// As it was asked for: `123` or `123_[1-5]`.
     pub id: String,
     /// With those that are pending or have no record.
@@ -117,6 +110,7 @@ impl Group {
         };
         let mut group = Self {
             kind: members.kind,
+            own: members.own.job.array,
             id: members.id.to_string(),
             tasks: members.count(),
             outcomes: tally(all.iter().map(|it| it.outcome)),
@@ -140,11 +134,12 @@ impl Group {
         Ok(group)
     }
 
-    pub fn fields(group: Option<&Self>) -> GroupFields<'_> {
-        GroupFields {
-            array: group.filter(|it| it.kind == Kind::Array),
-            heterogeneous: group.filter(|it| it.kind == Kind::Heterogeneous),
-        }
+    pub fn if_array(&self) -> Option<&Self> {
+        Some(self).filter(|it| it.kind == Kind::Array)
+    }
+
+    pub fn if_heterogeneous(&self) -> Option<&Self> {
+        Some(self).filter(|it| it.kind == Kind::Heterogeneous)
     }
 
     pub fn recorded(&self) -> u64 {
@@ -194,7 +189,9 @@ impl Member {
             job: view::job_label(job),
             outcome: report.outcome,
             state: report.state,
-            node_count: job.node_count,
+            node_count: job
+                .node_count
+                .or(u32::try_from(report.nodes_heard().1).ok()),
             cpus: job.cpus,
             peak_bytes: report.memory.peak_bytes,
             limit_bytes: report.memory.limit_bytes,

@@ -111,7 +111,10 @@ pub fn pointer(group: &Group, one: &Job, command: &str) -> Vec<String> {
 
 /// What the command is for, and the command.
 pub fn rerun(group: &Group) -> Option<(String, String)> {
-    let tasks = counted(group.failed_tasks.len() as u64, "task", "tasks");
+    let tasks = match group.failed_tasks.len() {
+        1 => "task".into(),
+        count => format!("{count} tasks"),
+    };
     (!group.rerun_options.is_empty()).then(|| {
         (
             format!("To repeat the {tasks} that did not complete, add your other options and your script to:"),

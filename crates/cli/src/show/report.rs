@@ -1,5 +1,6 @@
 //! `steptally report`.
 
+use std::borrow::Cow;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
@@ -9,7 +10,7 @@ use steptally_core::finding::{Finding, findings};
 use steptally_core::report::Report;
 use steptally_core::view;
 
-use super::group::{Group, GroupFields};
+use super::group::Group;
 use super::plot::plot;
 use super::{facts, group_text, html};
 use crate::arguments::ReportOptions;
@@ -26,8 +27,13 @@ pub struct WithFindings<'a> {
     #[serde(flatten)]
     report: &'a Report,
     findings: Vec<Finding>,
-    #[serde(flatten)]
-    group: GroupFields<'a>,
+    /// Given an array's id, it takes the place of the job's `array`, and has that one's fields too.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
+    array: Option<&'a Group>,
+    /// Given a heterogeneous job's id. Its `tasks` are the components.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    heterogeneous: Option<&'a Group>,
 }
 
 impl<'a> WithFindings<'a> {
@@ -36,7 +42,8 @@ impl<'a> WithFindings<'a> {
         Self {
             report,
             findings,
-            group: Group::fields(None),
+            array: None,
+            heterogeneous: None,
         }
     }
 }
@@ -55,11 +62,7 @@ pub fn print(ReportOptions { query, html }: &ReportOptions) -> Result<ExitCode> 
             Subject::Many(members) => Some((Group::of(members)?, members)),
         };
         if query.reading.json {
-            let document = WithFindings {
-                group: Group::fields(group.as_ref().map(|it| &it.0)),
-                ..WithFindings::of(report)
-            };
-            return super::full_json::print(&document, report);
+            return print_json(report, group.as_ref().map(|it| &it.0));
         }
         let Some((group, members)) = group else {
             return print_sections(sections(report));
@@ -74,6 +77,21 @@ pub fn print(ReportOptions { query, html }: &ReportOptions) -> Result<ExitCode> 
         }
         print_sections(all)
     })
+}
+
+fn print_json(report: &Report, group: Option<&Group>) -> Result<()> {
+    let (array, findings) = (group.and_then(Group::if_array), findings(report));
+    let mut report = Cow::Borrowed(report);
+    if array.is_some() {
+        report.to_mut().job.array = None;
+    }
+    let document = WithFindings {
+        report: &report,
+        findings,
+        array,
+        heterogeneous: group.and_then(Group::if_heterogeneous),
+    };
+    super::full_json::print(&document, &report)
 }
 
 fn sections(report: &Report) -> [Vec<String>; 6] {

@@ -139,6 +139,27 @@ mod tests {
     use super::*;
 
     #[test]
+    fn memory_now_is_never_above_the_peak() {
+        let step = |name: &str, mib: u64| Record {
+            step: name.into(),
+            node: "n1".into(),
+            elapsed_seconds: 60.0,
+            job_memory: Memory::new(Bounds::exact(300 * MIB), Some(900 * MIB), 0),
+            now: Some(Now {
+                memory_bytes: mib * MIB,
+                ..Now::default()
+            }),
+            ..Record::default()
+        };
+        let report = &Report::of_runs(vec![step("batch", 100), step("0", 300)])[0];
+        // The gauge is as wide as the terminal that runs the test.
+        let lines = frame(report, 40)
+            .into_iter()
+            .filter(|it| !it.contains("[#"));
+        insta::assert_snapshot!(Vec::from_iter(lines).join("\n"));
+    }
+
+    #[test]
     fn it_says_when_a_growing_job_reaches_its_limit() {
         let shown = |mib_at: fn(u32) -> u32| {
             let point = |minute: u32| Point {

@@ -95,8 +95,8 @@ impl Advice {
                 all.iter().all(|it| it.has_steps),
                 all.iter().any(|it| it.has_steps)
             ) {
-                (true, _) => "failed at once",
-                (_, true) => "failed at once or ran no step",
+                (true, _) => "failed within seconds",
+                (_, true) => "failed within seconds or ran no step",
                 _ => "ran no step",
             }
         ));

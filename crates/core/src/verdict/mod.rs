@@ -41,8 +41,14 @@ impl Verdict {
 pub fn verdicts(report: &Report) -> Vec<Verdict> {
     let mut verdicts = Vec::new();
     for record in report.records() {
-        verdicts.extend(record.events.iter().filter_map(|it| verdict(record, it)));
-        verdicts.extend(slurm_kill(record));
+        let by_slurm = slurm_kill(record);
+        // Our warning's figure is for a step that ran on to its end.
+        let is_moot = |it: &Event| {
+            by_slurm.is_some() && matches!(it.what, EventKind::OverLimit { killed: false, .. })
+        };
+        let events = record.events.iter().filter(|it| !is_moot(it));
+        verdicts.extend(events.filter_map(|it| verdict(record, it)));
+        verdicts.extend(by_slurm);
     }
     verdicts
 }
@@ -67,6 +73,8 @@ pub fn verdict(record: &Record, event: &Event) -> Option<Verdict> {
             let (limit, used) = (size(*limit_bytes), size(*used_bytes));
             let holder = if together {
                 "the job's steps together held"
+            } else if *used_bytes < snapshot.memory_bytes / 10 * 9 {
+                "it held at least"
             } else {
                 "it held"
             };

@@ -5,6 +5,7 @@ use crate::name::printable;
 use crate::record::{Outcome, Record, State, Task};
 use crate::report::{Report, Step};
 use crate::units::time;
+use crate::verdict::slurm_kill;
 
 const MOST_STEPS: usize = 3;
 const SIGKILL: u8 = 9;
@@ -13,6 +14,11 @@ const SIGKILL: u8 = 9;
 pub fn end_label(report: &Report) -> &'static str {
     match (report.state, report.outcome) {
         (_, Outcome::OverLimit | Outcome::KernelOom) => outcome_label(report.outcome),
+        (_, Outcome::Failed | Outcome::Cancelled)
+            if report.records().any(|it| slurm_kill(it).is_some()) =>
+        {
+            "killed by OverMemoryKill"
+        }
         (State::Suspended, _) => "suspended",
         (State::Preempted, _) => "preempted",
         (State::Requeued, _) => "requeued",
@@ -65,13 +71,13 @@ fn by_slurm(report: &Report) -> Option<String> {
             format!("it finished just after its time limit{limit}, so Slurm calls it TIMEOUT")
         }
         State::Timeout => format!(
-            "Slurm ended it at its time limit{limit}. steptally advise {id} gives a --time to try"
+            "Slurm ended it at its time limit{limit}; steptally advise {id} gives a --time to try"
         ),
         State::Deadline => "Slurm ended it at its --deadline".into(),
         // A task that a signal has killed is enough for srun to give its job up as cancelled.
         State::Cancelled if report.outcome != Outcome::Cancelled => return None,
         State::Cancelled => format!(
-            "it was cancelled after {ran}, as with scancel. sacct -X -j {id} -o State%30 says by whom"
+            "it was cancelled after {ran}, as with scancel; sacct -X -j {id} -o State%30 says by whom"
         ),
         State::Preempted => format!(
             "Slurm preempted it after {ran}, to make room for a job of higher priority. \
@@ -92,7 +98,7 @@ fn by_slurm(report: &Report) -> Option<String> {
         State::Suspended => {
             "Slurm has suspended it; it holds its memory until it is resumed".into()
         }
-        State::Unknown => format!("how it ended is not on record. sacct -X -j {id} may say"),
+        State::Unknown => format!("how it ended is not on record; sacct -X -j {id} may say"),
         _ => return None,
     })
 }

@@ -3,11 +3,13 @@
 mod accounting;
 mod advice;
 mod arguments;
+mod as_sacct;
 mod cgroups;
 mod doctor;
 mod effort;
 mod extremes;
 mod faults;
+mod guest_summary;
 mod host;
 mod innocent;
 mod jobs;
@@ -70,6 +72,8 @@ pub fn all() -> Vec<(&'static str, Vec<Case>)> {
         ("run_limits", limits::under_run()),
         ("over_memory_kill", with_plugin(over_memory_kill::cases())),
         ("accounting", with_plugin(accounting::cases())),
+        ("as_sacct", with_plugin(as_sacct::cases())),
+        ("guest_summary", with_plugin(guest_summary::cases())),
         ("jobs", with_plugin(jobs::cases())),
         ("upkeep", with_plugin(upkeep::cases())),
         ("removal", with_plugin(upkeep::removal())),

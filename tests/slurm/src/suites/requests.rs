@@ -17,7 +17,7 @@ use crate::truth::MIB;
 pub fn cases() -> Vec<Case> {
     let cases = [
         case!(a_script_and_a_command_line_make_one_request),
-        case!(srun_and_salloc_pass_theirs_on_and_slurmctld_is_not_asked).alone(),
+        case!(srun_and_salloc_pass_theirs_on_and_no_step_or_node_asks_slurmctld).alone(),
         case!(a_farm_keeps_its_form_and_its_steps_still_run_side_by_side),
         case!(a_node_that_was_never_used_is_dropped),
     ];
@@ -94,14 +94,19 @@ fn a_script_and_a_command_line_make_one_request() -> Result<()> {
     Ok(())
 }
 
-fn srun_and_salloc_pass_theirs_on_and_slurmctld_is_not_asked() -> Result<()> {
+fn srun_and_salloc_pass_theirs_on_and_no_step_or_node_asks_slurmctld() -> Result<()> {
     for (launcher, script) in [("srun", "true"), ("salloc", "srun true; srun true")] {
         as_admin("sdiag --reset")?;
         let Attached { id, process } =
             Attached::start(&format!("{launcher} -N2 --exclusive --mem=0"), script)?;
         ensure!(process.finish()?.status.success(), "{launcher} failed");
         let calls = as_admin_reading("sdiag")?;
-        ensure!(!calls.contains("REQUEST_JOB_INFO"), "{calls}");
+        // The one call is the job's, at its end, for its state.
+        let mut asked = calls.lines().filter(|it| it.contains("REQUEST_JOB_INFO"));
+        ensure!(
+            asked.all(|it| it.contains("_SINGLE") && it.contains("count:1 ")),
+            "{calls}"
+        );
         job::wait_for_end(&id)?;
         job::final_report(&id)?;
         let request = &record_of(&id, "0")?["request"];
