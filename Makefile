@@ -10,7 +10,7 @@ ROOT := $(DESTDIR)$(PREFIX)
 ROLES := jobacct_gather_steptally.so task_steptally.so
 INSTALL_INPUT := install -D -m 644 /dev/stdin
 
-.PHONY: all install uninstall deb rpm static stage demo test test-full test-matrix test-packages fuzz accuracy bench bench-advice lint header clean
+.PHONY: all install uninstall deb rpm static stage demo test test-full test-matrix test-packages check-aarch64 fuzz accuracy bench bench-advice lint header clean
 
 # Apart, or the features that the command line turns on in the core would reach the plugin.
 all:
@@ -76,12 +76,16 @@ test-full:
 test-matrix:
 	scripts/setup matrix
 	$(MAKE) stage
-	LEGS="$${LEGS:-!(packages|20.11)}" scripts/test-full
+	LEGS="$${LEGS:-!(packages|packaged-*)}" scripts/test-full
 
 test-packages:
 	scripts/setup packages
 	$(MAKE) stage
-	LEGS='packages 20.11' scripts/test-full
+	LEGS='packages packaged-*' scripts/test-full
+
+check-aarch64:
+	scripts/setup aarch64
+	scripts/check-aarch64
 
 fuzz:
 	scripts/setup build fuzz

@@ -1,10 +1,13 @@
 # Links the plugin and the command for other machines than this one. Source it after common.sh.
 # shellcheck shell=bash disable=SC2154 # cannot_start comes from common.sh.
 
+# shellcheck source=packaging/architecture.sh
+source packaging/architecture.sh
+
 # That of RHEL 8.
 readonly oldest_glibc=2.28
 readonly old_glibc=${STEPTALLY_CACHE:-$HOME/.cache/steptally}/glibc-$oldest_glibc
-readonly old_sysroot=$old_glibc/x86_64-conda-linux-gnu/sysroot
+readonly old_sysroot=$old_glibc/$machine-conda-linux-gnu/sysroot
 
 # relink PACKAGE FILE FOLDER RUSTC-OPTION...
 # Works in a copy of what `make` has built: no dependency is compiled again, and `make install`

@@ -9,7 +9,7 @@ Version: %{steptally_version}
 Release: 1
 Summary: What a Slurm job really used, and why it died
 License: MIT OR Apache-2.0
-ExclusiveArch: x86_64
+ExclusiveArch: x86_64 aarch64
 AutoProv: no
 
 %description

@@ -19,7 +19,7 @@ CHECK(SLURM_BATCH_SCRIPT == 0xfffffffb && SLURM_EXTERN_CONT == 0xfffffffc && SLU
 CHECK(JOB_PENDING == 0 && JOB_CANCELLED == 4 && JOB_TIMEOUT == 6 && JOB_PREEMPTED == 8 && JOB_DEADLINE == 10);
 CHECK(JOB_STATE_BASE == 0xff && SHOW_LOCAL == 0x10 && NO_VAL == 0xfffffffe);
 CHECK(JOBACCT_DATA_RUSAGE == 2 && JOBACCT_DATA_TOT_RSS == 8);
-CHECK(sizeof(slurm_step_id_t) <= 24);
+CHECK(sizeof(slurm_step_id_t) <= 64);
 
 #if SINCE(25, 11)
 CHECK(offsetof(slurm_step_id_t, job_id) == 8 && offsetof(slurm_step_id_t, step_het_comp) == 12);

@@ -62,18 +62,22 @@ pub unsafe extern "C" fn jobacct_gather_p_add_task(pid: libc::pid_t, id: *mut c_
     })
 }
 
+/// The list is followed by three small arguments up to 21.08, and by two from 22.05. Each comes in a
+/// register, so we pass on three whole registers, unread.
+///
 /// # Safety
 /// For Slurm to call, with its locked list of the running tasks' records.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn jobacct_gather_p_poll_data(
     tasks: *mut c_void,
-    container: u64,
-    profile: bool,
+    second: u64,
+    third: u64,
+    fourth: u64,
 ) {
     contain("jobacct_gather_p_poll_data", (), || {
         let layout = layout();
         // SAFETY: Slurm's arguments, passed on.
-        stock().inspect(|stock| unsafe { (stock.poll_data)(tasks, container, profile) });
+        stock().inspect(|stock| unsafe { (stock.poll_data)(tasks, second, third, fourth) });
         if let Some((layout, step)) = layout.zip(step::current()).filter(|_| !tasks.is_null()) {
             // SAFETY: Slurm holds the list's lock until we return.
             unsafe { overwrite(layout, step, &items_of(tasks)) };

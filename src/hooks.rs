@@ -89,6 +89,12 @@ hook!(
     }
 );
 
+hook!(
+    /// slurmd of 20.11 loads only a plugin that has this hook.
+    slurm_spank_slurmd_exit,
+    |_, _| ()
+);
+
 fn supported_context() -> Context {
     if Release::running().service() == Service::None {
         Context::Other

@@ -1,11 +1,9 @@
 //! Slurm's private `struct jobacctinfo`. This is the only place that touches a private structure.
 //!
 //! Nothing is written until the layout has been confirmed on a scratch record, and until then
-//! memory is read through /proc/self/mem, where a wrong pointer gives an error and not a crash.
+//! memory is read only through [`super::xmalloc`], where a wrong pointer cannot crash.
 
 use std::ffi::{c_int, c_void};
-use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::ptr::null_mut;
 
 use steptally_accounting::enforceable::EnforceableBytes;
@@ -14,55 +12,63 @@ use steptally_core::units::{MILLISECOND_NS, SECOND_NS};
 
 use super::bindings::{JOBACCT_DATA_RUSAGE, JOBACCT_DATA_TOT_RSS};
 use super::symbol::host_symbol;
+use super::xmalloc::{Block, size_at, word_at};
 
-/// The structure's size, and the offset of `tres_usage_in_max` in it.
-const LAYOUTS: [(usize, usize); 3] = [(304, 136), (312, 144), (320, 152)];
+const LAYOUTS: [Layout; 4] = [
+    // 20.11.
+    Layout::new(288, 120, Seconds::U32),
+    // 21.08 to 24.05.
+    Layout::new(304, 136, Seconds::U64),
+    // 24.11.0 to 24.11.3.
+    Layout::new(312, 144, Seconds::U64),
+    // 24.11.4 to 26.11.
+    Layout::new(320, 152, Seconds::U64),
+];
 /// `tres_usage_in_min` and `tres_usage_in_tot`, from `tres_usage_in_max`.
 const MIN: usize = 24;
 const TOTAL: usize = 48;
-/// The offsets of the two CPU times. Each is a u64 of seconds, followed by a u32 of microseconds.
-const SYSTEM_TIME: usize = 8;
-const USER_TIME: usize = 24;
 /// Indexes in the `tres_usage` arrays: milliseconds and bytes.
 const CPU: usize = 0;
 const MEMORY: usize = 1;
 
+/// The type of the seconds in the two CPU times. A u32 of microseconds follows each.
 #[derive(Debug, Clone, Copy)]
-pub struct Layout {
-    max_offset: usize,
-    /// What xmalloc puts before each such record: a magic number and the size.
-    header: [usize; 2],
+enum Seconds {
+    U32,
+    U64,
 }
 
-struct OwnMemory(File);
-
-impl OwnMemory {
-    fn open() -> Option<Self> {
-        File::open("/proc/self/mem").ok().map(Self)
+impl Seconds {
+    /// The offsets of the seconds and the microseconds of system time, and then of user time.
+    fn offsets(self) -> [[usize; 2]; 2] {
+        match self {
+            Self::U32 => [[4, 8], [12, 16]],
+            Self::U64 => [[8, 16], [24, 32]],
+        }
     }
+}
 
-    fn word(&self, address: usize) -> Option<usize> {
-        let mut bytes = [0; size_of::<usize>()];
-        self.0
-            .read_exact_at(&mut bytes, i64::try_from(address).ok()? as u64)
-            .ok()?;
-        Some(usize::from_ne_bytes(bytes))
-    }
-
-    fn header(&self, address: usize) -> Option<[usize; 2]> {
-        Some([
-            self.word(address.checked_sub(16)?)?,
-            self.word(address - 8)?,
-        ])
-    }
+#[derive(Debug, Clone, Copy)]
+pub struct Layout {
+    size: usize,
+    /// The offset of `tres_usage_in_max`.
+    max_offset: usize,
+    seconds: Seconds,
 }
 
 impl Layout {
+    const fn new(size: usize, max_offset: usize, seconds: Seconds) -> Self {
+        Self {
+            size,
+            max_offset,
+            seconds,
+        }
+    }
+
     /// Has Slurm write sentinels into a scratch record, and looks for them where we would write.
     pub fn confirm() -> Option<Self> {
         const SENTINEL: u64 = 0x0074_616c_6c79;
-        let memory = OwnMemory::open()?;
-        // SAFETY: these signatures and data types are the same from 22.05 to 26.05, all zeros is
+        // SAFETY: these signatures and data types are the same in every known release, all zeros is
         // a valid rusage, and the scratch record is destroyed once, after its last use.
         unsafe {
             let create = host_symbol::<unsafe extern "C" fn(*mut c_void) -> *mut c_void>(
@@ -84,59 +90,38 @@ impl Layout {
             };
             set(scratch, JOBACCT_DATA_TOT_RSS, (&raw mut bytes).cast(), 0);
             set(scratch, JOBACCT_DATA_RUSAGE, (&raw mut times).cast(), 0);
-            let layout = Self::recognise(&memory, scratch as usize, SENTINEL as usize);
+            let layout = Self::recognise(scratch as usize, SENTINEL);
             destroy(scratch);
             layout
         }
     }
 
-    fn recognise(memory: &OwnMemory, record: usize, sentinel: usize) -> Option<Self> {
-        let header = memory.header(record)?;
-        let (_, max_offset) = LAYOUTS.into_iter().find(|(size, _)| *size == header[1])?;
-        let layout = Self { max_offset, header };
-        let times = [SYSTEM_TIME, SYSTEM_TIME + 8, USER_TIME, USER_TIME + 8]
-            .map(|it| memory.word(record + it).map(|word| word as u32));
-        let totals = memory.word(record + max_offset + TOTAL)?;
-        let has_sentinels = times == [11, 12, 13, 14].map(Some)
-            && memory.word(totals.checked_add(8 * MEMORY)?)? == sentinel;
-        (has_sentinels && layout.fits(memory, record)?).then_some(layout)
+    fn recognise(address: usize, sentinel: u64) -> Option<Self> {
+        let layout = LAYOUTS.into_iter().find(|it| it.fits(address))?;
+        let record = Block::at(address)?;
+        let times = (layout.seconds.offsets()).map(|time| time.map(|it| record.u32(it)));
+        let totals = record.follow(layout.max_offset + TOTAL)?;
+        let has_sentinels = times == [[Some(11), Some(12)], [Some(13), Some(14)]]
+            && totals.u64(8 * MEMORY)? == sentinel;
+        has_sentinels.then_some(layout)
     }
 
     /// Whether this is such a record, whose three arrays are xmalloc's and long enough.
-    fn fits(&self, memory: &OwnMemory, record: usize) -> Option<bool> {
+    fn fits(&self, address: usize) -> bool {
         let is_array = |offset: usize| {
-            let header = memory.header(memory.word(record + self.max_offset + offset)?)?;
-            Some(header[0] == self.header[0] && header[1] > 8 * MEMORY && header[1] % 8 == 0)
+            let size = word_at(address + self.max_offset + offset).and_then(size_at);
+            size.is_some_and(|it| it > 8 * MEMORY && it % 8 == 0)
         };
-        Some(
-            memory.header(record)? == self.header
-                && is_array(0)?
-                && is_array(MIN)?
-                && is_array(TOTAL)?,
-        )
+        size_at(address) == Some(self.size) && [0, MIN, TOTAL].into_iter().all(is_array)
     }
 
     /// The record in which slurmstepd adds up the tasks that have ended: the only one that its
     /// step structure points to. `jobacct_id` is what `add_task` is given.
     pub fn find_sum(self, jobacct_id: usize) -> Option<usize> {
         const LARGEST_STEP: usize = 16 << 10;
-        let memory = OwnMemory::open()?;
-        let step = memory.word(jobacct_id + 8)?;
-        let [_, size] = memory
-            .header(step)
-            .filter(|it| it[0] == self.header[0] && it[1] <= LARGEST_STEP)?;
-        let mut fields = vec![[0; 8]; size / 8];
-        memory
-            .0
-            .read_exact_at(fields.as_flattened_mut(), step as u64)
-            .ok()?;
-        let pointers = fields
-            .into_iter()
-            .map(usize::from_ne_bytes)
-            .filter(|it| *it > 1 << 16 && it % 8 == 0);
-        let mut sums = pointers.filter(|it| {
-            memory.header(*it) == Some(self.header) && self.fits(&memory, *it) == Some(true)
-        });
+        let step = Block::at(word_at(jobacct_id + 8)?).filter(|it| it.size() <= LARGEST_STEP)?;
+        let fields = (0..step.size()).step_by(8).filter_map(|it| step.word(it));
+        let mut sums = fields.filter(|it| *it > 1 << 16 && it % 8 == 0 && self.fits(*it));
         sums.next().filter(|_| sums.next().is_none())
     }
 
@@ -145,14 +130,14 @@ impl Layout {
     pub unsafe fn record(self, address: usize) -> Jobacct {
         Jobacct {
             base: address as *mut u8,
-            max_offset: self.max_offset,
+            layout: self,
         }
     }
 }
 
 pub struct Jobacct {
     base: *mut u8,
-    max_offset: usize,
+    layout: Layout,
 }
 
 impl Jobacct {
@@ -188,17 +173,19 @@ impl Jobacct {
     }
 
     fn set_times(&mut self, usage: Usage) {
-        for (offset, ns) in [
-            (SYSTEM_TIME, usage.system_ns),
-            (USER_TIME, usage.cpu_ns - usage.system_ns),
-        ] {
+        let times = [usage.system_ns, usage.cpu_ns - usage.system_ns];
+        for ([whole, micro], ns) in self.layout.seconds.offsets().into_iter().zip(times) {
+            let seconds = ns / SECOND_NS;
             // SAFETY: the sentinels were found at these offsets.
             unsafe {
-                self.base.add(offset).cast::<u64>().write(ns / SECOND_NS);
-                self.base
-                    .add(offset + 8)
-                    .cast::<u32>()
-                    .write((ns % SECOND_NS / 1000) as u32);
+                let (whole, micro) = (self.base.add(whole), self.base.add(micro));
+                match self.layout.seconds {
+                    Seconds::U32 => {
+                        (whole.cast::<u32>()).write(seconds.try_into().unwrap_or(u32::MAX))
+                    }
+                    Seconds::U64 => whole.cast::<u64>().write(seconds),
+                }
+                micro.cast::<u32>().write((ns % SECOND_NS / 1000) as u32);
             }
         }
     }
@@ -208,7 +195,7 @@ impl Jobacct {
         unsafe {
             &mut *self
                 .base
-                .add(self.max_offset + offset)
+                .add(self.layout.max_offset + offset)
                 .cast::<*mut u64>()
                 .read()
                 .add(index)
@@ -218,26 +205,51 @@ impl Jobacct {
 
 #[cfg(test)]
 mod tests {
+    use super::super::xmalloc::leak;
     use super::*;
 
-    /// A record of `size` bytes whose arrays are at `max_offset`, with the sentinels in place.
-    fn recognised(size: usize, max_offset: usize) -> Option<usize> {
-        let array = [0x42, 64, 0, 77, 0, 0, 0, 0, 0, 0_usize];
-        let mut block = [0_usize; 64];
-        block[..7].copy_from_slice(&[0x42, size, 0, 11, 12, 13, 14]);
-        for offset in [0, MIN, TOTAL] {
-            block[2 + (max_offset + offset) / 8] = array[2..].as_ptr().expose_provenance();
-        }
-        let address = std::hint::black_box(&block)[2..]
-            .as_ptr()
-            .expose_provenance();
-        Layout::recognise(&OwnMemory::open().unwrap(), address, 77).map(|it| it.max_offset)
+    const NARROW: &[u32] = &[0, 11, 12, 13, 14];
+    const WIDE: &[u32] = &[0, 0, 11, 0, 12, 0, 13, 0, 14];
+
+    /// A record of `size` bytes that has this start, and its arrays at `max_offset`.
+    fn scratch(size: usize, max_offset: usize, start: &[u32]) -> usize {
+        let array = leak(64, &[(8, &77_u64.to_ne_bytes())]).to_ne_bytes();
+        let start = Vec::from_iter(start.iter().flat_map(|it| it.to_ne_bytes()));
+        let mut fields = vec![(0, &start[..])];
+        fields.extend([0, MIN, TOTAL].map(|it| (max_offset + it, &array[..])));
+        leak(size, &fields)
     }
 
     #[test]
     fn only_a_known_size_with_the_sentinels_in_place_is_accepted() {
-        assert_eq!(recognised(320, 152), Some(152));
-        assert_eq!(recognised(328, 160), None);
-        assert_eq!(recognised(320, 144), None);
+        let is_accepted = |size, max_offset, start| {
+            Layout::recognise(scratch(size, max_offset, start), 77).is_some()
+        };
+        assert!(is_accepted(320, 152, WIDE) && is_accepted(288, 120, NARROW));
+        assert!(!is_accepted(328, 160, WIDE));
+        assert!(!is_accepted(320, 144, WIDE));
+        assert!(!is_accepted(288, 120, WIDE));
+    }
+
+    #[test]
+    fn times_are_written_in_the_width_of_their_release() {
+        let usage = Usage {
+            cpu_ns: 7 * SECOND_NS + 9000,
+            system_ns: 2 * SECOND_NS + 3000,
+            ..Usage::default()
+        };
+        for (size, max_offset, start, expected) in [
+            (288, 120, NARROW, [0, 2, 3, 5, 6, 0, 0, 0, 0]),
+            (304, 136, WIDE, [0, 0, 2, 0, 3, 0, 5, 0, 6]),
+        ] {
+            let address = scratch(size, max_offset, start);
+            // SAFETY: the record is this test's own, and its alignment is malloc's.
+            unsafe { Layout::recognise(address, 77).unwrap().record(address) }.set_times(usage);
+            let record = Block::at(address).unwrap();
+            assert_eq!(
+                std::array::from_fn(|it| record.u32(4 * it).unwrap()),
+                expected
+            );
+        }
     }
 }

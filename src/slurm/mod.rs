@@ -8,6 +8,7 @@ mod job_info;
 pub mod job_view;
 pub mod jobacct;
 pub mod logging;
+pub mod node_name;
 pub mod release;
 mod step_id;
 pub mod stock_gatherer;

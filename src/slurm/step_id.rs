@@ -10,6 +10,8 @@ pub struct StepId {
     job_id: u32,
     step_het_comp: u32,
     step_id: u32,
+    /// So that a release in which the structure has grown reads zeros. Either size is passed in memory.
+    room: [u64; 5],
 }
 
 impl StepId {
@@ -19,6 +21,7 @@ impl StepId {
             job_id,
             step_het_comp: NO_VAL,
             step_id,
+            room: [0; 5],
         }
     }
 }

@@ -12,7 +12,8 @@ const FILE: &str = "jobacct_gather_linux.so";
 
 #[derive(Debug, Clone, Copy)]
 pub struct StockGatherer {
-    pub poll_data: unsafe extern "C" fn(*mut c_void, u64, bool),
+    /// See `jobacct_gather_p_poll_data` in the gather role for the three words.
+    pub poll_data: unsafe extern "C" fn(*mut c_void, u64, u64, u64),
     pub endpoll: unsafe extern "C" fn() -> c_int,
     pub add_task: unsafe extern "C" fn(libc::pid_t, *mut c_void) -> c_int,
     pub stat_job: Option<unsafe extern "C" fn(*mut c_void)>,
@@ -68,8 +69,8 @@ fn built_in_folder() -> Option<String> {
 pub fn lift_stock_limit() {
     const NEVER_REACHED_MIB: u64 = 1 << 34;
     // Slurm wants a step id that is not zero, and would use it only to kill.
-    let step_id = [u64::MAX; 3];
-    // SAFETY: the signature is the same from 22.05 to 26.05, and no step id is larger than this.
+    let step_id = [u64::MAX; 8];
+    // SAFETY: the signature is the same in every known release, and no step id is larger than this.
     unsafe {
         let set = host_symbol::<unsafe extern "C" fn(*const u64, u64) -> c_int>(
             c"jobacct_gather_set_mem_limit",

@@ -21,6 +21,11 @@ fn copy(address: usize, length: usize) -> Option<Vec<u8>> {
     (copied == length as isize).then_some(bytes)
 }
 
+/// The word at any address.
+pub fn word_at(address: usize) -> Option<usize> {
+    Block(copy(address, WORD)?).word(0)
+}
+
 /// The size of the block that starts at `address`, if one does.
 pub fn size_at(address: usize) -> Option<usize> {
     let header = Block(copy(address.checked_sub(2 * WORD)?, 2 * WORD)?);

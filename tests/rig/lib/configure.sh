@@ -55,7 +55,10 @@ END
 
 cgroup_conf() {
   case $cgroups in
-    v1) printf '%s\n' CgroupPlugin=cgroup/v1 "ConstrainRAMSpace=$constrain" ;;
+    v1)
+      [[ $(in_tree slurmd -V) == *' 20.'* ]] || echo CgroupPlugin=cgroup/v1
+      echo "ConstrainRAMSpace=$constrain"
+      ;;
     v2) printf '%s\n' CgroupPlugin=cgroup/v2 IgnoreSystemd=yes "ConstrainRAMSpace=$constrain" \
       "ConstrainSwapSpace=$constrain" AllowedSwapSpace=100 ;;
     none)

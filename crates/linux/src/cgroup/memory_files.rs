@@ -5,7 +5,6 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use steptally_accounting::observation::CgroupMemory;
-use steptally_core::units::MIB;
 
 use super::tree::subtree;
 use super::version::Version;
@@ -81,13 +80,17 @@ struct StallWatch {
 }
 
 impl StallWatch {
+    /// The usage can move by this much through batching alone.
+    const BATCHED_PAGES: u64 = 2048;
+
     fn has_stalled(&mut self, memory: CgroupMemory) -> bool {
         let now = Self {
             breakdown: [memory.anon_bytes, memory.shmem_bytes, memory.cache_bytes],
             usage_bytes: memory.usage_bytes.unwrap_or(0),
         };
         let stands_still = now.breakdown == self.breakdown;
-        let has_stalled = stands_still && now.usage_bytes.abs_diff(self.usage_bytes) > 8 * MIB;
+        let moved_bytes = now.usage_bytes.abs_diff(self.usage_bytes);
+        let has_stalled = stands_still && moved_bytes > pages_to_bytes(Self::BATCHED_PAGES);
         if has_stalled || !stands_still {
             *self = now;
         }
@@ -201,8 +204,8 @@ mod tests {
         ];
         let stalls = readings.map(|(listed, usage)| {
             watch.has_stalled(CgroupMemory {
-                shmem_bytes: listed * MIB,
-                usage_bytes: Some(usage * MIB),
+                shmem_bytes: pages_to_bytes(listed * 256),
+                usage_bytes: Some(pages_to_bytes(usage * 256)),
                 ..CgroupMemory::default()
             })
         });

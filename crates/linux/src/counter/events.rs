@@ -10,8 +10,8 @@ use steptally_accounting::observation::Counted;
 use crate::root::Root;
 use crate::{query, sys};
 
-/// Faults by one thread that raise the alarm: 256 KiB of small pages, or 128 MiB of huge ones.
-const ALARM_PERIOD: u64 = 64;
+/// The alarm is raised by as many faults of one thread as bring in this much in small pages.
+const ALARM_BYTES: u64 = 256 << 10;
 
 #[derive(Debug)]
 pub struct EventSet {
@@ -31,8 +31,9 @@ impl EventSet {
             is_complete: true,
             has_alarm: true,
         };
+        let period = ALARM_BYTES.div_ceil(rustix::param::page_size() as u64);
         for thread in threads {
-            match query::open_fault_counter(root, *thread, ALARM_PERIOD) {
+            match query::open_fault_counter(root, *thread, period) {
                 Ok(event) => {
                     set.has_alarm &= sys::route_alarm_here(event.as_fd()).is_ok();
                     set.files.push(event.into());

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::fs::File;
 
 use steptally_accounting::observation::{NodeCounters, PageSizes};
-use steptally_core::units::{MIB, SECOND_NS};
+use steptally_core::units::SECOND_NS;
 
 use super::reader::{Reader, number_in};
 use super::text::{lines, number, values, words};
@@ -15,10 +15,16 @@ use crate::root::Root;
 const SOCKSTAT_LIFE_NS: u64 = SECOND_NS / 2;
 
 pub fn page_sizes(root: &Root) -> PageSizes {
+    page_sizes_from(root, rustix::param::page_size() as u64)
+}
+
+fn page_sizes_from(root: &Root, base_bytes: u64) -> PageSizes {
+    // A huge page takes the place of a page table, which is one page of 8-byte entries.
+    let table_span_bytes = base_bytes / 8 * base_bytes;
     PageSizes {
-        base_bytes: rustix::param::page_size() as u64,
+        base_bytes,
         huge_bytes: number_in(root.sys("kernel/mm/transparent_hugepage/hpage_pmd_size"))
-            .unwrap_or(2 * MIB),
+            .unwrap_or(table_span_bytes),
     }
 }
 
@@ -170,6 +176,14 @@ pub fn host_name() -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn where_the_kernel_names_no_huge_page_its_size_follows_the_base_pages() {
+        let empty = tempfile::tempdir().unwrap();
+        let huge_mib =
+            |kib: u64| page_sizes_from(&Root::folder(empty.path()), kib << 10).huge_bytes >> 20;
+        assert_eq!([4, 16, 64].map(huge_mib), [2, 32, 512]);
+    }
 
     #[test]
     fn a_segment_counts_what_is_resident_or_swapped_and_not_its_size() {

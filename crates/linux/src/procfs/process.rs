@@ -130,10 +130,11 @@ impl Stat {
 /// Reads of its `stat` and `io` then wait for it, and it may be closing a file on a dead server.
 pub fn is_in_exec(statm: &[u8]) -> bool {
     /// A process in exec holds nothing but its arguments.
-    const MOST_PAGES: u64 = 4096;
+    const MOST_BYTES: u64 = 16 << 20;
+    let most_pages = MOST_BYTES / rustix::param::page_size() as u64;
     let mut pages = words(statm).map(number);
     let [size, resident, _, text] = [(); 4].map(|()| pages.next().flatten());
-    size > Some(0) && resident <= Some(MOST_PAGES) && text == Some(0)
+    size > Some(0) && resident <= Some(most_pages) && text == Some(0)
 }
 
 /// From `auxv`: `AT_SECURE`, which says that the program gained rights as it started.

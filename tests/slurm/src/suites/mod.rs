@@ -5,6 +5,7 @@ mod advice;
 mod arguments;
 mod as_sacct;
 mod cgroups;
+mod dead_precs;
 mod doctor;
 mod effort;
 mod extremes;
@@ -71,6 +72,7 @@ pub fn all() -> Vec<(&'static str, Vec<Case>)> {
         ("limits", with_plugin(limits::cases())),
         ("run_limits", limits::under_run()),
         ("over_memory_kill", with_plugin(over_memory_kill::cases())),
+        ("dead_precs", with_plugin(dead_precs::cases())),
         ("accounting", with_plugin(accounting::cases())),
         ("as_sacct", with_plugin(as_sacct::cases())),
         ("guest_summary", with_plugin(guest_summary::cases())),
