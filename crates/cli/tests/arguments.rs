@@ -183,6 +183,11 @@ fn a_heterogeneous_jobs_id_means_all_its_components() {
     assert_eq!(advice["mem_bytes"], advice["components"][0]["mem_bytes"]);
     assert_eq!(advice["components"][1]["offset"], 1);
 
+    let mut unknowing = job(5, "coupled", 2);
+    unknowing.step = "extern".into();
+    let contained = archive([component(4, 4, 0), unknowing]);
+    assert_eq!(contained.json("advise 4 --dir records")["runs"], 1);
+
     let headless = archive([component(5, 4, 1)]);
     let output = headless.run("advise 4 --dir records");
     assert!(

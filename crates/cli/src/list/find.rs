@@ -67,6 +67,8 @@ pub fn rows(places: &Places, options: &ListOptions) -> Result<Vec<Row>> {
         {
             report.state = line.state();
         }
+        // Slurm knows what an id covers, also where the record does not.
+        let is_named = is_named || line.is_some() && !filter.jobs.is_empty();
         let mut job = is_named.then(|| Job::of(report));
         if let Some((job, line)) = job
             .as_mut()

@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use steptally_core::record::Job;
+use steptally_core::record::{Component, Job};
 use steptally_core::report::Report;
 
 use super::search::{self, SPARE_IDS};
@@ -90,9 +90,16 @@ impl Members {
             }
             records.retain(|it| it.job.cluster == self.own.job.cluster);
             if search::is_covered(&records, &target) {
-                self.chosen(found.reports(records)?, &target)
-                    .into_iter()
-                    .try_for_each(&mut visit)?;
+                let Some(mut report) = self.chosen(found.reports(records)?, &target) else {
+                    continue;
+                };
+                // The extern step's record does not say whose component it is.
+                let component = self.own.job.component.map(|it| Component {
+                    offset: number,
+                    ..it
+                });
+                report.job.component = report.job.component.or(component);
+                visit(report)?;
             }
         }
         match &lost[..] {

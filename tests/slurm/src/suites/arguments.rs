@@ -36,7 +36,7 @@ fn expect_output(command: &str, expected: &str) -> Result<()> {
 fn a_pending_job_is_called_pending() -> Result<()> {
     let id = Batch::submit("--hold --mem=100M -J 'held|1'", "true")?.id;
     for command in ["report", "explain -j", "advise", "top"] {
-        let command = format!("SQUEUE_PARTITION=none steptally {command} {id}");
+        let command = format!("env SQUEUE_PARTITION=none steptally {command} {id}");
         expect_failure(&command, &format!("job {id} is pending (JobHeldUser)"))?;
     }
     expect_output(
