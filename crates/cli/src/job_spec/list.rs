@@ -61,8 +61,8 @@ fn of_line(line: &str) -> Result<Vec<JobSpec>, String> {
     });
     let of_word = |word: &str| match output_file(word) {
         Some(job) => Ok(job),
-        None => word.parse().map_err(|error| match word == line {
-            true => format!("{error}"),
+        None => word.parse().map_err(|error: &str| match word == line {
+            true => String::from(error),
             false => format!("{word:?}: {error}"),
         }),
     };
