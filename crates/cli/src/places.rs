@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use steptally_slurm::conf::SlurmConf;
 use steptally_slurm::options::{DEFAULT_DIR, DEFAULT_STATE};
 use steptally_slurm::plugstack::PluginLine;
-use steptally_store::{Archive, Found, Spool, StoreError, own_folder};
+use steptally_store::{Archive, Found, Spool, StoreError, home_folder, own_folder};
 
 /// Where records go for a user with no writable home. The first folder outlasts a reboot.
 const SHARED_TEMPORARY: [&str; 2] = ["/var/tmp", "/tmp"];
@@ -118,12 +118,6 @@ fn absolute_path_in(variable: &str) -> Option<PathBuf> {
 
 fn chosen_folder() -> Option<PathBuf> {
     absolute_path_in("STEPTALLY_DIR")
-}
-
-fn home_folder() -> Option<PathBuf> {
-    let state = absolute_path_in("XDG_STATE_HOME")
-        .or_else(|| Some(absolute_path_in("HOME")?.join(".local/state")));
-    state.map(|it| it.join("steptally"))
 }
 
 /// Our line of plugstack.conf, or of a file that it includes.

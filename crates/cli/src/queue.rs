@@ -1,19 +1,15 @@
 //! What squeue says of jobs. Only Slurm knows of one that has not started.
 
 use std::hash::{BuildHasher, RandomState};
-use std::io::{self, ErrorKind};
-use std::process::{Command, Stdio};
-use std::sync::{OnceLock, mpsc};
-use std::thread;
-use std::time::Duration;
 
 use steptally_core::name::{escape, printable};
 use steptally_core::record::State;
 use steptally_core::units::parse_time;
 
 use crate::job_spec::{JobSpec, Target, TaskSet};
+use crate::slurm_command;
+pub use crate::slurm_command::Unasked;
 
-const DEADLINE: Duration = Duration::from_secs(5);
 /// With more ids than this, squeue is asked for all jobs, as one argument holds only so much.
 const MOST_IDS: usize = 1000;
 /// In the order in which [`Queued::parse`] reads them.
@@ -22,17 +18,6 @@ const FIELDS: [&str; 14] = [
 ];
 /// Slurm allows no larger array.
 const MOST_TASKS: u64 = 4_000_001;
-
-/// Why Slurm could not be asked.
-#[derive(Debug, Clone, thiserror::Error)]
-pub enum Unasked {
-    #[error("squeue is not installed here")]
-    Absent,
-    #[error("squeue did not answer in {} s", DEADLINE.as_secs())]
-    Silent,
-    #[error("squeue failed: {0}")]
-    Failed(String),
-}
 
 /// A line of squeue: a job, or those tasks of an array that still wait together.
 #[derive(Debug, Clone)]
@@ -180,16 +165,6 @@ pub fn of_job(target: &Target, cluster: Option<&str>) -> Result<Vec<Queued>, Una
     Ok(lines.iter().filter_map(|it| it.within(target)).collect())
 }
 
-/// The plain id of a SLUID, for a record that does not hold it. `None` for any other id.
-pub fn plain_id(spec: &JobSpec) -> Option<JobSpec> {
-    let is_sluid = matches!(spec.target, Target::Sluid(_)) && spec.cluster.is_none();
-    let line = is_sluid.then(|| of_job(&spec.target, None).ok()?.into_iter().next())??;
-    Some(JobSpec {
-        target: line.id.target,
-        ..spec.clone()
-    })
-}
-
 /// All of the jobs, arrays and heterogeneous jobs with these ids, and maybe others.
 pub fn of_ids(ids: &[u64], cluster: Option<&str>) -> Result<Vec<Queued>, Unasked> {
     // squeue refuses the whole list for one id that Slurm cannot have given.
@@ -210,53 +185,11 @@ pub fn of_user(uid: Option<u32>, cluster: Option<&str>) -> Result<Vec<Queued>, U
 fn ask(filter: Option<String>, cluster: Option<&str>) -> Result<Vec<Queued>, Unasked> {
     // A job's name may hold anything, but not a mark that is chosen only now.
     let mark = format!("|{:x}|", RandomState::new().hash_one(()));
-    let mut squeue = Command::new("squeue");
-    // The user's own defaults would hide jobs.
-    for (name, _) in std::env::vars_os() {
-        if name.as_encoded_bytes().starts_with(b"SQUEUE_") || name == "SLURM_CLUSTERS" {
-            squeue.env_remove(name);
-        }
-    }
-    squeue
-        .envs([("SLURM_BITSTR_LEN", "0"), ("SLURM_TIME_FORMAT", "%s")])
-        .args(["--noheader", "--all", "--states=all"])
-        .arg(format!("--format={mark}{}{mark}", FIELDS.join(&mark)))
-        .args(filter)
-        .args(cluster.map(|it| format!("--clusters={it}")));
-    let output = output_in_time(&mut squeue)?;
+    let format = format!("--format={mark}{}{mark}", FIELDS.join(&mark));
+    let arguments = ["--noheader", "--all", "--states=all", &format].map(String::from);
+    let output = slurm_command::output("squeue", arguments.into_iter().chain(filter), cluster)?;
     let fields: Vec<&str> = output.split(&mark).collect();
     // Before each line's fields stands the end of the line before it.
     let lines = fields.chunks(FIELDS.len() + 1);
     Ok(lines.filter_map(|it| Queued::parse(&it[1..])).collect())
-}
-
-fn output_in_time(squeue: &mut Command) -> Result<String, Unasked> {
-    /// A command that asks about many jobs waits only once.
-    static WAS_SILENT: OnceLock<()> = OnceLock::new();
-    if WAS_SILENT.get().is_some() {
-        return Err(Unasked::Silent);
-    }
-    let failed = |error: io::Error| match error.kind() {
-        ErrorKind::NotFound => Unasked::Absent,
-        _ => Unasked::Failed(error.to_string()),
-    };
-    let piped = squeue.stdout(Stdio::piped()).stderr(Stdio::piped());
-    let child = piped.stdin(Stdio::null()).spawn().map_err(failed)?;
-    let pid = rustix::process::Pid::from_child(&child);
-    let (send, outputs) = mpsc::channel();
-    thread::spawn(move || send.send(child.wait_with_output()));
-    let Ok(output) = outputs.recv_timeout(DEADLINE) else {
-        let _ = rustix::process::kill_process(pid, rustix::process::Signal::KILL);
-        WAS_SILENT.get_or_init(|| ());
-        return Err(Unasked::Silent);
-    };
-    let output = output.map_err(failed)?;
-    let said = String::from_utf8_lossy(&output.stderr);
-    if output.status.success() || said.contains("Invalid job id") {
-        return Ok(String::from_utf8_lossy(&output.stdout).into_owned());
-    }
-    let last_line = said.lines().last().map(printable);
-    Err(Unasked::Failed(
-        last_line.unwrap_or(output.status.to_string()),
-    ))
 }

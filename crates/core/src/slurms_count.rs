@@ -18,6 +18,7 @@ pub fn slurms_count(record: &Record, memory: Memory) -> Option<SlurmsCount> {
             memory.peak_bytes.saturating_add(files.mapped_bytes),
             "the sum of its processes' PSS",
         ),
+        Counting::InUse => (memory.peak_min_bytes, "its memory in use"),
         Counting::Cgroup => (memory.peak_bytes, "its cgroup's memory"),
         Counting::CgroupWithCache => (
             files.charged_peak_bytes?.saturating_add(others_bytes),

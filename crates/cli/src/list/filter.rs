@@ -9,8 +9,8 @@ use steptally_slurm::host_list;
 use super::row::Row;
 use crate::arguments::ListOptions;
 use crate::clusters::Clusters;
+use crate::history;
 use crate::job_spec::JobSpec;
-use crate::queue;
 use crate::states::StateWord;
 use crate::words::{List, items};
 
@@ -29,7 +29,7 @@ impl<'a> Filter<'a> {
         /// `-E now` was read a moment ago.
         const MOMENT_MS: u64 = 60_000;
         let mut jobs = options.choice.jobs();
-        jobs.extend(Vec::from_iter(jobs.iter().filter_map(queue::plain_id)));
+        jobs.extend(Vec::from_iter(jobs.iter().filter_map(history::plain_id)));
         let now_ms = unix_ms();
         let is_present = |it: &u64| (now_ms.saturating_sub(MOMENT_MS)..now_ms).contains(it);
         Self {

@@ -1,6 +1,6 @@
 //! The rows of a list: from the records, and from Slurm's queue for jobs that have none.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use anyhow::Result;
 use steptally_core::record::Outcome;
@@ -10,6 +10,7 @@ use super::filter::Filter;
 use super::row::{Job, Row, Unrecorded};
 use crate::arguments::ListOptions;
 use crate::clusters::Clusters;
+use crate::history::{self, History};
 use crate::job_spec::JobSpec;
 use crate::places::{Places, own_uid};
 use crate::queue::{self, Queued, Unasked};
@@ -49,7 +50,7 @@ pub fn rows(places: &Places, options: &ListOptions) -> Result<Vec<Row>> {
             all.entry(it.1.job_id).or_default().push(it);
             all
         });
-    let found = scan::jobs(places, &uids, options.starttime, |mut report| {
+    let mut found = scan::jobs(places, &uids, options.starttime, |mut report| {
         let job = &report.job;
         let is_meant =
             |it: &JobSpec| it.covers(job) && filter.clusters.for_job(it).allow(&job.cluster);
@@ -69,6 +70,9 @@ pub fn rows(places: &Places, options: &ListOptions) -> Result<Vec<Row>> {
         }
         // Slurm knows what an id covers, also where the record does not.
         let is_named = is_named || line.is_some() && !filter.jobs.is_empty();
+        if is_named && history::is_in_doubt(&report) {
+            return Some((None, seen, Some(Box::new(report))));
+        }
         let mut job = is_named.then(|| Job::of(report));
         if let Some((job, line)) = job
             .as_mut()
@@ -79,8 +83,10 @@ pub fn rows(places: &Places, options: &ListOptions) -> Result<Vec<Row>> {
         }
         let row = job.map(Row::Recorded);
         let row = row.filter(|it| filter.allows(it, line.map(|it| it.state_name.as_str())));
-        (row.is_some() || seen.is_some()).then_some((row, seen))
+        (row.is_some() || seen.is_some()).then_some((row, seen, None))
     });
+    let in_doubt = found.iter_mut().filter_map(|it| it.2.take());
+    let settled = settled(places, in_doubt.map(|it| *it));
     let recorded: HashSet<(&String, u64)> = found.iter().filter_map(|it| it.1).collect();
     let unrecorded = queue.iter().filter_map(|(cluster, line)| {
         // Another folder is not expected to hold all that ran.
@@ -92,6 +98,7 @@ pub fn rows(places: &Places, options: &ListOptions) -> Result<Vec<Row>> {
     let mut rows: Vec<Row> = found
         .into_iter()
         .filter_map(|it| it.0)
+        .chain(settled.filter(|it| filter.allows(it, None)))
         .chain(unrecorded)
         .collect();
     filter.settle_names(&mut rows);
@@ -115,7 +122,27 @@ pub fn rows(places: &Places, options: &ListOptions) -> Result<Vec<Row>> {
     Ok(rows)
 }
 
-/// Slurm is asked only about named jobs and current states: a plain list is one of records.
+/// The rows of runs whose records do not say how they ended, after one call to sacct for each cluster.
+fn settled(places: &Places, reports: impl Iterator<Item = Report>) -> std::vec::IntoIter<Row> {
+    let mut by_cluster = BTreeMap::<_, Vec<Report>>::new();
+    reports.for_each(|it| {
+        by_cluster
+            .entry(it.job.cluster.clone())
+            .or_default()
+            .push(it)
+    });
+    let mut rows = Vec::new();
+    for (cluster, reports) in by_cluster {
+        let history = History::of(places, &cluster, reports.iter().map(|it| it.job.job_id));
+        for mut report in reports {
+            history.settle(&mut report);
+            rows.push(Row::Recorded(Job::of(report)));
+        }
+    }
+    rows.into_iter()
+}
+
+/// squeue is asked only about named jobs and current states: a plain list is one of records.
 fn ask(places: &Places, filter: &Filter<'_>, uids: Option<&Vec<u32>>) -> Result<Queue, Unasked> {
     let own = places.cluster.clone().unwrap_or_default();
     let names = |clusters: Clusters| match clusters {

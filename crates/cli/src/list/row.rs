@@ -211,7 +211,10 @@ impl Job {
                 allocated_bytes,
                 time_limit_seconds: slurm.time_limit_seconds,
                 is_unlimited: slurms.is_some() && slurm.time_limit_seconds.is_none(),
-                whole_seconds: slurms.unwrap_or(ticks as u64),
+                // Other nodes may have gone on after the one that asked Slurm.
+                whole_seconds: slurms
+                    .filter(|it| *it as f64 + 1.0 > report.elapsed_seconds)
+                    .unwrap_or(ticks as u64),
             },
         }
     }
@@ -260,6 +263,9 @@ impl Usage {
                 unused += limit.saturating_sub(memory.peak_bytes) as f64;
             }
         }
+        // A node that ran no step has left all of its memory idle.
+        let unheard = (report.allocated_bytes().unwrap_or(0) as f64 - limits).max(0.0);
+        (limits, unused) = (limits + unheard, unused + unheard);
         let gib_hours = |bytes: f64| (limits > 0.0).then_some(bytes / GIB as f64 * hours);
         let (available, used) = (report.core_seconds(), report.cpu.total_seconds());
         Self {

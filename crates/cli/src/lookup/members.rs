@@ -8,6 +8,7 @@ use steptally_core::record::{Component, Job};
 use steptally_core::report::Report;
 
 use super::search::{self, SPARE_IDS};
+use crate::history::{self, History};
 use crate::job_records::{self, warn_once};
 use crate::job_spec::{JobSpec, Target};
 use crate::places::Places;
@@ -29,6 +30,7 @@ pub struct Members {
     ids: BTreeSet<(u32, u64)>,
     run: Option<usize>,
     places: Places,
+    history: OnceCell<History>,
     queued: OnceCell<Result<Vec<Queued>, Unasked>>,
 }
 
@@ -67,6 +69,7 @@ impl Members {
             ids,
             run,
             places: places.clone(),
+            history: OnceCell::new(),
             queued: OnceCell::new(),
         }
     }
@@ -99,6 +102,10 @@ impl Members {
                     ..it
                 });
                 report.job.component = report.job.component.or(component);
+                if history::is_in_doubt(&report) && self.id.step.is_none() {
+                    let ask = || History::of(&self.places, &report.job.cluster, [first]);
+                    self.history.get_or_init(ask).settle(&mut report);
+                }
                 visit(report)?;
             }
         }

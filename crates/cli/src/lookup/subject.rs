@@ -16,7 +16,7 @@ use crate::clusters::Clusters;
 use crate::job_spec::{JobSpec, Target};
 use crate::places::{Places, own_uid};
 use crate::print::print_lines;
-use crate::{job_records, queue};
+use crate::{history, job_records, queue};
 
 /// What an id means.
 #[allow(clippy::large_enum_variant, reason = "each holds one report")]
@@ -87,7 +87,10 @@ pub fn subjects(
             bail!("job {spec} has no run on record");
         };
         let Some(kind) = members::kind_of(spec, last) else {
-            let report = chosen(runs, spec, run)?;
+            let mut report = chosen(runs, spec, run)?;
+            if spec.step.is_none() {
+                history::settle(places, &mut report);
+            }
             if let Some(offset) = spec.step_component {
                 let step = JobSpec {
                     step_component: None,
@@ -125,7 +128,7 @@ pub fn subjects(
         Ok(vec![Subject::Many(members)])
     };
     let jobs = search::jobs(places, spec, clusters);
-    if let Some(plain) = jobs.is_err().then(|| queue::plain_id(spec)).flatten() {
+    if let Some(plain) = jobs.is_err().then(|| history::plain_id(spec)).flatten() {
         return subjects(places, &plain, clusters, run);
     }
     let each = jobs?.into_iter().map(subject);

@@ -8,13 +8,14 @@ use std::process::{Child, ChildStdout, Command, Stdio};
 
 use anyhow::{Context, Result, bail};
 use steptally_core::name::printable;
-use steptally_core::record::{Origin, Outcome, Record};
+use steptally_core::record::{Origin, Outcome, Record, State};
 use steptally_core::report::{Report, WATCHER};
 use steptally_store::{Found, Spool, mark_interrupted};
 
-use crate::job_spec::JobSpec;
+use crate::job_spec::{JobSpec, Target};
 use crate::lookup;
-use crate::places::Places;
+use crate::places::{Places, own_uid};
+use crate::queue::{self, Queued};
 
 pub struct Feed {
     places: Places,
@@ -32,10 +33,10 @@ impl Feed {
         });
         let relay = match known {
             _ if is_current => None,
-            Ok(report) => Some(Relay::start(report.job.job_id, node)?),
+            Ok(report) => Some(Relay::start(&job, report.job.job_id, node)?),
             Err(error) if !places.reads_site => return Err(error),
             // A job's first record takes a while to reach dir=.
-            Err(error) => Some(Relay::start(running_id(&job).ok_or(error)?, node)?),
+            Err(error) => Some(Relay::start(&job, running_id(&job).ok_or(error)?, node)?),
         };
         Ok(Self { places, job, relay })
     }
@@ -93,33 +94,22 @@ fn on_this_node(places: &Places, job_id: u64) -> Vec<Record> {
 
 /// The plain id, which srun needs, of a job that Slurm says is running.
 fn running_id(job: &JobSpec) -> Option<u64> {
-    let job = JobSpec {
-        step: None,
-        ..job.clone()
-    };
-    squeue(&format!("--jobs={job}"))
+    newest_running(queue::of_job(&job.target, None).ok()?)
 }
 
 /// The user's newest running job, according to Slurm.
 pub fn newest_running_id() -> Option<u64> {
-    squeue("--me")
+    newest_running(queue::of_user(Some(own_uid()), None).ok()?)
 }
 
-fn squeue(filter: &str) -> Option<u64> {
-    let arguments = [
-        "--noheader",
-        "--states=RUNNING",
-        "--format=%A",
-        "--sort=-S,-i",
-        filter,
-    ];
-    let output = Command::new("squeue").args(arguments).output().ok()?;
-    String::from_utf8_lossy(&output.stdout)
-        .lines()
-        .next()?
-        .trim()
-        .parse()
-        .ok()
+fn newest_running(jobs: Vec<Queued>) -> Option<u64> {
+    let running = jobs
+        .iter()
+        .filter(|it| it.state_name == State::Running.name());
+    running
+        .map(|it| (it.started_ms, it.job_id))
+        .max()
+        .map(|it| it.1)
 }
 
 struct Relay {
@@ -128,7 +118,14 @@ struct Relay {
 }
 
 impl Relay {
-    fn start(job_id: u64, node: Option<&str>) -> Result<Self> {
+    fn start(job: &JobSpec, job_id: u64, node: Option<&str>) -> Result<Self> {
+        // srun reaches a component only through the first one's id.
+        let allocation = match job.target {
+            Target::Component(first, offset) => {
+                vec![format!("--jobid={first}"), format!("--het-group={offset}")]
+            }
+            _ => vec![format!("--jobid={job_id}")],
+        };
         let mut command = Command::new("srun");
         // What the caller's own allocation left in the environment would shape the step.
         for (name, _) in std::env::vars_os() {
@@ -139,7 +136,8 @@ impl Relay {
         }
         command
             .env("SLURM_JOB_NAME", WATCHER)
-            .args([format!("--jobid={job_id}"), format!("--job-name={WATCHER}")])
+            .args(allocation)
+            .arg(format!("--job-name={WATCHER}"))
             .args([
                 "--overlap",
                 "--nodes=1",

@@ -172,6 +172,8 @@ pub enum Counting {
     /// A cgroup's charge, without its file cache.
     Cgroup,
     CgroupWithCache,
+    /// Memory in use, from our gather role. Only slurmd acts on it, every few minutes.
+    InUse,
     #[serde(other)]
     Unknown,
 }

@@ -170,6 +170,11 @@ impl Report {
         })
     }
 
+    /// For a run whose end only sacct knows.
+    pub fn take_slurms_elapsed(&mut self, seconds: u64) {
+        self.elapsed_seconds = timing::agreeing(self.elapsed_seconds, seconds);
+    }
+
     /// The time in which its steps could work: that of the timeline, less suspended time.
     pub fn working_seconds(&self) -> f64 {
         (self.timeline_seconds - self.suspended_seconds).max(0.0)
@@ -185,6 +190,7 @@ impl Report {
         // The batch step knows most about the job, and the extern step least.
         let best_informed = records.iter().min_by_key(|it| step_order(&it.step));
         let mut job = best_informed.map(|it| it.job.clone()).unwrap_or_default();
+        job.sluid = records.iter().find_map(|it| it.job.sluid.clone());
         job.node_list = records.iter().find_map(|it| it.job.node_list.clone());
         let allocation = records.extract_if(.., |it| it.step == ALLOCATION).last();
         let (timeline_start_ms, timeline_seconds) = span(&records);

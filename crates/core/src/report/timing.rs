@@ -51,12 +51,7 @@ impl Timing {
         }
     }
 
-    /// Slurm counts whole seconds, so our finer figures stand where they agree with its own.
     fn corrected(&self, slurm: &SlurmView) -> Option<Self> {
-        let agreeing = |ours: f64, slurms: u64| match (ours - slurms as f64).abs() < 1.0 {
-            true => ours,
-            false => slurms as f64,
-        };
         let started_seconds = slurm.started_seconds?;
         let elapsed_seconds = agreeing(self.elapsed_seconds, slurm.elapsed_seconds?);
         Some(Self {
@@ -73,6 +68,14 @@ impl Timing {
             is_whole: true,
             slurm: None,
         })
+    }
+}
+
+/// Slurm counts whole seconds, so our finer figure stands where it agrees with Slurm's.
+pub(super) fn agreeing(ours: f64, slurms: u64) -> f64 {
+    match (ours - slurms as f64).abs() < 1.0 {
+        true => ours,
+        false => slurms as f64,
     }
 }
 

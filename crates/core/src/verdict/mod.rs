@@ -9,7 +9,9 @@ use self::snapshot::{is_sudden, name_victims, snapshot_lines};
 use self::terms::Terms;
 use crate::label::{job_label, step_label};
 use crate::name::printable;
-use crate::record::{Event, EventKind, Memory, Outcome, ProcessSnapshot, Record, Scope};
+use crate::record::{
+    Counting, Event, EventKind, Memory, Outcome, ProcessSnapshot, Record, Scope, State,
+};
 use crate::report::Report;
 use crate::request::need_on_node;
 use crate::slurms_count::slurms_count;
@@ -220,7 +222,13 @@ pub fn slurm_kill(record: &Record) -> Option<Verdict> {
             .any(|it| matches!(it.signal, Some(9 | 15))),
         _ => false,
     };
-    if !was_killed {
+    let has_other_cause = record.slurm.as_ref().is_some_and(|it| {
+        matches!(
+            it.state,
+            State::Preempted | State::Requeued | State::NodeFail
+        )
+    });
+    if !was_killed || has_other_cause {
         return None;
     }
     let passed = |memory: Memory| {
@@ -233,6 +241,12 @@ pub fn slurm_kill(record: &Record) -> Option<Verdict> {
     let peak = record.job_memory.peak().higher(record.memory.peak());
     let (mem_bytes, option) =
         Terms::of(record).request_for(count.bytes.saturating_add(count.bytes / 4));
+    // slurmd looks so rarely that a cancel may have come first.
+    let is_rare = record
+        .site
+        .as_ref()
+        .is_some_and(|it| it.kills_on == Some(Counting::InUse));
+    let likely = if is_rare { "probably " } else { "" };
     let (finding, advice);
     if peak.best <= limit_bytes {
         finding = format!(
@@ -251,7 +265,7 @@ pub fn slurm_kill(record: &Record) -> Option<Verdict> {
     }
     Some(Verdict {
         headline: format!(
-            "{step} was killed by Slurm's OverMemoryKill after {after}: {}, \
+            "{step} was {likely}killed by Slurm's OverMemoryKill after {after}: {}, \
              {counted}, passed the limit of {limit}",
             count.what
         ),
