@@ -13,7 +13,7 @@ pub enum Gatherer {
     Cgroup {
         may_count_cache: bool,
     },
-    /// Our gather role. It lifts each step's own check, which leaves only slurmd's.
+    /// Our gather role. It lifts each step's own check.
     Steptally,
 }
 
@@ -25,10 +25,9 @@ pub struct Enforcement {
     pub by_kernel: bool,
     /// `None` where OverMemoryKill is off, or has no figure or no limit to act on.
     pub gatherer: Option<Gatherer>,
-    /// Whether OverMemoryKill kills at each of a step's polls.
+    /// Whether OverMemoryKill kills at each of a step's polls. Without that only slurmd's check of
+    /// whole jobs is left, which runs when slurmctld pings the node, and misses many jobs.
     pub kills_at_polls: bool,
-    /// Whether it kills when slurmctld pings the node, and slurmd checks each job.
-    pub kills_at_pings: bool,
 }
 
 impl Enforcement {
@@ -46,14 +45,11 @@ impl Enforcement {
             || is_consumable && !slurm.slurmd_lacks_default_selection();
         let gatherer = gatherer(slurm).filter(|_| gives_limit && slurm.wants_over_memory_kill());
         let is_stock = gatherer.is_some_and(|it| it != Gatherer::Steptally);
-        // Before 26.05 slurmd's cancellation has a wrong job id, so only a step's own check kills.
-        let slurmd_kills = release.is_none_or(|it| it >= (26, 5));
         Self {
             gives_limit,
             by_kernel: gives_limit && sets_limit && is_confined(slurm, cgroup),
             gatherer,
             kills_at_polls: is_stock && polls(slurm),
-            kills_at_pings: is_stock || gatherer.is_some() && slurmd_kills,
         }
     }
 
@@ -67,14 +63,14 @@ impl Enforcement {
         Self {
             gatherer: self.gatherer.map(|_| linux_gatherer(slurm)),
             kills_at_polls: self.gatherer.is_some() && polls(slurm),
-            kills_at_pings: self.gatherer.is_some(),
+
             ..self
         }
     }
 
     /// Whether Slurm kills on the sum of RSS, which is what [`Enforcer::OverMemoryKill`] means.
     pub fn kills_on_rss(&self) -> bool {
-        self.gatherer == Some(Gatherer::Rss)
+        self.kills_at_polls && self.gatherer == Some(Gatherer::Rss)
     }
 }
 

@@ -66,17 +66,6 @@ fn finding(judge: Judge, verdict: &Verdict, proviso: Option<&str>) -> Option<Che
         }
         // It has a finding of its own.
         EnforcedBy::OverMemoryKill => return None,
-        EnforcedBy::OverMemoryKillAtPings => {
-            let message = format!(
-                "nothing enforces memory{place} as a job runs: OverMemoryKill acts only when slurmctld \
-                 pings the node, minutes apart at best, as {}",
-                match site.slurm.uses("jobacctgathertype", "steptally") {
-                    true => "jobacct_gather/steptally turns off each step's own check",
-                    false => "JobAcctGatherFrequency turns polling off",
-                }
-            );
-            CheckResult::fault(CHECK, message, ways_to_enforce(judge))
-        }
         EnforcedBy::Nothing if is_in_trial(judge) => {
             let message = format!(
                 "nothing enforces memory{place}, which the plugin's options leave out of enforce=kill"
@@ -135,8 +124,10 @@ fn over_memory_kill(judge: Judge) -> Vec<CheckResult> {
         .iter()
         .map(|it| judge.slurms(it.as_ref()))
         .collect();
-    let acts_beside_us = (partitions.iter().zip(&slurms))
-        .any(|(partition, it)| it.kills_at_pings && judge.kills_in(partition.as_ref()));
+    let acts_beside_us = (partitions.iter().zip(&slurms)).any(|(partition, it)| {
+        it.gatherer.is_some_and(|it| it != Gatherer::Steptally)
+            && judge.kills_in(partition.as_ref())
+    });
     let is_confined = is_confined(&site.slurm, &site.cgroup);
     let fix = || match (is_confined, acts_beside_us) {
         (true, _) => Remedy::enforce_by_kernel(site).into(),
@@ -155,10 +146,7 @@ fn over_memory_kill(judge: Judge) -> Vec<CheckResult> {
     let counts_cache = Some(Gatherer::Cgroup {
         may_count_cache: true,
     });
-    if slurms
-        .iter()
-        .any(|it| it.kills_at_polls && it.kills_on_rss())
-    {
+    if slurms.iter().any(|it| it.kills_on_rss()) {
         let message = "OverMemoryKill kills on the sum of RSS, which counts shared pages once for \
                        each process: 200 idle forks of 1 GB count as 200 GB";
         findings.push(CheckResult::fault(CHECK, message, fix()));
@@ -255,7 +243,13 @@ fn decoys(judge: Judge) -> impl Iterator<Item = &'static str> {
         ),
         (
             site.anywhere(|it| it.gatherer == Some(Gatherer::Steptally)),
-            "OverMemoryKill kills nothing with jobacct_gather/steptally",
+            "jobacct_gather/steptally turns off OverMemoryKill's check of each step",
+        ),
+        (
+            site.anywhere(|it| {
+                it.gatherer.is_some_and(|it| it != Gatherer::Steptally) && !it.kills_at_polls
+            }),
+            "OverMemoryKill needs polls, which JobAcctGatherFrequency turns off",
         ),
         (
             is_kill_asked_for(site) && !kills_somewhere,

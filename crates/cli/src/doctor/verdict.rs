@@ -19,8 +19,7 @@ pub enum EnforcedBy {
     /// steptally, but only for a job that gives `--mem` or `--mem-per-cpu`.
     SteptallyOnRequests,
     OverMemoryKill,
-    /// OverMemoryKill, but only when slurmctld pings the node.
-    OverMemoryKillAtPings,
+
     Nothing,
 }
 
@@ -78,8 +77,6 @@ impl Judge<'_> {
             EnforcedBy::SteptallyOnRequests
         } else if slurms.kills_at_polls {
             EnforcedBy::OverMemoryKill
-        } else if slurms.kills_at_pings {
-            EnforcedBy::OverMemoryKillAtPings
         } else {
             EnforcedBy::Nothing
         }

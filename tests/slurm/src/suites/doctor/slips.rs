@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use super::{agreed_diagnosis, change, fixes, has, try_each_fix, with_changes};
 use crate::case::{Case, case};
 use crate::rig::{self, eventually};
-use crate::slurm::as_admin_reading;
+use crate::slurm::{SLURMDBD, as_admin_reading};
 
 /// A program of a second cluster, and the port on which it listens once it has started.
 type Program = (&'static str, u16);
@@ -127,7 +127,7 @@ pub fn cases() -> Vec<Case> {
     });
     let others = [
         case!(the_usual_files_start_and_have_no_fault),
-        case!(conf_connects_to_nothing),
+        case!(conf_connects_to_nothing).needs(SLURMDBD),
     ];
     others.into_iter().chain(slips).collect()
 }

@@ -173,7 +173,7 @@ fn restart_and_compare() -> Result<Value> {
                 expect_fate(&options, "steptally")?;
                 expect_fate(&format!("-p {partition}"), "nothing")?;
             }
-            "over_memory_kill_at_pings" => expect_kill_only_at_a_ping(&options)?,
+
             by => expect_fate(&options, by)?,
         }
     }
@@ -185,18 +185,6 @@ fn restart_and_compare() -> Result<Value> {
         "{diagnosis:#}"
     );
     Ok(diagnosis)
-}
-
-/// A health check is a ping whose time we choose.
-fn expect_kill_only_at_a_ping(options: &str) -> Result<()> {
-    expect_fate(options, "nothing")?;
-    with_changes(
-        &["HealthCheckInterval=1", "HealthCheckProgram=/bin/true"],
-        || {
-            as_admin("restart-slurm -c")?;
-            expect_fate(options, "over_memory_kill")
-        },
-    )
 }
 
 /// Runs a job that holds 600 MiB, and checks what ends it, and what its record says.
@@ -226,10 +214,7 @@ fn expect_fate(options: &str, expected: &str) -> Result<()> {
         let enforcers = report.step("batch")?.nodes[0].enforcers.clone();
         // A record names OverMemoryKill only where that acts on the sum of RSS.
         let is_right = match expected {
-            "nothing" => {
-                enforcers.iter().all(|it| it == "over_memory_kill")
-                    && (enforcers.is_empty() || waits_for_pings())
-            }
+            "nothing" => enforcers.is_empty(),
             "over_memory_kill" => enforcers.iter().all(|it| it == expected),
             _ => enforcers == [expected],
         };
@@ -239,10 +224,6 @@ fn expect_fate(options: &str, expected: &str) -> Result<()> {
         );
     }
     Ok(())
-}
-
-fn waits_for_pings() -> bool {
-    rig::read(rig::path("slurm.conf")).contains("task=0")
 }
 
 /// Who killed, by slurmd's log.
