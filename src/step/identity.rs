@@ -57,7 +57,8 @@ impl Identity {
         };
 
         // slurmstepd's own environment is the admin's, unlike the job's.
-        let conf = SlurmConf::find().unwrap_or_default();
+        let release = Release::running().year_and_month();
+        let conf = SlurmConf::find().unwrap_or_default().on(Some(release));
         let cluster = conf.cluster().unwrap_or_else(|| "cluster".into());
         let cpus = if identity.is_job_long() {
             spank.cpus().map(u32::from)
@@ -86,6 +87,7 @@ impl Identity {
         {
             request.others.push(Request::SALLOC.into());
         }
+        let enforcers = conf.enforcers(job.partition.as_deref());
         let record = Record {
             format: FORMAT,
             origin: Origin::Plugin,
@@ -114,7 +116,7 @@ impl Identity {
             },
             cpus: cpus.filter(|it| *it > 0),
             started_ms: unix_ms(),
-            enforcers: conf.enforcers(),
+            enforcers,
             ..Record::default()
         };
         Some((identity, record))

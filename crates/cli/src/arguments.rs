@@ -313,7 +313,8 @@ impl Layout {
 
 #[derive(Debug, Args)]
 pub struct DoctorOptions {
-    /// Check this slurm.conf and the files beside it, and ask Slurm nothing
+    /// Check this slurm.conf and the files beside it, and reach no host. If they are for another
+    /// release than this machine has, name it, as in STEPTALLY_SLURM_RELEASE=24.11
     #[arg(long, value_name = "FILE")]
     pub conf: Option<PathBuf>,
     #[command(flatten)]

@@ -110,10 +110,12 @@ fn polls(slurm: &SlurmConf) -> bool {
 }
 
 impl SlurmConf {
-    /// The enforcers that the configuration alone shows.
-    pub fn enforcers(&self) -> Vec<Enforcer> {
-        let kills = self.has_over_memory_kill();
-        Vec::from_iter(kills.then_some(Enforcer::OverMemoryKill))
+    /// The enforcers that the configuration alone shows, for a job in this partition.
+    pub fn enforcers(&self, partition: Option<&str>) -> Vec<Enforcer> {
+        let found = Enforcement::in_partition(self, &self.cgroup_conf(), partition);
+        let kernel = found.by_kernel.then_some(Enforcer::Kernel);
+        let slurm = found.kills_on_rss().then_some(Enforcer::OverMemoryKill);
+        kernel.into_iter().chain(slurm).collect()
     }
 
     /// Whether Slurm kills on the sum of RSS.

@@ -9,6 +9,7 @@ use crate::conf::{Entry, SlurmConf};
 use crate::enforcement::{Enforcement, Gatherer};
 use crate::environment::Environment;
 use crate::host_list::expand;
+use crate::release::{RELEASES, YearAndMonth};
 use crate::request::time_limit_seconds;
 
 /// All but the partition's rules and the margins. `counts_cache` is asked only where Slurm kills on
@@ -53,6 +54,15 @@ pub fn find(
             .and_then(|it| kills_on(it, counts_cache)),
         ..Site::default()
     }
+}
+
+/// The release that runs a job, where its environment tells: old ones put their protocol's version
+/// there, as in `name:host:port:9216:101`.
+pub fn old_release(environment: &impl Environment) -> Option<YearAndMonth> {
+    const PROTOCOL_OF_OLDEST: usize = 36;
+    let cluster = environment.label("SLURM_WORKING_CLUSTER")?;
+    let protocol = cluster.rsplit(':').nth(1)?.parse::<usize>().ok()? >> 8;
+    Some(RELEASES.get(protocol.checked_sub(PROTOCOL_OF_OLDEST)?)?.0)
 }
 
 fn kills_on(gatherer: Gatherer, counts_cache: impl FnOnce() -> bool) -> Option<Counting> {
@@ -169,6 +179,14 @@ mod tests {
             ..PartitionRules::default()
         };
         assert_eq!(partition_rules(&conf, "capped", "big"), capped);
+    }
+
+    #[test]
+    fn an_old_release_shows_in_the_environment() {
+        let release = |text| old_release(&[("SLURM_WORKING_CLUSTER", text)].as_slice());
+        assert_eq!(release("hive:10.0.0.1:6817:9216:109"), Some((20, 11)));
+        assert_eq!(release("hive:ctl:6817:9984:109"), Some((23, 2)));
+        assert_eq!(release("hive"), None);
     }
 
     #[test]

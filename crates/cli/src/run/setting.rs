@@ -106,7 +106,8 @@ impl Setting {
 
 fn in_job(job_id: u64, owner: Owner) -> Record {
     const INTERACTIVE: u32 = 0xffff_fffa;
-    let conf = SlurmConf::find().unwrap_or_default();
+    let release = site::old_release(&OwnEnvironment);
+    let conf = SlurmConf::find().unwrap_or_default().on(release);
     let cluster = conf
         .cluster()
         .or_else(|| OwnEnvironment.label("SLURM_CLUSTER_NAME"))
@@ -118,6 +119,7 @@ fn in_job(job_id: u64, owner: Owner) -> Record {
     let is_v2 = || Cgroups::memory_version(&Root::SYSTEM, std::process::id()) == Some(Version::V2);
     let inherited = step.map_or(Inherited::Script, |_| Inherited::Unknown);
     Record {
+        enforcers: conf.enforcers(job.partition.as_deref()),
         request: request::find(&OwnEnvironment, job_id, inherited),
         site: Some(Site {
             partition: (job.partition.as_ref()).map(|it| site::partition_rules(&conf, it, &node)),
@@ -134,7 +136,7 @@ fn in_job(job_id: u64, owner: Owner) -> Record {
             .and_then(|_| OwnEnvironment.number("SLURM_STEP_NUM_NODES"))
             .unwrap_or(1),
         cpus: OwnEnvironment.number("SLURM_CPUS_ON_NODE"),
-        enforcers: conf.enforcers(),
+
         ..Record::default()
     }
 }

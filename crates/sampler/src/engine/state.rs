@@ -226,8 +226,11 @@ impl Engine {
             && self.config.policy.enforce == Enforce::Kill
             && self.config.limits.tightest().is_some();
         let enforcers = &mut self.recording.record.enforcers;
-        let is_limited = found.kernel_enforces
-            || self.config.role.is_command() && self.collector.cgroups.is_limited;
+        // A cgroup's limit may be only the node's size, so for a command the configuration must
+        // promise a limit too.
+        let is_promised = enforcers.contains(&Enforcer::Kernel) && self.config.role.is_command();
+        enforcers.retain(|it| *it != Enforcer::Kernel);
+        let is_limited = found.kernel_enforces || is_promised && self.collector.cgroups.is_limited;
         enforcers.extend(is_limited.then_some(Enforcer::Kernel));
         enforcers.extend(we_enforce.then_some(Enforcer::Steptally));
         self.step(Input::Began(Surroundings {

@@ -135,6 +135,9 @@ pub fn cases() -> Vec<Case> {
     let mut cases = Vec::from(CONFIGURATIONS.map(case));
     cases.push(case!(nodes_without_real_memory_get_it_with_the_fix));
     cases.push(case!(files_that_await_a_restart_enforce_nothing_yet));
+    cases.push(case!(
+        a_plain_run_names_the_kernel_only_where_it_holds_the_job
+    ));
     cases.push(case!(accounts_are_looked_up).needs(SLURMDBD));
     cases
 }
@@ -289,4 +292,23 @@ fn accounts_are_looked_up() -> Result<()> {
             expect_fate("-A physics --mem=100M", "nothing")
         },
     )
+}
+
+/// Before 23.02 a job with no limit still has one in its cgroup, as large as the node.
+fn a_plain_run_names_the_kernel_only_where_it_holds_the_job() -> Result<()> {
+    let node = "NodeName=node1 NodeAddr=127.0.0.1 Port=17001 CPUs=4 RealMemory=2000";
+    for selection in [CORES, "SelectTypeParameters=CR_Core_Memory"] {
+        with_changes(&[selection, node, "plugstack: "], || {
+            as_admin("restart-slurm -c")?;
+            let diagnosis = agreed_diagnosis()?;
+            let job = job::sbatch("--mem=100M", "steptally run -- true")?;
+            let enforcers = &job.report.step("batch")?.nodes[0].enforcers;
+            ensure!(
+                (enforcers == &["kernel"]) == (diagnosis["enforcement"][0]["by"] == "kernel"),
+                "the record names {enforcers:?}: {diagnosis:#}"
+            );
+            Ok(())
+        })?;
+    }
+    Ok(())
 }
