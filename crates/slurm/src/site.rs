@@ -51,7 +51,8 @@ pub fn find(
         allowed_ram_percent,
         kills_on: enforcement
             .gatherer
-            .and_then(|it| kills_on(it, counts_cache)),
+            .filter(|_| enforcement.kills_at_pings)
+            .map(|it| kills_on(it, counts_cache)),
         ..Site::default()
     }
 }
@@ -65,15 +66,15 @@ pub fn old_release(environment: &impl Environment) -> Option<YearAndMonth> {
     Some(RELEASES.get(protocol.checked_sub(PROTOCOL_OF_OLDEST)?)?.0)
 }
 
-fn kills_on(gatherer: Gatherer, counts_cache: impl FnOnce() -> bool) -> Option<Counting> {
+fn kills_on(gatherer: Gatherer, counts_cache: impl FnOnce() -> bool) -> Counting {
     match gatherer {
-        Gatherer::Rss => Some(Counting::Rss),
-        Gatherer::Pss => Some(Counting::Pss),
+        Gatherer::Rss => Counting::Rss,
+        Gatherer::Pss => Counting::Pss,
         Gatherer::Cgroup { may_count_cache } if may_count_cache && counts_cache() => {
-            Some(Counting::CgroupWithCache)
+            Counting::CgroupWithCache
         }
-        Gatherer::Cgroup { .. } => Some(Counting::Cgroup),
-        Gatherer::Steptally => None,
+        Gatherer::Cgroup { .. } => Counting::Cgroup,
+        Gatherer::Steptally => Counting::InUse,
     }
 }
 

@@ -6,7 +6,9 @@ use anyhow::Result;
 use schemars::JsonSchema;
 use serde::Serialize;
 use steptally_core::finding::{self, Finding};
-use steptally_core::record::{Enforcer, EventKind, FORMAT, Memory, Outcome, Record, State};
+use steptally_core::record::{
+    Counting, Enforcer, EventKind, FORMAT, Memory, Outcome, Record, State,
+};
 use steptally_core::report::Report;
 use steptally_core::units::{size, time};
 use steptally_core::view::{self, Verdict};
@@ -243,7 +245,9 @@ fn composition(record: &Record) -> String {
 /// Who would end the job for its memory, whether or not that came to pass.
 fn enforcement(record: &Record) -> String {
     let slurms = view::slurms_count(record, record.memory).map_or("its own count", |it| it.what);
-    let has_kill = record.site.as_ref().is_some_and(|it| it.kills_on.is_some());
+    // slurmd's own check comes too rarely to hold a job to anything.
+    let kills_on = record.site.as_ref().and_then(|it| it.kills_on);
+    let has_kill = kills_on.is_some_and(|it| it != Counting::InUse);
     let unlisted = (has_kill && !record.enforcers.contains(&Enforcer::OverMemoryKill))
         .then_some(&Enforcer::OverMemoryKill);
     let names = record

@@ -5,9 +5,9 @@ use crate::name::printable;
 use crate::record::{Process, ProcessSnapshot};
 use crate::units::{MIB, size, time};
 
-/// A climb is called a spike if it is this short, or about as fast as a program can fill memory.
+/// A climb is called a spike if it is this short, or as fast as even a slow machine fills memory.
 const SPIKE_SECONDS: f64 = 2.0;
-const SPIKE_BYTES_PER_SECOND: f64 = (100 * MIB) as f64;
+const SPIKE_BYTES_PER_SECOND: f64 = (40 * MIB) as f64;
 
 pub(super) fn name_victims(kills: u64, victims: &[Process]) -> String {
     let named: Vec<String> = victims.iter().take(3).map(describe).collect();

@@ -366,7 +366,7 @@ impl ProcessCollector {
         }
         let is_paused_task = stat.is_stopped && Some(stat.parent_pid) == self.own_pid;
         if is_paused_task && !std::mem::replace(&mut self.has_told_of_pause, true) {
-            log::info!("the step is suspended or stopped; its elapsed time includes such pauses");
+            log::info!("the step is suspended or stopped");
         }
         let before = tracked.reading;
         let state = match tracked.with_live_thread(stat, context.reader) {
