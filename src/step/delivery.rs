@@ -7,11 +7,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use once_cell::sync::OnceCell;
 use steptally_core::record::Record;
+use steptally_core::report::Report;
 use steptally_linux::sys::{set_own_umask, shed_privileges, with_steady_identity};
 use steptally_linux::worker::{Worker, call_in_process};
 use steptally_sampler::DEADLINE;
 use steptally_slurm::options::Options;
-use steptally_store::{Archive, JobFolder, Spool, StoreError, mark_interrupted};
+use steptally_store::{Archive, Found, JobFolder, Spool, StoreError, mark_interrupted};
 
 use super::identity::Identity;
 use super::schedule::{DeliverySchedule, Disposition, Situation, went_well};
@@ -36,11 +37,18 @@ pub struct RecordDelivery {
     schedule: DeliverySchedule,
 }
 
+/// What a step's summary is about.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Subject {
+    Job,
+    Step,
+}
+
 #[derive(Debug, Default)]
 pub struct DeliveryResult {
-    /// The job's records, as far as they were wanted and could be read.
-    pub records: Vec<Record>,
-    /// What to tell the user if delivery failed.
+    /// The report that was asked for, unless `problem` says why there is none.
+    pub report: Option<Report>,
+    /// What to tell the user if delivery or reading failed.
     pub problem: Option<String>,
 }
 
@@ -106,42 +114,63 @@ impl RecordDelivery {
         }
     }
 
-    /// Stores a final record. With `read_back`, the result holds the whole job's records.
-    pub fn store_final(&self, record: &Record, read_back: bool) -> DeliveryResult {
+    /// Stores a final record. With a `subject`, the result holds its report.
+    pub fn store_final(&self, record: &Record, subject: Option<Subject>) -> DeliveryResult {
         let folder = self.destinations.spool(record);
-        let on_node = || folder.and_then(|it| it.records().ok()).unwrap_or_default();
+        let on_node = || folder.map_or(Ok(Vec::new()), JobFolder::records);
+        let seconds_since_delivery = folder.and_then(JobFolder::seconds_since_delivery);
         let disposition = folder.map_or(Disposition::Deliver, |folder| {
             let situation = Situation {
                 job_long_step: folder.job_long_step(),
                 spans_the_job: self.destinations.identity.is_job_long()
                     || self.destinations.identity.is_whole_job,
-                seconds_since_delivery: folder.seconds_since_delivery(),
-                needs_other_nodes: read_back && record.node_count > 1,
+                seconds_since_delivery,
+                needs_other_nodes: subject.is_some() && record.node_count > 1,
             };
             self.schedule.at_end(record, situation)
         });
         let mut result = DeliveryResult::default();
         let discarded = (disposition == Disposition::Discard)
-            .then(on_node)
+            .then(|| on_node().ok())
+            .flatten()
             .filter(|records| records.iter().all(went_well));
+        let mut is_delivered = false;
         if let Some((folder, records)) = folder.zip(discarded.as_ref()) {
             folder.forget(records);
         } else if disposition != Disposition::Leave {
-            match self.deliver(record, folder.is_some(), read_back) {
-                Ok(Ok(records)) => result.records = records,
-                Ok(Err(error)) => {
-                    result.problem = Some(error.instead_of_summary(&record.job));
-                    return result;
-                }
-                Err(cause) => {
-                    result.problem = Some(self.destinations.undelivered(&cause, folder.is_some()))
-                }
-            }
+            let cause = self.deliver(record, folder.is_some()).err();
+            is_delivered = cause.is_none();
+            result.problem = cause.map(|it| self.destinations.undelivered(&it, folder.is_some()));
         }
-        if read_back {
-            result.records.extend(discarded.unwrap_or_else(on_node));
-            result.records.push(record.clone());
-            mark_interrupted(&mut result.records);
+        let Some(subject) = subject else {
+            return result;
+        };
+        let report = discarded.map_or_else(on_node, Ok).and_then(|mut records| {
+            records.push(record.clone());
+            match is_delivered && !self.destinations.identity.is_extern() {
+                true => self.read_back(record, records, subject),
+                false => report_on(subject, record, records, Found::default()),
+            }
+        });
+        let nodes = record.node_count.max(record.job.node_count.unwrap_or(0));
+        let has_more = nodes > 1 || seconds_since_delivery.is_some();
+        match report {
+            Ok(mut report) => {
+                if let Some(report) = report
+                    .as_mut()
+                    .filter(|_| has_more && result.problem.is_some())
+                {
+                    report
+                        .notes
+                        .push("the figures cover only the records that are on this node".into());
+                }
+                result.report = report;
+            }
+            Err(error) => {
+                let said = result.problem.into_iter();
+                let said = said.chain([error.instead_of_summary(&record.job)]);
+                result.problem = Some(Vec::from_iter(said).join("; "));
+            }
         }
         result
     }
@@ -153,19 +182,30 @@ impl RecordDelivery {
             .inspect(|folder| folder.leave());
     }
 
-    fn deliver(
+    /// The report of what dir= holds, together with `on_node`.
+    fn read_back(
         &self,
-        record: &Record,
-        is_spooled: bool,
-        read_back: bool,
-    ) -> Result<Result<Vec<Record>, StoreError>, String> {
-        let (destinations, record) = (self.destinations.clone(), record.clone());
-        let deliver = move || {
-            destinations.deliver(&record, is_spooled)?;
+        own: &Record,
+        on_node: Vec<Record>,
+        subject: Subject,
+    ) -> Result<Option<Report>, StoreError> {
+        let (destinations, own) = (self.destinations.clone(), own.clone());
+        let report = self.worker.call(DEADLINE, move |()| {
             let (archive, owner) = (&destinations.archive, destinations.identity.owner);
-            let everyones = read_back.then(|| archive.read_as(owner, &record.job));
-            Ok::<_, StoreError>(everyones.map_or(Ok(Vec::new()), |it| Ok(it?.records)))
-        };
+            archive.summarise_as(owner, &own.job, |it| report_on(subject, &own, on_node, it))
+        });
+        report.unwrap_or_else(|| {
+            let cause = format!("reading the job took more than {} s", DEADLINE.as_secs());
+            Err(StoreError {
+                path: self.destinations.archive.root.clone(),
+                source: io::Error::other(cause),
+            })
+        })
+    }
+
+    fn deliver(&self, record: &Record, is_spooled: bool) -> Result<(), String> {
+        let (destinations, record) = (self.destinations.clone(), record.clone());
+        let deliver = move || destinations.deliver(&record, is_spooled);
         let no_answer = format!("no answer within {} s", DEADLINE.as_secs());
         if !self.destinations.identity.is_extern() {
             let delivered = self.worker.call(DEADLINE, move |()| deliver());
@@ -181,12 +221,29 @@ impl RecordDelivery {
                 .unwrap_or_default()
         });
         match failure {
-            Ok(cause) if cause.is_empty() => Ok(Ok(Vec::new())),
+            Ok(cause) if cause.is_empty() => Ok(()),
             Ok(cause) => Err(cause),
             Err(error) if error.kind() == io::ErrorKind::TimedOut => Err(no_answer),
             Err(error) => Err(error.to_string()),
         }
     }
+}
+
+/// The report of `own`'s run or step. A large job's is read from its files here.
+fn report_on(
+    subject: Subject,
+    own: &Record,
+    mut records: Vec<Record>,
+    mut found: Found,
+) -> Result<Option<Report>, StoreError> {
+    records.append(&mut found.records);
+    mark_interrupted(&mut records);
+    let mut runs = found.reports(records)?.into_iter();
+    let run = runs.rfind(|it| !it.steps.is_empty() && it.timeline_start_ms <= own.started_ms);
+    Ok(match subject {
+        Subject::Job => run,
+        Subject::Step => run.and_then(|it| it.of_step(&own.step)),
+    })
 }
 
 impl Destinations {

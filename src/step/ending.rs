@@ -13,7 +13,7 @@ use steptally_slurm::options::Summary;
 
 use super::components::LaterComponents;
 use super::copier::Copier;
-use super::delivery::{DeliveryResult, RecordDelivery};
+use super::delivery::{DeliveryResult, RecordDelivery, Subject};
 use super::identity::Identity;
 use super::slurmctld::SlurmctldClient;
 use crate::sacct_sum;
@@ -78,7 +78,12 @@ impl Ending {
             Summary::Step => identity.is_first_node,
             Summary::Problems | Summary::Off => false,
         };
-        let DeliveryResult { records, problem } = self.delivery.store_final(&record, summarises);
+        let subject = match self.summary == Summary::Step && !identity.leads {
+            true => Subject::Step,
+            false => Subject::Job,
+        };
+        let DeliveryResult { report, problem } =
+            (self.delivery).store_final(&record, summarises.then_some(subject));
 
         let mut lines: Vec<String> = view::slurm_kill(&record)
             .iter()
@@ -86,7 +91,7 @@ impl Ending {
             .cloned()
             .collect();
         if summarises {
-            lines.extend(self.summarise(&record, records));
+            lines.extend(report.iter().flat_map(|it| self.summarise(it, subject)));
         } else if !record.complete {
             lines.extend(view::fault_note(&record));
         }
@@ -146,26 +151,18 @@ impl Ending {
                     slurm,
                     ..record
                 },
-                false,
+                None,
             );
             result.problem.inspect(|it| log::warn!("{it}"));
         }
     }
 
-    fn summarise(&self, own: &Record, records: Vec<Record>) -> Vec<String> {
-        let mut reports = Report::of_runs(records).into_iter();
-        let report = reports.rfind(|report| report.records().any(|it| it.key() == own.key()));
-        let lines = if self.summary == Summary::Step && !self.identity.leads {
-            report
-                .and_then(|it| it.of_step(&own.step))
-                .as_ref()
-                .map(view::step_summary)
-        } else if self.identity.is_later_component {
-            report.as_ref().map(view::figures_summary)
-        } else {
-            report.as_ref().map(view::summary)
-        };
-        lines.unwrap_or_default()
+    fn summarise(&self, report: &Report, subject: Subject) -> Vec<String> {
+        match subject {
+            Subject::Step => view::step_summary(report),
+            Subject::Job if self.identity.is_later_component => view::figures_summary(report),
+            Subject::Job => view::summary(report),
+        }
     }
 
     fn tell(&self, lines: &[String], record: &Record) {

@@ -74,13 +74,19 @@ fn shown(scratch: &Scratch, words: &str) -> String {
 #[test]
 fn the_views_of_a_wide_job_fit_in_less_memory_than_its_records() {
     let scratch = wide_job();
-    for (words, part) in [
-        ("report 1", "8:20:00 in"),
-        ("advise 1", "--mem="),
-        ("list", "2 GiB"),
+    for (words, parts) in [
+        // The job's CPU time, a step's nodes, and a command's count.
+        (
+            "report 1",
+            &["8:20:00 in", "77 completed 150 2 GiB", "wide 30000"][..],
+        ),
+        ("advise 1", &["--mem=", "too many records"]),
+        ("list", &["2 GiB"]),
     ] {
-        let shown = shown(&scratch, words);
-        assert!(shown.contains(part), "{part} is not in {shown}");
+        let shown = Vec::from_iter(shown(&scratch, words).split_whitespace()).join(" ");
+        for part in parts {
+            assert!(shown.contains(part), "{part} is not in {shown}");
+        }
     }
 }
 

@@ -160,6 +160,8 @@ fn figures(report: &Report) -> Value {
         "series": format!("{:?}", view::series(report, 20)),
         "ranks": [view::heaviest_rank(report), view::busiest_rank(report)],
         "ending": (view::ending(report), view::exit_status(report)),
+        "storage": view::storage_bytes(report),
+        "options": Advice::of(&[Run::of(report)]).unwrap().options(),
         "verdicts": view::verdicts(report),
         "findings": findings(report),
     })
@@ -316,5 +318,7 @@ fn advice_sees_a_need_that_only_one_light_record_shows() {
         .min_by_key(|it| it.memory.peak_bytes);
     light.unwrap().with_kernel_peak_bytes = 6 * GIB;
     let advice = |it: &Report| Advice::of(&[Run::of(it)]).unwrap();
-    assert!(advice(&folded(&records)[0]).need_bytes >= 6 * GIB);
+    let advice = advice(&folded(&records)[0]);
+    assert!(advice.need_bytes >= 6 * GIB);
+    assert!(advice.warnings.concat().contains("too many records"));
 }

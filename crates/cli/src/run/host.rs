@@ -78,7 +78,11 @@ impl RunHost {
             let is_reader = has_ranks && record.tasks.iter().any(|it| it.task == 0);
             let archive = writer.archive.as_ref().filter(|_| is_reader);
             archive
-                .and_then(|it| it.read_as(writer.owner, &record.job).ok())
+                .map(|it| it.read_as(writer.owner, &record.job))
+                .and_then(|found| {
+                    let warn = |it: &_| log::warn!("the summary covers only this rank: {it}");
+                    found.inspect_err(warn).ok()
+                })
                 .unwrap_or_default()
                 .records
         });

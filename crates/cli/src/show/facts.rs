@@ -162,7 +162,7 @@ fn storage(report: &Report) -> Option<String> {
 /// Added up over threads and steps.
 fn waited(report: &Report) -> Option<String> {
     let total = |part: fn(&Waiting) -> Option<f64>| {
-        let parts = report.records().filter_map(|it| part(&it.waiting));
+        let parts = report.waiting().filter_map(part);
         parts.reduce(|a, b| a + b).map(time)
     };
     let (for_cpu, for_io) = (
@@ -229,7 +229,7 @@ pub fn steps(report: &Report) -> Table<7> {
         [
             printable(&step.step),
             view::outcome_label(step.outcome).into(),
-            step.nodes.len().to_string(),
+            step.nodes_heard().to_string(),
             size(step.memory.peak_bytes),
             step.memory.limit_bytes.map_or("none".into(), size),
             time(step.cpu.total_seconds()),
@@ -271,7 +271,7 @@ pub fn nodes(report: &Report) -> Table<4> {
 
 pub fn commands(report: &Report) -> Table<4> {
     let mut by_name: BTreeMap<&str, Command> = BTreeMap::new();
-    for command in report.records().flat_map(|it| &it.commands) {
+    for command in report.commands() {
         let total = by_name.entry(&command.name).or_default();
         total.count = total.count.saturating_add(command.count);
         total.cpu = [total.cpu, command.cpu].into_iter().sum();

@@ -56,6 +56,13 @@ impl Advice {
             advice.reasons.extend(part.reasons);
             advice.warnings.extend(part.warnings);
         }
+        if runs.iter().any(|it| it.is_folded) {
+            advice.warnings.push(format!(
+                "too many records to compare them all in {}: this rests on the heaviest node and on \
+                 the records that stand out",
+                name_runs(runs.iter().copied().filter(|it| it.is_folded))
+            ));
+        }
         advice.add_findings(&runs);
         Some(advice)
     }

@@ -21,6 +21,8 @@ pub struct Run {
     pub(super) array_task: Option<u32>,
     pub(super) outcome: Outcome,
     pub(super) has_steps: bool,
+    /// Its report holds only some of its records.
+    pub(super) is_folded: bool,
     pub(super) started_ms: u64,
     pub(super) elapsed_seconds: f64,
     pub(super) mean_busy_cpus: f64,
@@ -39,6 +41,7 @@ impl Run {
             array_task: report.job.array.map(|it| it.task_id),
             outcome: report.outcome,
             has_steps: !report.steps.is_empty(),
+            is_folded: report.folded.is_some(),
             started_ms: report.started_ms,
             elapsed_seconds: report.elapsed_seconds,
             mean_busy_cpus: report.cpu.total_seconds() / report.working_seconds().max(0.5),

@@ -81,8 +81,10 @@ impl Layout {
             _ => allocated_cpus / tasks,
         };
         let ran = |is_it: &dyn Fn(&str) -> bool| {
-            let commands = records.iter().flat_map(|it| &it.commands);
-            let counts = commands.filter(|it| is_it(&it.name)).map(|it| it.count);
+            let counts = report
+                .commands()
+                .filter(|it| is_it(&it.name))
+                .map(|it| it.count);
             counts.fold(0, u64::saturating_add)
         };
         let lacks_records = lacks_records(report, ran(&|name| name == "srun"), request.as_ref());
@@ -182,5 +184,5 @@ fn lacks_records(report: &Report, srun_processes: u64, request: Option<&Request>
         || report
             .steps
             .iter()
-            .any(|it| it.nodes.len() < it.node_count as usize)
+            .any(|it| it.nodes_heard() < it.node_count as usize)
 }

@@ -68,12 +68,8 @@ impl Waits {
 
 /// What the job read from storage, and wrote to it.
 pub fn storage_bytes(report: &Report) -> Option<(u64, u64)> {
-    let both = |it: &Record| {
-        it.waiting
-            .storage_read_bytes
-            .zip(it.waiting.storage_write_bytes)
-    };
-    let parts = report.records().filter_map(both);
+    let parts =
+        (report.waiting()).filter_map(|it| it.storage_read_bytes.zip(it.storage_write_bytes));
     parts.reduce(|a, b| (a.0.saturating_add(b.0), a.1.saturating_add(b.1)))
 }
 
