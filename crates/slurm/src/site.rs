@@ -51,7 +51,8 @@ pub fn find(
         allowed_ram_percent,
         kills_on: enforcement
             .gatherer
-            .filter(|_| enforcement.kills_at_pings)
+            // Under our gather role only slurmd's check is left, and before 26.05 that cancels a wrong id.
+            .filter(|it| *it != Gatherer::Steptally || conf.release >= Some((26, 5)))
             .map(|it| kills_on(it, counts_cache)),
         ..Site::default()
     }
