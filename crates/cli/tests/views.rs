@@ -294,6 +294,19 @@ fn an_arrays_json_keeps_the_last_tasks_fields_and_adds_the_array() {
 }
 
 #[test]
+fn an_arrays_page_has_the_whole_and_a_task_that_went_wrong() {
+    let page = transcript(&array(), &["report 20 --html /dev/stdout"]);
+    for part in [
+        "<h1>Array 20 (align) has 9 tasks",
+        "<pre>sbatch --array=2,5-7",
+        "<h1>Job 20_6",
+        "exited with code 1",
+    ] {
+        assert!(page.contains(part), "no {part} in {page}");
+    }
+}
+
+#[test]
 fn a_heterogeneous_job() {
     let component = |offset: u32, step: &str| {
         let mut record = Record {

@@ -190,15 +190,7 @@ fn facts(report: &Report, verdicts: &[Verdict]) -> Vec<String> {
 
 /// What the verdicts leave unsaid of the job's end.
 fn cause(report: &Report, verdicts: &[Verdict]) -> Vec<String> {
-    let is_memorys_doing = match report.outcome {
-        Outcome::OverLimit | Outcome::KernelOom => report.state != State::Timeout,
-        Outcome::Running | Outcome::Timeout => false,
-        _ => report.records().any(|it| view::slurm_kill(it).is_some()),
-    };
-    let mut lines = match is_memorys_doing {
-        true => Vec::new(),
-        false => view::ending(report),
-    };
+    let mut lines = view::ending(report);
     if verdicts.is_empty() && !report.steps.is_empty() {
         let job = view::job_label(&report.job);
         lines.push(match report.outcome {

@@ -50,7 +50,10 @@ impl<'a> WithFindings<'a> {
 
 pub fn print(ReportOptions { query, html }: &ReportOptions) -> Result<ExitCode> {
     if let Some(path) = html {
-        let page = html::page(lookup::report(query)?.own())?;
+        let page = match lookup::report(query)? {
+            Subject::One(report) => html::page(&report, None),
+            Subject::Many(members) => html::page(&members.own, Some(&Group::of(&members)?)),
+        }?;
         std::fs::write(path, page)
             .with_context(|| format!("cannot write to {}", path.display()))?;
         return Ok(ExitCode::SUCCESS);

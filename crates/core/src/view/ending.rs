@@ -29,6 +29,14 @@ pub fn end_label(report: &Report) -> &'static str {
 
 /// Sentences on the job's end, and on the steps that failed along the way.
 pub fn ending(report: &Report) -> Vec<String> {
+    let is_memorys_doing = match report.outcome {
+        Outcome::OverLimit | Outcome::KernelOom => report.state != State::Timeout,
+        Outcome::Running | Outcome::Timeout => false,
+        _ => report.records().any(|it| slurm_kill(it).is_some()),
+    };
+    if is_memorys_doing {
+        return Vec::new();
+    }
     let mut lines = Vec::from_iter(by_slurm(report));
     if lines.is_empty() || report.outcome == Outcome::Running {
         let failed =

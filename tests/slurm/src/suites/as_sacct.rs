@@ -177,14 +177,19 @@ fn salloc_with_and_without_steps() -> Result<()> {
         ("sleep 2; srun -N1 true; sleep 2", "COMPLETED"),
         ("sleep 3", "COMPLETED"),
         ("srun true; sleep 3; exit 1", "FAILED"),
-        ("sleep 3; scancel $SLURM_JOB_ID", "CANCELLED"),
     ];
     for (script, state) in jobs {
         let Attached { id, process } = Attached::start(&launcher, script)?;
         process.finish()?;
         expect_as_sacct(&id, &[state])?;
     }
-    Ok(())
+    // On 26.05, salloc can hang if its command ends just as the allocation is revoked.
+    let script = "sleep 3; scancel $SLURM_JOB_ID; cat";
+    let Attached { id, mut process } = Attached::start(&format!("{launcher} 2>&1"), script)?;
+    process.expect(&format!("salloc: Job allocation {id} has been revoked"))?;
+    job::wait_for_end(&id)?;
+    process.finish()?;
+    expect_as_sacct(&id, &["CANCELLED"])
 }
 
 fn preempted() -> Result<()> {

@@ -1,11 +1,11 @@
 //! The summary as a guest in the job's output: once a job, and never against the user's wish.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::limits::expect_said;
 use crate::case::{Case, case};
 use crate::job::{self, ROOMY};
-use crate::process::{self, quoted};
+use crate::process::{self, quoted, stdout_of};
 use crate::rig;
 
 const SUMMARY: &str = "peak memory";
@@ -43,11 +43,12 @@ fn quiet_and_the_variable_silence_it() -> Result<()> {
     ] {
         expect_summaries(command, count)?;
     }
-    expect_said(
-        &job::sbatch("--export=ALL,STEPTALLY_SUMMARY=off", "true")?.output,
-        SUMMARY,
-        0,
-    )
+    let path = rig::fresh_path("out");
+    let submit = format!("env STEPTALLY_SUMMARY=off sbatch --parsable -o {path} --wrap 'echo ran'");
+    job::wait_for_end(&stdout_of(&submit)?)?;
+    let said = rig::read(path);
+    ensure!(said == "ran\n", "{said}");
+    Ok(())
 }
 
 fn a_site_can_keep_it_to_terminals() -> Result<()> {

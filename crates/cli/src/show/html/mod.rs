@@ -16,6 +16,8 @@ use self::chart::Chart;
 use self::events::Events;
 use crate::print::sentence;
 use crate::show::facts::{self, Table};
+use crate::show::group::Group;
+use crate::show::group_text;
 
 /// A large job may die the same way on every node. The list of events has more.
 const MOST_DEATHS: usize = 3;
@@ -24,6 +26,7 @@ const MOST_DEATHS: usize = 3;
 #[derive(Template)]
 #[template(path = "report.html")]
 struct Page {
+    whole: Option<Whole>,
     title: String,
     node: String,
     overview: Vec<(&'static str, String)>,
@@ -36,6 +39,13 @@ struct Page {
     charts: Vec<Chart>,
     events: Events,
     sections: Vec<Section>,
+}
+
+/// The array or the heterogeneous job that was asked for.
+struct Whole {
+    title: String,
+    sections: Vec<Section>,
+    rerun: Option<(String, String)>,
 }
 
 /// One time that memory ended something, as `explain` tells it.
@@ -64,11 +74,28 @@ impl Section {
     }
 }
 
-pub fn page(report: &Report) -> Result<String> {
+/// Of a group it shows in full the first member that went wrong, or else `own`.
+pub fn page(own: &Report, group: Option<&Group>) -> Result<String> {
+    let report = group
+        .and_then(|it| it.examples.values().next())
+        .unwrap_or(own);
+    let whole = group.map(|it| {
+        let tables = [
+            Section::of("Spread", group_text::spreads(it)),
+            Section::of("Jobs", group_text::members(it)),
+        ];
+        Whole {
+            title: group_text::title(it, &own.job),
+            sections: tables.into_iter().flatten().collect(),
+            rerun: group_text::rerun(it),
+        }
+    });
     let advice = Advice::of(&[Run::of(report)]).unwrap_or_default();
     // All of them, whether or not the advice rests on them.
     let findings = Vec::from_iter(findings(report).into_iter().map(|it| it.message));
-    let notes = (view::rss_difference(report).into_iter()).chain(report.notes.iter().cloned());
+    let notes = (view::ending(report).into_iter())
+        .chain(view::rss_difference(report))
+        .chain(report.notes.iter().cloned());
     let reasons = (advice.reasons.iter().chain(&advice.warnings))
         .filter(|it| !findings.contains(it))
         .map(|it| sentence(it));
@@ -87,6 +114,7 @@ pub fn page(report: &Report) -> Result<String> {
         Section::of("Nodes", facts::nodes(report)),
     ];
     let page = Page {
+        whole,
         title: facts::title(report),
         node: printable(&report.peak_node),
         overview: facts::overview(report),
