@@ -21,12 +21,18 @@ tree_of() {
   echo "$tree"
 }
 
+# check_headers RELEASE    Compiles our own declarations against its headers.
+check_headers() {
+  local tree
+  tree=$(tree_of "$1") && cc -fsyntax-only -I "$tree/usr/include" slurm-headers/check.c
+}
+
 # build_against RELEASE
 # Compiles the plugin, and our own declarations, against its headers. The staged build is left alone.
 build_against() {
   local tree
   tree=$(tree_of "$1") || return
   # As a test, so that nothing but the plugin has to be compiled after `cargo test`.
-  cc -fsyntax-only -I "$tree/usr/include" slurm-headers/check.c &&
+  check_headers "$1" &&
     SLURM_INCLUDE_DIR=$tree/usr/include cargo test --quiet --locked --workspace --lib --no-run
 }

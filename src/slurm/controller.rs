@@ -13,6 +13,7 @@ use super::job_info;
 pub use super::job_info::JobInfo;
 use super::release::Release;
 use super::step_id::StepId;
+use super::step_output;
 use super::symbol::host_symbol;
 
 /// The exit code that slurmctld takes to mean OUT_OF_MEMORY.
@@ -87,8 +88,14 @@ impl Controller {
         (result == 0).then_some(())
     }
 
-    /// Ends the whole job as OUT_OF_MEMORY. `None` if that failed.
+    /// Ends the whole job as OUT_OF_MEMORY. `None` if that failed, or could have drained the node.
     pub fn end_job_out_of_memory(self, job_id: u32) -> Option<()> {
+        if step_output::is_held_up() {
+            log::info!(
+                "srun is not taking this step's output, so job {job_id} is left for srun to end"
+            );
+            return None;
+        }
         let name = c"slurm_complete_job";
         // SAFETY: the types are this release's.
         let result = unsafe {

@@ -11,6 +11,7 @@ pub mod logging;
 pub mod node_name;
 pub mod release;
 mod step_id;
+mod step_output;
 pub mod stock_gatherer;
 pub mod suspension;
 pub mod symbol;

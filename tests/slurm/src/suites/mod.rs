@@ -30,6 +30,7 @@ mod run;
 mod shared_memory;
 mod site_rules;
 mod slow;
+mod stalled_reader;
 mod steps;
 mod stored_limits;
 mod tracking;
@@ -96,6 +97,7 @@ pub fn all() -> Vec<(&'static str, Vec<Case>)> {
         ("cgroups", with_plugin(cgroups::cases())),
         ("doctor", with_plugin(doctor::cases())),
         ("host", with_plugin(host::cases())),
+        ("stalled_reader", with_plugin(stalled_reader::cases())),
         ("lost_sources", with_plugin(lost_sources::cases())),
         ("proof", with_plugin(proof::cases())),
         ("shared_memory", with_plugin(shared_memory::cases())),
