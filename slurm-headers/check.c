@@ -40,7 +40,7 @@ SIGNATURE(slurm_load_job, job_info_msg_t **, slurm_step_id_t, uint16_t);
 SIGNATURE(slurm_load_job, job_info_msg_t **, uint32_t, uint16_t);
 #endif
 
-/* The columns of src/slurm/job_info.rs. */
+/* The columns of src/slurm/job_layout.rs. */
 #define ROW(a, b, c, d, e, f, g, h, i) \
 	(SINCE(26, 5) ? i : SINCE(25, 11) ? h : SINCE(25, 5) ? g : SINCE(24, 11) ? f : SINCE(24, 5) ? e : \
 	 SINCE(23, 2) ? d : SINCE(22, 5) ? c : SINCE(21, 8) ? b : a)

@@ -5,6 +5,9 @@ pub mod client_options;
 pub mod controller;
 mod handle;
 mod job_info;
+// Its rows line up as a table.
+#[rustfmt::skip]
+mod job_layout;
 pub mod job_view;
 pub mod jobacct;
 pub mod logging;
