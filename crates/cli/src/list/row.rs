@@ -264,7 +264,10 @@ impl Usage {
             }
         }
         // A node that ran no step has left all of its memory idle.
-        let unheard = (report.allocated_bytes().unwrap_or(0) as f64 - limits).max(0.0);
+        let lacks_records =
+            (report.steps.iter()).any(|it| it.nodes_heard() < it.node_count as usize);
+        let allocated = report.allocated_bytes().filter(|_| !lacks_records);
+        let unheard = (allocated.unwrap_or(0) as f64 - limits).max(0.0);
         (limits, unused) = (limits + unheard, unused + unheard);
         let gib_hours = |bytes: f64| (limits > 0.0).then_some(bytes / GIB as f64 * hours);
         let (available, used) = (report.core_seconds(), report.cpu.total_seconds());
