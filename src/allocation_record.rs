@@ -2,10 +2,8 @@
 
 use steptally_core::record::{ALLOCATION, FORMAT, Job, Memory, Origin, Outcome, Record, SlurmView};
 
-use crate::slurm::controller::JobInfo;
-
-/// `job` comes from the environment, and slurmctld's word completes that. `view` names the job's end.
-pub fn allocation_record(job: Job, info: &JobInfo, view: SlurmView) -> Record {
+/// `view` names the job's end.
+pub fn allocation_record(job: Job, view: SlurmView) -> Record {
     let on_each_node = (view.allocated_bytes.zip(job.node_count))
         .and_then(|(bytes, nodes)| bytes.checked_div(nodes.into()));
     let [started, elapsed, suspended] = [
@@ -17,13 +15,7 @@ pub fn allocation_record(job: Job, info: &JobInfo, view: SlurmView) -> Record {
     Record {
         format: FORMAT,
         origin: Origin::Plugin,
-        job: Job {
-            name: info.name.clone(),
-            account: info.membership.account.clone(),
-            partition: info.membership.partition.clone(),
-            qos: info.qos.clone(),
-            ..job
-        },
+        job,
         step: ALLOCATION.into(),
         node: ALLOCATION.into(),
         started_ms: started.saturating_mul(1000),

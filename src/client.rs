@@ -14,14 +14,14 @@ use steptally_slurm::request::{REQUEST_VARIABLE, SRUN_VARIABLE, encode};
 use crate::salloc;
 use crate::slurm::client_options::ClientOptions;
 use crate::slurm::{Context, logging};
-use crate::summary_choice::{CLIENTS_VARIABLE, TERMINAL_VARIABLE, USERS_VARIABLE};
+use crate::summary_choice::{CLIENTS_VARIABLE, QUIET_VARIABLE, TERMINAL_VARIABLE, USERS_VARIABLE};
 
 /// Says what stands for the job: `srun`, `salloc`, or `other` for an srun inside any other job.
 /// A step that takes the part on sets it to the job's id.
 /// srun passes on `SLURM_` variables even under `--export=NONE`.
 pub const LEAD: &CStr = c"SLURM_STEPTALLY_LEAD";
 
-/// Set in salloc alone.
+/// In salloc alone: the id of the job in which it was started, if any.
 static SALLOC_OUTER_JOB: OnceCell<Option<u64>> = OnceCell::new();
 
 pub fn is_root() -> bool {
@@ -37,6 +37,11 @@ pub fn prepare_job(context: Context) {
             // Said afresh, as a workflow manager may have cleared the job's variables.
             if OwnEnvironment.bytes(&LEAD.to_string_lossy()).as_deref() != Some(b"salloc") {
                 set_variable(LEAD.to_bytes(), b"other");
+            }
+            // The request around it may be that of another job than the one that it names.
+            let named = ClientOptions::get().and_then(|it| it.value("jobid"));
+            if named.is_some() && named != OwnEnvironment.bytes("SLURM_JOB_ID") {
+                set_variable(REQUEST_VARIABLE.as_bytes(), b"");
             }
             note_summary_wish(false);
             return note_srun_options();
@@ -104,23 +109,16 @@ fn names_a_job() -> bool {
 fn note_summary_wish(is_sbatch: bool) {
     let is_quiet = !is_sbatch && ClientOptions::get().is_some_and(|it| it.value("quiet").is_some());
     let wish = OwnEnvironment.label(USERS_VARIABLE).unwrap_or_default();
-    let wish = match wish.trim().parse() {
-        Ok(Summary::Off) => "off",
-        _ if is_quiet => "problems",
-        Ok(_) => wish.trim(),
-        Err(_) if wish.trim().is_empty() => "",
-        Err(cause) => {
-            logging::error(&format!("{USERS_VARIABLE}={wish} is ignored: {cause}"));
-            ""
-        }
-    };
+    if let Some(Err(cause)) = (!wish.trim().is_empty()).then(|| wish.trim().parse::<Summary>()) {
+        logging::error(&format!("{USERS_VARIABLE}={wish} is ignored: {cause}"));
+    }
     set_variable(CLIENTS_VARIABLE.as_bytes(), wish.as_bytes());
-    let is_terminal = if io::stderr().is_terminal() {
-        b"1"
-    } else {
-        b"0"
-    };
-    set_variable(TERMINAL_VARIABLE.as_bytes(), is_terminal);
+    for (name, is_so) in [
+        (QUIET_VARIABLE, is_quiet),
+        (TERMINAL_VARIABLE, io::stderr().is_terminal()),
+    ] {
+        set_variable(name.as_bytes(), if is_so { b"1" } else { b"0" });
+    }
 }
 
 /// The end of a client command.

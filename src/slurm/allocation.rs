@@ -12,7 +12,7 @@ use super::symbol::host_symbol;
 use super::xmalloc::Block;
 
 /// Slurm's flag on a size that is for each CPU.
-const MEM_PER_CPU: u64 = 1 << 63;
+pub(super) const MEM_PER_CPU: u64 = 1 << 63;
 
 /// Where `resource_allocation_response_msg_t` has the fields that we read.
 struct Offsets {

@@ -16,6 +16,8 @@ use super::step_id::StepId;
 use super::step_output;
 use super::symbol::host_symbol;
 
+/// How long the end of a job or a step waits for an answer.
+pub const DEADLINE: std::time::Duration = std::time::Duration::from_secs(1);
 /// The exit code that slurmctld takes to mean OUT_OF_MEMORY.
 const SIG_OOM: u32 = 253;
 /// Slurm's flag of this name, which later headers spell with a macro that bindgen cannot evaluate.
@@ -56,6 +58,12 @@ impl Controller {
             }
             let job = job_info::read(self.release, message as usize, job_id);
             free(message);
+            if job.is_none() {
+                log::warn!(
+                    "slurmctld's answer on job {job_id} has not the layout of Slurm {}",
+                    self.release
+                );
+            }
             job
         }
     }

@@ -4,14 +4,13 @@ use steptally_core::record::{Job, SlurmView, State};
 use steptally_core::units::MIB;
 use steptally_linux::clock::unix_ms;
 
+use super::allocation::MEM_PER_CPU;
 use super::bindings::{
     JOB_BOOT_FAIL, JOB_CANCELLED, JOB_COMPLETE, JOB_DEADLINE, JOB_FAILED, JOB_NODE_FAIL, JOB_OOM,
     JOB_PENDING, JOB_PREEMPTED, JOB_RUNNING, JOB_STATE_BASE, JOB_SUSPENDED, JOB_TIMEOUT, NO_VAL,
 };
 use super::controller::JobInfo;
 
-/// Slurm's flag on a size that is for each CPU.
-const MEM_PER_CPU: u64 = 1 << 63;
 /// How far the clocks of a node and of slurmctld may differ.
 const SKEW_SECONDS: i64 = 2;
 

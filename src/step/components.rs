@@ -2,21 +2,25 @@
 
 use std::io;
 
-use steptally_core::record::{Job, Record, SlurmView, State};
+use steptally_core::record::{Job, MemoryUnit, Record, SlurmView, State};
 use steptally_linux::sys::{set_own_umask, shed_privileges};
 use steptally_linux::worker::Worker;
 use steptally_sampler::DEADLINE;
 use steptally_slurm::environment::Environment;
+use steptally_slurm::options::Options;
+use steptally_slurm::request::{self, Inherited};
 use steptally_store::{Archive, Owner};
 
-use super::slurmctld::SlurmctldClient;
+use super::schedule::went_well;
 use crate::allocation_record::allocation_record;
-use crate::slurm::job_view::Asker;
 
 pub struct LaterComponents {
     worker: Worker<Archive>,
     owner: Owner,
-    jobs: Vec<Job>,
+    /// Each with the memory of all its nodes. They come from the script's environment, and so can
+    /// only label the user's own records.
+    jobs: Vec<(Job, Option<u64>)>,
+    record_after_seconds: f64,
 }
 
 impl LaterComponents {
@@ -24,47 +28,64 @@ impl LaterComponents {
     pub fn of(
         first: &Job,
         environment: &impl Environment,
-        archive: Archive,
+        options: &Options,
     ) -> io::Result<Option<Self>> {
-        let jobs = environment.later_components(first);
+        let with_memory = |job: Job| {
+            let memory =
+                request::find(environment, job.job_id, Inherited::Script).and_then(|it| it.memory);
+            let bytes = memory.and_then(|it| {
+                let times = match it.per {
+                    MemoryUnit::Node => job.node_count,
+                    MemoryUnit::Cpu => job.cpus,
+                    MemoryUnit::Gpu => None,
+                };
+                it.bytes.checked_mul(times?.into()).filter(|it| *it > 0)
+            });
+            (job, bytes)
+        };
+        let jobs = Vec::from_iter(
+            environment
+                .later_components(first)
+                .into_iter()
+                .map(with_memory),
+        );
         if jobs.is_empty() {
             return Ok(None);
         }
+        let root = options.dir.clone();
         let worker = Worker::start_steady("tally-parts", || {
             set_own_umask(0o022);
-            archive
+            Archive { root }
         })?;
-        let owner = Owner::of(first);
         Ok(Some(Self {
             worker,
-            owner,
+            owner: Owner::of(first),
             jobs,
+            record_after_seconds: options.record_after.as_secs_f64(),
         }))
     }
 
     /// `script` is the batch step's final record. All components end with it, and as it does.
-    pub fn record(&self, script: &Record, slurmctld: &SlurmctldClient) {
-        let Some(first) = &script.slurm else { return };
+    pub fn record(&self, script: &Record) {
+        if script.elapsed_seconds < self.record_after_seconds && went_well(script) {
+            return;
+        }
+        let first = script.slurm.clone().unwrap_or_default();
         let state = Some(first.state).filter(|it| it.has_ended());
-        let state = state.unwrap_or(State::after(script.outcome));
-        let infos = slurmctld.jobs(self.jobs.iter().map(|it| it.job_id as u32).collect());
-        let records = self.jobs.iter().zip(infos).filter_map(|(job, info)| {
-            // The script's environment names the components, and the user controls that.
-            let info = info.filter(|it| u64::from(it.het_job_id) == script.job.job_id)?;
+        let records = Vec::from_iter(self.jobs.iter().map(|(job, allocated_bytes)| {
             let view = SlurmView {
-                state,
-                allocated_bytes: info.view(Asker::of(job, 0)).allocated_bytes,
+                state: state.unwrap_or(State::after(script.outcome)),
+                allocated_bytes: *allocated_bytes,
                 ..first.clone()
             };
-            let record = allocation_record(job.clone(), &info, view);
-            Some(Record {
+            Record {
                 started_ms: script.started_ms,
                 elapsed_seconds: script.elapsed_seconds,
                 suspension: script.suspension,
-                ..record
-            })
-        });
-        let (owner, records) = (self.owner, Vec::from_iter(records));
+                ..allocation_record(job.clone(), view)
+            }
+        }));
+        let owner = self.owner;
         let written = self.worker.call(DEADLINE, move |archive| {
             shed_privileges(&[]);
             records.iter().try_for_each(|it| archive.put(owner, it))

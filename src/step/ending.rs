@@ -69,9 +69,6 @@ impl Ending {
             let slurms = record.slurm.as_ref().and_then(|it| it.state.outcome());
             record.outcome = record.outcome.max(slurms.unwrap_or(Outcome::Completed));
         }
-        self.components
-            .as_ref()
-            .inspect(|it| it.record(&record, &self.slurmctld));
         let speaks_for_job = identity.leads && identity.is_first_node;
         let summarises = match self.summary {
             Summary::Job => speaks_for_job,
@@ -84,6 +81,8 @@ impl Ending {
         };
         let DeliveryResult { report, problem } =
             (self.delivery).store_final(&record, summarises.then_some(subject));
+
+        self.components.as_ref().inspect(|it| it.record(&record));
 
         let mut lines: Vec<String> = view::slurm_kill(&record)
             .iter()
@@ -124,8 +123,7 @@ impl Ending {
         let is_worth_it = record.elapsed_seconds >= SHORTEST_ASKING_SECONDS && !is_dear;
         let ends_job = self.identity.is_whole_job && is_worth_it && !self.was_killed();
         // One node asks, so that a large job does not flood slurmctld.
-        self.identity.is_first_node
-            && (record.outcome == Outcome::Failed || ends_job || self.components.is_some())
+        self.identity.is_first_node && (record.outcome == Outcome::Failed || ends_job)
     }
 
     /// Counts the last moments of processes that outlived the tasks. The extern step ends here.

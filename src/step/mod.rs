@@ -30,7 +30,6 @@ use steptally_linux::worker;
 use steptally_sampler::{Config, Role, Sampler};
 use steptally_slurm::options::{Options, Summary};
 use steptally_slurm::rollout::Membership;
-use steptally_store::Archive;
 
 use self::components::LaterComponents;
 use self::copier::Copier;
@@ -112,13 +111,11 @@ impl Step {
             true => summary_choice::for_terminal_only(options.summary, spank),
             false => options.summary,
         };
-        let summary = chosen.summary.or_else(|| summary_choice::wish(spank));
-        let summary = summary.unwrap_or(site_summary);
-        let archive = Archive {
-            root: options.dir.clone(),
-        };
+        let summary = chosen
+            .summary
+            .unwrap_or_else(|| summary_choice::wished(site_summary, spank));
         let components = match identity.is_batch() {
-            true => LaterComponents::of(&record.job, spank, archive)?,
+            true => LaterComponents::of(&record.job, spank, &options)?,
             false => None,
         };
         let delivery = RecordDelivery::start(&options, identity, &record)?;

@@ -1,17 +1,14 @@
 //! The step's requests to slurmctld, which may be down: a worker calls it, with a deadline.
 
 use std::io;
-use std::time::Duration;
 
 use steptally_core::record::{Record, SlurmView};
 use steptally_linux::worker::Worker;
 use steptally_slurm::rollout::Membership;
 
 use super::identity::Identity;
-use crate::slurm::controller::{Controller, JobInfo};
+use crate::slurm::controller::{Controller, DEADLINE};
 use crate::slurm::job_view::Asker;
-
-const DEADLINE: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone)]
 pub struct SlurmctldClient {
@@ -34,13 +31,6 @@ impl SlurmctldClient {
         let job_id = self.job_id;
         let job = self.ask("how the job ended", move |it| it.load_job(job_id))?;
         Some(job.view(Asker::of(&record.job, record.started_ms)))
-    }
-
-    /// An answer for each id, or else none at all.
-    pub fn jobs(&self, ids: Vec<u32>) -> Vec<Option<JobInfo>> {
-        let load = |it: Controller| Some(ids.into_iter().map(|id| it.load_job(id)).collect());
-        self.ask("for the job's other components", load)
-            .unwrap_or_default()
     }
 
     pub fn membership(&self) -> Option<Membership> {

@@ -36,7 +36,7 @@ pub enum Command {
     Run(RunOptions),
     /// Show the memory and CPU that a job really used
     Report(ReportOptions),
-    /// Say why a job ran out of memory or was slow, or why Slurm's figure differs
+    /// Say why a job ended or was slow, or why Slurm's figure differs
     Explain(Query),
     /// Say what to change in a job's request, or rewrite its script
     Advise(AdviseOptions),

@@ -53,6 +53,10 @@ pub trait Environment {
             .zip(self.number("SLURM_ARRAY_TASK_ID"));
         let suffix = self.suffix(job_id);
         let cpus = self.bytes(&format!("SLURM_JOB_CPUS_PER_NODE{suffix}"));
+        let own_or_firsts = |name| {
+            self.label(&format!("{name}{suffix}"))
+                .or_else(|| self.label(name))
+        };
         Job {
             cluster,
             job_id,
@@ -71,13 +75,11 @@ pub trait Environment {
             }),
             sluid: self.label(&format!("SLURM_JOB_SLUID{suffix}")),
             is_one_step: false,
-            qos: self
-                .label(&format!("SLURM_JOB_QOS{suffix}"))
-                .or_else(|| self.label("SLURM_JOB_QOS")),
+            qos: own_or_firsts("SLURM_JOB_QOS"),
             node_list: (self.bytes(&format!("SLURM_JOB_NODELIST{suffix}"))).map(|it| escape(&it)),
             restarts: self.number("SLURM_RESTART_COUNT"),
-            name: self.label("SLURM_JOB_NAME"),
-            account: self.label("SLURM_JOB_ACCOUNT"),
+            name: own_or_firsts("SLURM_JOB_NAME"),
+            account: own_or_firsts("SLURM_JOB_ACCOUNT"),
             partition: self.label(&format!("SLURM_JOB_PARTITION{suffix}")),
             node_count: self.number(&format!("SLURM_JOB_NUM_NODES{suffix}")),
             cpus: cpus.and_then(|list| total(std::str::from_utf8(&list).ok()?)),

@@ -28,7 +28,7 @@ pub(super) struct LargeJob {
 struct Node {
     /// Each with the index of its folder.
     files: Vec<(usize, ListedFile)>,
-    /// Those that were read before, as from this node's spool.
+    /// The node's records that are already in memory, as from this node's spool.
     records: Vec<Record>,
 }
 

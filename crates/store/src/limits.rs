@@ -34,7 +34,7 @@ impl Limits {
         memory_bytes: 128 * MIB,
         ..Self::COMMAND
     };
-    /// The same for a reader that needs the records themselves.
+    /// A summary's limits, for a reader that needs every record and so cannot fold them.
     pub const UNFOLDED: Self = Self {
         small_job_bytes: u64::MAX,
         ..Self::SUMMARY

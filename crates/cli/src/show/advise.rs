@@ -90,7 +90,10 @@ fn lines(advice: &Advice) -> Vec<String> {
         .collect();
     lines.extend(advice.remove.iter().map(|it| format!("# Remove {it}.")));
     if advice.options.is_empty() {
-        lines.push("# No option to change.".into());
+        lines.push(match advice.is_at_least {
+            true => "# No change can be advised yet.".into(),
+            false => "# No option to change.".into(),
+        });
     }
     if advice.runs > 1 {
         lines.extend(comment(format!(

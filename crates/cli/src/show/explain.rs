@@ -94,7 +94,12 @@ fn of_group(group: &Group, members: &Members) -> Result<Vec<Vec<String>>> {
         })?;
         return Ok(all);
     }
-    all.extend(group.examples.values().flat_map(causes));
+    let mut examples = Vec::from_iter(group.examples.values());
+    examples.sort_by_key(|it| it.job.array.map(|it| it.task_id));
+    if group.failed_tasks.len() > examples.len() {
+        all.push(vec!["The first task with each kind of trouble:".into()]);
+    }
+    all.extend(examples.into_iter().flat_map(causes));
     if group.examples.is_empty() {
         all.push(paragraph(&[
             "no task on record has failed, and nothing was killed for lack of memory",
@@ -194,7 +199,7 @@ fn cause(report: &Report, verdicts: &[Verdict]) -> Vec<String> {
     if verdicts.is_empty() && !report.steps.is_empty() {
         let job = view::job_label(&report.job);
         lines.push(match report.outcome {
-            Outcome::Interrupted => "no memory limit had been hit when the record stops".into(),
+            Outcome::Interrupted => "no memory limit was hit before the record stops".into(),
             Outcome::Running => "so far, nothing was killed for lack of memory".into(),
             _ if report.job.array.is_some() || report.job.component.is_some() => {
                 format!("nothing was killed for lack of memory in job {job}")
@@ -222,7 +227,7 @@ fn composition(record: &Record) -> String {
         .map(|(bytes, kind)| format!("{} {kind}", size(*bytes)))
         .collect();
     format!(
-        "the peak of {} was {}. Not counted: {} of kernel memory, {} of file cache",
+        "the peak of {} was {}. Left out of that figure: {} of kernel memory, {} of file cache",
         view::step_label(record),
         if parts.is_empty() {
             "too brief to see".into()

@@ -228,7 +228,10 @@ pub fn steps(report: &Report) -> Table<7> {
     let rows = steps.iter().map(|(_, step)| {
         [
             printable(&step.step),
-            view::outcome_label(step.outcome).into(),
+            match step.is_suspended() {
+                true => "suspended".into(),
+                false => view::outcome_label(step.outcome).into(),
+            },
             step.nodes_heard().to_string(),
             size(step.memory.peak_bytes),
             step.memory.limit_bytes.map_or("none".into(), size),

@@ -103,7 +103,7 @@ pub fn pointer(group: &Group, one: &Job, command: &str) -> Vec<String> {
         .standing_out
         .first()
         .map_or_else(|| job_label(one), |it| it.job.clone());
-    let id = group.id.split(['_', '.', ';']).next().unwrap_or_default();
+    let id = group.id.split('.').next().unwrap_or_default();
     let text =
         format!("For one task: steptally {command} {task}. For a row on each: steptally list {id}");
     wrap("", "", &text)

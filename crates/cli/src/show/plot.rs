@@ -43,6 +43,12 @@ pub fn plot(report: &Report) -> Vec<String> {
     lines.extend(bars(&busy, cpus, &format!("{cpus:.0}"), CPU_ROWS));
     let (end, room) = (time(report.timeline_seconds), count - 1);
     lines.push(format!("{:LABEL_WIDTH$}  0{end:>room$}", ""));
+    if report.suspended_seconds >= 1.0 {
+        lines.push(format!(
+            "{:LABEL_WIDTH$}  by the clock, pauses included",
+            ""
+        ));
+    }
     lines
 }
 

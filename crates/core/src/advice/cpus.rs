@@ -201,7 +201,7 @@ fn explain(run: &Run, plan: &Plan, layout: &Layout, settings: &Settings, advice:
         _ if next > had => format!("it used {}, more than the latest request has", cpus(next)),
         _ if had == 1 => "one CPU is enough".into(),
         _ if is_saturated => "more may make it faster".into(),
-        Some(why) => format!("there is no cut, as {why}"),
+        Some(why) => format!("the request is not lowered, as {why}"),
         None => "fewer may slow it".into(),
     };
     let added = run
@@ -210,7 +210,7 @@ fn explain(run: &Run, plan: &Plan, layout: &Layout, settings: &Settings, advice:
         .find(|it| it.code == Code::SiteAddedCpus);
     let added = added.map_or(String::new(), |it| format!(". Note: {}", it.message));
     advice.reasons.push(format!(
-        "CPUs: job {} kept {:.1} busy on average, of the {} that it asked for; {conclusion}{added}",
+        "CPUs: job {} used {:.1} on average, of the {} that it asked for; {conclusion}{added}",
         run.label,
         run.mean_busy_cpus,
         run.profile.layout.asked_cpus()

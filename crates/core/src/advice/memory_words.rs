@@ -109,12 +109,14 @@ fn reason(run: &Run, basis: Basis) -> String {
             format!("job {label} was killed for memory at {peak}, so this is a figure to try")
         }
         (Basis::Counted, Some(it)) => format!(
-            "this site kills a job on {}, which reached {} in job {label}; the rest is a margin",
+            "this site kills a job on {}, which reached {} in job {label}; the figure adds a margin",
             it.what,
             size(it.bytes)
         ),
         (Basis::AsItRan, _) => {
-            format!("{peaked}; there is no cut, as its files or its heap can take the rest")
+            format!(
+                "{peaked}; the request is not lowered, as its files or its heap can take the rest"
+            )
         }
         (Basis::Reserved, _) => format!(
             "{peaked}, but its sruns ask for {} with options of their own. To ask for less, lower those too",
@@ -124,10 +126,10 @@ fn reason(run: &Run, basis: Basis) -> String {
             format!("{peaked}; the rest is room for more of its tasks to share one next time")
         }
         (Basis::UnsizedHeap, _) => {
-            format!("{peaked}; there is no cut, as its heap has no set size")
+            format!("{peaked}; the request is not lowered, as its heap has no set size")
         }
         (Basis::Restrained, _) => format!(
-            "{peaked}; there is no cut, as it {}",
+            "{peaked}; the request is not lowered, as it {}",
             run.restraint.as_deref().unwrap_or_default()
         ),
         (Basis::Growing, _) => {
@@ -181,7 +183,7 @@ fn parts(run: &Run) -> String {
         .allowed_ram_percent
         .filter(|it| *it < 100.0);
     text.extend(allowed.map(|it| format!(". It may use {it}% of a request (AllowedRAMSpace)")));
-    text + "; the rest is a margin"
+    text + "; the figure adds a margin"
 }
 
 fn doubt(runs: &[&Run], mem_bytes: u64) -> Option<String> {

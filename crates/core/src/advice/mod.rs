@@ -96,15 +96,15 @@ impl Advice {
         self.is_at_least = true;
         self.cpus_per_task = last.profile.layout.cpus_per_task;
         self.reasons.push(format!(
-            "no advice: {} {}, which shows nothing of what a run needs",
+            "no advice: {} {}, so nothing shows what a run needs",
             name_runs(all.iter()),
             match (
                 all.iter().all(|it| it.has_steps),
                 all.iter().any(|it| it.has_steps)
             ) {
                 (true, _) => "failed within seconds",
-                (_, true) => "failed within seconds or ran no step",
-                _ => "ran no step",
+                (_, true) => "failed within seconds or had no step on record",
+                _ => "had no step on record",
             }
         ));
         self.add_findings(&[last]);

@@ -95,7 +95,10 @@ pub(super) fn unfinished(outcome: Outcome, count: usize) -> &'static str {
         Outcome::Running => ["is still running", "are still running"],
         Outcome::Failed => ["failed"; 2],
         Outcome::Timeout => ["timed out"; 2],
-        Outcome::Cancelled => ["was ended early", "were ended early"],
+        Outcome::Cancelled => [
+            "was stopped by Slurm before its end",
+            "were stopped by Slurm before their end",
+        ],
         Outcome::Interrupted => [
             "has a record that stops early",
             "have records that stop early",

@@ -24,7 +24,7 @@ pub(super) fn advise(all: &[&Run], latest: &Run, settings: &Settings, advice: &m
             (it.elapsed_seconds * 1000.0) as u64,
         )
     }) else {
-        let reason = "time: no run has finished, so nothing shows how long one takes";
+        let reason = "time: no run has completed, so nothing shows how long one takes";
         advice.reasons.push(reason.into());
         return;
     };
@@ -57,9 +57,11 @@ pub(super) fn advise(all: &[&Run], latest: &Run, settings: &Settings, advice: &m
             || longest.outcome == Outcome::Completed && (least..=wanted + wanted / 4).contains(&it)
     });
     advice.reasons.push(match longest.outcome {
-        Outcome::Timeout => format!("time: job {label} timed out, so it takes at least {took}"),
+        Outcome::Timeout => format!(
+            "time: job {label} timed out, so it takes more than {took}; the figure is one to try"
+        ),
         _ if is_held || is_close => format!("time: job {label} took {took}; its limit stays"),
-        _ => format!("time: job {label} took {took}; the rest is a margin"),
+        _ => format!("time: job {label} took {took}; the figure adds a margin"),
     });
     if is_held || is_close {
         advice.time_seconds = had.or(Some(wanted));

@@ -17,15 +17,23 @@ pub(super) fn on_time(timing: &Timing, steps: &[Step]) -> Vec<String> {
     let mut notes = Vec::new();
     if timing.suspended_seconds >= 1.0 {
         notes.push(format!(
-            "Slurm suspended the job for {}, which the elapsed time leaves out",
+            "Slurm {} the job for {}, which the elapsed time leaves out",
+            if steps.iter().any(Step::is_suspended) {
+                "has so far suspended"
+            } else {
+                "suspended"
+            },
             time(timing.suspended_seconds)
         ));
     }
     if steps.is_empty() {
-        notes.push("no step ran in this allocation, so nothing was measured".into());
+        notes.push(
+            "no step is on record: the allocation ran none, or their records have not arrived"
+                .into(),
+        );
     } else if !timing.is_whole {
         notes.push(
-            "the elapsed time spans only the steps: how long the allocation itself lasts is not on record"
+            "the elapsed time spans only the steps: the allocation's own length is not on record"
                 .into(),
         );
     }

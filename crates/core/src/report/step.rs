@@ -33,6 +33,10 @@ impl Step {
         self.nodes.len() + self.folded_nodes
     }
 
+    pub fn is_suspended(&self) -> bool {
+        self.nodes.iter().any(Record::is_suspended)
+    }
+
     pub fn is_watcher(&self) -> bool {
         let name = self.nodes.first().and_then(|it| it.job.name.as_deref());
         name == Some(WATCHER) && self.step != "batch"

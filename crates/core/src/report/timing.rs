@@ -84,11 +84,10 @@ pub(super) fn state(outcome: Outcome, steps: &[Step], slurm: Option<&SlurmView>)
     if let Some(slurm) = slurm.filter(|it| it.state.has_ended()) {
         return slurm.state;
     }
-    let mut records = steps.iter().flat_map(|it| &it.nodes);
     // To Slurm a script's own end decides, even if memory killed one of its steps.
     let script = steps.iter().find(|it| it.step == "batch");
     match script.map_or(outcome, |it| it.outcome) {
-        Outcome::Running if records.any(Record::is_suspended) => State::Suspended,
+        Outcome::Running if steps.iter().any(Step::is_suspended) => State::Suspended,
         outcome => State::after(outcome),
     }
 }

@@ -254,7 +254,7 @@ pub fn slurm_kill(record: &Record) -> Option<Verdict> {
             size(peak.best)
         );
         advice = format!(
-            "ask your admin to replace OverMemoryKill; until then it takes at least {option}"
+            "ask your admin to replace OverMemoryKill; until then, request {option} or more"
         );
     } else {
         finding = format!(

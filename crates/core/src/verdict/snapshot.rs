@@ -60,7 +60,10 @@ pub(super) fn snapshot_lines(snapshot: &ProcessSnapshot, age_seconds: f64) -> Ve
     let largest: Vec<String> = snapshot.largest.iter().take(3).map(describe).collect();
     if !largest.is_empty() {
         let of = counted(snapshot.process_count, "process", "processes");
-        lines.push(format!("largest of {of}: {}", largest.join(", ")));
+        lines.push(match snapshot.process_count {
+            1 => format!("its only process: {}", largest.join(", ")),
+            _ => format!("largest of {of}: {}", largest.join(", ")),
+        });
     }
     let kinds = &snapshot.breakdown;
     let parts: Vec<String> = [

@@ -44,7 +44,7 @@ fn why_higher(record: &Record, gap: u64) -> String {
         "it counts mapped files and pages given back, which the kernel can drop".to_owned()
     } else {
         format!(
-            "it counts pages that {} processes share once for each",
+            "it counts shared pages again for each of {} processes",
             record.rss_sum_processes
         )
     }

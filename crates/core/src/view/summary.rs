@@ -55,12 +55,16 @@ fn short_advice(advice: &Advice, report: &Report) -> Option<String> {
     if has_figure || advice.worthwhile_options.is_empty() {
         return None;
     }
+    let cause = match report.outcome {
+        Outcome::Timeout => "it reached its time limit; ",
+        _ => "",
+    };
     let dropped = match advice.remove.join(" and ") {
         names if names.is_empty() => names,
         names => format!(", and drop {names}"),
     };
     Some(format!(
-        "next time ask for {}{dropped} (why: steptally advise {})",
+        "{cause}next time ask for {}{dropped} (why: steptally advise {})",
         advice.worthwhile_options.join(" "),
         job_label(&report.job)
     ))
@@ -80,7 +84,7 @@ fn lines(subject: &str, report: &Report) -> Vec<String> {
     if report.steps.is_empty() {
         let held = time(report.elapsed_seconds);
         return vec![format!(
-            "{subject}: no step ran in the {held} that it was allocated"
+            "{subject}: it held its allocation for {held}, and no step is on record"
         )];
     }
     let mut lines = vec![
@@ -104,7 +108,11 @@ pub fn memory_line(report: &Report) -> String {
     }
     if let Some(limit) = report.memory.limit_bytes.filter(|limit| *limit > 0) {
         let percent = 100.0 * peak.best as f64 / limit as f64;
-        line += &format!(", {percent:.0}% of the {} requested", size(limit));
+        let share = match percent < 1.0 {
+            true => "under 1%".into(),
+            false => format!("{percent:.0}%"),
+        };
+        line += &format!(", {share} of the {} requested", size(limit));
     }
     line
 }

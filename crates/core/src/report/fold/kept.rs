@@ -10,7 +10,7 @@ use crate::record::{self, ALLOCATION, Memory, Outcome, Point, Record};
 use crate::report::step::{StepOrder, is_numbered};
 
 const MOST_OF_A_KIND: usize = 100;
-/// `explain` counts the failed tasks of so many.
+/// `explain` counts the failed tasks of this many steps.
 const MOST_FAILED_STEPS: usize = 3;
 const MOST_CAVEAT_CODES: usize = 32;
 /// With more steps than this, a second node is not worth its memory.
@@ -71,7 +71,7 @@ pub(super) struct Kept {
     whole_nodes: Vec<String>,
     /// The views compare or count the ranks of these, on all nodes. The last step's give the exit code.
     ranked_steps: Vec<StepOrder>,
-    /// Those that have a record here, or will have.
+    /// The steps of which a record is kept, or will be.
     covered_steps: BTreeSet<StepOrder>,
     records: Vec<Record>,
     leaders: BTreeMap<usize, (f64, Candidate)>,
