@@ -23,6 +23,7 @@ CHECK(sizeof(slurm_step_id_t) <= 64);
 
 #if SINCE(25, 11)
 CHECK(offsetof(slurm_step_id_t, job_id) == 8 && offsetof(slurm_step_id_t, step_het_comp) == 12);
+CHECK(offsetof(slurm_step_id_t, sluid) == 0 && sizeof(sluid_t) == 8);
 CHECK(offsetof(slurm_step_id_t, step_id) == 16 && sizeof(slurm_step_id_t) == 24);
 SIGNATURE(slurm_complete_job, slurm_step_id_t *, uint32_t);
 SIGNATURE(slurm_kill_job_step, slurm_step_id_t *, uint16_t, uint16_t);
@@ -60,18 +61,12 @@ CHECK(sizeof(job_info_msg_t) == offsetof(job_info_msg_t, record_count) + 16);
 CHECK(sizeof(job_info_t) == ROW(872, 896, 904, 928, 952, 960, 976, 1016, 1032));
 JOB(account, char *, 0, 0, 0, 0, 0, 0, 0, 0, 0);
 JOB(end_time, time_t, 248, 264, 264, 272, 272, 272, 272, 272, 280);
-JOB(exit_code, uint32_t, 272, 288, 288, 296, 296, 296, 296, 296, 308);
 #if SINCE(23, 2)
 JOB(failed_node, char *, 0, 0, 0, 312, 312, 312, 312, 312, 320);
 #endif
-JOB(het_job_id, uint32_t, 356, 372, 372, 396, 396, 396, 396, 396, 404);
-JOB(het_job_offset, uint32_t, 368, 384, 384, 408, 408, 408, 408, 408, 416);
 JOB(JOB_ID, uint32_t, 372, 388, 388, 412, 412, 412, 412, 768, 784);
 JOB(job_state, uint32_t, 384, 400, 400, 432, 432, 432, 432, 432, 440);
 JOB(name, char *, 448, 464, 464, 496, 496, 496, 504, 504, 520);
-JOB(nodes, char *, 464, 480, 480, 512, 512, 512, 520, 520, 536);
-JOB(num_cpus, uint32_t, 500, 516, 516, 548, 548, 548, 556, 556, 572);
-JOB(num_nodes, uint32_t, 504, 520, 520, 552, 552, 552, 560, 560, 576);
 JOB(partition, char *, 512, 528, 528, 560, 560, 568, 576, 576, 592);
 JOB(pn_min_memory, uint64_t, 520, 536, 544, 576, 576, 584, 592, 592, 608);
 JOB(preempt_time, time_t, 544, 560, 568, 600, 592, 600, 608, 608, 624);

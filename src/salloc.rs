@@ -77,6 +77,7 @@ fn allocations(first: &Job) -> Vec<Record> {
         let view = info.view(Asker::of(&job, 0));
         // salloc's environment has these only on some releases.
         let job = Job {
+            sluid: info.sluid_text(&view),
             name: info.name,
             account: info.membership.account,
             partition: info.membership.partition,

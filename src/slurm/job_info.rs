@@ -8,7 +8,6 @@ use super::xmalloc::Block;
 
 /// The fields have Slurm's names and raw values. A time is in Unix seconds, with 0 for none.
 #[derive(Debug, Clone, Default)]
-#[allow(dead_code)]
 pub struct JobInfo {
     /// `job_state`, with its flags.
     pub state: u32,
@@ -21,20 +20,15 @@ pub struct JobInfo {
     pub preempt_time: i64,
     /// Minutes, `NO_VAL` or `INFINITE`.
     pub time_limit: u32,
-    pub num_cpus: u32,
-    pub num_nodes: u32,
     pub restart_cnt: u32,
-    pub het_job_id: u32,
-    pub het_job_offset: u32,
-    /// A wait status.
-    pub exit_code: u32,
     /// MiB. The top bit says that it is for each CPU.
     pub pn_min_memory: u64,
     pub name: Option<String>,
-    pub nodes: Option<String>,
     pub qos: Option<String>,
     /// Slurm has it from 23.02.
     pub failed_node: Option<String>,
+    /// `step_id.sluid`, which Slurm has from 25.11.
+    pub sluid: Option<u64>,
     pub membership: Membership,
 }
 
@@ -57,20 +51,16 @@ pub fn read(release: Release, message: usize, job_id: u32) -> Option<JobInfo> {
         pre_sus_time: job.time(at(PRE_SUS_TIME))?,
         preempt_time: job.time(at(PREEMPT_TIME))?,
         time_limit: job.u32(at(TIME_LIMIT))?,
-        num_cpus: job.u32(at(NUM_CPUS))?,
-        num_nodes: job.u32(at(NUM_NODES))?,
         restart_cnt: job.u16(at(RESTART_CNT))?.into(),
-        het_job_id: job.u32(at(HET_JOB_ID))?,
-        het_job_offset: job.u32(at(HET_JOB_OFFSET))?,
-        exit_code: job.u32(at(EXIT_CODE))?,
         pn_min_memory: job.u64(at(PN_MIN_MEMORY))?,
         name: job.text(at(NAME))?,
-        nodes: job.text(at(NODES))?,
         qos: job.text(at(QOS))?,
         failed_node: match at(FAILED_NODE) {
             0 => None,
             offset => job.text(offset)?,
         },
+        // It comes just before the job's id in `slurm_step_id_t`.
+        sluid: (job.u64(at(JOB_ID) - 8)).filter(|it| release >= Release::new(25, 11) && *it != 0),
         membership: Membership {
             partition: job.text(at(PARTITION))?,
             account: job.text(at(ACCOUNT))?,

@@ -24,17 +24,11 @@ pub const RECORD_COUNT: Row   = [  8,  16,  16,  16,  16,  16,  16,   16,   16];
 pub const SIZE: Row           = [872, 896, 904, 928, 952, 960, 976, 1016, 1032];
 pub const ACCOUNT: Row        = [  0,   0,   0,   0,   0,   0,   0,    0,    0];
 pub const END_TIME: Row       = [248, 264, 264, 272, 272, 272, 272,  272,  280];
-pub const EXIT_CODE: Row      = [272, 288, 288, 296, 296, 296, 296,  296,  308];
 /// 0 where there is no such field.
 pub const FAILED_NODE: Row    = [  0,   0,   0, 312, 312, 312, 312,  312,  320];
-pub const HET_JOB_ID: Row     = [356, 372, 372, 396, 396, 396, 396,  396,  404];
-pub const HET_JOB_OFFSET: Row = [368, 384, 384, 408, 408, 408, 408,  408,  416];
 pub const JOB_ID: Row         = [372, 388, 388, 412, 412, 412, 412,  768,  784];
 pub const JOB_STATE: Row      = [384, 400, 400, 432, 432, 432, 432,  432,  440];
 pub const NAME: Row           = [448, 464, 464, 496, 496, 496, 504,  504,  520];
-pub const NODES: Row          = [464, 480, 480, 512, 512, 512, 520,  520,  536];
-pub const NUM_CPUS: Row       = [500, 516, 516, 548, 548, 548, 556,  556,  572];
-pub const NUM_NODES: Row      = [504, 520, 520, 552, 552, 552, 560,  560,  576];
 pub const PARTITION: Row      = [512, 528, 528, 560, 560, 568, 576,  576,  592];
 pub const PN_MIN_MEMORY: Row  = [520, 536, 544, 576, 576, 584, 592,  592,  608];
 pub const PREEMPT_TIME: Row   = [544, 560, 568, 600, 592, 600, 608,  608,  624];

@@ -1,6 +1,6 @@
 //! Turns what slurmctld says of a job into what sacct will say of it.
 
-use steptally_core::record::{Job, SlurmView, State};
+use steptally_core::record::{Job, SLUID_DIGITS, SlurmView, State};
 use steptally_core::units::MIB;
 use steptally_linux::clock::unix_ms;
 
@@ -88,6 +88,18 @@ impl JobInfo {
                 .clone()
                 .filter(|_| state == State::NodeFail),
         }
+    }
+
+    /// The SLUID as Slurm prints it. A job that has been requeued already has its next one.
+    pub fn sluid_text(&self, view: &SlurmView) -> Option<String> {
+        let sluid = self.sluid.filter(|_| view.started_seconds.is_some())?;
+        let digit =
+            |place: u32| char::from(SLUID_DIGITS.as_bytes()[(sluid >> (5 * place) & 31) as usize]);
+        Some(
+            std::iter::once('s')
+                .chain((0..13).rev().map(digit))
+                .collect(),
+        )
     }
 
     fn allocated_bytes(&self, asker: Asker) -> Option<u64> {

@@ -10,7 +10,6 @@ use super::xmalloc::{Block, word_at};
 const NODE_NAME_OFFSET: usize = 168;
 
 /// For slurmstepd, whose own environment has the name only from 22.05.
-#[allow(dead_code)]
 pub fn node_name() -> String {
     let name = match Release::running() < Release::new(22, 5) {
         true => from_slurmd_conf(),

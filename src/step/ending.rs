@@ -65,9 +65,7 @@ impl Ending {
         };
         sacct_sum::correct(sampler);
         if self.asks_how_it_ended(&record) {
-            record.slurm = self.slurmctld.view(&record);
-            let slurms = record.slurm.as_ref().and_then(|it| it.state.outcome());
-            record.outcome = record.outcome.max(slurms.unwrap_or(Outcome::Completed));
+            self.slurmctld.complete(&mut record);
         }
         let speaks_for_job = identity.leads && identity.is_first_node;
         let summarises = match self.summary {
@@ -135,7 +133,10 @@ impl Ending {
         if had_leftovers && let Some(record) = sampler.conclude() {
             sacct_sum::correct(sampler);
             let lacks_exits = !self.identity.is_extern() && running_tasks > 0;
-            let slurm = ended.as_ref().and_then(|it| it.slurm.clone());
+            let (job, slurm) = match &ended {
+                Some(ended) => (ended.job.clone(), ended.slurm.clone()),
+                None => (record.job.clone(), None),
+            };
             let outcome = match ended {
                 Some(ended) => ended.outcome,
                 None if lacks_exits && !record.complete => Outcome::Interrupted,
@@ -145,6 +146,7 @@ impl Ending {
             };
             let result = self.delivery.store_final(
                 &Record {
+                    job,
                     outcome,
                     slurm,
                     ..record

@@ -3,7 +3,6 @@
 use steptally_core::record::{FORMAT, Job, Margins, Origin, Record, Request, Site};
 use steptally_linux::cgroup::{Cgroups, Version};
 use steptally_linux::clock::unix_ms;
-use steptally_linux::procfs::node::host_name;
 use steptally_linux::root::Root;
 use steptally_slurm::conf::SlurmConf;
 use steptally_slurm::environment::Environment;
@@ -14,6 +13,7 @@ use steptally_store::Owner;
 use crate::client::LEAD;
 use crate::slurm::Spank;
 use crate::slurm::bindings::{SLURM_BATCH_SCRIPT, SLURM_EXTERN_CONT, SLURM_INTERACTIVE_STEP};
+use crate::slurm::node_name::node_name;
 use crate::slurm::release::Release;
 
 #[derive(Debug, Clone, Copy)]
@@ -66,7 +66,7 @@ impl Identity {
             (spank.cpus_per_task()).map(|it| it.saturating_mul(identity.task_count))
         };
         let job = spank.describe(cluster, job_id.into(), identity.owner.uid);
-        let node = std::env::var("SLURMD_NODENAME").unwrap_or_else(|_| host_name());
+        let node = node_name();
         let inherited = match lead.as_deref() {
             _ if is_batch => Inherited::Script,
             Some("srun") => Inherited::Step,
@@ -96,6 +96,8 @@ impl Identity {
                 node_count: job
                     .node_count
                     .or(identity.is_extern().then_some(identity.node_count)),
+                // Any in the environment is that of the job in which this one was submitted.
+                sluid: None,
                 is_one_step: identity.is_whole_job && !is_batch,
                 node_list: (job.node_list.clone())
                     .filter(|_| identity.leads && identity.is_first_node),

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use steptally_core::record::{Record, SlurmView};
+use steptally_core::record::{Outcome, Record};
 use steptally_linux::worker::Worker;
 use steptally_slurm::rollout::Membership;
 
@@ -26,11 +26,17 @@ impl SlurmctldClient {
         })
     }
 
-    /// The job as slurmctld sees it, for the step whose final record this is.
-    pub fn view(&self, record: &Record) -> Option<SlurmView> {
+    /// Adds to a step's final record how slurmctld sees the job.
+    pub fn complete(&self, record: &mut Record) {
         let job_id = self.job_id;
-        let job = self.ask("how the job ended", move |it| it.load_job(job_id))?;
-        Some(job.view(Asker::of(&record.job, record.started_ms)))
+        if let Some(job) = self.ask("how the job ended", move |it| it.load_job(job_id)) {
+            let view = job.view(Asker::of(&record.job, record.started_ms));
+            record.outcome = record
+                .outcome
+                .max(view.state.outcome().unwrap_or(Outcome::Completed));
+            record.job.sluid = job.sluid_text(&view);
+            record.slurm = Some(view);
+        }
     }
 
     pub fn membership(&self) -> Option<Membership> {

@@ -6,9 +6,10 @@
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/types.h>
+#include <unistd.h>
 
 #define MIB ((size_t)1 << 20)
-#define PAGE ((size_t)4096)
+#define PAGE ((size_t)getpagesize())
 
 /* What a job knows about its own peak and I/O. Its CPU time comes from the ledger. */
 struct truth {

@@ -73,7 +73,8 @@ pub trait Environment {
                     count: self.number::<u32>("SLURM_HET_SIZE")?.min(MOST_COMPONENTS),
                 })
             }),
-            sluid: self.label(&format!("SLURM_JOB_SLUID{suffix}")),
+            // slurmstepd gives this variable to the tasks alone, so only `steptally run` finds it.
+            sluid: self.label("SLURM_JOB_SLUID").filter(|_| suffix.is_empty()),
             is_one_step: false,
             qos: own_or_firsts("SLURM_JOB_QOS"),
             node_list: (self.bytes(&format!("SLURM_JOB_NODELIST{suffix}"))).map(|it| escape(&it)),

@@ -3,14 +3,12 @@
 use std::fmt;
 use std::str::FromStr;
 
-use steptally_core::record::{JOB_LONG_STEPS, Job};
+use steptally_core::record::{JOB_LONG_STEPS, Job, SLUID_DIGITS};
 
 use super::task_set::{TaskSet, number};
 
 /// What `%a` becomes in the name of an output file, outside an array.
 const NO_TASK: u32 = u32::MAX - 1;
-/// The digits of a SLUID, which has 13 of them after its `s`.
-const SLUID_DIGITS: &str = "0123456789ABCDEFGHJKMNPQRSTVWXYZ";
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct JobSpec {

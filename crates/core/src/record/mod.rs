@@ -22,7 +22,7 @@ pub use self::outcome::Outcome;
 pub use self::request::{
     Counting, Margins, MemoryRequest, MemoryUnit, PartitionRules, Request, Site,
 };
-pub use self::slurm::{Component, SlurmView, State, Suspension};
+pub use self::slurm::{Component, SLUID_DIGITS, SlurmView, State, Suspension};
 pub use self::step::{
     ALLOCATION, ArrayTask, FORMAT, JOB_LONG_STEPS, Job, Origin, Record, RecordError, Writer, latest,
 };

@@ -4,6 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use super::outcome::Outcome;
 
+/// The digits of a SLUID, which has 13 of them after its `s`.
+pub const SLUID_DIGITS: &str = "0123456789ABCDEFGHJKMNPQRSTVWXYZ";
+
 /// A job's state, in sacct's words.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]

@@ -21,6 +21,7 @@ pub fn summary(report: &Report) -> Vec<String> {
         .iter()
         .filter(|it| matters(it, &advice.findings, report));
     lines.extend(telling.take(MOST_FINDINGS).map(|it| it.message.clone()));
+    lines.extend((report.outcome == Outcome::Timeout).then(|| "it reached its time limit".into()));
     lines.extend(short_advice(&advice, report));
     lines.extend(report.job.component.map(|it| {
         format!(
@@ -55,16 +56,12 @@ fn short_advice(advice: &Advice, report: &Report) -> Option<String> {
     if has_figure || advice.worthwhile_options.is_empty() {
         return None;
     }
-    let cause = match report.outcome {
-        Outcome::Timeout => "it reached its time limit; ",
-        _ => "",
-    };
     let dropped = match advice.remove.join(" and ") {
         names if names.is_empty() => names,
         names => format!(", and drop {names}"),
     };
     Some(format!(
-        "{cause}next time ask for {}{dropped} (why: steptally advise {})",
+        "next time ask for {}{dropped} (why: steptally advise {})",
         advice.worthwhile_options.join(" "),
         job_label(&report.job)
     ))

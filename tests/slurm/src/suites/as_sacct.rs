@@ -106,6 +106,12 @@ fn plain_and_failed() -> Result<()> {
     let failed = Batch::submit(SMALL, "sleep 3; exit 7")?;
     expect_as_sacct(&plain.id, &["COMPLETED"])?;
     expect_as_sacct(&failed.id, &["FAILED"])?;
+    if slurm::release() >= (26, 5) {
+        let sluid = |command| stdout_of(&format!("{command} -X -n -P -j {} -o sluid", plain.id));
+        let (ours, slurms) = (sluid("steptally list")?, sluid("sacct")?);
+        ensure!(ours == slurms, "our SLUID is {ours}, and sacct's {slurms}");
+        expect_explained(&ours, &format!("Job {} ", plain.id))?;
+    }
     expect_explained(&failed.id, "exited with code 7")
 }
 
