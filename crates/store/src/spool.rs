@@ -319,15 +319,16 @@ fn children(folder: &Path) -> Vec<PathBuf> {
 
 /// Makes folders that anyone can list, whatever the umask, which in slurmstepd is the user's.
 fn make_readable_folders(path: &Path) -> io::Result<()> {
-    match fs::create_dir(path) {
-        Ok(()) => fs::set_permissions(path, Permissions::from_mode(0o755)),
-        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => {
-            make_readable_folders(path.parent().ok_or(error)?)?;
-            make_readable_folders(path)
+    let missing = Vec::from_iter(path.ancestors().take_while(|it| !it.exists()));
+    for folder in missing.into_iter().rev() {
+        match fs::create_dir(folder) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+            made => {
+                made.and_then(|()| fs::set_permissions(folder, Permissions::from_mode(0o755)))?
+            }
         }
-        Err(error) => Err(error),
     }
+    Ok(())
 }
 
 /// Sets an access control list, so that the job's owner can read the file and not change it.
@@ -388,5 +389,11 @@ mod tests {
             .collect();
         kept.sort();
         assert_eq!(kept, [2, 3]);
+    }
+
+    #[test]
+    fn a_state_folder_that_cannot_be_made_is_an_error() {
+        // /proc answers mkdir as if the parent were missing.
+        assert!(make_readable_folders("/proc/no-such/state".as_ref()).is_err());
     }
 }
