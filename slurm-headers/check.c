@@ -61,6 +61,7 @@ CHECK(sizeof(job_info_msg_t) == offsetof(job_info_msg_t, record_count) + 16);
 CHECK(sizeof(job_info_t) == ROW(872, 896, 904, 928, 952, 960, 976, 1016, 1032));
 JOB(account, char *, 0, 0, 0, 0, 0, 0, 0, 0, 0);
 JOB(end_time, time_t, 248, 264, 264, 272, 272, 272, 272, 272, 280);
+JOB(exit_code, uint32_t, 272, 288, 288, 296, 296, 296, 296, 296, 308);
 #if SINCE(23, 2)
 JOB(failed_node, char *, 0, 0, 0, 312, 312, 312, 312, 312, 320);
 #endif

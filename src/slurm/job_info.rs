@@ -21,6 +21,8 @@ pub struct JobInfo {
     /// Minutes, `NO_VAL` or `INFINITE`.
     pub time_limit: u32,
     pub restart_cnt: u32,
+    /// A wait status, once the job has ended.
+    pub exit_code: u32,
     /// MiB. The top bit says that it is for each CPU.
     pub pn_min_memory: u64,
     pub name: Option<String>,
@@ -52,6 +54,7 @@ pub fn read(release: Release, message: usize, job_id: u32) -> Option<JobInfo> {
         preempt_time: job.time(at(PREEMPT_TIME))?,
         time_limit: job.u32(at(TIME_LIMIT))?,
         restart_cnt: job.u16(at(RESTART_CNT))?.into(),
+        exit_code: job.u32(at(EXIT_CODE))?,
         pn_min_memory: job.u64(at(PN_MIN_MEMORY))?,
         name: job.text(at(NAME))?,
         qos: job.text(at(QOS))?,

@@ -24,6 +24,7 @@ pub const RECORD_COUNT: Row   = [  8,  16,  16,  16,  16,  16,  16,   16,   16];
 pub const SIZE: Row           = [872, 896, 904, 928, 952, 960, 976, 1016, 1032];
 pub const ACCOUNT: Row        = [  0,   0,   0,   0,   0,   0,   0,    0,    0];
 pub const END_TIME: Row       = [248, 264, 264, 272, 272, 272, 272,  272,  280];
+pub const EXIT_CODE: Row      = [272, 288, 288, 296, 296, 296, 296,  296,  308];
 /// 0 where there is no such field.
 pub const FAILED_NODE: Row    = [  0,   0,   0, 312, 312, 312, 312,  312,  320];
 pub const JOB_ID: Row         = [372, 388, 388, 412, 412, 412, 412,  768,  784];

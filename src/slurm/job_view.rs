@@ -10,6 +10,7 @@ use super::bindings::{
     JOB_PENDING, JOB_PREEMPTED, JOB_RUNNING, JOB_STATE_BASE, JOB_SUSPENDED, JOB_TIMEOUT, NO_VAL,
 };
 use super::controller::JobInfo;
+use super::release::Release;
 
 /// How far the clocks of a node and of slurmctld may differ.
 const SKEW_SECONDS: i64 = 2;
@@ -47,8 +48,11 @@ impl JobInfo {
         let is_requeued = base == JOB_PENDING || is_later_run;
         let state = match base {
             _ if is_later_run => State::Requeued,
-            // A job that ends in its grace time counts as preempted, whatever its exit code.
-            JOB_PENDING | JOB_RUNNING if self.preempt_time != 0 => State::Preempted,
+            JOB_PENDING if self.preempt_time != 0 => State::Preempted,
+            // From 24.05, a job that ends in its grace time counts as preempted whatever its exit code.
+            JOB_RUNNING if self.preempt_time != 0 && Release::running() >= Release::new(24, 5) => {
+                State::Preempted
+            }
             JOB_PENDING if self.failed_node.is_some() => State::NodeFail,
             JOB_PENDING => State::Requeued,
             JOB_RUNNING => State::Running,
@@ -76,12 +80,19 @@ impl JobInfo {
             resumed => self.pre_sus_time + end_time - resumed,
         };
         let known = |seconds: i64| (!is_requeued).then_some(seconds.max(0) as u64);
+        let exit = (base == JOB_FAILED).then_some(self.exit_code as i32);
         SlurmView {
             state,
             started_seconds: known(self.start_time),
             elapsed_seconds: known(ran),
             suspended_seconds: known(end_time - self.start_time - ran),
             time_limit_seconds: (self.time_limit < NO_VAL).then(|| u64::from(self.time_limit) * 60),
+            exit_code: exit
+                .filter(|it| libc::WIFEXITED(*it))
+                .map(|it| libc::WEXITSTATUS(it) as u8),
+            signal: exit
+                .filter(|it| libc::WIFSIGNALED(*it))
+                .map(|it| libc::WTERMSIG(it) as u8),
             allocated_bytes: self.allocated_bytes(asker),
             failed_node: self
                 .failed_node

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use steptally_core::record::{Job, MemoryUnit, Record, SlurmView, State};
+use steptally_core::record::{Job, MemoryUnit, Outcome, Record, SlurmView, State};
 use steptally_linux::sys::{set_own_umask, shed_privileges};
 use steptally_linux::worker::Worker;
 use steptally_sampler::DEADLINE;
@@ -72,10 +72,16 @@ impl LaterComponents {
         }
         let first = script.slurm.clone().unwrap_or_default();
         let state = Some(first.state).filter(|it| it.has_ended());
+        let task = script
+            .tasks
+            .first()
+            .filter(|_| script.outcome != Outcome::Completed);
         let records = Vec::from_iter(self.jobs.iter().map(|(job, allocated_bytes)| {
             let view = SlurmView {
                 state: state.unwrap_or(State::after(script.outcome)),
                 allocated_bytes: *allocated_bytes,
+                exit_code: task.and_then(|it| it.exit_code),
+                signal: task.and_then(|it| it.signal),
                 ..first.clone()
             };
             Record {

@@ -67,13 +67,14 @@ impl Ending {
         if self.asks_how_it_ended(&record) {
             self.slurmctld.complete(&mut record);
         }
-        let speaks_for_job = identity.leads && identity.is_first_node;
+        let leads = identity.leads && !identity.is_later_component;
+        let speaks_for_job = leads && identity.is_first_node;
         let summarises = match self.summary {
             Summary::Job => speaks_for_job,
             Summary::Step => identity.is_first_node,
             Summary::Problems | Summary::Off => false,
         };
-        let subject = match self.summary == Summary::Step && !identity.leads {
+        let subject = match self.summary == Summary::Step && !leads {
             true => Subject::Step,
             false => Subject::Job,
         };
@@ -160,7 +161,6 @@ impl Ending {
     fn summarise(&self, report: &Report, subject: Subject) -> Vec<String> {
         match subject {
             Subject::Step => view::step_summary(report),
-            Subject::Job if self.identity.is_later_component => view::figures_summary(report),
             Subject::Job => view::summary(report),
         }
     }

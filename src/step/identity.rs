@@ -98,6 +98,7 @@ impl Identity {
                     .or(identity.is_extern().then_some(identity.node_count)),
                 // Any in the environment is that of the job in which this one was submitted.
                 sluid: None,
+                is_in_allocation: is_taken && !identity.is_job_long(),
                 is_one_step: identity.is_whole_job && !is_batch,
                 node_list: (job.node_list.clone())
                     .filter(|_| identity.leads && identity.is_first_node),

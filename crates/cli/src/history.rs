@@ -1,27 +1,32 @@
-//! How Slurm says that a run ended, where its record cannot: its node died, or it was requeued.
+//! What Slurm says of a run whose records cannot tell how it stands: its node died, it was requeued,
+//! or no step spans its allocation.
 
 use std::collections::BTreeSet;
 
+use steptally_core::name::escape;
 use steptally_core::record::{Job, State};
 use steptally_core::report::Report;
 
 use crate::job_spec::{JobSpec, Target};
 use crate::places::Places;
+use crate::queue::Queued;
 use crate::{queue, slurm_command};
 
 /// One argument holds only so much. The highest ids are asked about.
 const MOST_IDS: usize = 1000;
 /// Slurm's times are in whole seconds, and by another clock.
 const SLACK_SECONDS: u64 = 2;
+/// In the order in which [`SlurmsRun::parse`] reads them. Only the last can hold a `|`.
+const FIELDS: &str = "JobIDRaw,UID,Start,End,ElapsedRaw,State,NCPUS,NNodes,NodeList,JobName";
 
-/// What sacct has on the runs of some jobs of one cluster.
+/// The runs of some jobs of one cluster.
 #[derive(Debug, Default)]
-pub struct History(Vec<EndedRun>);
+pub struct History(Vec<SlurmsRun>);
 
 #[derive(Debug)]
-struct EndedRun {
-    job_id: u64,
-    uid: u32,
+struct SlurmsRun {
+    /// Its id, owner, name, nodes and CPUs.
+    job: Job,
     from_seconds: u64,
     to_seconds: u64,
     elapsed_seconds: u64,
@@ -29,30 +34,12 @@ struct EndedRun {
 }
 
 pub fn is_in_doubt(report: &Report) -> bool {
-    matches!(report.state, State::Unknown | State::Requeued)
+    matches!(report.state, State::Unknown | State::Requeued) || report.lacks_allocation
 }
 
-/// Asks sacct, and without slurmdbd squeue, which knows a job for some minutes after its end.
 pub fn settle(places: &Places, report: &mut Report) {
-    if !is_in_doubt(report) {
-        return;
-    }
-    let job = report.job.clone();
-    History::of(places, &job.cluster, [job.job_id]).settle(report);
-    if report.state == State::Unknown && report.run == report.runs {
-        let lines = queue::of_job(&JobSpec::alone(&job).target, places.foreign(&job.cluster));
-        let runs = lines.into_iter().flatten().filter_map(|it| {
-            let from_seconds = it.started_ms? / 1000;
-            it.state().has_ended().then(|| EndedRun {
-                job_id: it.job_id,
-                uid: it.uid,
-                from_seconds,
-                to_seconds: u64::MAX,
-                elapsed_seconds: it.elapsed_seconds,
-                state: it.state(),
-            })
-        });
-        History(runs.collect()).settle(report);
+    if is_in_doubt(report) {
+        History::of(places, &report.job.cluster, [report.job.job_id]).settle(report);
     }
 }
 
@@ -74,67 +61,121 @@ pub fn plain_id(spec: &JobSpec) -> Option<JobSpec> {
 }
 
 impl History {
-    /// It is empty if sacct cannot be asked. An array's id brings all its tasks.
+    /// From sacct, or else from squeue, which knows a job's last run for some minutes after its end.
+    /// An array's id brings all its tasks.
     pub fn of(places: &Places, cluster: &str, ids: impl IntoIterator<Item = u64>) -> Self {
-        // sacct refuses the whole list for one id that Slurm cannot have given.
-        let ids = BTreeSet::from_iter(
-            ids.into_iter()
-                .filter(|it| (1..=i32::MAX as u64).contains(it)),
+        // Both refuse the whole list for one id that Slurm cannot have given.
+        let possible = ids
+            .into_iter()
+            .filter(|it| (1..=i32::MAX as u64).contains(it));
+        let ids = Vec::from_iter(
+            BTreeSet::from_iter(possible)
+                .into_iter()
+                .rev()
+                .take(MOST_IDS),
         );
-        let ids = Vec::from_iter(ids.iter().rev().take(MOST_IDS).map(u64::to_string));
         if ids.is_empty() || cluster == "local" {
             return Self::default();
         }
+        let list = Vec::from_iter(ids.iter().map(u64::to_string)).join(",");
         let arguments = [
-            format!("--jobs={}", ids.join(",")),
+            format!("--jobs={list}"),
             "-XDnP".into(),
-            "--format=JobIDRaw,UID,Start,End,ElapsedRaw,State".into(),
+            format!("--format={FIELDS}"),
         ];
-        let output = slurm_command::output("sacct", arguments, places.foreign(cluster));
-        Self(
-            output
-                .iter()
-                .flat_map(|it| it.lines())
-                .filter_map(EndedRun::parse)
-                .collect(),
-        )
+        let cluster = places.foreign(cluster);
+        let output = slurm_command::output("sacct", arguments, cluster).unwrap_or_default();
+        let mut runs = Vec::from_iter(output.lines().filter_map(SlurmsRun::parse));
+        // slurmdbd hears of a job's start and end some seconds late.
+        let ended = BTreeSet::from_iter(
+            runs.iter()
+                .filter(|it| it.state.has_ended())
+                .map(|it| it.job.job_id),
+        );
+        if ids.iter().any(|it| !ended.contains(it)) {
+            let lines = queue::of_ids(&ids, cluster).unwrap_or_default();
+            runs.extend(lines.into_iter().filter_map(SlurmsRun::queued));
+        }
+        Self(runs)
     }
 
     pub fn settle(&self, report: &mut Report) {
-        let is_same = |it: &&EndedRun| it.holds(&report.job, report.started_ms / 1000);
-        if let Some(run) = self
+        let is_same = |it: &&SlurmsRun| it.holds(&report.job, report.started_ms / 1000);
+        let run = self
             .0
             .iter()
             .filter(is_same)
-            .max_by_key(|it| it.from_seconds)
-            && is_in_doubt(report)
-        {
-            report.state = run.state;
-            report.take_slurms_elapsed(run.elapsed_seconds);
+            .max_by_key(|it| it.from_seconds);
+        match run {
+            Some(run) if report.lacks_allocation => {
+                report.take_allocation(&run.job, run.state, run.from_seconds, run.elapsed_seconds);
+            }
+            Some(run) if is_in_doubt(report) && run.state.has_ended() => {
+                report.take_end(run.state, run.elapsed_seconds);
+            }
+            _ => {}
         }
     }
 }
 
-impl EndedRun {
+impl SlurmsRun {
     fn parse(line: &str) -> Option<Self> {
+        let fields = Vec::from_iter(line.splitn(FIELDS.split(',').count(), '|'));
+        let [
+            job_id,
+            uid,
+            start,
+            end,
+            elapsed,
+            state,
+            cpus,
+            nodes,
+            node_list,
+            name,
+        ] = fields[..]
+        else {
+            return None;
+        };
         // A state may go on, as in "CANCELLED by 1000".
-        let mut fields = line.split(['|', ' ']);
-        let mut number = || fields.next()?.parse::<u64>().ok();
+        let state = state.split(' ').next()?;
         Some(Self {
-            job_id: number()?,
-            uid: number()?.try_into().ok()?,
-            from_seconds: number()?,
-            to_seconds: number()?,
-            elapsed_seconds: number()?,
-            state: fields
-                .next()
-                .and_then(|name| State::ALL.into_iter().find(|it| it.name() == name))?,
+            job: Job {
+                job_id: job_id.parse().ok()?,
+                uid: uid.parse().ok()?,
+                name: Some(escape(name.as_bytes())),
+                node_list: Some(escape(node_list.as_bytes())),
+                node_count: nodes.parse().ok(),
+                cpus: cpus.parse().ok(),
+                ..Job::default()
+            },
+            from_seconds: start.parse().ok()?,
+            to_seconds: end.parse().unwrap_or(u64::MAX),
+            elapsed_seconds: elapsed.parse().ok()?,
+            state: State::ALL.into_iter().find(|it| it.name() == state)?,
+        })
+    }
+
+    fn queued(line: Queued) -> Option<Self> {
+        Some(Self {
+            from_seconds: line.started_ms? / 1000,
+            to_seconds: u64::MAX,
+            elapsed_seconds: line.elapsed_seconds,
+            state: line.state(),
+            job: Job {
+                job_id: line.job_id,
+                uid: line.uid,
+                name: line.name,
+                node_list: line.node_list,
+                node_count: line.node_count,
+                cpus: line.cpus,
+                ..Job::default()
+            },
         })
     }
 
     fn holds(&self, job: &Job, moment_seconds: u64) -> bool {
         let from = self.from_seconds.saturating_sub(SLACK_SECONDS);
-        (self.job_id, self.uid) == (job.job_id, job.uid)
+        (self.job.job_id, self.job.uid) == (job.job_id, job.uid)
             && (from..=self.to_seconds.saturating_add(SLACK_SECONDS)).contains(&moment_seconds)
     }
 }
@@ -148,12 +189,12 @@ mod tests {
     #[test]
     fn a_record_that_stops_early_takes_the_end_of_its_own_run() {
         let lines = [
-            "7|0|100|400|300|NODE_FAIL",
-            "7|0|900|950|50|CANCELLED by 0",
-            "7|5|2000|2100|100|PREEMPTED",
-            "7|0|3000|Unknown|9|RUNNING",
+            "7|0|100|400|300|NODE_FAIL|4|2|n[1-2]|a|b",
+            "7|0|900|950|50|CANCELLED by 0|4|2|n[1-2]|a|b",
+            "7|5|2000|2100|100|PREEMPTED|4|2|n[1-2]|a|b",
+            "7|0|3000|Unknown|9|RUNNING|4|2|n[1-2]|a|b",
         ];
-        let history = History(lines.into_iter().filter_map(EndedRun::parse).collect());
+        let history = History(lines.into_iter().filter_map(SlurmsRun::parse).collect());
         let settled = |started_seconds: u64| {
             let mut report = Report::of_runs(vec![Record {
                 job: Job {
@@ -173,5 +214,32 @@ mod tests {
         assert_eq!(settled(130), (State::NodeFail, 300.0));
         assert_eq!(settled(899), (State::Cancelled, 50.0));
         assert_eq!([settled(2000), settled(3000)], [(State::Unknown, 20.0); 2]);
+    }
+
+    #[test]
+    fn an_allocation_runs_on_after_its_last_step() {
+        let line = "7|0|100|Unknown|60|RUNNING|4|2|n[1-2]|a|b";
+        let mut report = Report::of_runs(vec![Record {
+            job: Job {
+                job_id: 7,
+                is_in_allocation: true,
+                ..Job::default()
+            },
+            step: "0".into(),
+            started_ms: 130_000,
+            outcome: Outcome::Completed,
+            ..Record::default()
+        }])
+        .remove(0);
+        assert_eq!(report.notes.len(), 1);
+        History(Vec::from_iter(SlurmsRun::parse(line))).settle(&mut report);
+        let found = (
+            report.outcome,
+            report.elapsed_seconds,
+            report.job.cpus,
+            report.job.name.as_deref(),
+        );
+        assert_eq!(found, (Outcome::Running, 60.0, Some(4), Some("a|b")));
+        assert!(report.notes.is_empty());
     }
 }

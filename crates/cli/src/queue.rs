@@ -57,6 +57,15 @@ impl Queued {
         self.state() == State::Pending
     }
 
+    /// The task ids that the line stands for.
+    pub fn tasks(&self) -> Vec<u32> {
+        match &self.id.target {
+            Target::Task(_, task) => vec![*task],
+            Target::Tasks(_, tasks) => tasks.iter().collect(),
+            _ => Vec::new(),
+        }
+    }
+
     /// How many jobs the line stands for.
     pub fn count(&self) -> u64 {
         match &self.id.target {

@@ -70,6 +70,11 @@ impl DetailScans {
         result.ok().inspect(|(_, cpu_ns)| self.spent_ns += cpu_ns)
     }
 
+    /// Leaves the time until now out of the next scan. On cgroup v1, frozen threads look blocked.
+    pub fn skip(&mut self, now_ns: u64) {
+        self.ordered_ns = now_ns;
+    }
+
     pub fn order_if_due(&mut self, now_ns: u64, processes: &[TrackedProcess]) {
         let age_ns = now_ns.saturating_sub(self.started_ns);
         if self.pending.is_some() || self.spent_ns > FREE_SPENDING_NS + age_ns / 1000 {

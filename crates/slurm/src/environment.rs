@@ -24,13 +24,25 @@ pub trait Environment {
     /// Which component of a heterogeneous job this is, from 0.
     fn component(&self, job_id: u64) -> Option<u32> {
         let count = self.number::<u32>("SLURM_HET_SIZE")?.min(MOST_COMPONENTS);
-        (0..count).find(|it| self.number(&format!("SLURM_JOB_ID_HET_GROUP_{it}")) == Some(job_id))
+        (0..count).find(|it| self.component_id(*it) == Some(job_id))
     }
 
     /// What the names of this job's own variables end with. The plain ones of a component can
     /// describe the first component, or all together.
     fn suffix(&self, job_id: u64) -> String {
-        (self.component(job_id)).map_or(String::new(), |it| format!("_HET_GROUP_{it}"))
+        (self.component(job_id)).map_or(String::new(), |it| self.suffix_of(it))
+    }
+
+    /// An srun that makes the job itself has only the names from before 20.02.
+    fn suffix_of(&self, component: u32) -> String {
+        match self.bytes("SLURM_JOB_ID_HET_GROUP_0") {
+            Some(_) => format!("_HET_GROUP_{component}"),
+            None => format!("_PACK_GROUP_{component}"),
+        }
+    }
+
+    fn component_id(&self, component: u32) -> Option<u64> {
+        self.number(&format!("SLURM_JOB_ID{}", self.suffix_of(component)))
     }
 
     /// The components that follow `first`, if that is the first of a heterogeneous job.
@@ -39,7 +51,7 @@ pub trait Environment {
             .component
             .filter(|it| it.offset == 0)
             .map_or(0, |it| it.count);
-        let ids = (1..count).filter_map(|it| self.number(&format!("SLURM_JOB_ID_HET_GROUP_{it}")));
+        let ids = (1..count).filter_map(|it| self.component_id(it));
         ids.map(|job_id| Job {
             gid: first.gid,
             ..self.describe(first.cluster.clone(), job_id, first.uid)
@@ -52,7 +64,10 @@ pub trait Environment {
             .number("SLURM_ARRAY_JOB_ID")
             .zip(self.number("SLURM_ARRAY_TASK_ID"));
         let suffix = self.suffix(job_id);
-        let cpus = self.bytes(&format!("SLURM_JOB_CPUS_PER_NODE{suffix}"));
+        let list = self.bytes(&format!("SLURM_JOB_CPUS_PER_NODE{suffix}"));
+        let (nodes, cpus) = list
+            .and_then(|it| totals(std::str::from_utf8(&it).ok()?))
+            .unzip();
         let own_or_firsts = |name| {
             self.label(&format!("{name}{suffix}"))
                 .or_else(|| self.label(name))
@@ -68,7 +83,7 @@ pub trait Environment {
                 .filter(|_| array.is_some()),
             component: self.component(job_id).and_then(|offset| {
                 Some(Component {
-                    job_id: self.number("SLURM_JOB_ID_HET_GROUP_0")?,
+                    job_id: self.component_id(0)?,
                     offset,
                     count: self.number::<u32>("SLURM_HET_SIZE")?.min(MOST_COMPONENTS),
                 })
@@ -76,14 +91,17 @@ pub trait Environment {
             // slurmstepd gives this variable to the tasks alone, so only `steptally run` finds it.
             sluid: self.label("SLURM_JOB_SLUID").filter(|_| suffix.is_empty()),
             is_one_step: false,
+            is_in_allocation: false,
             qos: own_or_firsts("SLURM_JOB_QOS"),
             node_list: (self.bytes(&format!("SLURM_JOB_NODELIST{suffix}"))).map(|it| escape(&it)),
             restarts: self.number("SLURM_RESTART_COUNT"),
             name: own_or_firsts("SLURM_JOB_NAME"),
             account: own_or_firsts("SLURM_JOB_ACCOUNT"),
             partition: self.label(&format!("SLURM_JOB_PARTITION{suffix}")),
-            node_count: self.number(&format!("SLURM_JOB_NUM_NODES{suffix}")),
-            cpus: cpus.and_then(|list| total(std::str::from_utf8(&list).ok()?)),
+            node_count: self
+                .number(&format!("SLURM_JOB_NUM_NODES{suffix}"))
+                .or(nodes),
+            cpus,
         }
     }
 }
@@ -104,20 +122,18 @@ impl Environment for &[(&str, &str)] {
     }
 }
 
-/// The sum of a list such as `4(x3),2`.
-fn total(list: &str) -> Option<u32> {
-    list.split(',').try_fold(0_u32, |sum, item| {
-        let (count, times) = item
-            .trim_end_matches(')')
-            .split_once("(x")
-            .unwrap_or((item, "1"));
-        sum.checked_add(
-            count
-                .parse::<u32>()
-                .ok()?
-                .checked_mul(times.parse().ok()?)?,
-        )
-    })
+/// The nodes and the CPUs of a list such as `4(x3),2`.
+fn totals(list: &str) -> Option<(u32, u32)> {
+    list.split(',')
+        .try_fold((0_u32, 0_u32), |(nodes, cpus), item| {
+            let item = item.trim_end_matches(')');
+            let (count, times) = item.split_once("(x").unwrap_or((item, "1"));
+            let (count, times) = (count.parse::<u32>().ok()?, times.parse().ok()?);
+            Some((
+                nodes.checked_add(times)?,
+                cpus.checked_add(count.checked_mul(times)?)?,
+            ))
+        })
 }
 
 #[cfg(test)]
@@ -125,9 +141,27 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_component_of_a_bare_srun_has_its_own_nodes_and_cpus() {
+        let variables = [
+            ("SLURM_HET_SIZE", "2"),
+            ("SLURM_JOB_CPUS_PER_NODE", "1,4(x2)"),
+            ("SLURM_JOB_NUM_NODES", "3"),
+            ("SLURM_JOB_ID_PACK_GROUP_0", "7"),
+            ("SLURM_JOB_ID_PACK_GROUP_1", "8"),
+            ("SLURM_JOB_CPUS_PER_NODE_PACK_GROUP_1", "4(x2)"),
+        ];
+        let job = (&variables[..]).describe("hive".into(), 8, 0);
+        let place = job.component.map(|it| (it.job_id, it.offset));
+        assert_eq!(
+            (place, job.node_count, job.cpus),
+            (Some((7, 1)), Some(2), Some(8))
+        );
+    }
+
+    #[test]
     fn repeated_counts_are_multiplied_out() {
-        assert_eq!(total("4(x3),2"), Some(14));
-        assert_eq!(total("4(x4000000000)"), None);
-        assert_eq!(total("many"), None);
+        assert_eq!(totals("4(x3),2"), Some((4, 14)));
+        assert_eq!(totals("4(x4000000000)"), None);
+        assert_eq!(totals("many"), None);
     }
 }

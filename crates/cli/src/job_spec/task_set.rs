@@ -58,14 +58,17 @@ impl TaskSet {
         self.0.iter().any(has)
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = u32> {
+        (self.0.iter()).flat_map(|it| (it.first..=it.last).step_by(it.step as usize))
+    }
+
     /// Those of these tasks that `other` has too. It goes through each of these.
     pub fn among(&self, other: &Self) -> Option<Self> {
         if other.0 == [Self::ALL] {
             return Some(self.clone());
         }
-        let each = |it: &Stride| (it.first..=it.last).step_by(it.step as usize);
         let mut common: Vec<Stride> = Vec::new();
-        for task in (self.0.iter().flat_map(each)).filter(|it| other.contains(*it)) {
+        for task in self.iter().filter(|it| other.contains(*it)) {
             match common.last_mut() {
                 Some(run) if run.last.checked_add(1) == Some(task) => run.last = task,
                 _ => common.extend(Self::of(task).0),

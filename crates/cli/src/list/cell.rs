@@ -108,6 +108,13 @@ fn exit_code(report: &Report) -> Option<String> {
     if report.state == State::Completed || !report.state.has_ended() {
         return Some("0:0".into());
     }
+    if let Some(slurm) = (report.slurm.as_ref()).filter(|it| it.exit_code.or(it.signal).is_some()) {
+        return Some(format!(
+            "{}:{}",
+            slurm.exit_code.unwrap_or(0),
+            slurm.signal.unwrap_or(0)
+        ));
+    }
     let mut work = report
         .steps
         .iter()

@@ -1,6 +1,6 @@
 //! What the tasks of an array, or the components of a heterogeneous job, come to together.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use schemars::JsonSchema;
@@ -13,6 +13,7 @@ use steptally_core::view;
 
 use crate::job_spec::Target;
 use crate::lookup::{Kind, Members};
+use crate::queue::Queued;
 
 const MOST_STANDING_OUT: usize = 10;
 /// A member stands out at twice the median, if that is at least this much more.
@@ -104,15 +105,31 @@ impl Group {
         let has_failed =
             |it: &&Member| !matches!(it.outcome, Outcome::Completed | Outcome::Running);
         let failed = all.iter().filter(has_failed).map(|it| it.number);
+        let unrecorded = members.unrecorded().unwrap_or_default();
+        let has_ended = |it: &&&Queued| it.state().has_ended() && it.started_ms.is_none();
+        let unstarted = Vec::from_iter(
+            unrecorded
+                .iter()
+                .filter(has_ended)
+                .flat_map(|it| it.tasks()),
+        );
         let failed_tasks = match members.kind {
-            Kind::Array => failed.filter(|it| !waits(*it)).collect(),
+            Kind::Array => {
+                let all = failed
+                    .filter(|it| !waits(*it))
+                    .chain(unstarted.iter().copied());
+                Vec::from_iter(BTreeSet::from_iter(all))
+            }
             Kind::Heterogeneous => Vec::new(),
         };
+        if !unstarted.is_empty() {
+            ends.insert("cancelled before starting", unstarted.len() as u64);
+        }
         let mut group = Self {
             kind: members.kind,
             own: members.own.job.array,
             id: members.id.to_string(),
-            tasks: members.count(),
+            tasks: members.count().max(ends.values().sum()),
             outcomes: tally(all.iter().map(|it| it.outcome)),
             states: tally(all.iter().map(|it| it.state)),
             pending: pending
@@ -142,8 +159,9 @@ impl Group {
         Some(self).filter(|it| it.kind == Kind::Heterogeneous)
     }
 
-    pub fn recorded(&self) -> u64 {
-        self.outcomes.values().sum()
+    /// How many members are neither on record nor known to have ended.
+    pub fn unaccounted(&self) -> u64 {
+        self.tasks.saturating_sub(self.ends.values().sum())
     }
 
     /// One of each remark in turn, so that many failures of one kind hide no other.
@@ -184,6 +202,11 @@ impl Member {
         let job = &report.job;
         let is_well = matches!(report.outcome, Outcome::Completed | Outcome::Running);
         let was_warned = is_well && !view::verdicts(report).is_empty();
+        let has_failed_step = is_well
+            && report
+                .steps
+                .iter()
+                .any(|it| it.outcome == Outcome::Failed && !it.is_watcher());
         let number = (job.array.map(|it| it.task_id)).or(job.component.map(|it| it.offset));
         Self {
             job: view::job_label(job),
@@ -199,11 +222,13 @@ impl Member {
             cpu_seconds: report.cpu.total_seconds(),
             remark: if was_warned {
                 "passed its memory limit"
+            } else if has_failed_step {
+                "had a step that failed"
             } else {
                 view::end_label(report)
             },
             number: number.unwrap_or_default(),
-            has_trouble: was_warned || !is_well,
+            has_trouble: was_warned || has_failed_step || !is_well,
         }
     }
 }

@@ -33,7 +33,7 @@ pub fn title(group: &Group, one: &Job) -> String {
     let name = (one.name.as_ref()).map_or(String::new(), |it| format!(" ({})", printable(it)));
     let mut parts = Vec::from_iter(group.ends.iter().map(|(end, count)| (*count, *end)));
     parts.sort_by_key(|(count, _)| std::cmp::Reverse(*count));
-    let unrecorded = group.tasks.saturating_sub(group.recorded());
+    let unrecorded = group.unaccounted();
     // A task that waits for its next run has been counted by its last.
     let pending = group.pending.unwrap_or(0).min(unrecorded);
     let unknown = match group.pending {
@@ -115,9 +115,16 @@ pub fn rerun(group: &Group) -> Option<(String, String)> {
         1 => "task".into(),
         count => format!("{count} tasks"),
     };
+    let gap = match group
+        .unaccounted()
+        .saturating_sub(group.pending.unwrap_or(0))
+    {
+        0 => " this".into(),
+        count => format!(" this, which leaves out the {count} with no record"),
+    };
     (!group.rerun_options.is_empty()).then(|| {
         (
-            format!("To repeat the {tasks} that did not complete, add your other options and your script to:"),
+            format!("To repeat the {tasks} that did not complete, once the cause is mended, add your other options and your script to{gap}:"),
             format!("sbatch {}", group.rerun_options.join(" ")),
         )
     })

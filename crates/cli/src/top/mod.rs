@@ -22,11 +22,11 @@ use self::feed::Feed;
 use self::frame::frame;
 use crate::arguments::TopOptions;
 use crate::job_spec::JobSpec;
-use crate::lookup;
 use crate::places::Places;
 use crate::print::{print_json, print_lines};
 use crate::show::report::WithFindings;
 use crate::terminal::wrap;
+use crate::{history, lookup};
 
 const REFRESH: Duration = Duration::from_secs(1);
 const KEY_WAIT: Duration = Duration::from_millis(100);
@@ -45,14 +45,19 @@ pub fn show(options: &TopOptions) -> Result<ExitCode> {
     }
     let node = options.node.as_deref();
     let Choice { job, note } = choose(&places, &spec, &options.choice.clusters(), node)?;
-    let mut feed = Feed::open(places, job, node)?;
+    let is_whole_job = job.step.is_none();
+    let mut feed = Feed::open(places.clone(), job, node)?;
     let mut report = feed.next()?;
+    let is_interactive = io::stdout().is_terminal() && io::stdin().is_terminal();
+    // An allocation may go on between its steps. A view that follows it would ask Slurm each second.
+    if is_whole_job && (options.once || options.reading.json || !is_interactive) {
+        history::settle(&places, &mut report);
+    }
     if options.reading.json {
         note.iter().for_each(|it| log::warn!("{it}"));
         return print_json(&WithFindings::of(&report)).map(|()| ExitCode::SUCCESS);
     }
     let note: Vec<String> = note.iter().flat_map(|it| wrap("", "", it)).collect();
-    let is_interactive = io::stdout().is_terminal() && io::stdin().is_terminal();
     if !options.once && is_interactive {
         match watch(feed, report, &note)? {
             Some(ended) => report = ended,

@@ -126,6 +126,11 @@ pub struct SlurmView {
     pub suspended_seconds: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub time_limit_seconds: Option<u64>,
+    /// How the command of a `FAILED` job ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exit_code: Option<u8>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub signal: Option<u8>,
     /// The memory of all the job's nodes together.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub allocated_bytes: Option<u64>,

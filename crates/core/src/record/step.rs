@@ -229,6 +229,9 @@ pub struct Job {
     /// An srun made the job, for this one step.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_one_step: bool,
+    /// The step's srun found the job there, so the job may outlast all its steps.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_in_allocation: bool,
     /// How often it had been requeued.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub restarts: Option<u32>,

@@ -3,6 +3,7 @@
 mod fold;
 pub(crate) mod notes;
 mod runs;
+mod settle;
 mod step;
 mod timing;
 mod weight;
@@ -43,6 +44,9 @@ pub struct Report {
     /// What slurmctld said at the job's end, if it was asked and answered.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub slurm: Option<SlurmView>,
+    /// No record tells of the job as a whole, which may differ from its steps in state and length.
+    #[serde(skip)]
+    pub lacks_allocation: bool,
     /// The start of the first step, and the time by the clock until the end of the last.
     #[serde(skip)]
     pub timeline_start_ms: u64,
@@ -98,6 +102,7 @@ impl Report {
             None => (records.iter()).try_fold(0_u32, |sum, it| sum.checked_add(it.cpus?)),
         };
         let mut report = Self::of_run(records, folded, self.run, self.runs);
+        report.lacks_allocation = false;
         report.job.is_one_step = self.job.is_one_step;
         if self.state.has_ended() && report.state == State::Cancelled {
             report.state = self.state;
@@ -170,11 +175,6 @@ impl Report {
         })
     }
 
-    /// For a run whose end only sacct knows.
-    pub fn take_slurms_elapsed(&mut self, seconds: u64) {
-        self.elapsed_seconds = timing::agreeing(self.elapsed_seconds, seconds);
-    }
-
     /// The time in which its steps could work: that of the timeline, less suspended time.
     pub fn working_seconds(&self) -> f64 {
         (self.timeline_seconds - self.suspended_seconds).max(0.0)
@@ -235,6 +235,7 @@ impl Report {
             elapsed_seconds: timing.elapsed_seconds,
             suspended_seconds: timing.suspended_seconds,
             slurm: timing.slurm,
+            lacks_allocation: timing.lacks_allocation,
             timeline_start_ms,
             timeline_seconds,
             memory,

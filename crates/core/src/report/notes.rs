@@ -12,6 +12,9 @@ use crate::units::{MIB, size, time};
 /// More notes of one kind than this say nothing new.
 const MOST_OF_A_KIND: usize = 3;
 
+pub(super) const ONLY_STEPS: &str =
+    "the elapsed time spans only the steps: the allocation's own length is not on record";
+
 /// What the elapsed time leaves out.
 pub(super) fn on_time(timing: &Timing, steps: &[Step]) -> Vec<String> {
     let mut notes = Vec::new();
@@ -32,10 +35,7 @@ pub(super) fn on_time(timing: &Timing, steps: &[Step]) -> Vec<String> {
                 .into(),
         );
     } else if !timing.is_whole {
-        notes.push(
-            "the elapsed time spans only the steps: the allocation's own length is not on record"
-                .into(),
-        );
+        notes.push(ONLY_STEPS.into());
     }
     notes
 }

@@ -9,6 +9,8 @@ pub(super) struct Timing {
     pub suspended_seconds: f64,
     /// Whether something saw the whole allocation. If not, the times span only its steps.
     pub is_whole: bool,
+    /// It is known that no record speaks for the whole job.
+    pub lacks_allocation: bool,
     pub slurm: Option<SlurmView>,
 }
 
@@ -43,6 +45,7 @@ impl Timing {
             elapsed_seconds: (wall_seconds - suspended_seconds).max(0.0),
             suspended_seconds,
             is_whole: records.iter().any(Record::spans_its_job),
+            lacks_allocation: lacks_allocation(records),
             slurm: None,
         };
         Self {
@@ -66,9 +69,23 @@ impl Timing {
             },
             suspended_seconds: agreeing(self.suspended_seconds, slurm.suspended_seconds?),
             is_whole: true,
+            lacks_allocation: self.lacks_allocation,
             slurm: None,
         })
     }
+}
+
+/// The extern step lasts as long as its job, but knows nothing of it. The components of one srun end
+/// together, whenever their own tasks do.
+fn lacks_allocation(records: &[Record]) -> bool {
+    let speaks_for_job = |it: &Record| {
+        let is_part = it.job.is_one_step && it.job.component.is_some();
+        it.spans_its_job() && it.step != "extern" && !is_part
+    };
+    // A step that has not said whose job it is in, as in old records, is taken for the whole.
+    let is_known = |it: &Record| it.job.is_in_allocation || it.job.component.is_some();
+    let is_idle = records.iter().all(|it| it.step == "extern");
+    !records.iter().any(speaks_for_job) && (is_idle || records.iter().any(is_known))
 }
 
 /// Slurm counts whole seconds, so our finer figure stands where it agrees with Slurm's.

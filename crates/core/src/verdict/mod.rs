@@ -261,7 +261,7 @@ pub fn slurm_kill(record: &Record) -> Option<Verdict> {
             "it really used {}, which is over the limit too",
             size(peak.best)
         );
-        advice = format!("how much more it needs is not known. Try {option}");
+        advice = format!("try {option}; how much more it needs is not known");
     }
     Some(Verdict {
         headline: format!(

@@ -47,8 +47,16 @@ pub fn ending(report: &Report) -> Vec<String> {
             (more > 0).then(|| format!("{} failed too", counted(more, "more step", "more steps"))),
         );
     }
-    if lines.is_empty() && report.state == State::Failed {
-        lines.push("the command that salloc ran failed, outside any step".into());
+    let has_script = report.steps.iter().any(|it| it.step == "batch");
+    if report.state == State::Failed && !has_script && !report.job.is_one_step {
+        let whose = match report.job.component {
+            Some(_) => "the heterogeneous job's script or command",
+            None => "the command that salloc ran",
+        };
+        lines.extend(commands_end(report).map(|it| format!("{whose} {}", fate(&it))));
+    }
+    if report.state == State::Preempted && exit_status(report).as_deref() == Some("code 0") {
+        lines.push("it exited with code 0 all the same, so its work may be done".into());
     }
     lines
 }
@@ -59,11 +67,23 @@ pub fn exit_status(report: &Report) -> Option<String> {
     let steps = report.steps.iter().filter(|it| !it.is_watcher());
     let deciding = steps.filter(|it| !has_script || it.step == "batch");
     let tasks = deciding.flat_map(|it| &it.nodes).flat_map(|it| &it.tasks);
+    let command = commands_end(report);
+    let tasks = tasks.filter(|_| command.is_none()).chain(&command);
     match tasks.map(|it| (it.signal, it.exit_code)).max()? {
         _ if report.outcome == Outcome::Running => None,
         (Some(signal), _) => Some(signal_label(signal)),
         (None, code) => Some(format!("code {}", code?)),
     }
+}
+
+/// How the job's command ended, where only Slurm knows.
+fn commands_end(report: &Report) -> Option<Task> {
+    let slurm = report.slurm.as_ref()?;
+    slurm.exit_code.or(slurm.signal).map(|_| Task {
+        exit_code: slurm.exit_code,
+        signal: slurm.signal,
+        ..Task::default()
+    })
 }
 
 fn by_slurm(report: &Report) -> Option<String> {
@@ -77,6 +97,9 @@ fn by_slurm(report: &Report) -> Option<String> {
     Some(match report.state {
         State::Timeout if report.outcome == Outcome::Completed => {
             format!("it finished just after its time limit{limit}, so Slurm calls it TIMEOUT")
+        }
+        State::Timeout if report.steps.is_empty() => {
+            format!("Slurm ended it at its time limit{limit}")
         }
         State::Timeout => format!(
             "Slurm ended it at its time limit{limit}; steptally advise {id} gives a --time to try"
@@ -209,7 +232,10 @@ fn signal_facts(signal: u8) -> Option<(&'static str, &'static str)> {
         ),
         13 => ("SIGPIPE", "it wrote to a pipe that nothing read any more"),
         14 => ("SIGALRM", "a timer of its own ran out"),
-        15 => ("SIGTERM", "a person or a program told it to stop"),
+        15 => (
+            "SIGTERM",
+            "it was told to stop, as by scancel, by kill or at its srun's own --time",
+        ),
         24 => ("SIGXCPU", "it reached its limit of CPU time (ulimit -t)"),
         25 => (
             "SIGXFSZ",

@@ -8,7 +8,7 @@ mod summary;
 pub use self::difference::{rss_comparison, rss_difference};
 pub use self::ending::{end_label, ending, exit_status};
 pub use self::ranks::{busiest_rank, heaviest_rank};
-pub use self::summary::{cpu_line, figures_summary, memory_line, step_summary, summary};
+pub use self::summary::{cpu_line, memory_line, step_summary, summary};
 pub use crate::label::{counted, job_label, outcome_label, step_label};
 pub use crate::profile::{Column, Growth, node_cpus, series, storage_bytes};
 pub use crate::report::notes::fault_note;

@@ -14,7 +14,7 @@ use crate::verdict::verdicts;
 const MOST_FINDINGS: usize = 2;
 
 pub fn summary(report: &Report) -> Vec<String> {
-    let mut lines = figures_summary(report);
+    let mut lines = lines(&format!("job {}", job_label(&report.job)), report);
     let advice = Advice::of(&[Run::of(report)]).unwrap_or_default();
     let telling = advice
         .findings
@@ -30,11 +30,6 @@ pub fn summary(report: &Report) -> Vec<String> {
         )
     }));
     lines
-}
-
-/// The summary without findings and advice, for a job that may have more steps to come.
-pub fn figures_summary(report: &Report) -> Vec<String> {
-    lines(&format!("job {}", job_label(&report.job)), report)
 }
 
 /// The rest is in `steptally explain`: it follows from another finding, or the advice says it.

@@ -102,7 +102,10 @@ impl Engine {
     fn end_look(&mut self) {
         self.collect_details();
         let processes = self.collector.processes.tracked();
-        self.details.order_if_due(monotonic_ns(), processes);
+        match self.recording.record.is_suspended() {
+            true => self.details.skip(monotonic_ns()),
+            false => self.details.order_if_due(monotonic_ns(), processes),
+        }
         let spent_ns = thread_cpu_ns();
         let cost_ns = spent_ns - std::mem::replace(&mut self.spent_ns, spent_ns);
         let has_alarm = self.collector.counters.alarm().is_some();

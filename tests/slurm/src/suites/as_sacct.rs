@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::case::{Case, case};
 use crate::job::{self, Attached, Batch};
-use crate::process::stdout_of;
+use crate::process::{self, stdout_of};
 use crate::rig::{self, eventually};
 use crate::slurm::{self, SLURMDBD, as_admin};
 
@@ -21,6 +21,8 @@ pub fn cases() -> Vec<Case> {
         case!(an_srun_of_its_own),
         case!(an_array),
         case!(heterogeneous),
+        case!(a_heterogeneous_srun),
+        case!(an_allocation_that_salloc_has_left),
         case!(requeued),
         case!(suspended),
         case!(cancelled_though_it_exits_with_0),
@@ -129,7 +131,11 @@ fn an_array() -> Result<()> {
     let script = "sleep $SLURM_ARRAY_TASK_ID; [ $((SLURM_ARRAY_TASK_ID % 2)) = 0 ]";
     let array = Batch::submit(&format!("{SMALL} --array=1-4"), script)?;
     expect_as_sacct(&array.id, &["FAILED", "COMPLETED", "FAILED", "COMPLETED"])?;
-    expect_explained(&array.id, "sbatch --array=1,3\n")
+    expect_explained(&array.id, "sbatch --array=1,3\n")?;
+    let throttled = under_way("--array=1-4%1", "", "sleep 300")?;
+    stdout_of(&format!("scancel {}", throttled.id))?;
+    job::wait_for_end(&throttled.id)?;
+    expect_explained(&throttled.id, "sbatch --array=1-4\n")
 }
 
 fn heterogeneous() -> Result<()> {
@@ -141,6 +147,34 @@ fn heterogeneous() -> Result<()> {
     let said = job.output()?.stderr;
     ensure!(said.matches("peak memory").count() == 1, "{said}");
     Ok(())
+}
+
+fn a_heterogeneous_srun() -> Result<()> {
+    let first = format!("{SMALL} -w node1 printenv SLURM_JOB_ID");
+    let output =
+        process::run(&format!("srun {first} : {SMALL} -n2 -c2 -w node2 sleep 4"))?.succeeded()?;
+    ensure!(
+        output.stderr.matches("peak memory").count() == 1,
+        "{output}"
+    );
+    expect_as_sacct(output.stdout.trim(), &["COMPLETED"; 2])
+}
+
+fn an_allocation_that_salloc_has_left() -> Result<()> {
+    let said = process::run(&format!("salloc {SMALL} --no-shell -c2"))?.stderr;
+    let id = said
+        .lines()
+        .find_map(|it| it.strip_prefix("salloc: Granted job allocation "));
+    let id = id.with_context(|| said.clone())?;
+    stdout_of(&format!("srun --jobid={id} sleep 3"))?;
+    job::report_when(id, |it| {
+        it.step("0").and_then(|step| {
+            ensure!(step.outcome == "completed", "step 0 is {}", step.outcome);
+            it.expect_outcome("running")
+        })
+    })?;
+    stdout_of(&format!("scancel {id}"))?;
+    expect_as_sacct(id, &["CANCELLED"])
 }
 
 fn requeued() -> Result<()> {
@@ -167,6 +201,8 @@ fn suspended() -> Result<()> {
     })?;
     as_admin(&format!("scontrol resume {}; touch {go}", job.id))?;
     expect_as_sacct(&job.id, &["COMPLETED"])?;
+    let said = job.output()?.stderr;
+    ensure!(!said.contains("waited for I/O"), "{said}");
     expect_explained(&job.id, "Slurm suspended the job for")
 }
 
@@ -188,6 +224,9 @@ fn salloc_with_and_without_steps() -> Result<()> {
         let Attached { id, process } = Attached::start(&launcher, script)?;
         process.finish()?;
         expect_as_sacct(&id, &[state])?;
+        if state == "FAILED" {
+            expect_explained(&id, "that salloc ran exited with code 1")?;
+        }
     }
     // On 26.05, salloc can hang if its command ends just as the allocation is revoked.
     let script = "sleep 3; scancel $SLURM_JOB_ID; cat";

@@ -128,7 +128,7 @@ fn a_farm_keeps_its_form_and_its_steps_still_run_side_by_side() -> Result<()> {
     let mark = rig::fresh_path("begun");
     let step = |own, other| {
         let meet = format!(
-            "touch {mark}$SLURM_JOB_ID{own}; until [ -e {mark}$SLURM_JOB_ID{other} ]; do sleep 0.1; done"
+            "touch {mark}{own}$SLURM_JOB_ID; until [ -e {mark}{other}$SLURM_JOB_ID ]; do sleep 0.1; done"
         );
         format!("srun --exact -n1 sh -c '{meet}' &")
     };
