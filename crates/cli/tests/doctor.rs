@@ -9,6 +9,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use common::{Scratch, text};
 use serde_json::Value;
+use steptally_slurm::options::Options;
 
 const HEALTHY: &str = "ClusterName=hive\nNodeName=n1 CPUs=4 RealMemory=8000\nSelectType=select/cons_tres\n\
     PartitionName=main Nodes=n1\nTaskPlugin=task/affinity,task/cgroup\nJobAcctGatherType=jobacct_gather/linux\n";
@@ -107,6 +108,48 @@ fn each_faulty_setting_is_found_and_no_other() {
             CONSTRAINED,
             "",
         ),
+        (
+            "NodeSet=some Nodes=n9\nPartitionName=more Nodes=some",
+            CONSTRAINED,
+            "startup",
+        ),
+        ("NodeSet=unused Nodes=n9", CONSTRAINED, ""),
+        ("AccountingStorageTRES=gres/gpu", CONSTRAINED, "startup"),
+        ("AccountingStorageTRES=CPU,fs/disk", CONSTRAINED, ""),
+        (
+            "PartitionName=more Nodes=n1 QOS=short",
+            CONSTRAINED,
+            "startup",
+        ),
+        (
+            "AccountingStorageType=accounting_storage/slurmdbd\nAccountingStorageTRES=gres/gpu\n\
+             PartitionName=more Nodes=n1 QOS=short",
+            CONSTRAINED,
+            "",
+        ),
+        (
+            "SlurmctldHost=localhost\nJobSubmitPlugins=lua",
+            CONSTRAINED,
+            "plugin_dir",
+        ),
+        (
+            "SlurmctldHost=localhost\nCliFilterPlugins=cli_filter/lua",
+            CONSTRAINED,
+            "plugin_dir",
+        ),
+        (
+            "SlurmctldHost=elsewhere\nJobSubmitPlugins=lua",
+            CONSTRAINED,
+            "",
+        ),
+        ("DefMemPerCPU=9000", CONSTRAINED, "default_memory"),
+        ("", "ConstrainRAMSpace=yes\nAllowedRAMSpace=0", "ram_space"),
+        (
+            &format!("{KILL}JobAcctGatherFrequency=energy=30"),
+            "",
+            "enforcement",
+        ),
+        ("TaskPlugin+=task/affinity", CONSTRAINED, "enforcement"),
         ("PartitionName=more Nodes=\"\"", CONSTRAINED, ""),
         ("PartitionName=main Nodes=ALL", CONSTRAINED, "startup"),
         ("", "ConstrainRAMSpace=yes\nCgroupPlugin=v2", "startup"),
@@ -197,6 +240,26 @@ fn only_a_line_that_slurm_accepts_enforces() {
         (
             "optional PLUGIN dir=RECORDS enforce=kill kill_accounts=physics",
             "enforcement rollout",
+        ),
+        (
+            "optional PLUGIN dir=RECORDS enforce=kill\noptional /lib/steptally-site-hook.so",
+            "",
+        ),
+        (
+            "optional PLUGIN dir=RECORDS enforce=kill\ninclude records/../plug*.conf",
+            "plugstack",
+        ),
+        (
+            "optional PLUGIN dir=RECORDS enforce=kill state=RECORDS/new",
+            "",
+        ),
+        (
+            "optional PLUGIN dir=RECORDS enforce=kill state=/proc/nope",
+            "state",
+        ),
+        (
+            "optional PLUGIN dir=RECORDS enforce=kill state=PLUGIN",
+            "state",
         ),
         (
             "optional PLUGIN dir=PLUGIN/records enforce=kill",
@@ -360,6 +423,265 @@ fn each_fix_mends_its_fault_and_brings_no_other() {
     }
 }
 
+/// The findings of one check, each as its level, its message and its fix.
+fn said(diagnosis: &Value, check: &str) -> String {
+    let findings = diagnosis["findings"].as_array().unwrap().iter();
+    let own = findings.filter(|it| it["check"] == check);
+    let parts = own.flat_map(|it| ["level", "message", "fix"].map(|key| it[key].as_str()));
+    Vec::from_iter(parts.flatten()).join(" | ")
+}
+
+#[test]
+fn the_default_memory_is_the_one_that_the_release_applies() {
+    const ZERO: &str = "DefMemPerCPU=500\nPartitionName=more Nodes=n1 DefMemPerCPU=0";
+    const HIDDEN: &str = "DefMemPerCPU=500\nDefMemPerNode=0";
+    for (slurm, release, expected) in [
+        (
+            ZERO,
+            "24.11",
+            Some("| remove DefMemPerCPU from PartitionName=more. Then restart"),
+        ),
+        (ZERO, "25.05", None),
+        (
+            HIDDEN,
+            "22.05",
+            Some("| remove DefMemPerNode from slurm.conf"),
+        ),
+        (HIDDEN, "21.08", None),
+        (
+            "DefMemPerCPU=500\nPartitionName=more Nodes=n1 DefMemPerNode=0",
+            "24.11",
+            None,
+        ),
+        ("DefMemPerCPU=1k", "24.11", None),
+        (
+            "DefMemPerNode=8k",
+            "24.11",
+            Some("fault | DefMemPerNode=8192 is more"),
+        ),
+        (
+            "DefMemPerCPU=900\nNodeName=small CPUs=1 RealMemory=800\nPartitionName=more Nodes=small",
+            "24.11",
+            Some("any node has in partition more"),
+        ),
+    ] {
+        let site = site(slurm, CONSTRAINED, LINE);
+        let found = said(&diagnose(&site, release), "default_memory");
+        assert!(
+            expected.map_or(found.is_empty(), |it| found.contains(it)),
+            "{slurm} on {release}: {found}"
+        );
+        fixes::try_each(&site.path(""), || diagnose(&site, release)).unwrap();
+    }
+}
+
+#[test]
+fn a_finding_names_its_cause() {
+    let nodes = |rest: &str| format!("NodeName=n[2-4] RealMemory=900 {rest}");
+    let limited = |setting: &str| format!("{CONSTRAINED}{setting}");
+    let by_default =
+        "PartitionName=DEFAULT SelectTypeParameters=CR_Core\nPartitionName=more Nodes=n1";
+    let by_account = "optional PLUGIN dir=RECORDS enforce=kill kill_accounts=physics";
+    for (slurm, cgroup, plugstack, check, expected) in [
+        (
+            &*nodes("State=FOO"),
+            CONSTRAINED,
+            LINE,
+            "startup",
+            "State=FOO",
+        ),
+        (
+            &nodes("NodeAddr=a[1-2]"),
+            CONSTRAINED,
+            LINE,
+            "startup",
+            "2 in its NodeAddr",
+        ),
+        (
+            &nodes("State=Drain Port=1-4"),
+            CONSTRAINED,
+            LINE,
+            "startup",
+            "4 in its Port",
+        ),
+        (
+            "",
+            &limited("CgroupMountpoint=/absent"),
+            LINE,
+            "cgroup_mount",
+            "warning | with this CgroupMountpoint",
+        ),
+        (
+            "",
+            &limited("CgroupMountpoint=/\nCgroupPlugin=cgroup/v2"),
+            LINE,
+            "cgroup_mount",
+            "no cgroup v2",
+        ),
+        (
+            "",
+            &limited("MinRAMSpace=1000"),
+            LINE,
+            "enforcement",
+            "for less use 1000 MiB",
+        ),
+        (
+            "",
+            &limited("AllowedRAMSpace=0"),
+            LINE,
+            "enforcement",
+            "at 30 MiB for every job",
+        ),
+        ("", "", LINE, "enforcement", "in cgroup.conf. Then restart"),
+        (
+            "",
+            CONSTRAINED,
+            "Include more/*.conf",
+            "plugin",
+            "starts with \"Include\"",
+        ),
+        (
+            by_default,
+            CONSTRAINED,
+            LINE,
+            "consumable",
+            "from PartitionName=DEFAULT",
+        ),
+        (
+            "AccountingStorageType=accounting_storage/slurmdbd",
+            "",
+            by_account,
+            "enforcement",
+            "sub-accounts",
+        ),
+    ] {
+        let found = said(&diagnose(&site(slurm, cgroup, plugstack), "24.11"), check);
+        assert!(
+            found.contains(expected),
+            "{slurm} {cgroup} {plugstack}: {found}"
+        );
+    }
+}
+
+#[test]
+fn each_kind_of_plugin_must_exist() {
+    let site = site("", CONSTRAINED, LINE);
+    for name in "jobacct_gather_linux select_cons_tres task_affinity task_cgroup job_submit_pbs cred_munge mpi_pmix".split(' ') {
+        fs::write(site.path(&format!("{name}.so")), "").unwrap();
+    }
+    for (setting, file) in [
+        (
+            "JobSubmitPlugins=pbs,job_submit/pbs\nCredType=cred/munge\nMpiDefault=pmix",
+            None,
+        ),
+        (
+            "MpiDefault=none\nGresTypes=fpga\nLaunchType=launch/slurm",
+            None,
+        ),
+        ("JobSubmitPlugins=pbs,luaa", Some("job_submit_luaa.so")),
+        ("CredType=cred/mung", Some("cred_mung.so")),
+        (
+            "MpiDefault=pmix_v9",
+            Some("mpi_pmix_v9.so | name one of pmix,"),
+        ),
+        (
+            "AcctGatherEnergyType=acct_gather_energy/rapll",
+            Some("acct_gather_energy_rapll.so"),
+        ),
+    ] {
+        let text = format!("{HEALTHY}PluginDir={}\n{setting}", site.path("").display());
+        fs::write(site.path("slurm.conf"), text).unwrap();
+        let found = said(&diagnose(&site, "24.11"), "plugin_dir");
+        assert!(
+            file.map_or(found.is_empty(), |it| found.contains(it)),
+            "{setting}: {found}"
+        );
+    }
+}
+
+/// doctor knows a build by a piece of its message about an unknown option.
+#[test]
+fn a_renamed_plugin_is_known_by_its_content() {
+    let site = site("", "", "");
+    let problems = Options::parse(&["unheard=of".to_owned()]).problems;
+    let (plugin, records) = (site.path("tally.so"), site.path("records"));
+    fs::write(&plugin, format!("\x7fELF{problems:?}")).unwrap();
+    let line = format!(
+        "optional {} dir={} enforce=kill",
+        plugin.display(),
+        records.display()
+    );
+    fs::write(site.path("plugstack.conf"), line).unwrap();
+    assert_eq!(faults(&site), "");
+}
+
+fn set_mode(site: &Scratch, name: &str, mode: u32) {
+    fs::set_permissions(site.path(name), fs::Permissions::from_mode(mode)).unwrap();
+}
+
+/// The diagnosis of a caller whom modes bind, as they do not bind root.
+fn diagnose_as_user(site: &Scratch) -> Option<Value> {
+    let script = "[ $(id -u) != 0 ] || bound='setpriv --bounding-set=-all --inh-caps=-all'; \
+                  $bound env PATH=$PWD/bin $(command -v steptally) doctor --json --conf slurm.conf";
+    let output = site.shell(script).output().unwrap();
+    if text(&output.stderr).contains("setpriv") {
+        eprintln!("skipped: needs setpriv");
+        return None;
+    }
+    Some(serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}")))
+}
+
+#[test]
+fn a_mode_that_keeps_users_out_is_named_and_nothing_is_guessed_behind_it() {
+    let site = site("", "", "include more/*.conf");
+    fs::create_dir(site.path("more")).unwrap();
+    let (plugin, records) = (site.path("steptally.so"), site.path("records"));
+    let line = format!(
+        "optional {} dir={} enforce=kill",
+        plugin.display(),
+        records.display()
+    );
+    fs::write(site.path("more/ours.conf"), line).unwrap();
+    let names = ["plugstack.conf", "more", "more/ours.conf", "steptally.so"];
+    for name in names.iter().chain(&["", "slurm.conf"]) {
+        set_mode(&site, name, 0o755);
+    }
+    if site
+        .path("")
+        .ancestors()
+        .any(|it| it.metadata().unwrap().permissions().mode() & 1 == 0)
+    {
+        return eprintln!("skipped: needs a temporary folder that is open to all");
+    }
+    assert_eq!(faults(&site), "");
+    for name in names {
+        set_mode(&site, name, 0o700);
+        let found = said(&diagnose(&site, ""), "access");
+        assert!(
+            found.contains(&format!("{name} has mode 700")) && found.contains("| chmod a+r"),
+            "{found}"
+        );
+        assert_eq!(faults(&site), "access");
+        set_mode(&site, name, 0);
+        let diagnosis = diagnose_as_user(&site);
+        set_mode(&site, name, 0o755);
+        if let Some(diagnosis) = diagnosis {
+            assert_eq!(diagnosis["faults"], 1, "{diagnosis:#}");
+            assert_eq!(diagnosis["enforcement"][0]["by"], "unknown");
+        }
+    }
+}
+
+#[test]
+fn a_cgroup_conf_that_only_the_daemons_may_read_is_no_fault() {
+    let site = site("", CONSTRAINED, LINE);
+    set_mode(&site, "cgroup.conf", 0);
+    if let Some(diagnosis) = diagnose_as_user(&site) {
+        assert_eq!(diagnosis["faults"], 0, "{diagnosis:#}");
+        assert!(said(&diagnosis, "enforcement").starts_with("warning | cannot tell"));
+    }
+}
+
 /// Puts an scontrol of 24.11 on the path, which refuses any file with the word "Slip".
 fn install_scontrol(site: &Scratch) {
     const SCONTROL: &str = "#!/bin/sh\nwhile read -r line; do case $line in *Slip*) \
@@ -485,4 +807,8 @@ fn a_configless_site_with_no_cache_is_judged_by_its_controllers_settings() {
     assert!(message(&findings, "files").contains("the settings are the controller's"));
     assert!(message(&findings, "enforcement").starts_with("the kernel enforces"));
     assert!(message(&findings, "proctrack").starts_with("proctrack/pgid loses"));
+
+    fs::write(site.path("bin/scontrol"), SCONTROL.replace("= yes", "= no")).unwrap();
+    let findings = findings_on_node(&site, "").unwrap();
+    assert!(message(&findings, "enforcement").starts_with("cannot tell"));
 }

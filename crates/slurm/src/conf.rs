@@ -35,19 +35,38 @@ pub struct SlurmConf {
     pub files: BTreeSet<PathBuf>,
     /// Included files that could not be read, each with the cause.
     pub unread: Vec<String>,
+    /// Whether a file in another folder includes a relative path, on which releases differ.
+    depends_on_release: bool,
 }
 
 /// A line about nodes, a partition or a node set.
 #[derive(Debug, Clone)]
 pub struct Entry {
     pub name: String,
-    settings: BTreeMap<String, String>,
+    own: BTreeMap<String, String>,
+    /// From the `DEFAULT` lines before it.
+    defaults: BTreeMap<String, String>,
 }
 
 impl Entry {
     /// `key` is in lower case.
     pub fn get(&self, key: &str) -> Option<&str> {
-        self.settings.get(key).map(String::as_str)
+        self.values(key).next().map(|it| it.1)
+    }
+
+    /// The value on its own line and then the default, each after the name on its line.
+    pub fn values(&self, key: &str) -> impl Iterator<Item = (&str, &str)> + use<'_> {
+        let own = self.own.get(key).map(|it| (&*self.name, &**it));
+        let default = self.defaults.get(key).map(|it| ("DEFAULT", &**it));
+        own.into_iter().chain(default)
+    }
+
+    /// The hosts in a setting such as `NodeAddr`. `None` if it is absent or malformed.
+    pub fn hosts_in(&self, key: &str) -> Option<Vec<String>> {
+        match self.get(key)? {
+            ports if key == "port" && !ports.starts_with('[') => expand(&format!("[{ports}]")),
+            list => expand(list),
+        }
     }
 
     /// The names of a line about nodes. `None` if the list is malformed.
@@ -73,8 +92,13 @@ impl SlurmConf {
     }
 
     pub fn read(path: &Path) -> io::Result<Self> {
+        Self::read_on(path, None)
+    }
+
+    fn read_on(path: &Path, release: Option<YearAndMonth>) -> io::Result<Self> {
         let mut conf = Self {
             path: path.to_owned(),
+            release,
             ..Self::default()
         };
         conf.include(path, 0, &mut 0)?;
@@ -94,7 +118,9 @@ impl SlurmConf {
 
     /// The same settings, as this release reads them.
     pub fn on(self, release: Option<YearAndMonth>) -> Self {
-        Self { release, ..self }
+        let is_stale = self.depends_on_release && release != self.release && self.path.is_file();
+        let again = is_stale.then(|| Self::read_on(&self.path, release).ok());
+        again.flatten().unwrap_or(Self { release, ..self })
     }
 
     /// The last value given for a key, which is in lower case.
@@ -165,8 +191,11 @@ impl SlurmConf {
                 defaults.extend(own);
                 return None;
             }
-            let settings = defaults.clone().into_iter().chain(own).collect();
-            Some(Entry { name, settings })
+            Some(Entry {
+                name,
+                own: own.collect(),
+                defaults: defaults.clone(),
+            })
         })
     }
 
@@ -206,6 +235,19 @@ impl SlurmConf {
         self.path.parent().unwrap_or(Path::new("")).join(path)
     }
 
+    /// Before 23.02 a relative path starts at the including file, and since then at slurm.conf.
+    fn included_by(&mut self, including: &Path, name: &str) -> PathBuf {
+        let (old, new) = (including.with_file_name("").join(name), self.beside(name));
+        self.depends_on_release |= old != new;
+        match self
+            .release
+            .map_or_else(|| !new.exists(), |it| it < (23, 2))
+        {
+            true => old,
+            false => new,
+        }
+    }
+
     fn include(&mut self, path: &Path, depth: usize, count: &mut usize) -> io::Result<()> {
         self.files.insert(path.to_owned());
         for line in logical_lines(&String::from_utf8_lossy(&read_file(path)?)) {
@@ -225,7 +267,7 @@ impl SlurmConf {
                     }
                     if depth < DEEPEST_INCLUDE && *count <= MOST_INCLUDES {
                         let cluster = self.cluster().unwrap_or_default();
-                        let file = self.beside(&file.trim().replace("%c", &cluster));
+                        let file = self.included_by(path, &file.trim().replace("%c", &cluster));
                         // One that we may not read must not hide the rest.
                         if let Err(error) = self.include(&file, depth + 1, count) {
                             self.unread.push(format!("{}: {error}", file.display()));
@@ -233,8 +275,7 @@ impl SlurmConf {
                     }
                 }
                 _ => {
-                    let key = line.split('=').next().unwrap_or_default();
-                    let key = key.trim().to_ascii_lowercase();
+                    let key = plain_key(line.split('=').next().unwrap_or_default());
                     match key.as_str() {
                         "nodename" | "partitionname" | "nodeset" | "downnodes" => {
                             self.entries.push((key, line))
@@ -282,10 +323,27 @@ pub fn logical_lines(text: &str) -> Vec<String> {
     lines
 }
 
+/// Slurm takes `+=` and the like for a plain `=`.
+fn plain_key(text: &str) -> String {
+    let text = text.trim_end_matches(['+', '-', '*', '/']);
+    text.trim().to_ascii_lowercase()
+}
+
+/// A whole number as Slurm reads it: in C's notation, and with `k` for 1024.
+pub fn number(text: &str) -> Option<u64> {
+    let text = text.trim_start_matches('+').to_ascii_lowercase();
+    let (digits, factor) = text.strip_suffix('k').map_or((&*text, 1), |it| (it, 1024));
+    let (digits, radix) = match digits.strip_prefix("0x") {
+        Some(digits) => (digits, 16),
+        None => (digits, if digits.starts_with('0') { 8 } else { 10 }),
+    };
+    u64::from_str_radix(digits, radix).ok()?.checked_mul(factor)
+}
+
 fn settings_on(mut line: &str) -> Vec<(String, String)> {
     let mut settings = Vec::new();
     while let Some((key, rest)) = line.split_once('=') {
-        let key = key.trim().to_ascii_lowercase();
+        let key = plain_key(key);
         let rest = rest.trim_start();
         let (value, rest) = match rest.strip_prefix('"') {
             Some(quoted) => quoted.split_once('"').unwrap_or((quoted, "")),
@@ -319,6 +377,32 @@ mod tests {
         assert_eq!(conf.get("mark"), Some("a # b"));
         assert!(conf.lists("jobacctgatherparams", "OverMemoryKill"));
         assert_eq!(conf.plugstack_path(), folder.path().join("plugstack.conf"));
+    }
+
+    #[test]
+    fn a_nested_include_starts_where_the_release_starts_it() {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::create_dir(folder.path().join("sub")).unwrap();
+        for (name, text) in [
+            ("slurm.conf", "Include sub/outer"),
+            ("sub/outer", "Include inner"),
+            ("sub/inner", "Mark=old"),
+            ("inner", "Mark += new"),
+        ] {
+            std::fs::write(folder.path().join(name), text).unwrap();
+        }
+        for (release, mark) in [((22, 5), "old"), ((23, 2), "new")] {
+            let conf = SlurmConf::read(&folder.path().join("slurm.conf")).unwrap();
+            assert_eq!(conf.on(Some(release)).get("mark"), Some(mark));
+        }
+    }
+
+    #[test]
+    fn numbers_are_read_as_slurm_reads_them() {
+        assert_eq!(
+            ["0", "500", "2K", "0x10", "010", "2G"].map(number),
+            [Some(0), Some(500), Some(2048), Some(16), Some(8), None]
+        );
     }
 
     #[test]

@@ -105,8 +105,20 @@ fn linux_gatherer(slurm: &SlurmConf) -> Gatherer {
     }
 }
 
-fn polls(slurm: &SlurmConf) -> bool {
-    !(slurm.lists("jobacctgatherfrequency", "0") || slurm.lists("jobacctgatherfrequency", "task=0"))
+/// Whether tasks are polled. A list that gives no figure for them turns that off.
+pub fn polls(slurm: &SlurmConf) -> bool {
+    let list = slurm
+        .get("jobacctgatherfrequency")
+        .unwrap_or("30")
+        .to_ascii_lowercase();
+    let seconds = |text: &str| {
+        text.split(|it: char| !it.is_ascii_digit())
+            .next()?
+            .parse::<u64>()
+            .ok()
+    };
+    let for_tasks = seconds(&list).or_else(|| seconds(list.split_once("task=")?.1));
+    for_tasks.is_some_and(|it| it > 0)
 }
 
 impl SlurmConf {
@@ -137,7 +149,9 @@ impl SlurmConf {
     /// The settings of cgroup.conf, as far as they have a say in limits.
     pub fn cgroup_conf(&self) -> Self {
         let path = (self.uses("taskplugin", "cgroup")).then(|| self.beside("cgroup.conf"));
-        path.and_then(|it| Self::read(&it).ok()).unwrap_or_default()
+        path.and_then(|it| Self::read(&it).ok())
+            .unwrap_or_default()
+            .on(self.release)
     }
 }
 
@@ -195,6 +209,21 @@ mod tests {
             ("SelectTypeParameters=CR_Core", None, false),
             ("JobAcctGatherParams=NoOverMemoryKill", None, false),
             ("JobAcctGatherFrequency=task=0", Some(Gatherer::Rss), false),
+            (
+                "JobAcctGatherFrequency=energy=30",
+                Some(Gatherer::Rss),
+                false,
+            ),
+            (
+                "JobAcctGatherFrequency=energy=0,Task=5",
+                Some(Gatherer::Rss),
+                true,
+            ),
+            (
+                "JobAcctGatherFrequency=5,energy=0",
+                Some(Gatherer::Rss),
+                true,
+            ),
             ("JobAcctGatherType=jobacct_gather/none", None, false),
             ("JobAcctGatherType=cgroup", Some(cgroup), true),
             (

@@ -5,6 +5,7 @@ use steptally_slurm::enforcement::{Gatherer, constrains_memory, gatherer, is_con
 use steptally_slurm::release::Service;
 
 use super::check_result::{CheckResult, in_partitions, listed};
+use super::memory::{USUAL_LEAST_MIB, least_limit_mib};
 use super::plugin::service;
 use super::remedy::Remedy;
 use super::rollout;
@@ -47,7 +48,7 @@ fn finding(judge: Judge, verdict: &Verdict, proviso: Option<&str>) -> Option<Che
         EnforcedBy::Steptally if verdict.accounts.is_empty() => CheckResult::ok(CHECK, ours()),
         EnforcedBy::Steptally => {
             let message = format!(
-                "{}, but only for the accounts {}",
+                "{}, but only for the accounts {}, and not for their sub-accounts",
                 ours(),
                 listed(&verdict.accounts)
             );
@@ -60,12 +61,23 @@ fn finding(judge: Judge, verdict: &Verdict, proviso: Option<&str>) -> Option<Che
                 ours()
             );
             if !verdict.accounts.is_empty() {
-                message += &format!(", nor outside the accounts {}", listed(&verdict.accounts));
+                message += &format!(
+                    ", nor outside the accounts {}, which do not take in their sub-accounts",
+                    listed(&verdict.accounts)
+                );
             }
             CheckResult::warning(CHECK, message, Remedy::make_consumable(site))
         }
         // It has a finding of its own.
         EnforcedBy::OverMemoryKill => return None,
+        EnforcedBy::Unknown => CheckResult::warning(
+            CHECK,
+            format!(
+                "cannot tell whether anything enforces memory{place}: {}",
+                judge.blind_spot()?
+            ),
+            "run steptally doctor as root on a compute node",
+        ),
         EnforcedBy::Nothing if is_in_trial(judge) => {
             let message = format!(
                 "nothing enforces memory{place}, which the plugin's options leave out of enforce=kill"
@@ -106,13 +118,21 @@ fn leeway(site: &Site) -> String {
             .filter(|_| site.cgroup.is_on(switch))
     };
     let ram = percent("constrainramspace", "allowedramspace").unwrap_or(100.0);
-    match percent("constrainswapspace", "allowedswapspace").unwrap_or(0.0) {
+    let least_mib = least_limit_mib(site);
+    let share = match percent("constrainswapspace", "allowedswapspace").unwrap_or(0.0) {
         swap if swap > 0.0 => format!(
             ", at {}% of a job's request in RAM and swap together",
             ram + swap
         ),
+        _ if ram == 0.0 => return format!(", at {least_mib} MiB for every job"),
         _ if ram != 100.0 => format!(", at {ram}% of a job's request"),
         _ => String::new(),
+    };
+    match least_mib > USUAL_LEAST_MIB {
+        true => {
+            format!("{share}, but MinRAMSpace lets a job that asks for less use {least_mib} MiB")
+        }
+        false => share,
     }
 }
 
@@ -249,7 +269,7 @@ fn decoys(judge: Judge) -> impl Iterator<Item = &'static str> {
             site.anywhere(|it| {
                 it.gatherer.is_some_and(|it| it != Gatherer::Steptally) && !it.kills_at_polls
             }),
-            "OverMemoryKill needs polls, which JobAcctGatherFrequency turns off",
+            "OverMemoryKill needs polls, and JobAcctGatherFrequency has no task= above 0",
         ),
         (
             is_kill_asked_for(site) && !kills_somewhere,

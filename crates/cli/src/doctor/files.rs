@@ -1,10 +1,8 @@
-//! Whether the files can be read, whether Slurm's parser takes them, and whether the daemons use them.
+//! Whether the files can be read, and whether Slurm's parser takes them.
 
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use steptally_slurm::conf::SlurmConf;
-use steptally_slurm::enforcement::gatherer;
 use steptally_slurm::release::spell;
 
 use super::ask::Opinion;
@@ -54,7 +52,7 @@ pub fn check(site: &Site) -> Vec<CheckResult> {
 
 /// Slurm passes over a line of plugstack.conf that it cannot read, so it still starts.
 pub fn misread_plugstack(site: &Site) -> Vec<CheckResult> {
-    let mut files = BTreeSet::from_iter(site.our_lines().map(|it| it.file.clone()));
+    let mut files = BTreeSet::from_iter(site.our_lines.iter().map(|it| it.file.clone()));
     files.extend((!site.has_no_files).then(|| site.slurm.plugstack_path()));
     files.iter().filter_map(|it| misread(it)).collect()
 }
@@ -95,37 +93,4 @@ fn syntax(site: &Site, file: &str, opinion: &Opinion) -> Option<CheckResult> {
         }
         _ => None,
     }
-}
-
-/// A warning if slurmctld runs with other settings for memory than the files now have.
-pub fn awaits_restart(site: &Site) -> Option<CheckResult> {
-    let running = site.running.as_ref()?;
-    let release = site.slurm.release;
-    let differs = |of: &dyn Fn(&SlurmConf) -> bool| of(running) != of(&site.slurm);
-    let settings = [
-        (
-            "SelectTypeParameters",
-            differs(&|it| it.is_memory_consumable(release) != Some(false)),
-        ),
-        ("TaskPlugin", differs(&|it| it.uses("taskplugin", "cgroup"))),
-        (
-            "JobAcctGatherParams",
-            differs(&SlurmConf::wants_over_memory_kill),
-        ),
-        (
-            "JobAcctGatherType or its parameters",
-            gatherer(running) != gatherer(&site.slurm),
-        ),
-    ];
-    let changed: Vec<_> = settings.iter().filter(|it| it.1).map(|it| it.0).collect();
-    (!changed.is_empty()).then(|| {
-        CheckResult::warning(
-            "running",
-            format!(
-                "slurmctld runs with other settings than slurm.conf has: {}",
-                changed.join(", ")
-            ),
-            "give every machine the same slurm.conf, and restart slurmctld and each slurmd",
-        )
-    })
 }

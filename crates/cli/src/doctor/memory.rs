@@ -1,11 +1,15 @@
 //! How Slurm counts and hands out memory, whoever enforces it.
 
-use steptally_slurm::conf::counts_memory;
+use steptally_slurm::conf::{counts_memory, number};
 use steptally_slurm::enforcement::is_confined;
 
 use super::check_result::{CheckResult, in_partitions, listed};
-use super::remedy::{Remedy, lacks_default_memory, nodes_without_memory};
+use super::default_memory::{Flaw, flaw};
+use super::remedy::{Remedy, nodes_without_memory};
 use super::site::Site;
+
+/// The default of `MinRAMSpace`.
+pub const USUAL_LEAST_MIB: u64 = 30;
 
 pub fn check(site: &Site) -> Vec<CheckResult> {
     let mut findings = vec![consumable(site)];
@@ -75,32 +79,66 @@ fn real_memory(site: &Site) -> Option<CheckResult> {
     })
 }
 
-fn default_memory(site: &Site) -> Option<CheckResult> {
-    let slurm = &site.slurm;
-    if is_consumable(site) != Some(true) || slurm.shares_nodes(slurm.release) == Some(false) {
-        return None;
+fn default_memory(site: &Site) -> Vec<CheckResult> {
+    const CHECK: &str = "default_memory";
+    const TAKES_ALL: &str = "a job that gives no --mem asks for all of a node's memory, even with \
+                             one CPU, and keeps other jobs off it";
+    if is_consumable(site) != Some(true) {
+        return Vec::new();
     }
+    let shares_nodes = site.slurm.shares_nodes(site.slurm.release) != Some(false);
     let partitions = site.partitions();
-    let lacking: Vec<_> = partitions
-        .iter()
-        .filter(|it| lacks_default_memory(site, it.as_ref()))
-        .collect();
-    let place = match lacking.len() {
-        0 => return None,
-        count if count == partitions.len() => String::new(),
-        _ => in_partitions(&Vec::from_iter(
-            lacking.into_iter().flatten().map(|it| it.name.clone()),
-        )),
+    let mut flaws: Vec<(Flaw, Vec<String>)> = Vec::new();
+    for partition in &partitions {
+        let found = flaw(site, partition.as_ref());
+        let Some(found) = found.filter(|it| shares_nodes || matches!(it, Flaw::TooLarge(_))) else {
+            continue;
+        };
+        let name = partition.as_ref().map(|it| it.name.clone());
+        match flaws.iter_mut().find(|it| it.0 == found) {
+            Some((_, names)) => names.extend(name),
+            None => flaws.push((found, Vec::from_iter(name))),
+        }
+    }
+    let finding = |(flaw, names): (Flaw, Vec<String>)| {
+        let place = in_partitions(if names.len() == partitions.len() {
+            &[]
+        } else {
+            &names
+        });
+        let fix = Remedy::give_default_memory(site);
+        match flaw {
+            Flaw::Absent => {
+                let message =
+                    format!("there is no DefMemPerCPU or DefMemPerNode{place}: {TAKES_ALL}");
+                CheckResult::warning(CHECK, message, fix)
+            }
+            Flaw::Zero(setting) => {
+                let message = format!(
+                    "{setting} is 0 or unlimited{place}, which hides any other default: {TAKES_ALL}"
+                );
+                CheckResult::warning(CHECK, message, fix)
+            }
+            Flaw::TooLarge(it) => {
+                let message = format!(
+                    "{}={} is more than any node has{place}, so Slurm refuses a job that gives no --mem",
+                    it.setting, it.mib
+                );
+                CheckResult::fault(CHECK, message, fix)
+            }
+        }
     };
-    let message = format!(
-        "there is no DefMemPerCPU or DefMemPerNode{place}: a job that gives no --mem asks for all of \
-         a node's memory, even with one CPU, and keeps other jobs off it"
-    );
-    Some(CheckResult::warning(
-        "default_memory",
-        message,
-        Remedy::give_default_memory(site),
-    ))
+    flaws.into_iter().map(finding).collect()
+}
+
+/// The limit that task/cgroup gives a job which asks for less.
+pub fn least_limit_mib(site: &Site) -> u64 {
+    // scontrol shows it with a unit.
+    let text = site
+        .cgroup
+        .get("minramspace")
+        .map(|it| it.trim_end_matches(['M', 'B', ' ']));
+    text.and_then(number).unwrap_or(USUAL_LEAST_MIB)
 }
 
 fn smaller_limits(site: &Site) -> Vec<CheckResult> {
@@ -110,11 +148,22 @@ fn smaller_limits(site: &Site) -> Vec<CheckResult> {
     if let Some(percent) =
         below_all("allowedramspace").filter(|_| site.cgroup.is_on("constrainramspace"))
     {
-        findings.push(CheckResult::warning(
-            "ram_space",
-            format!("with AllowedRAMSpace={percent}, a job reaches its limit at {percent}% of the memory that it asked for"),
-            "set AllowedRAMSpace=100 in cgroup.conf",
-        ));
+        let fix = Remedy::set_in_cgroup_conf("AllowedRAMSpace=100");
+        findings.push(match percent > 0.0 {
+            true => CheckResult::warning(
+                "ram_space",
+                format!("with AllowedRAMSpace={percent}, a job reaches its limit at {percent}% of the memory that it asked for"),
+                fix,
+            ),
+            false => CheckResult::fault(
+                "ram_space",
+                format!(
+                    "with AllowedRAMSpace={percent}, every job gets only the {} MiB of MinRAMSpace, whatever it asked for",
+                    least_limit_mib(site)
+                ),
+                fix,
+            ),
+        });
     }
     if let Some(percent) = below_all("maxrampercent") {
         findings.push(CheckResult::warning(
@@ -123,7 +172,8 @@ fn smaller_limits(site: &Site) -> Vec<CheckResult> {
                 "with MaxRAMPercent={percent}, a job reaches its limit at {percent}% of its node's \
                  RealMemory, even if it asked for more and was accepted"
             ),
-            "set MaxRAMPercent=100 in cgroup.conf. To keep memory back, give the nodes a MemSpecLimit",
+            String::from(Remedy::set_in_cgroup_conf("MaxRAMPercent=100"))
+                + ". To keep memory back, give the nodes a MemSpecLimit",
         ));
     }
     findings
@@ -135,7 +185,7 @@ fn swap(site: &Site) -> Option<CheckResult> {
             "swap",
             "this machine has swap, and nothing limits it: a job that passes its limit here goes on \
              in swap, slowly",
-            "set ConstrainSwapSpace=yes in cgroup.conf. The nodes' kernels must account for swap",
+            String::from(Remedy::set_in_cgroup_conf("ConstrainSwapSpace=yes")) + ". The nodes' kernels must account for swap",
         )
     })
 }

@@ -1,17 +1,23 @@
 //! `steptally doctor`: what is wrong with this site, and how to put it right.
 
+mod access;
 mod ask;
 mod cgroup;
 mod check_result;
+mod default_memory;
 mod enforcement;
 mod files;
 mod folder;
 mod kernel;
+mod machine;
 mod memory;
+mod nodes;
 mod plugin;
 mod plugin_dir;
+mod plugin_settings;
 mod remedy;
 mod rollout;
+mod running;
 mod site;
 mod startup;
 mod text_form;
@@ -68,13 +74,16 @@ impl Diagnosis {
         let mut findings = vec![files::source(site)];
         findings.extend(files::check(site));
         findings.extend(plugin_dir::check(site));
+        findings.extend(plugin_settings::missing_scripts(site));
         findings.extend(startup::check(site));
+        let barriers = access::check(site);
         // srun fails on most of the faults above, too.
-        if count(&findings, Severity::Fault) == 0 {
+        if count(&findings, Severity::Fault) + count(&barriers, Severity::Fault) == 0 {
             findings.extend(plugin::stops_slurm(site));
         }
         let starts = count(&findings, Severity::Fault) == 0;
-        let restart = files::awaits_restart(site);
+        findings.extend(barriers);
+        let restart = running::awaits_restart(site);
         let proviso = match (starts, &restart) {
             (false, _) => Some("once the faults above are mended"),
             (true, Some(_)) => Some("once Slurm is restarted"),
@@ -95,6 +104,9 @@ impl Diagnosis {
         findings.push(cgroup::check(site));
         if let Some(dir) = dir.or_else(|| site.records_folder()) {
             findings.extend(folder::check(&dir, site.slurm.has_one_node()));
+        }
+        if let Some(state) = site.state_folder() {
+            findings.extend(folder::check_state(state));
         }
         findings.extend(kernel::check());
         Self {

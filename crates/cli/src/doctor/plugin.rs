@@ -19,6 +19,10 @@ const PACKAGED_SNIPPET: &str = "/etc/slurm/plugstack.conf.d/steptally.conf";
 
 /// The findings, and whether the plugin is at work in steps.
 pub fn check(site: &Site) -> (Vec<CheckResult>, bool) {
+    // The check of access names the cause.
+    if site.is_plugin_hidden() {
+        return (Vec::new(), false);
+    }
     let (Some(line), Some(options)) = (&site.plugin, &site.options) else {
         return (vec![keeping_enforcement(site, without_line(site))], false);
     };
@@ -54,8 +58,7 @@ pub fn check(site: &Site) -> (Vec<CheckResult>, bool) {
 /// Once the plugin works, its gather role keeps OverMemoryKill from killing.
 fn keeping_enforcement(site: &Site, mut finding: CheckResult) -> CheckResult {
     if site.anywhere(|it| it.gatherer == Some(Gatherer::Steptally)) {
-        let enforce = String::from(Remedy::enforce_by_kernel(site));
-        finding.fix = finding.fix.map(|it| format!("{enforce}; {it}"));
+        finding.fix = (finding.fix).map(|it| Remedy::enforce_by_kernel(site).then(it).into());
     }
     finding
 }
@@ -63,9 +66,20 @@ fn keeping_enforcement(site: &Site, mut finding: CheckResult) -> CheckResult {
 /// What in plugstack.conf stops slurmd and srun, whoever's plugin it is.
 pub fn stops_slurm(site: &Site) -> Option<CheckResult> {
     const CHECK: &str = "plugstack";
+    if let Some(line) = &site.stack.endless_include {
+        return Some(CheckResult::fault(
+            CHECK,
+            format!(
+                "slurmd and srun do not start: {} includes a file that is already being read, without end",
+                line.place()
+            ),
+            format!("delete {}", line.place()),
+        ));
+    }
     let is_judged = |it: &&PluginLine| it.plugin.is_absolute() || !site.plugin_folders().is_empty();
     let mut required = site
         .stack
+        .lines
         .iter()
         .filter(|it| it.is_required)
         .filter(is_judged);
@@ -120,7 +134,8 @@ fn unsupported_release(site: &Site, place: &str) -> Option<CheckResult> {
 
 fn second_line(site: &Site, line: &PluginLine) -> Option<CheckResult> {
     let accepted: Vec<_> = site
-        .our_lines()
+        .our_lines
+        .iter()
         .filter(|it| it.rejection.is_none())
         .collect();
     if accepted.len() < 2 {
@@ -147,7 +162,7 @@ fn second_line(site: &Site, line: &PluginLine) -> Option<CheckResult> {
 
 /// pyxis runs enroot as slurmstepd's children when the last task has ended.
 fn after_pyxis(site: &Site, line: &PluginLine) -> Option<CheckResult> {
-    let mut earlier = site.stack.iter().take_while(|it| *it != line);
+    let mut earlier = site.stack.lines.iter().take_while(|it| *it != line);
     let pyxis = earlier.find(|it| it.names("pyxis") && it.rejection.is_none())?;
     Some(CheckResult::warning(
         "plugin_order",
@@ -164,8 +179,20 @@ fn after_pyxis(site: &Site, line: &PluginLine) -> Option<CheckResult> {
 }
 
 fn without_line(site: &Site) -> CheckResult {
-    match site.opinions.srun_loads_plugin {
-        Some(true) => CheckResult::ok(CHECK, "srun loads the plugin"),
+    match (
+        site.opinions.srun_loads_plugin,
+        site.stack.miscased_includes.first(),
+    ) {
+        (Some(true), _) => CheckResult::ok(CHECK, "srun loads the plugin"),
+        (_, Some(line)) => CheckResult::fault(
+            CHECK,
+            format!(
+                "the plugin is missing, and Slurm skips {}: {}",
+                line.place(),
+                line.rejection.as_deref().unwrap_or_default()
+            ),
+            "correct that word to `include`, in lower case",
+        ),
         _ if site.has_no_files => CheckResult::fault(
             CHECK,
             "srun does not load the plugin",

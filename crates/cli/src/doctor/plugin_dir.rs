@@ -5,24 +5,11 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::check_result::CheckResult;
+use super::machine::is_denied;
+use super::plugin_settings::named;
 use super::remedy::Remedy;
 use super::site::Site;
 
-/// The settings that name a plugin which every node's installation has, each with its kind.
-const SETTINGS: [(&str, &str); 12] = [
-    ("AuthType", "auth"),
-    ("SelectType", "select"),
-    ("ProctrackType", "proctrack"),
-    ("TaskPlugin", "task"),
-    ("JobAcctGatherType", "jobacct_gather"),
-    ("SchedulerType", "sched"),
-    ("PriorityType", "priority"),
-    ("PreemptType", "preempt"),
-    ("AccountingStorageType", "accounting_storage"),
-    ("TopologyPlugin", "topology"),
-    ("SwitchType", "switch"),
-    ("JobCompType", "jobcomp"),
-];
 /// Our two roles, each with its setting and its file.
 const ROLES: [(&str, &str, &str); 2] = [
     ("task/steptally", "taskplugin", "task_steptally.so"),
@@ -37,7 +24,7 @@ const STOCK_FILE: &str = "jobacct_gather_linux.so";
 
 /// The plugins without which Slurm does not start.
 pub fn check(site: &Site) -> Vec<CheckResult> {
-    if site.has_no_files {
+    if site.has_no_files || site.has_hidden_plugin_folder() {
         return Vec::new();
     }
     let mut findings = stock_plugins(site);
@@ -71,29 +58,28 @@ fn stock_plugins(site: &Site) -> Vec<CheckResult> {
     // This machine's own folder says nothing of another release.
     let is_known = is_named || site.has_own_slurm();
     let mut findings = Vec::new();
-    for (setting, kind) in SETTINGS.into_iter().filter(|_| is_known) {
-        for name in site.slurm.items(&setting.to_ascii_lowercase()) {
-            let full_name = match name.contains('/') || !matches!(kind, "task" | "auth") {
-                true => name.to_owned(),
-                false => format!("{kind}/{name}"),
-            };
-            let file = format!("{}.so", full_name.replace('/', "_"));
-            // Recent releases take these to mean no plugin. Ours have a check of their own.
-            let needs_no_file = name.ends_with("none")
-                || name == "topology/default"
-                || ROLES.iter().any(|it| it.0 == full_name);
-            if needs_no_file || site.plugin_file(file.as_ref()).is_some() {
-                continue;
-            }
-            findings.push(CheckResult::fault(
-                CHECK,
-                format!("Slurm does not start with {setting}={name}: it finds no {file}"),
-                format!(
-                    "name one of {}, or install that plugin",
-                    choices(site, kind).join(", ")
-                ),
-            ));
-        }
+    for (setting, item) in named(site).into_iter().filter(|_| is_known) {
+        // Ours have a check of their own.
+        let plugin = setting
+            .plugin(item)
+            .filter(|name| ROLES.iter().all(|it| it.0 != name));
+        let file = plugin.map(|it| format!("{}.so", it.replace('/', "_")));
+        let Some(file) = file.filter(|it| site.plugin_file(it.as_ref()).is_none()) else {
+            continue;
+        };
+        // MpiDefault takes its plugins without their kind.
+        let choices = choices(site, setting.kind).join(", ").replace("mpi/", "");
+        findings.push(CheckResult::fault(
+            CHECK,
+            format!(
+                "Slurm does not start with {}={item}: it finds no {file}",
+                setting.name
+            ),
+            match choices.is_empty() {
+                true => "install that plugin".into(),
+                false => format!("name one of {choices}, or install that plugin"),
+            },
+        ));
     }
     findings
 }
@@ -129,7 +115,7 @@ fn spank_file(site: &Site) -> Option<PathBuf> {
 fn missing_role(site: &Site, name: &str, file: &str) -> Option<CheckResult> {
     if site
         .plugin_file(file.as_ref())
-        .is_some_and(|it| is_elf(&it))
+        .is_some_and(|it| is_elf(&it) || is_denied(&it))
     {
         return None;
     }

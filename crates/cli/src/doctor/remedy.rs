@@ -3,10 +3,13 @@
 
 use std::path::Path;
 
-use steptally_slurm::conf::{Entry, counts_memory};
+use steptally_slurm::conf::{Entry, counts_memory, number};
 use steptally_slurm::enforcement::constrains_memory;
 
 use super::check_result::listed;
+use super::default_memory::{
+    PER_CPU, PER_NODE, Source, flaw, flaw_of, of_cluster, of_partition, usable_mib,
+};
 use super::site::Site;
 
 const SLURM_CONF: &str = "slurm.conf";
@@ -17,6 +20,8 @@ pub struct Remedy {
     /// Each is a file and a `Key=value`.
     settings: Vec<(&'static str, String)>,
     steps: Vec<String>,
+    /// Whether it changes a file that the daemons read only when they start.
+    needs_restart: bool,
 }
 
 impl Remedy {
@@ -38,8 +43,25 @@ impl Remedy {
 
     /// `place` is that of the plugin's line.
     pub fn enforce_by_steptally(site: &Site, place: &str) -> Self {
-        let mut remedy = Self::drop_over_memory_kill(site).and(Self::make_consumable(site));
-        remedy.step(format!("set enforce=kill on {place}"));
+        let remedy = Self::drop_over_memory_kill(site).and(Self::make_consumable(site));
+        remedy.then(format!("set enforce=kill on {place}"))
+    }
+
+    /// Adds a step that needs no restart.
+    pub fn then(mut self, step: String) -> Self {
+        self.steps.push(step);
+        self
+    }
+
+    pub fn set_in_cgroup_conf(setting: &str) -> Self {
+        let mut remedy = Self::default();
+        remedy.set(CGROUP_CONF, setting.into());
+        remedy
+    }
+
+    pub fn drop_from_cgroup_conf(name: &str) -> Self {
+        let mut remedy = Self::default();
+        remedy.step(format!("remove {name} from {CGROUP_CONF}"));
         remedy
     }
 
@@ -71,10 +93,9 @@ impl Remedy {
                 .own_selection(&partition)
                 .is_some_and(|it| !counts_memory(it))
             {
-                remedy.step(format!(
-                    "remove SelectTypeParameters from partition {}",
-                    partition.name
-                ));
+                remedy.drop_from_partition(&partition, "SelectTypeParameters", |it| {
+                    !counts_memory(it)
+                });
                 remedy = remedy.and(Self::with_memory_counted(site, true));
             }
         }
@@ -128,7 +149,7 @@ impl Remedy {
             && site
                 .partitions()
                 .iter()
-                .any(|it| lacks_default_memory(site, it.as_ref()))
+                .any(|it| flaw(site, it.as_ref()).is_some())
         {
             remedy = remedy.and(Self::give_default_memory(site));
         }
@@ -152,6 +173,44 @@ impl Remedy {
     }
 
     pub fn give_default_memory(site: &Site) -> Self {
+        let mut remedy = Self::default();
+        let mut flawed = site.partitions();
+        flawed.retain(|it| flaw(site, it.as_ref()).is_some());
+        for partition in flawed
+            .iter()
+            .flatten()
+            .filter(|it| of_partition(site, Some(it)).is_some())
+        {
+            for setting in [PER_NODE, PER_CPU] {
+                remedy.drop_from_partition(partition, setting, |value| {
+                    let mib = number(value).unwrap_or(0);
+                    flaw_of(site, Some(partition), Some(Source { setting, mib })).is_some()
+                });
+            }
+        }
+        let serves = |default| {
+            flawed
+                .iter()
+                .all(|it| flaw_of(site, it.as_ref(), default).is_none())
+        };
+        if serves(of_cluster(site)) {
+            return remedy;
+        }
+        let per_cpu = positive(site.slurm.get("defmempercpu")).map(|mib| Source {
+            setting: PER_CPU,
+            mib,
+        });
+        if !serves(per_cpu) {
+            remedy = remedy.and(Self::share_memory_by_cpus(site));
+        }
+        // Even as 0, it makes Slurm ignore DefMemPerCPU.
+        if site.slurm.get("defmempernode").is_some() && !site.has_no_files {
+            remedy.step("remove DefMemPerNode from slurm.conf".into());
+        }
+        remedy
+    }
+
+    fn share_memory_by_cpus(site: &Site) -> Self {
         let slurm = &site.slurm;
         let mut remedy = Self::default();
         let shares: Option<Vec<_>> = slurm.nodes().map(|it| mib_per_cpu(&it)).collect();
@@ -169,10 +228,6 @@ impl Remedy {
                 "set DefMemPerCPU in slurm.conf to a node's RealMemory divided by its CPUs".into(),
             ),
         }
-        // Even as 0, it makes Slurm ignore DefMemPerCPU.
-        if slurm.get("defmempernode").is_some() && !site.has_no_files {
-            remedy.step("remove DefMemPerNode from slurm.conf".into());
-        }
         remedy
     }
 
@@ -186,8 +241,7 @@ impl Remedy {
     }
 
     pub fn allow_cgroups(site: &Site) -> Self {
-        let mut remedy = Self::default();
-        remedy.step("remove CgroupPlugin from cgroup.conf".into());
+        let remedy = Self::drop_from_cgroup_conf("CgroupPlugin");
         // task/cgroup would then limit memory, which slurmd does not allow beside OverMemoryKill.
         let would_confine =
             site.slurm.uses("taskplugin", "cgroup") && constrains_memory(&site.cgroup);
@@ -230,13 +284,28 @@ impl Remedy {
         remedy
     }
 
+    /// Removes a setting from each line that would give the partition a bad value.
+    fn drop_from_partition(
+        &mut self,
+        partition: &Entry,
+        setting: &str,
+        is_bad: impl Fn(&str) -> bool,
+    ) {
+        let values = partition.values(&setting.to_ascii_lowercase());
+        for (line, _) in values.take_while(|it| is_bad(it.1)) {
+            self.step(format!("remove {setting} from PartitionName={line}"));
+        }
+    }
+
     fn set(&mut self, file: &'static str, setting: String) {
+        self.needs_restart = true;
         if !self.settings.iter().any(|it| it.1 == setting) {
             self.settings.push((file, setting));
         }
     }
 
     fn step(&mut self, step: String) {
+        self.needs_restart = true;
         if !self.steps.contains(&step) {
             self.steps.push(step);
         }
@@ -260,7 +329,11 @@ impl From<Remedy> for String {
             (!settings.is_empty()).then(|| format!("set {} in {file}", settings.join(" and ")))
         };
         let settings = [SLURM_CONF, CGROUP_CONF].map(in_file).into_iter().flatten();
-        Vec::from_iter(settings.chain(remedy.steps)).join("; ")
+        let changes = Vec::from_iter(settings.chain(remedy.steps)).join("; ");
+        match remedy.needs_restart {
+            true => changes + ". Then restart slurmctld and each slurmd",
+            false => changes,
+        }
     }
 }
 
@@ -273,26 +346,8 @@ pub fn nodes_without_memory(site: &Site) -> Vec<String> {
     site.slurm.nodes().filter(lacks).map(|it| it.name).collect()
 }
 
-/// Whether a job that asks for no memory gets all of a node that it could have shared.
-pub fn lacks_default_memory(site: &Site, partition: Option<&Entry>) -> bool {
-    let own = |key| partition.and_then(|it| it.get(key));
-    let has_default = |key| {
-        positive(own(key))
-            .or(positive(site.slurm.get(key)))
-            .is_some()
-    };
-    let is_whole =
-        |key| own(key).is_some_and(|it| ["exclusive", "node"].contains(&&*it.to_ascii_lowercase()));
-    !["defmempercpu", "defmempernode"]
-        .into_iter()
-        .any(has_default)
-        && !["oversubscribe", "shared", "exclusive"]
-            .into_iter()
-            .any(is_whole)
-}
-
 fn positive(text: Option<&str>) -> Option<u64> {
-    text?.parse().ok().filter(|it| *it > 0)
+    number(text?).filter(|it| *it > 0)
 }
 
 fn mib_per_cpu(node: &Entry) -> Option<u64> {
@@ -308,6 +363,6 @@ fn mib_per_cpu(node: &Entry) -> Option<u64> {
         .into_iter()
         .filter_map(number)
         .fold(1, u64::saturating_mul);
-    let mib = number("realmemory")?.checked_sub(number("memspeclimit").unwrap_or(0))?;
+    let mib = usable_mib(node)?;
     Some(mib / number("cpus").or(number("procs")).unwrap_or(threads)).filter(|it| *it > 1)
 }

@@ -7,10 +7,11 @@ use anyhow::{Context, Result, ensure};
 use steptally_slurm::conf::{Entry, SlurmConf};
 use steptally_slurm::enforcement::Enforcement;
 use steptally_slurm::options::Options;
-use steptally_slurm::plugstack::PluginLine;
+use steptally_slurm::plugstack::{PluginLine, Plugstack};
 use steptally_slurm::release::YearAndMonth;
 
-use super::ask::{self, Installed, Opinions, Reach};
+use super::ask::{self, Installed, Opinion, Opinions, Reach};
+use super::machine::{is_denied, is_our_plugin};
 use super::text_form;
 use crate::places::{own_uid, site_folder};
 
@@ -22,8 +23,11 @@ pub struct Site {
     pub slurm: SlurmConf,
     /// The settings of cgroup.conf, which are empty if there is no such file.
     pub cgroup: SlurmConf,
-    /// Every plugin's line in plugstack.conf.
-    pub stack: Vec<PluginLine>,
+    /// Whether the caller may not read all of cgroup.conf, which only the daemons have to.
+    pub is_cgroup_hidden: bool,
+    pub stack: Plugstack,
+    /// The lines there that name our plugin.
+    pub our_lines: Vec<PluginLine>,
     /// Our line that counts, and its options.
     pub plugin: Option<PluginLine>,
     pub options: Option<Options>,
@@ -53,22 +57,24 @@ impl Site {
             SlurmConf::read(&it).with_context(|| format!("cannot read {}", it.display()))
         };
         let stated = stated_release()?;
-        let mut site = match named.map(read).transpose()?.or_else(SlurmConf::find) {
-            Some(slurm) => Self::from_files(slurm)?,
+        let files = named.map(read).transpose()?.or_else(SlurmConf::find);
+        let reach = path.map_or(Reach::Site, |_| Reach::NoHost);
+        let installed = Installed::find(reach);
+        let release = stated.or(installed.release);
+        let mut site = match files {
+            Some(slurm) => Self::from_files(slurm.on(release))?,
             None => Self::from_controller()?,
         };
         site.is_live = path.is_none();
-        let reach = if site.is_live {
-            Reach::Site
-        } else {
-            Reach::NoHost
-        };
-        site.installed = Installed::find(reach);
-        site.slurm.release = stated.or(site.installed.release);
+        site.installed = installed;
+        site.slurm.release = release;
         site.opinions = match site.has_no_files {
             true => Opinions::without_files(),
             false => Opinions::of_files(&site.slurm, &site.installed, reach),
         };
+        if site.is_cgroup_hidden {
+            site.opinions.cgroup_conf = Opinion::Unknown("you may not read it".into());
+        }
         site.choose_line();
         // Slurm's commands would wait a minute for each file that is missing.
         if site.is_live && !site.has_no_files && site.slurm.unread.is_empty() {
@@ -93,15 +99,23 @@ impl Site {
                 .unwrap_or("has neither ClusterName nor SlurmctldHost".into())
         );
         let path = slurm.beside("cgroup.conf");
-        let mut cgroup = SlurmConf::read(&path).unwrap_or_else(|error| {
-            if error.kind() != ErrorKind::NotFound {
+        let cgroup = SlurmConf::read(&path).unwrap_or_else(|error| {
+            if !matches!(
+                error.kind(),
+                ErrorKind::NotFound | ErrorKind::PermissionDenied
+            ) {
                 slurm.unread.push(format!("{}: {error}", path.display()));
             }
             SlurmConf::default()
         });
-        slurm.unread.append(&mut cgroup.unread);
+        let mut cgroup = cgroup.on(slurm.release);
+        let is_cgroup_hidden = cgroup.files.iter().chain([&path]).any(|it| is_denied(it));
+        if !is_cgroup_hidden {
+            slurm.unread.append(&mut cgroup.unread);
+        }
         Ok(Self {
-            stack: PluginLine::all(&slurm.plugstack_path(), matching_files),
+            stack: Plugstack::read(&slurm.plugstack_path(), matching_files),
+            is_cgroup_hidden,
             slurm,
             cgroup,
             ..Self::default()
@@ -123,13 +137,20 @@ impl Site {
 
     /// Slurm goes by the first line that it can load.
     fn choose_line(&mut self) {
+        let is_ours = |line: &&PluginLine| {
+            line.has_our_name()
+                || self
+                    .plugin_file(&line.plugin)
+                    .is_some_and(|it| is_our_plugin(&it))
+        };
+        self.our_lines = self.stack.lines.iter().filter(is_ours).cloned().collect();
         let rank = |it: &&PluginLine| {
             (
                 it.rejection.is_some(),
                 self.plugin_file(&it.plugin).is_none(),
             )
         };
-        self.plugin = self.our_lines().min_by_key(rank).cloned();
+        self.plugin = self.our_lines.iter().min_by_key(rank).cloned();
         self.options = self.plugin.as_ref().map(|it| Options::parse(&it.options));
     }
 
@@ -154,12 +175,41 @@ impl Site {
         self.slurm.uses("accountingstoragetype", "slurmdbd")
     }
 
-    pub fn our_lines(&self) -> impl Iterator<Item = &PluginLine> {
-        self.stack.iter().filter(|it| it.is_ours())
+    /// Whether modes keep the caller from our line or from the file that it names.
+    pub fn is_plugin_hidden(&self) -> bool {
+        match &self.plugin {
+            Some(line) => match self.plugin_file(&line.plugin) {
+                Some(file) => is_denied(&file),
+                None if line.plugin.is_absolute() => is_denied(&line.plugin),
+                None => self.has_hidden_plugin_folder(),
+            },
+            None => self
+                .stack
+                .files
+                .iter()
+                .chain(&self.stack.folders)
+                .any(|it| is_denied(it)),
+        }
+    }
+
+    pub fn has_hidden_plugin_folder(&self) -> bool {
+        self.plugin_folders().into_iter().any(is_denied)
+    }
+
+    /// Whether slurmctld runs with this item in a setting, which shows that its machine has all for it.
+    pub fn runs_with(&self, key: &str, item: &str) -> bool {
+        let name = item.rsplit('/').next().unwrap_or(item);
+        self.running.as_ref().is_some_and(|it| it.uses(key, name))
     }
 
     pub fn records_folder(&self) -> Option<PathBuf> {
         self.plugin.as_ref().map(site_folder)
+    }
+
+    /// `state=`. Its default is left out where the files may be for another machine.
+    pub fn state_folder(&self) -> Option<&Path> {
+        let is_named = self.plugin.as_ref()?.option("state").is_some();
+        Some(&*self.options.as_ref()?.state).filter(|_| is_named || self.is_live)
     }
 
     /// Where Slurm looks for plugins. It is empty if the default applies and is not known.
@@ -223,6 +273,7 @@ fn matching_files(pattern: &Path) -> Vec<PathBuf> {
         require_literal_leading_dot: true,
         ..glob::MatchOptions::new()
     };
-    let matches = glob::glob_with(&pattern.to_string_lossy(), options);
+    // To glob(3), two stars mean no more than one.
+    let matches = glob::glob_with(&pattern.to_string_lossy().replace("**", "*"), options);
     matches.into_iter().flatten().flatten().collect()
 }

@@ -1,11 +1,13 @@
 //! Settings that Slurm's parser takes, and on which a daemon then refuses to start.
 
-use std::collections::HashSet;
+use std::path::Path;
 
 use steptally_slurm::enforcement::is_confined;
 
 use super::ask::Opinion;
 use super::check_result::{CheckResult, listed};
+use super::machine::is_node;
+use super::nodes;
 use super::remedy::Remedy;
 use super::site::Site;
 
@@ -15,9 +17,10 @@ pub fn check(site: &Site) -> Vec<CheckResult> {
     // A misspelt value would be named twice.
     let is_parsed = !matches!(site.opinions.slurm_conf, Opinion::Refuses(_));
     let mut findings = Vec::from_iter(selection(site).filter(|_| is_parsed));
-    findings.extend(cgroup_plugin(site));
+    findings.extend(cgroup_plugin(site).or_else(|| absent_cgroups(site)));
     if !site.has_no_files && site.slurm.unread.is_empty() {
-        findings.extend(nodes_and_partitions(site));
+        findings.extend(nodes::check(site));
+        findings.extend(tres_without_database(site));
     }
     if site.slurm.wants_over_memory_kill() && is_confined(&site.slurm, &site.cgroup) {
         findings.push(CheckResult::fault(
@@ -57,9 +60,7 @@ fn selection(site: &Site) -> Option<CheckResult> {
 
 fn cgroup_plugin(site: &Site) -> Option<CheckResult> {
     let name = site.cgroup.get("cgroupplugin")?;
-    let users = ["taskplugin", "proctracktype", "jobacctgathertype"];
-    let is_needed = site.slurm.get("proctracktype").is_none()
-        || users.iter().any(|it| site.slurm.uses(it, "cgroup"));
+    let is_needed = needs_cgroups(site);
     let why = match name {
         "autodetect" | "cgroup/v1" => return None,
         "cgroup/v2" if !site.is_before((22, 5)) => return None,
@@ -77,71 +78,57 @@ fn cgroup_plugin(site: &Site) -> Option<CheckResult> {
     ))
 }
 
-fn nodes_and_partitions(site: &Site) -> Vec<CheckResult> {
-    let mut findings = Vec::new();
-    let mut refuse = |why: String, fix: &str| {
-        findings.push(CheckResult::fault(
-            CHECK,
-            format!("slurmctld refuses to start: {why}"),
-            fix,
-        ));
-    };
-    let Some(lists) = site
-        .slurm
-        .nodes()
-        .map(|it| it.hosts())
-        .collect::<Option<Vec<_>>>()
-    else {
-        refuse(
-            "a NodeName is no list of nodes".into(),
-            "write it as in NodeName=node[01-16,20]",
-        );
-        return findings;
-    };
-    let mut names = HashSet::new();
-    let repeated: Vec<_> = (lists.into_iter().flatten())
-        .filter(|it| !names.insert(it.clone()))
+/// Without slurmdbd, slurmctld knows only these resources.
+fn tres_without_database(site: &Site) -> Option<CheckResult> {
+    const BUILT_IN: [&str; 8] = [
+        "cpu", "mem", "energy", "node", "billing", "vmem", "pages", "fs/disk",
+    ];
+    let items = site.slurm.items("accountingstoragetres");
+    let others: Vec<_> = items
+        .filter(|it| !BUILT_IN.contains(&&*it.to_ascii_lowercase()))
+        .map(String::from)
         .collect();
-    if !repeated.is_empty() {
-        refuse(
-            format!("more than one NodeName line has {}", listed(&repeated)),
-            "keep one line for each node",
-        );
-    }
-    if names.is_empty() && site.is_before((22, 5)) {
-        refuse(
-            "there is no NodeName line".into(),
-            "add the line that `slurmd -C` prints on each node",
-        );
-    }
-    names.extend(site.slurm.node_sets().map(|it| it.name));
-    let mut partitions = HashSet::new();
-    for partition in site.slurm.partitions() {
-        let name = &partition.name;
-        if !partitions.insert(name.clone()) {
-            refuse(
-                format!("partition {name} is defined twice"),
-                "keep one line for each partition",
-            );
-        }
-        let mut unknown = (partition.members())
-            .unwrap_or_else(|| Vec::from_iter(partition.get("nodes").map(String::from)));
-        unknown.retain(|it| !names.contains(it) && !it.eq_ignore_ascii_case("all"));
-        if !unknown.is_empty() {
-            refuse(
-                format!(
-                    "partition {name} lists {}, which no NodeName line has",
-                    listed(&unknown)
-                ),
-                "correct the partition's Nodes, or add the nodes",
-            );
-        }
-    }
-    if partitions.is_empty() && site.is_before((23, 2)) {
-        refuse(
-            "there is no PartitionName line".into(),
-            "add one such as PartitionName=main Nodes=ALL Default=YES",
-        );
-    }
-    findings
+    (!others.is_empty() && !site.has_database()).then(|| {
+        CheckResult::fault(
+            CHECK,
+            format!(
+                "slurmctld refuses to start: AccountingStorageTRES has {}, which needs slurmdbd",
+                listed(&others)
+            ),
+            "remove AccountingStorageTRES from slurm.conf. Or set up slurmdbd",
+        )
+    })
+}
+
+/// cgroup.conf names cgroups that this machine lacks. That stops slurmd only if it is a node.
+fn absent_cgroups(site: &Site) -> Option<CheckResult> {
+    let named = site.cgroup.get("cgroupmountpoint");
+    let mount = Path::new(named.unwrap_or("/sys/fs/cgroup"));
+    let is_v2 = mount.join("cgroup.controllers").exists();
+    let (setting, lack) = match site.cgroup.get("cgroupplugin") {
+        _ if site.has_no_files => return None,
+        Some("disabled") => return None,
+        _ if named.is_some() && !mount.is_dir() && !site.cgroup.is_on("cgroupautomount") => (
+            "CgroupMountpoint",
+            Some("folder").filter(|_| needs_cgroups(site))?,
+        ),
+        Some("cgroup/v2") if !is_v2 => ("CgroupPlugin", "cgroup v2 at"),
+        Some("cgroup/v1") if is_v2 => ("CgroupPlugin", "cgroup v1 at"),
+        _ => return None,
+    };
+    let message = format!(
+        "with this {setting}, slurmd cannot run on a machine like this one, which has no {lack} {}",
+        mount.display()
+    );
+    let fix = Remedy::drop_from_cgroup_conf(setting);
+    Some(match site.is_live && is_node(&site.slurm) {
+        true => CheckResult::fault("cgroup_mount", message, fix),
+        false => CheckResult::warning("cgroup_mount", message, fix),
+    })
+}
+
+fn needs_cgroups(site: &Site) -> bool {
+    let users = ["taskplugin", "proctracktype", "jobacctgathertype"];
+    site.slurm.get("proctracktype").is_none()
+        || users.iter().any(|it| site.slurm.uses(it, "cgroup"))
 }

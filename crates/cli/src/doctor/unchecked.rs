@@ -19,8 +19,16 @@ pub fn list(site: &Site) -> Vec<String> {
     if site.has_no_files {
         unchecked
             .push("nodes, partitions and the plugin's options, as there are no files here".into());
+    } else if site.has_hidden_plugin_folder() {
+        unchecked.push(
+            "whether the plugins that slurm.conf names exist, as you may not read all of PluginDir"
+                .into(),
+        );
     } else if site.slurm.get("plugindir").is_none() && !site.has_own_slurm() {
         unchecked.push("whether the plugins that slurm.conf names exist, as the site's Slurm was not found here".into());
+    }
+    if site.is_plugin_hidden() {
+        unchecked.push("whether the plugin loads, as you may not read its line or its file".into());
     }
     let names_accounts = (site.options.iter())
         .any(|it| !(it.measured.accounts.is_empty() && it.killable.accounts.is_empty()));
@@ -36,8 +44,12 @@ pub fn list(site: &Site) -> Vec<String> {
     }
     unchecked.extend(daemons(site));
     unchecked.push(
-        "other machines' files, cgroups and swap, and what the daemons need besides to \
-         start, such as keys, folders, gres.conf and topology.conf"
+        "whether slurmctld and slurmd start: their other start-up checks are not run, such as those \
+         of keys, folders, gres.conf and topology.conf"
+            .into(),
+    );
+    unchecked.push(
+        "other machines' files, cgroups and swap, and the settings that each slurmd runs with"
             .into(),
     );
     unchecked

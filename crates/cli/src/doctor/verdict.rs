@@ -19,8 +19,9 @@ pub enum EnforcedBy {
     /// steptally, but only for a job that gives `--mem` or `--mem-per-cpu`.
     SteptallyOnRequests,
     OverMemoryKill,
-
     Nothing,
+    /// Nothing that doctor could read enforces memory, but it could not read all.
+    Unknown,
 }
 
 #[derive(Debug, Serialize, JsonSchema)]
@@ -77,8 +78,28 @@ impl Judge<'_> {
             EnforcedBy::SteptallyOnRequests
         } else if slurms.kills_at_polls {
             EnforcedBy::OverMemoryKill
+        } else if self.blind_spot().is_some() {
+            EnforcedBy::Unknown
         } else {
             EnforcedBy::Nothing
+        }
+    }
+
+    /// Why a setting that enforces memory may have been missed.
+    pub fn blind_spot(self) -> Option<&'static str> {
+        let site = self.site;
+        if !site.slurm.unread.is_empty() {
+            Some("some of the files cannot be read")
+        } else if site.is_cgroup_hidden && site.slurm.uses("taskplugin", "cgroup") {
+            Some("you may not read cgroup.conf")
+        } else if site.is_plugin_hidden() {
+            Some("you may not read the plugin's line or its file")
+        } else if site.has_no_files && site.opinions.srun_loads_plugin != Some(false) {
+            Some(
+                "Slurm does not, and plugstack.conf, which may have enforce=kill, is not on this machine",
+            )
+        } else {
+            None
         }
     }
 

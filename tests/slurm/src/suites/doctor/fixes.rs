@@ -10,13 +10,15 @@ use serde_json::Value;
 
 pub const FILES: [&str; 3] = ["slurm.conf", "cgroup.conf", "plugstack.conf"];
 /// These depend on the machine or on the daemons, and not on the files.
-const OTHER_CHECKS: [&str; 6] = [
+const OTHER_CHECKS: [&str; 8] = [
     "cgroup",
+    "cgroup_mount",
     "dir_safe",
     "dir_shared",
     "dir_writable",
     "kernel",
     "running",
+    "state",
 ];
 /// Fixes that start so need an admin's own knowledge.
 const LEFT_TO_THE_ADMIN: [&str; 7] = [
@@ -118,12 +120,14 @@ fn follow(folder: &Path, step: &str) -> Result<()> {
                 .iter_mut()
                 .for_each(|it| *it = it.replace(",OverMemoryKill", ""));
         }),
-        ["remove", key, "from", "partition", name] => edit(&slurm_conf, |lines| {
-            let own = lines
-                .iter_mut()
-                .filter(|it| it.starts_with(&format!("PartitionName={name} ")));
-            own.for_each(|it| *it = without(it, &[key]));
-        }),
+        ["remove", key, "from", start] if start.starts_with("PartitionName=") => {
+            edit(&slurm_conf, |lines| {
+                let own = lines
+                    .iter_mut()
+                    .filter(|it| it.starts_with(&format!("{start} ")));
+                own.for_each(|it| *it = without(it, &[key]));
+            })
+        }
         ["remove", ref keys @ .., "from", "line", number, "of", file] => {
             on_line(number, file, &|it| without(it, keys))
         }

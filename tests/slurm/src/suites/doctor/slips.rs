@@ -19,7 +19,7 @@ const SLURMD: Program = ("slurmd -D -N node1", 18001);
 const SRUN: Program = ("srun --help", 0);
 
 /// Each has the changes, the check that must find a fault, and the program that does not start.
-const SLIPS: [(&str, &[&str], &str, Program); 17] = [
+const SLIPS: [(&str, &[&str], &str, Program); 22] = [
     (
         "gather_role_without_plugin_dir",
         &["PluginDir=", "JobAcctGatherType=jobacct_gather/steptally"],
@@ -110,6 +110,36 @@ const SLIPS: [(&str, &[&str], &str, Program); 17] = [
         &["+PartitionName=main Nodes=ALL"],
         "startup",
         SLURMCTLD,
+    ),
+    (
+        "unknown_node_in_set",
+        &["+NodeSet=big Nodes=node9", "+PartitionName=other Nodes=big"],
+        "startup",
+        SLURMCTLD,
+    ),
+    (
+        "unknown_state",
+        &["+NodeName=n2 NodeAddr=127.0.0.2 RealMemory=9000 State=FOO"],
+        "startup",
+        SLURMCTLD,
+    ),
+    (
+        "too_few_addresses",
+        &["+NodeName=n[2-4] NodeAddr=127.0.0.[2-3] RealMemory=9000"],
+        "startup",
+        SLURMCTLD,
+    ),
+    (
+        "misspelt_submit_plugin",
+        &["JobSubmitPlugins=luaa"],
+        "plugin_dir",
+        SLURMCTLD,
+    ),
+    (
+        "plugstack_includes_itself",
+        &["plugstack: LINE\ninclude plugstack.conf"],
+        "plugstack",
+        SRUN,
     ),
     (
         "required_plugin_absent",
