@@ -117,11 +117,6 @@ fn each_faulty_setting_is_found_and_no_other() {
         ("AccountingStorageTRES=gres/gpu", CONSTRAINED, "startup"),
         ("AccountingStorageTRES=CPU,fs/disk", CONSTRAINED, ""),
         (
-            "PartitionName=more Nodes=n1 QOS=short",
-            CONSTRAINED,
-            "startup",
-        ),
-        (
             "AccountingStorageType=accounting_storage/slurmdbd\nAccountingStorageTRES=gres/gpu\n\
              PartitionName=more Nodes=n1 QOS=short",
             CONSTRAINED,
@@ -560,6 +555,14 @@ fn a_finding_names_its_cause() {
             found.contains(expected),
             "{slurm} {cgroup} {plugstack}: {found}"
         );
+    }
+}
+
+#[test]
+fn a_qos_without_slurmdbd_stops_only_recent_releases() {
+    let site = site("PartitionName=more Nodes=n1 QOS=short", CONSTRAINED, LINE);
+    for (release, level) in [("25.05", "warning"), ("25.11", "fault")] {
+        assert!(said(&diagnose(&site, release), "startup").starts_with(level));
     }
 }
 

@@ -66,15 +66,6 @@ pub fn check(site: &Site) -> Vec<CheckResult> {
                 "keep one line for each partition",
             );
         }
-        if let Some(qos) = partition
-            .get("qos")
-            .filter(|it| !it.is_empty() && !site.has_database())
-        {
-            refuse(
-                format!("partition {name} has QOS={qos}, and without slurmdbd there is no QOS"),
-                "correct the partition's line, or set up slurmdbd",
-            );
-        }
         let own = members(&partition);
         let in_sets = own.iter().filter_map(|it| sets.get(it)).flat_map(members);
         let mut unknown = Vec::from_iter(in_sets);
@@ -101,7 +92,26 @@ pub fn check(site: &Site) -> Vec<CheckResult> {
             "add one such as PartitionName=main Nodes=ALL Default=YES",
         );
     }
+    findings.extend(qos_without_database(site));
     findings
+}
+
+fn qos_without_database(site: &Site) -> Option<CheckResult> {
+    let mut partitions = site.slurm.partitions().filter(|_| !site.has_database());
+    let partition = partitions.find(|it| it.get("qos").is_some_and(|it| !it.is_empty()))?;
+    let why = format!(
+        "partition {} has a QOS, and without slurmdbd there is none",
+        partition.name
+    );
+    let fix = "correct the partition's line, or set up slurmdbd";
+    Some(match site.slurm.release >= Some((25, 11)) {
+        true => CheckResult::fault(CHECK, format!("slurmctld refuses to start: {why}"), fix),
+        false => CheckResult::warning(
+            CHECK,
+            format!("{why}; from Slurm 25.11 slurmctld refuses to start so"),
+            fix,
+        ),
+    })
 }
 
 /// The cause and the fix for each slip on a line about nodes.
