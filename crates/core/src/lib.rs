@@ -17,6 +17,7 @@ pub mod record;
 pub mod report;
 mod request;
 pub mod runtime;
+mod settle;
 mod slurms_count;
 pub mod units;
 mod verdict;

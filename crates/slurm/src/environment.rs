@@ -35,7 +35,7 @@ pub trait Environment {
 
     /// An srun that makes the job itself has only the names from before 20.02.
     fn suffix_of(&self, component: u32) -> String {
-        match self.bytes("SLURM_JOB_ID_HET_GROUP_0") {
+        match self.bytes(&format!("SLURM_JOB_ID_HET_GROUP_{component}")) {
             Some(_) => format!("_HET_GROUP_{component}"),
             None => format!("_PACK_GROUP_{component}"),
         }
@@ -47,10 +47,13 @@ pub trait Environment {
 
     /// The components that follow `first`, if that is the first of a heterogeneous job.
     fn later_components(&self, first: &Job) -> Vec<Job> {
-        let count = first
-            .component
-            .filter(|it| it.offset == 0)
-            .map_or(0, |it| it.count);
+        let count = self
+            .number::<u32>("SLURM_HET_SIZE")
+            .unwrap_or(0)
+            .min(MOST_COMPONENTS);
+        if count < 2 || self.component_id(0).unwrap_or(0) != first.job_id {
+            return Vec::new();
+        }
         let ids = (1..count).filter_map(|it| self.component_id(it));
         ids.map(|job_id| Job {
             gid: first.gid,

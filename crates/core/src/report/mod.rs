@@ -3,9 +3,8 @@
 mod fold;
 pub(crate) mod notes;
 mod runs;
-mod settle;
 mod step;
-mod timing;
+pub(crate) mod timing;
 mod weight;
 
 use std::collections::{BTreeMap, HashSet};

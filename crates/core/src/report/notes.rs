@@ -12,7 +12,7 @@ use crate::units::{MIB, size, time};
 /// More notes of one kind than this say nothing new.
 const MOST_OF_A_KIND: usize = 3;
 
-pub(super) const ONLY_STEPS: &str =
+pub(crate) const ONLY_STEPS: &str =
     "the elapsed time spans only the steps: the allocation's own length is not on record";
 
 /// What the elapsed time leaves out.

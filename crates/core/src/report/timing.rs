@@ -89,7 +89,7 @@ fn lacks_allocation(records: &[Record]) -> bool {
 }
 
 /// Slurm counts whole seconds, so our finer figure stands where it agrees with Slurm's.
-pub(super) fn agreeing(ours: f64, slurms: u64) -> f64 {
+pub(crate) fn agreeing(ours: f64, slurms: u64) -> f64 {
     match (ours - slurms as f64).abs() < 1.0 {
         true => ours,
         false => slurms as f64,

@@ -44,7 +44,7 @@ fn why_higher(record: &Record, gap: u64) -> String {
         "it counts mapped files and pages given back, which the kernel can drop".to_owned()
     } else {
         format!(
-            "it counts shared pages again for each of {} processes",
+            "{} processes share pages, and it counts those again for each",
             record.rss_sum_processes
         )
     }

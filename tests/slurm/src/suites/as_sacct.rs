@@ -80,6 +80,13 @@ fn under_way(options: &str, first: &str, rest: &str) -> Result<Batch> {
             "job {} has not begun",
             job.id
         );
+        // sacct on 22.05 has given no elapsed time to a job that was requeued just after its start.
+        let states = stdout_of(&format!("sacct -X -n -j {} -o state", job.id))?;
+        ensure!(
+            states.contains("RUNNING"),
+            "sacct has job {} as {states}",
+            job.id
+        );
         Ok(())
     })?;
     Ok(job)

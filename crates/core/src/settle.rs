@@ -1,9 +1,9 @@
 //! Completes a report with what Slurm's own commands say of its job.
 
-use super::Report;
-use super::notes::ONLY_STEPS;
-use super::timing::agreeing;
 use crate::record::{Job, Outcome, State};
+use crate::report::Report;
+use crate::report::notes::ONLY_STEPS;
+use crate::report::timing::agreeing;
 
 impl Report {
     pub fn take_end(&mut self, state: State, elapsed_seconds: u64) {
