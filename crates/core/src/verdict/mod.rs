@@ -10,7 +10,7 @@ use self::terms::Terms;
 use crate::label::{job_label, step_label};
 use crate::name::printable;
 use crate::record::{
-    Counting, Event, EventKind, Memory, Outcome, ProcessSnapshot, Record, Scope, State,
+    Counting, Enforcer, Event, EventKind, Memory, Outcome, ProcessSnapshot, Record, Scope, State,
 };
 use crate::report::Report;
 use crate::request::need_on_node;
@@ -228,7 +228,13 @@ pub fn slurm_kill(record: &Record) -> Option<Verdict> {
             State::Preempted | State::Requeued | State::NodeFail
         )
     });
-    if !was_killed || has_other_cause {
+    // slurmd looks so rarely that a cancel may have come first, and our own kill always does.
+    let is_rare = record
+        .site
+        .as_ref()
+        .is_some_and(|it| it.kills_on == Some(Counting::InUse));
+    let we_came_first = is_rare && record.enforcers.contains(&Enforcer::Steptally);
+    if !was_killed || has_other_cause || we_came_first {
         return None;
     }
     let passed = |memory: Memory| {
@@ -241,11 +247,6 @@ pub fn slurm_kill(record: &Record) -> Option<Verdict> {
     let peak = record.job_memory.peak().higher(record.memory.peak());
     let (mem_bytes, option) =
         Terms::of(record).request_for(count.bytes.saturating_add(count.bytes / 4));
-    // slurmd looks so rarely that a cancel may have come first.
-    let is_rare = record
-        .site
-        .as_ref()
-        .is_some_and(|it| it.kills_on == Some(Counting::InUse));
     let likely = if is_rare { "probably " } else { "" };
     let (finding, advice);
     if peak.best <= limit_bytes {
@@ -286,5 +287,41 @@ fn node_advice(record: &Record, snapshot: &ProcessSnapshot) -> String {
             "it needs at least {}: request that, or a larger node",
             size(snapshot.memory_bytes)
         ),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::bounds::Bounds;
+    use crate::record::{Site, SlurmView};
+
+    #[test]
+    fn slurmds_own_check_is_blamed_only_where_nothing_else_ended_the_step() {
+        let cancelled = Record {
+            outcome: Outcome::Cancelled,
+            memory: Memory::new(Bounds::exact(200), Some(100), 200),
+            site: Some(Site {
+                kills_on: Some(Counting::InUse),
+                ..Site::default()
+            }),
+            ..Record::default()
+        };
+        assert!(
+            slurm_kill(&cancelled)
+                .unwrap()
+                .headline
+                .contains("probably killed")
+        );
+        let under_our_kills = Record {
+            enforcers: vec![Enforcer::Steptally],
+            ..cancelled.clone()
+        };
+        let slurm = Some(SlurmView {
+            state: State::Preempted,
+            ..SlurmView::default()
+        });
+        assert_eq!(slurm_kill(&under_our_kills), None);
+        assert_eq!(slurm_kill(&Record { slurm, ..cancelled }), None);
     }
 }
