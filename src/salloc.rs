@@ -31,7 +31,11 @@ pub fn finish(job_id: u64, options: Options) {
     };
     let is_measured =
         options.measured.has(&Membership::claimed_by(&job)) && !options.off_switch().exists();
-    let allocations = is_measured.then(|| allocations(&job)).unwrap_or_default();
+    let allocations = if is_measured {
+        allocations(&job)
+    } else {
+        Vec::new()
+    };
     let summary = (user_options::chosen().summary)
         .unwrap_or_else(|| summary_choice::wished(options.summary, &OwnEnvironment));
     let (root, record_after) = (options.dir, options.record_after.as_secs_f64());
