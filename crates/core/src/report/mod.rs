@@ -326,6 +326,16 @@ mod tests {
     }
 
     #[test]
+    fn a_running_job_is_as_old_as_its_latest_checkpoint() {
+        let script = Record {
+            outcome: Outcome::Running,
+            ..record("batch", "a", 1, 1)
+        };
+        let report = &Report::of_runs(vec![script, record("0", "a", 31, 1)])[0];
+        assert_eq!(report.elapsed_seconds, 40.0);
+    }
+
+    #[test]
     fn a_failed_step_does_not_fail_its_script_but_a_memory_kill_shows() {
         for (step, job) in [
             (Outcome::Failed, Outcome::Completed),

@@ -31,7 +31,15 @@ impl Timing {
         let has_one_step = records.iter().any(|it| it.job.is_one_step);
         let lasting = |step: &str| records.iter().find(|it| it.step == step);
         let (started_ms, wall_seconds) = match lasting(ALLOCATION).or(lasting("batch")) {
-            Some(record) => (record.started_ms, record.elapsed_seconds),
+            Some(record) if record.has_ended() => (record.started_ms, record.elapsed_seconds),
+            // A script that only waits for its steps has the oldest checkpoint.
+            Some(record) => {
+                let last_ms = records.iter().map(Record::updated_ms).max().unwrap_or(0);
+                (
+                    record.started_ms,
+                    last_ms.saturating_sub(record.started_ms) as f64 / 1000.0,
+                )
+            }
             None => span(
                 records
                     .iter()
