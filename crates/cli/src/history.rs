@@ -9,11 +9,10 @@ use steptally_core::report::Report;
 
 use crate::job_spec::{JobSpec, Target};
 use crate::places::Places;
+use crate::queue;
 use crate::queue::Queued;
-use crate::{queue, slurm_command};
+use crate::slurm_command::{self, MOST_IDS, is_possible_id, state_named};
 
-/// One argument holds only so much. The highest ids are asked about.
-const MOST_IDS: usize = 1000;
 /// Slurm's times are in whole seconds, and by another clock.
 const SLACK_SECONDS: u64 = 2;
 /// In the order in which [`SlurmsRun::parse`] reads them. Only the last can hold a `|`.
@@ -62,12 +61,9 @@ pub fn plain_id(spec: &JobSpec) -> Option<JobSpec> {
 
 impl History {
     /// From sacct, or else from squeue, which knows a job's last run for some minutes after its end.
-    /// An array's id brings all its tasks.
+    /// An array's id brings all its tasks. Of too many ids, the highest are asked about.
     pub fn of(places: &Places, cluster: &str, ids: impl IntoIterator<Item = u64>) -> Self {
-        // Both refuse the whole list for one id that Slurm cannot have given.
-        let possible = ids
-            .into_iter()
-            .filter(|it| (1..=i32::MAX as u64).contains(it));
+        let possible = ids.into_iter().filter(is_possible_id);
         let ids = Vec::from_iter(
             BTreeSet::from_iter(possible)
                 .into_iter()
@@ -151,7 +147,7 @@ impl SlurmsRun {
             from_seconds: start.parse().ok()?,
             to_seconds: end.parse().unwrap_or(u64::MAX),
             elapsed_seconds: elapsed.parse().ok()?,
-            state: State::ALL.into_iter().find(|it| it.name() == state)?,
+            state: state_named(state)?,
         })
     }
 

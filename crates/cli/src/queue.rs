@@ -7,11 +7,9 @@ use steptally_core::record::State;
 use steptally_core::units::parse_time;
 
 use crate::job_spec::{JobSpec, Target, TaskSet};
-use crate::slurm_command;
 pub use crate::slurm_command::Unasked;
+use crate::slurm_command::{self, MOST_IDS, is_possible_id, state_named};
 
-/// With more ids than this, squeue is asked for all jobs, as one argument holds only so much.
-const MOST_IDS: usize = 1000;
 /// In the order in which [`Queued::parse`] reads them.
 const FIELDS: [&str; 14] = [
     "%i", "%A", "%U", "%T", "%r", "%D", "%C", "%N", "%S", "%M", "%P", "%a", "%q", "%j",
@@ -49,7 +47,7 @@ impl Queued {
             "CONFIGURING" | "COMPLETING" | "RESIZING" | "SIGNALING" | "STAGE_OUT" | "STOPPED" => {
                 State::Running
             }
-            name => (State::ALL.into_iter().find(|it| it.name() == name)).unwrap_or_default(),
+            name => state_named(name).unwrap_or_default(),
         }
     }
 
@@ -176,9 +174,8 @@ pub fn of_job(target: &Target, cluster: Option<&str>) -> Result<Vec<Queued>, Una
 
 /// All of the jobs, arrays and heterogeneous jobs with these ids, and maybe others.
 pub fn of_ids(ids: &[u64], cluster: Option<&str>) -> Result<Vec<Queued>, Unasked> {
-    // squeue refuses the whole list for one id that Slurm cannot have given.
-    let possible = ids.iter().filter(|it| (1..=i32::MAX as u64).contains(*it));
-    let ids: Vec<String> = possible.map(u64::to_string).collect();
+    let possible = ids.iter().copied().filter(is_possible_id);
+    let ids: Vec<String> = possible.map(|it| it.to_string()).collect();
     match ids.len() {
         0 => Ok(Vec::new()),
         1..=MOST_IDS => ask(Some(format!("--jobs={}", ids.join(","))), cluster),

@@ -8,8 +8,22 @@ use std::thread;
 use std::time::Duration;
 
 use steptally_core::name::printable;
+use steptally_core::record::State;
 
 const DEADLINE: Duration = Duration::from_secs(5);
+
+/// How many job ids go into one argument.
+pub const MOST_IDS: usize = 1000;
+
+/// squeue and sacct refuse a whole list for one id that Slurm cannot have given.
+pub fn is_possible_id(id: &u64) -> bool {
+    (1..=i32::MAX as u64).contains(id)
+}
+
+/// The state that squeue or sacct prints as `name`.
+pub fn state_named(name: &str) -> Option<State> {
+    State::ALL.into_iter().find(|it| it.name() == name)
+}
 
 /// Why Slurm could not be asked.
 #[derive(Debug, Clone, thiserror::Error)]

@@ -99,7 +99,9 @@ fn of_group(group: &Group, members: &Members) -> Result<Vec<Vec<String>>> {
     if group.failed_tasks.len() > examples.len() {
         all.push(vec!["The first task with each kind of trouble:".into()]);
     }
-    all.extend(examples.into_iter().flat_map(causes));
+    for report in examples {
+        all.extend(causes(report, &view::verdicts(report)));
+    }
     if group.examples.is_empty() {
         all.push(paragraph(&[
             "no task on record has failed, and nothing was killed for lack of memory",
@@ -110,25 +112,25 @@ fn of_group(group: &Group, members: &Members) -> Result<Vec<Vec<String>>> {
 }
 
 fn sections(report: &Report) -> Vec<Vec<String>> {
-    let mut sections = causes(report);
+    let verdicts = view::verdicts(report);
+    let mut sections = causes(report, &verdicts);
     let found = finding::findings(report);
     sections.extend(found.iter().map(|it| paragraph(&[&it.message])));
-    sections.push(paragraph(&facts(report, &view::verdicts(report))));
+    sections.push(paragraph(&facts(report, &verdicts)));
     let heaviest = report.heaviest().filter(|it| !it.peak_processes.is_empty());
     sections.extend(heaviest.map(at_peak));
     sections
 }
 
 /// The title, and why the job ended as it did.
-fn causes(report: &Report) -> Vec<Vec<String>> {
-    let verdicts = view::verdicts(report);
+fn causes(report: &Report, verdicts: &[Verdict]) -> Vec<Vec<String>> {
     let mut sections = vec![wrap("", "", &paint(Style::Bold, &facts::title(report)))];
     sections.extend(verdicts.iter().take(MOST_VERDICTS).map(verdict_lines));
     if verdicts.len() > MOST_VERDICTS {
         let more = verdicts.len() - MOST_VERDICTS;
         sections.push(vec![format!("And {more} more; --json has all.")]);
     }
-    sections.push(paragraph(&cause(report, &verdicts)));
+    sections.push(paragraph(&cause(report, verdicts)));
     sections
 }
 
