@@ -6,10 +6,14 @@ use std::io::{self, IsTerminal};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use once_cell::sync::OnceCell;
+use steptally_linux::procfs::Reader;
+use steptally_linux::procfs::node::host_name;
+use steptally_linux::procfs::process::caller;
+use steptally_linux::root::Root;
 use steptally_slurm::command_line::Options as SrunOptions;
 use steptally_slurm::environment::{Environment, OwnEnvironment};
 use steptally_slurm::options::{Options, Summary};
-use steptally_slurm::request::{REQUEST_VARIABLE, SRUN_VARIABLE, encode};
+use steptally_slurm::request::{REQUEST_VARIABLE, SRUN_VARIABLE, SUBMITTER_VARIABLE, encode};
 
 use crate::salloc;
 use crate::slurm::client_options::ClientOptions;
@@ -51,7 +55,7 @@ pub fn prepare_job(context: Context) {
             SALLOC_OUTER_JOB.get_or_init(|| OwnEnvironment.number("SLURM_JOB_ID"));
             set_variable(LEAD.to_bytes(), b"salloc");
         }
-        Context::Allocator => {}
+        Context::Allocator => note_submitter(),
         _ => return,
     }
     note_summary_wish(context == Context::Allocator && !is_salloc());
@@ -71,6 +75,18 @@ fn note_request() {
         set_variable(REQUEST_VARIABLE.as_bytes(), &request.unwrap_or_default());
         set_variable(SRUN_VARIABLE.as_bytes(), b"");
     }
+}
+
+fn note_submitter() {
+    let caller = caller(
+        std::os::unix::process::parent_id(),
+        &mut Reader::new(Root::SYSTEM),
+    );
+    let name = caller.map(|it| format!("{}-{}-{}", host_name(), it.pid, it.start_ticks));
+    set_variable(
+        SUBMITTER_VARIABLE.as_bytes(),
+        name.unwrap_or_default().as_bytes(),
+    );
 }
 
 /// Its options from the job's variables follow the job's request. Those given to it may not.

@@ -6,7 +6,7 @@ use steptally_linux::clock::unix_ms;
 use steptally_linux::root::Root;
 use steptally_slurm::conf::SlurmConf;
 use steptally_slurm::environment::Environment;
-use steptally_slurm::request::{self, Inherited};
+use steptally_slurm::request::{self, Inherited, SUBMITTER_VARIABLE};
 use steptally_slurm::site;
 use steptally_store::Owner;
 
@@ -98,6 +98,8 @@ impl Identity {
                     .or(identity.is_extern().then_some(identity.node_count)),
                 // Any in the environment is that of the job in which this one was submitted.
                 sluid: None,
+                submitter: (spank.label(SUBMITTER_VARIABLE))
+                    .filter(|it| is_batch && !it.is_empty()),
                 is_in_allocation: is_taken && !identity.is_job_long(),
                 is_one_step: identity.is_whole_job && !is_batch,
                 node_list: (job.node_list.clone())

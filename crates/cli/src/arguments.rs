@@ -5,17 +5,19 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{ArgAction, Args, Parser, Subcommand};
+use clap::{ArgAction, ArgGroup, Args, Parser, Subcommand};
 use clap_complete::Shell;
+use steptally_core::advice::Settings;
 use steptally_linux::signal::WarningSignal;
 use steptally_slurm::options::{parse_cgroup, parse_margin};
 
 use crate::age::Age;
-use crate::choices::{Document, GroupBy, SortBy, Units};
+use crate::choices::{ByRule, Document, GroupBy, ProfileFormat, SortBy, Units};
 use crate::clusters::Clusters;
 use crate::fields::{BRIEF, Column, USUAL};
 use crate::job_spec::{JobList, JobSpec};
 use crate::names::Names;
+use crate::rules::Pattern;
 use crate::states::StateWord;
 use crate::words::{self, List};
 use crate::{moment, values};
@@ -137,9 +139,42 @@ pub struct ReportOptions {
     /// Write one self-contained page to FILE
     #[arg(long, value_name = "FILE", conflicts_with = "json")]
     pub html: Option<PathBuf>,
+    /// Show a run of a workflow, rule by rule [default: your last run]
+    #[arg(
+        long,
+        short,
+        value_name = "KEY",
+        ignore_case = true,
+        conflicts_with = "run"
+    )]
+    group_by: Option<ByRule>,
+    /// The same, for the jobs of this name, or of a pattern such as 'nf-RNASEQ*'
+    #[arg(long, short = 'J', alias = "job-name", value_parser = Names::parse)]
+    #[arg(conflicts_with_all = ["ids", "jobs", "run"])]
+    pub name: Option<Names>,
+    #[command(flatten)]
+    pub rules: RuleOptions,
+}
+
+impl ReportOptions {
+    pub fn is_by_rule(&self) -> bool {
+        self.group_by.is_some() || self.name.is_some() || !self.rules.workflow.is_empty()
+    }
+}
+
+/// How jobs are told to be a workflow's.
+#[derive(Debug, Args)]
+pub struct RuleOptions {
+    /// Only the jobs of this run of a workflow: its id or the start of it, one of its jobs, last or all
+    #[arg(long, value_name = "RUN", value_parser = words::labels)]
+    pub workflow: Vec<List<String>>,
+    /// Find the rule in a job's name or comment with this regular expression, such as '^wf-(?<rule>[^.]+)'
+    #[arg(long, value_name = "REGEX", value_parser = Pattern::parse, env = "STEPTALLY_RULE_PATTERN")]
+    pub pattern: Vec<Pattern>,
 }
 
 #[derive(Debug, Args)]
+#[command(group = ArgGroup::new("recent").args(["name", "group_by", "format", "workflow"]).multiple(true))]
 pub struct AdviseOptions {
     #[command(flatten)]
     pub choice: JobChoice,
@@ -147,21 +182,54 @@ pub struct AdviseOptions {
     #[arg(long, short = 'J', visible_alias = "job-name", value_parser = Names::parse)]
     #[arg(conflicts_with_all = ["ids", "jobs"])]
     pub name: Option<Names>,
-    /// How far back --name looks
+    /// How far back --name and --group-by look
     #[arg(long, short = 'S', value_name = "TIME", value_parser = moment::parse)]
-    #[arg(default_value = "now-30days", requires = "name")]
+    #[arg(default_value = "now-30days", requires = "recent")]
     pub starttime: u64,
+    /// One piece of advice for each rule or process of your workflows
+    #[arg(long, short, value_name = "KEY", ignore_case = true)]
+    group_by: Option<ByRule>,
+    /// Print that as a Snakemake profile or a Nextflow config
+    #[arg(long, ignore_case = true, conflicts_with = "json")]
+    pub format: Option<ProfileFormat>,
+    #[command(flatten)]
+    pub rules: RuleOptions,
+    /// A job that is killed gets N more attempts, so size them all for the least waste
+    #[arg(long, value_name = "N", default_value = "0", value_parser = values::retries, allow_hyphen_values = true)]
+    pub retries: u32,
+    /// The largest share of the jobs that may need a retry, such as 5% [default: any]
+    #[arg(long, value_name = "PERCENT", value_parser = values::share, requires = "retries", allow_hyphen_values = true)]
+    pub retry_share: Option<f64>,
+    /// Give a rule no figures until it has N finished runs
+    #[arg(long, value_name = "N", default_value = "2", value_parser = clap::value_parser!(u32).range(1..))]
+    pub min_runs: u32,
     /// Print this batch script with its resource options changed as advised; - is stdin
-    #[arg(long, value_name = "FILE", conflicts_with = "json")]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["json", "group_by", "format", "workflow"])]
     pub script: Option<PathBuf>,
     /// What to add to the memory that the job needed [default: the site's, or 10%]
     #[arg(long, value_name = "PERCENT", value_parser = parse_margin, allow_hyphen_values = true)]
+    // Its shortest form, which --min-runs would make ambiguous.
+    #[arg(alias = "m")]
     pub mem_margin: Option<f64>,
     /// What to add to the time that it took [default: the site's, or 25%]
     #[arg(long, value_name = "PERCENT", value_parser = parse_margin, allow_hyphen_values = true)]
     pub time_margin: Option<f64>,
     #[command(flatten)]
     pub reading: ReadOptions,
+}
+
+impl AdviseOptions {
+    pub fn is_by_rule(&self) -> bool {
+        self.group_by.is_some() || self.format.is_some() || !self.rules.workflow.is_empty()
+    }
+
+    pub fn settings(&self) -> Settings {
+        let mut settings = Settings::default();
+        (settings.margins.memory, settings.margins.time) = (self.mem_margin, self.time_margin);
+        (settings.retries, settings.most_retry_share) = (self.retries, self.retry_share);
+        settings.least_runs = self.min_runs as usize;
+        settings
+    }
 }
 
 #[derive(Debug, Args)]
@@ -240,6 +308,8 @@ pub struct ListOptions {
     /// Taken as sacct takes it; a list never shows steps
     #[arg(long, short = 'X')]
     allocations: bool,
+    #[command(flatten)]
+    pub rules: RuleOptions,
     /// One row for each group, in place of each job
     #[arg(long, short, value_name = "KEY", ignore_case = true, conflicts_with_all = ["format", "brief"])]
     pub group_by: Option<GroupBy>,

@@ -11,6 +11,10 @@ pub enum Document {
     Advise,
     List,
     Doctor,
+    /// report --group-by rule
+    RuleReport,
+    /// advise --group-by rule
+    RuleAdvice,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -24,6 +28,22 @@ pub enum GroupBy {
     State,
     Qos,
     Cluster,
+    #[value(alias = "process")]
+    Rule,
+    Workflow,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum ByRule {
+    #[value(alias = "process")]
+    Rule,
+}
+
+/// A workflow manager whose configuration we can write.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum ProfileFormat {
+    Snakemake,
+    Nextflow,
 }
 
 /// By start or id, the oldest comes first; by the others, the largest or the least efficient.

@@ -48,6 +48,8 @@ pub enum Field {
     CpuShare,
     IdleMemory,
     IdleCpu,
+    Rule,
+    Workflow,
     /// A field of `--json`, as it stands there.
     Json(&'static str),
     /// One of sacct's that no record has.
@@ -111,6 +113,8 @@ const UNRECORDED: &str = "AdminComment AllocTRES AssocID AveCPU AveCPUFreq AveDi
 
 /// As squeue and our JSON call them.
 const OTHERS: [(&str, Field); 2] = [("CPUs", Field::Cpus), ("Nodes", Field::Nodes)];
+
+const OF_WORKFLOWS: [(&str, Field); 2] = [("Rule", Field::Rule), ("Workflow", Field::Workflow)];
 
 /// The table that `list` prints when no columns are named.
 pub const USUAL: [(&str, Field); 11] = [
@@ -198,7 +202,15 @@ impl Column {
         let mut sacct = SACCT.to_vec();
         sacct.extend(UNRECORDED.split(' ').map(|it| (it, Field::Unrecorded)));
         sacct.sort_by_cached_key(|it| bare(it.0));
-        let titled = || sacct.iter().copied().chain(USUAL).chain(OTHERS).chain(json);
+        let titled = || {
+            sacct
+                .iter()
+                .copied()
+                .chain(USUAL)
+                .chain(OTHERS)
+                .chain(json)
+                .chain(OF_WORKFLOWS)
+        };
         // `job_id` is the plain number, and `jobid` is sacct's.
         let found = (json.into_iter().find(|it| it.0 == name))
             .or_else(|| titled().find(|it| bare(it.0) == typed))
@@ -211,7 +223,12 @@ impl Column {
 
 pub fn titles() -> impl Iterator<Item = &'static str> {
     let own = USUAL.into_iter().filter(|it| !SACCT.contains(it));
-    SACCT.into_iter().chain(own).map(|it| it.0).chain(JSON)
+    SACCT
+        .into_iter()
+        .chain(own)
+        .chain(OF_WORKFLOWS)
+        .map(|it| it.0)
+        .chain(JSON)
 }
 
 #[cfg(test)]

@@ -6,6 +6,7 @@ use std::sync::Mutex;
 use anyhow::{Result, bail};
 use steptally_core::name::printable;
 use steptally_core::record::Record;
+use steptally_core::report::Report;
 use steptally_store::{Found, Spool, mark_interrupted};
 
 use crate::places::Places;
@@ -32,6 +33,17 @@ pub fn whole(found: &mut Found) -> Result<Vec<Record>> {
         warn_once(format!("skipping {}", printable(&problem.to_string())));
     }
     Ok(std::mem::take(&mut found.records))
+}
+
+/// The whole report of a run that a scan has found.
+pub fn run(places: &Places, uid: u32, cluster: &str, job_id: u64, run: usize) -> Option<Report> {
+    let mut found = find(places, uid, job_id);
+    let runs = whole(&mut found).and_then(|mut records| {
+        records.retain(|it| it.job.cluster == cluster);
+        Ok(found.reports(records)?)
+    });
+    let runs = runs.inspect_err(|it| log::warn!("{it}")).ok()?;
+    runs.into_iter().find(|it| it.run == run)
 }
 
 /// One command may read a job more than once.

@@ -2,6 +2,7 @@
 
 #![deny(unsafe_code)]
 
+mod advice_words;
 mod age;
 mod arguments;
 mod choices;
@@ -9,6 +10,7 @@ mod clusters;
 mod doctor;
 mod fields;
 mod history;
+mod html_section;
 mod job_records;
 mod job_spec;
 mod list;
@@ -22,12 +24,14 @@ mod progress;
 mod prune;
 mod queue;
 mod reference;
+mod rules;
 mod run;
 mod scan;
 mod script;
 mod show;
 mod slurm_command;
 mod span;
+mod spread;
 mod states;
 mod stderr;
 mod table;
@@ -35,6 +39,8 @@ mod terminal;
 mod top;
 mod values;
 mod words;
+mod workflow;
+mod workflow_runs;
 
 use std::io::ErrorKind;
 use std::process::ExitCode;
@@ -53,8 +59,10 @@ fn main() -> ExitCode {
         .init();
     let result = match Arguments::parse().command {
         Command::Run(options) => run::run(options),
+        Command::Report(options) if options.is_by_rule() => workflow::report::print(&options),
         Command::Report(options) => show::report::print(&options),
         Command::Explain(query) => show::explain::print(&query),
+        Command::Advise(options) if options.is_by_rule() => workflow::advise::print(&options),
         Command::Advise(options) => show::advise::print(&options),
         Command::Top(options) => top::show(&options),
         Command::List(options) => list::print(&options),

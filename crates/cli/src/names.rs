@@ -85,6 +85,12 @@ impl Names {
         let listed = self.parts.iter().flat_map(|it| it.choose(names));
         [self.whole.choose(names), listed.collect()]
     }
+
+    /// It is a list only if no job has it as its name.
+    pub fn choose_as_one<'a>(&self, names: &BTreeSet<&'a str>) -> BTreeSet<&'a str> {
+        let [whole, listed] = self.choose(names);
+        if whole.is_empty() { listed } else { whole }
+    }
 }
 
 impl std::fmt::Display for Names {
@@ -94,7 +100,7 @@ impl std::fmt::Display for Names {
 }
 
 /// Undoes [`escape`].
-fn unescape(text: &str) -> Vec<u8> {
+pub fn unescape(text: &str) -> Vec<u8> {
     let (mut bytes, mut rest) = (Vec::new(), text.as_bytes());
     let digit = |it: &u8| char::from(*it).to_digit(16);
     while let [first, more @ ..] = rest {

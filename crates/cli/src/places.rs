@@ -5,7 +5,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use steptally_slurm::conf::SlurmConf;
-use steptally_slurm::options::{DEFAULT_DIR, DEFAULT_STATE};
+use steptally_slurm::options::{DEFAULT_DIR, DEFAULT_STATE, RULE_PATTERN};
 use steptally_slurm::plugstack::PluginLine;
 use steptally_store::{Archive, Found, Spool, StoreError, home_folder, own_folder};
 
@@ -18,6 +18,8 @@ pub struct Places {
     /// This node's folder of running jobs.
     pub state: PathBuf,
     pub cluster: Option<String>,
+    /// The site's `rule_pattern=`.
+    pub rule_pattern: Option<String>,
     /// False if `--dir` named the one folder to read.
     pub reads_site: bool,
 }
@@ -47,6 +49,7 @@ impl Places {
             archives,
             state: path_option(&line, "state", DEFAULT_STATE),
             cluster: conf.and_then(|it| it.cluster()),
+            rule_pattern: line.option(RULE_PATTERN).map(String::from),
             reads_site: dir.is_none(),
         }
     }

@@ -18,6 +18,8 @@ use crate::print::print_json;
 use crate::show::advise::WithComponents;
 use crate::show::explain::Explanation;
 use crate::show::report::WithFindings;
+use crate::workflow::report::WorkflowReport;
+use crate::workflow::sized::WorkflowAdvice;
 
 pub fn print_schema(document: Document) -> Result<ExitCode> {
     let written = SchemaSettings::default().for_serialize().into_generator();
@@ -28,6 +30,8 @@ pub fn print_schema(document: Document) -> Result<ExitCode> {
         Document::Explain => written.into_root_schema_for::<Explanation>(),
         Document::Advise => written.into_root_schema_for::<WithComponents<'_>>(),
         Document::List => written.into_root_schema_for::<Listing>(),
+        Document::RuleReport => written.into_root_schema_for::<WorkflowReport>(),
+        Document::RuleAdvice => written.into_root_schema_for::<WorkflowAdvice>(),
         Document::Doctor => written.into_root_schema_for::<Diagnosis>(),
     })?;
     Ok(ExitCode::SUCCESS)

@@ -23,6 +23,31 @@ pub fn table<const N: usize>(
         .collect()
 }
 
+pub struct Table<const N: usize> {
+    pub heading: [&'static str; N],
+    pub text_columns: usize,
+    pub rows: Vec<[String; N]>,
+    /// How many rows there were before the least telling were left out.
+    pub total: usize,
+}
+
+impl<const N: usize> Table<N> {
+    pub fn footnote(&self) -> Option<String> {
+        let more = self.total - self.rows.len();
+        (more > 0).then(|| format!("and {more} smaller; --json has all"))
+    }
+
+    pub fn lines(self) -> Vec<String> {
+        if self.rows.is_empty() {
+            return Vec::new();
+        }
+        let footnote = self.footnote();
+        let mut lines = table(self.heading, self.text_columns, self.rows);
+        lines.extend(footnote);
+        lines
+    }
+}
+
 struct Layout {
     widths: Vec<usize>,
     text_columns: usize,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use steptally_core::units::{UnitError, parse_size};
 use steptally_linux::signal::{SignalError, WarningSignal};
 use steptally_slurm::host_list;
-use steptally_slurm::options::parse_interval;
+use steptally_slurm::options::{parse_interval, parse_margin};
 
 use crate::fields::Column;
 use crate::people;
@@ -54,6 +54,17 @@ pub fn counts(text: &str) -> Result<RangeInclusive<u32>, &'static str> {
     range
         .filter(|it| !it.is_empty())
         .ok_or("write a number, or a range such as 2-8")
+}
+
+pub fn retries(text: &str) -> Result<u32, &'static str> {
+    let count = text.trim().parse().ok().filter(|it| *it <= 10);
+    count.ok_or("write a number from 0 to 10")
+}
+
+/// `5%` or `5`. A bare `0.05` could be either of two shares.
+pub fn share(text: &str) -> Result<f64, &'static str> {
+    let share = parse_margin(text.trim()).ok().filter(|it| *it <= 1.0);
+    share.ok_or("write a percentage from 0% to 100%, such as 5%")
 }
 
 /// A cell's own delimiter is written as `\x7c`, which must not begin one.

@@ -35,3 +35,17 @@ pub fn outcome_label(outcome: Outcome) -> &'static str {
 pub fn counted(count: u64, one: &str, many: &str) -> String {
     format!("{count} {}", if count == 1 { one } else { many })
 }
+
+/// Names some jobs, and counts the rest: `jobs 7_1, 7_4 and 3 more`.
+pub fn name_jobs(labels: &[&str]) -> String {
+    const MOST_NAMED: usize = 5;
+    match labels.len() {
+        1 => format!("job {}", labels[0]),
+        ..=MOST_NAMED => format!("jobs {}", labels.join(", ")),
+        count => format!(
+            "jobs {} and {} more",
+            labels[..MOST_NAMED].join(", "),
+            count - MOST_NAMED
+        ),
+    }
+}

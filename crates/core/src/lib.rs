@@ -19,6 +19,7 @@ mod request;
 pub mod runtime;
 mod settle;
 mod slurms_count;
+pub mod snakemake;
 pub mod units;
 mod verdict;
 pub mod view;

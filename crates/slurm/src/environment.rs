@@ -98,6 +98,7 @@ pub trait Environment {
             qos: own_or_firsts("SLURM_JOB_QOS"),
             node_list: (self.bytes(&format!("SLURM_JOB_NODELIST{suffix}"))).map(|it| escape(&it)),
             restarts: self.number("SLURM_RESTART_COUNT"),
+            submitter: None,
             name: own_or_firsts("SLURM_JOB_NAME"),
             account: own_or_firsts("SLURM_JOB_ACCOUNT"),
             partition: self.label(&format!("SLURM_JOB_PARTITION{suffix}")),

@@ -14,6 +14,8 @@ pub const DEFAULT_DIR: &str = "/var/lib/steptally";
 pub const DEFAULT_STATE: &str = "/run/steptally";
 /// While a file of this name is in `state=`, the plugin does nothing.
 pub const OFF_SWITCH: &str = "off";
+/// The option by which the command line finds a job's rule. The plugin has no use for it.
+pub const RULE_PATTERN: &str = "rule_pattern";
 
 pub const DEFAULT_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -47,7 +49,8 @@ pub fn parse_cgroup(text: &str) -> Result<bool, String> {
 }
 
 /// The options that have no say in who is killed.
-const HARMLESS: [&str; 12] = [
+const HARMLESS: [&str; 13] = [
+    RULE_PATTERN,
     "later_release",
     "srun_summary",
     "mem_margin",
@@ -178,6 +181,7 @@ impl Options {
             "record_after" => self.record_after = parse_time(value).map_err(|it| it.to_string())?,
             "mem_margin" => self.margins.memory = Some(parse_margin(value)?),
             "time_margin" => self.margins.time = Some(parse_margin(value)?),
+            RULE_PATTERN => {}
             "dir" => self.dir = folder()?,
             "state" => self.state = folder()?,
             "trace" => self.trace = Some(folder()?),
@@ -224,7 +228,7 @@ impl Options {
             }
             _ => {
                 return Err("the options are dir=, enforce=, summary=, interval=, margin=, grace=, mode=, cgroup=, \
-                     state=, srun_summary=, later_release=, record_after=, trace=, mem_margin=, time_margin=, partitions=, accounts=, kill_partitions= and kill_accounts="
+                     state=, srun_summary=, later_release=, record_after=, trace=, mem_margin=, time_margin=, rule_pattern=, partitions=, accounts=, kill_partitions= and kill_accounts="
                     .into());
             }
         }
@@ -251,7 +255,7 @@ mod tests {
     fn every_option_is_read() {
         let options = parse(
             "dir=/r state=/s Enforce=KILL summary=step interval=250ms margin=5% grace=2 mode=quiet cgroup=OFF \
-             srun_summary=Terminal later_release=stable record_after=1m trace=/t mem_margin=20% time_margin=150 partitions=a,b accounts=c kill_partitions=a kill_accounts=d",
+             srun_summary=Terminal later_release=stable record_after=1m trace=/t mem_margin=20% time_margin=150 rule_pattern=^wf-(.*) partitions=a,b accounts=c kill_partitions=a kill_accounts=d",
         );
         let policy = Policy {
             enforce: Enforce::Kill,

@@ -11,6 +11,9 @@ use crate::environment::Environment;
 pub const REQUEST_VARIABLE: &str = "SLURM_STEPTALLY_REQUEST";
 /// The plugin in an srun inside a job puts the names of that srun's own resource options here.
 pub const SRUN_VARIABLE: &str = "SLURM_STEPTALLY_SRUN";
+/// The plugin in sbatch names the process that ran it here, which is all that tells one run of
+/// Nextflow from another.
+pub const SUBMITTER_VARIABLE: &str = "SLURM_STEPTALLY_SUBMITTER";
 
 const GPU_OPTIONS: [&str; 5] = [
     "gres",

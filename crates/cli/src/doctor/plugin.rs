@@ -13,6 +13,8 @@ use super::check_result::CheckResult;
 use super::plugin_dir::{installed_file, is_elf};
 use super::remedy::Remedy;
 use super::site::Site;
+use crate::rules::Pattern;
+use steptally_slurm::options::RULE_PATTERN;
 
 const CHECK: &str = "plugin";
 const PACKAGED_SNIPPET: &str = "/etc/slurm/plugstack.conf.d/steptally.conf";
@@ -35,7 +37,10 @@ pub fn check(site: &Site) -> (Vec<CheckResult>, bool) {
         findings.push(CheckResult::ok(CHECK, format!("the plugin is on {place}")));
     }
     findings.extend(after_pyxis(site, line));
-    for problem in &options.problems {
+    let bad_pattern = line
+        .option(RULE_PATTERN)
+        .and_then(|it| Pattern::of_site(it).err());
+    for problem in options.problems.iter().chain(&bad_pattern) {
         findings.push(CheckResult::fault(
             CHECK,
             problem,

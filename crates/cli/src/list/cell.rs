@@ -56,6 +56,10 @@ pub fn cell(
         }
         (Field::Reason, Row::Unrecorded(job)) => job.reason.clone(),
         (_, Row::Unrecorded(_)) => None,
+        (Field::Rule, Row::Recorded(job)) => Some(printable(&job.in_workflow.as_ref()?.rule)),
+        (Field::Workflow, Row::Recorded(job)) => {
+            Some(printable(&job.in_workflow.as_ref()?.workflow))
+        }
         (_, Row::Recorded(job)) => measured(job, field, detail, units),
     }
 }

@@ -14,9 +14,10 @@ use crate::history::{self, History};
 use crate::job_spec::JobSpec;
 use crate::places::{Places, own_uid};
 use crate::queue::{self, Queued, Unasked};
+use crate::rules::Rules;
 use crate::states::StateWord;
 use crate::words::items;
-use crate::{lookup, people, scan};
+use crate::{lookup, people, scan, workflow_runs};
 
 /// Slurm's start of a run is in whole seconds, and by another clock.
 const START_SLACK_MS: u64 = 2000;
@@ -29,6 +30,7 @@ pub fn rows(places: &Places, options: &ListOptions) -> Result<Vec<Row>> {
         (places.archives.iter()).try_for_each(|it| it.users().map(drop))?;
     }
     let filter = Filter::of(options);
+    let rules = Rules::new(&options.rules.pattern, places);
     // As in sacct, root sees everyone's jobs unless it names users.
     let mut uids: Vec<u32> = items(&options.user).copied().collect();
     let is_for_all = uids.is_empty() && !options.me && (options.allusers || own_uid() == 0);
@@ -73,7 +75,7 @@ pub fn rows(places: &Places, options: &ListOptions) -> Result<Vec<Row>> {
         if is_named && history::is_in_doubt(&report) {
             return Some((None, seen, Some(Box::new(report))));
         }
-        let mut job = is_named.then(|| Job::of(report));
+        let mut job = is_named.then(|| Job::of(report, &rules));
         if let Some((job, line)) = job
             .as_mut()
             .zip(line)
@@ -86,7 +88,7 @@ pub fn rows(places: &Places, options: &ListOptions) -> Result<Vec<Row>> {
         (row.is_some() || seen.is_some()).then_some((row, seen, None))
     });
     let in_doubt = found.iter_mut().filter_map(|it| it.2.take());
-    let settled = settled(places, in_doubt.map(|it| *it));
+    let settled = settled(places, in_doubt.map(|it| *it), &rules);
     let recorded: HashSet<(&String, u64)> = found.iter().filter_map(|it| it.1).collect();
     let unrecorded = queue.iter().filter_map(|(cluster, line)| {
         // Another folder is not expected to hold all that ran.
@@ -102,6 +104,10 @@ pub fn rows(places: &Places, options: &ListOptions) -> Result<Vec<Row>> {
         .chain(unrecorded)
         .collect();
     filter.settle_names(&mut rows);
+    workflow_runs::retain(&mut rows, &options.rules.workflow, |row| match row {
+        Row::Recorded(job) => job.sighting(),
+        Row::Unrecorded(_) => None,
+    })?;
     tell_of_gaps(places, &filter, &rows, unasked);
 
     // Where no slurm.conf names this cluster, it is taken to be that of the records.
@@ -123,7 +129,11 @@ pub fn rows(places: &Places, options: &ListOptions) -> Result<Vec<Row>> {
 }
 
 /// The rows of runs whose records do not say how they ended, after one call to sacct for each cluster.
-fn settled(places: &Places, reports: impl Iterator<Item = Report>) -> std::vec::IntoIter<Row> {
+fn settled(
+    places: &Places,
+    reports: impl Iterator<Item = Report>,
+    rules: &Rules,
+) -> std::vec::IntoIter<Row> {
     let mut by_cluster = BTreeMap::<_, Vec<Report>>::new();
     reports.for_each(|it| {
         by_cluster
@@ -136,7 +146,7 @@ fn settled(places: &Places, reports: impl Iterator<Item = Report>) -> std::vec::
         let history = History::of(places, &cluster, reports.iter().map(|it| it.job.job_id));
         for mut report in reports {
             history.settle(&mut report);
-            rows.push(Row::Recorded(Job::of(report)));
+            rows.push(Row::Recorded(Job::of(report, rules)));
         }
     }
     rows.into_iter()

@@ -1,11 +1,11 @@
 //! `steptally list`.
 
-mod cell;
+pub mod cell;
 mod columns;
 mod filter;
 mod find;
 mod output;
-mod row;
+pub mod row;
 
 use std::collections::{BTreeMap, HashSet};
 use std::process::ExitCode;

@@ -95,13 +95,7 @@ fn detail(row: &Row, places: &Places) -> Option<Report> {
     let Row::Recorded(Job { about, more, .. }) = row else {
         return None;
     };
-    let mut found = job_records::find(places, about.uid, about.job_id);
-    let runs = job_records::whole(&mut found).and_then(|mut records| {
-        records.retain(|it| it.job.cluster == about.cluster);
-        Ok(found.reports(records)?)
-    });
-    let runs = runs.inspect_err(|it| log::warn!("{it}")).ok()?;
-    runs.into_iter().find(|it| it.run == more.run)
+    job_records::run(places, about.uid, &about.cluster, about.job_id, more.run)
 }
 
 fn print_delimited(titles: &[&str], rows: &[impl AsRef<[String]>], layout: &Layout) -> Result<()> {

@@ -10,6 +10,8 @@ use steptally_core::view;
 use crate::choices::{GroupBy, SortBy};
 use crate::job_spec::Target;
 use crate::queue::Queued;
+use crate::rules::{RuleJob, Rules};
+use crate::workflow_runs::Sighting;
 
 #[derive(Debug, Clone, Serialize)]
 #[serde(untagged)]
@@ -56,6 +58,9 @@ pub struct Job {
     pub suspended_seconds: f64,
     pub peak_bytes: u64,
     pub limit_bytes: Option<u64>,
+    /// Only if a workflow submitted it.
+    #[serde(flatten)]
+    pub in_workflow: Option<RuleJob>,
     #[serde(flatten)]
     pub usage: Usage,
     #[serde(skip)]
@@ -75,6 +80,7 @@ pub struct More {
     pub cpu: Cpu,
     pub allocated_bytes: Option<u64>,
     pub time_limit_seconds: Option<u64>,
+    pub asked_seconds: Option<u64>,
     pub is_unlimited: bool,
     pub whole_seconds: u64,
 }
@@ -162,7 +168,9 @@ impl Row {
 
 impl Job {
     /// The user's name is left to the caller, who looks each up once.
-    pub fn of(report: Report) -> Self {
+    pub fn of(report: Report, rules: &Rules) -> Self {
+        let in_workflow = rules.find(&report);
+        let asked_seconds = report.request().and_then(|it| it.time_seconds);
         let (usage, node_list) = (Usage::of(&report), report.node_list());
         let (heard, allocated_bytes) = (report.nodes_heard().1 as u32, report.allocated_bytes());
         let (job, slurm) = (report.job, report.slurm.unwrap_or_default());
@@ -180,6 +188,7 @@ impl Job {
             suspended_seconds: report.suspended_seconds,
             peak_bytes: report.memory.peak_bytes,
             limit_bytes: report.memory.limit_bytes,
+            in_workflow,
             usage,
             about: About {
                 job: view::job_label(&job),
@@ -210,6 +219,7 @@ impl Job {
                 cpu: report.cpu,
                 allocated_bytes,
                 time_limit_seconds: slurm.time_limit_seconds,
+                asked_seconds,
                 is_unlimited: slurms.is_some() && slurm.time_limit_seconds.is_none(),
                 // Other nodes may have gone on after the one that asked Slurm.
                 whole_seconds: slurms
@@ -217,6 +227,15 @@ impl Job {
                     .unwrap_or(ticks as u64),
             },
         }
+    }
+
+    pub fn sighting(&self) -> Option<Sighting<'_>> {
+        Some(Sighting {
+            workflow: &self.in_workflow.as_ref()?.workflow,
+            job: &self.about.job,
+            job_id: self.about.job_id,
+            started_ms: self.started_ms,
+        })
     }
 }
 
@@ -281,6 +300,12 @@ impl Usage {
         }
     }
 
+    pub fn sum<'a>(parts: impl Iterator<Item = &'a Self>) -> Self {
+        let mut sum = Self::default();
+        parts.for_each(|it| sum.add(it));
+        sum
+    }
+
     /// A job that took more than its allocation does not make up for the others.
     pub fn add(&mut self, other: &Self) {
         let add = |sum: &mut Option<f64>, part: Option<f64>| {
@@ -310,6 +335,8 @@ impl GroupBy {
             Self::State => about.state.name(),
             Self::Qos => about.qos.as_deref().unwrap_or_default(),
             Self::Cluster => &about.cluster,
+            Self::Rule => job.in_workflow.as_ref().map_or("", |it| &it.rule),
+            Self::Workflow => job.in_workflow.as_ref().map_or("", |it| &it.workflow),
         }
     }
 }

@@ -21,7 +21,7 @@ use crate::scan;
 const MOST_NAMES: usize = 5;
 
 pub struct Selection {
-    places: Places,
+    pub places: Places,
     clusters: Clusters,
     /// Each means all of an array or a heterogeneous job that has the id.
     pub named: Vec<JobSpec>,
@@ -124,8 +124,7 @@ impl Selection {
         if self.clusters == Clusters::Unnamed && jobs.iter().any(|it| is_here(&it.1)) {
             jobs.retain(|it| is_here(&it.1));
         }
-        let [whole, listed] = names.choose(&jobs.iter().map(|it| it.0.as_str()).collect());
-        let chosen = if whole.is_empty() { listed } else { whole };
+        let chosen = names.choose_as_one(&jobs.iter().map(|it| it.0.as_str()).collect());
         if chosen.is_empty() {
             let what = format!("a recent job named \"{names}\" (-S looks further back)");
             return Err(not_found(&what, &self.places));

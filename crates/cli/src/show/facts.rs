@@ -11,7 +11,7 @@ use steptally_core::report::Report;
 use steptally_core::units::{size, time};
 use steptally_core::view;
 
-use crate::table::table;
+use crate::table::Table;
 use crate::{moment, people};
 
 const MOST_STEPS: usize = 20;
@@ -19,31 +19,6 @@ const MOST_NODES: usize = 8;
 const MOST_COMMANDS: usize = 10;
 /// A record keeps far fewer; more than this is not one of ours.
 const MOST_PROCESSES: usize = 200;
-
-pub struct Table<const N: usize> {
-    pub heading: [&'static str; N],
-    pub text_columns: usize,
-    pub rows: Vec<[String; N]>,
-    /// How many rows there were before the least telling were left out.
-    pub total: usize,
-}
-
-impl<const N: usize> Table<N> {
-    pub fn footnote(&self) -> Option<String> {
-        let more = self.total - self.rows.len();
-        (more > 0).then(|| format!("and {more} smaller; --json has all"))
-    }
-
-    pub fn lines(self) -> Vec<String> {
-        if self.rows.is_empty() {
-            return Vec::new();
-        }
-        let footnote = self.footnote();
-        let mut lines = table(self.heading, self.text_columns, self.rows);
-        lines.extend(footnote);
-        lines
-    }
-}
 
 pub fn title(report: &Report) -> String {
     let job = &report.job;

@@ -14,6 +14,7 @@ use steptally_core::view;
 use crate::job_spec::Target;
 use crate::lookup::{Kind, Members};
 use crate::queue::Queued;
+use crate::spread::Spread;
 
 const MOST_STANDING_OUT: usize = 10;
 /// A member stands out at twice the median, if that is at least this much more.
@@ -52,13 +53,6 @@ pub struct Group {
     /// The first member of each kind of trouble.
     #[serde(skip)]
     pub examples: BTreeMap<&'static str, Report>,
-}
-
-#[derive(Debug, Clone, Copy, Default, Serialize, JsonSchema)]
-pub struct Spread<T> {
-    pub min: T,
-    pub median: T,
-    pub max: T,
 }
 
 #[derive(Debug, Clone, Serialize, JsonSchema)]
@@ -230,17 +224,6 @@ impl Member {
             number: number.unwrap_or_default(),
             has_trouble: was_warned || has_failed_step || !is_well,
         }
-    }
-}
-
-impl<T: Copy + Default + PartialOrd> Spread<T> {
-    fn of(values: impl Iterator<Item = T>) -> Self {
-        let mut values = Vec::from_iter(values);
-        values.sort_by(|a, b| a.partial_cmp(b).unwrap_or(std::cmp::Ordering::Equal));
-        let last = values.len().saturating_sub(1);
-        let [min, median, max] =
-            [0, last / 2, last].map(|it| values.get(it).copied().unwrap_or_default());
-        Self { min, median, max }
     }
 }
 

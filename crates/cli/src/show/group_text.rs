@@ -5,9 +5,10 @@ use steptally_core::record::Job;
 use steptally_core::units::{size, time};
 use steptally_core::view::{counted, job_label};
 
-use super::facts::Table;
-use super::group::{Group, Spread};
+use super::group::Group;
 use crate::lookup::Kind;
+use crate::spread::Spread;
+use crate::table::Table;
 use crate::terminal::{Style, paint, wrap};
 
 /// What `report` and `explain` begin with. `one` is any of the members.

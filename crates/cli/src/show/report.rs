@@ -48,7 +48,7 @@ impl<'a> WithFindings<'a> {
     }
 }
 
-pub fn print(ReportOptions { query, html }: &ReportOptions) -> Result<ExitCode> {
+pub fn print(ReportOptions { query, html, .. }: &ReportOptions) -> Result<ExitCode> {
     if let Some(path) = html {
         let page = match lookup::report(query)? {
             Subject::One(report) => html::page(&report, None),

@@ -9,6 +9,7 @@ use steptally_core::name::printable;
 use steptally_core::record::Request;
 use steptally_core::report::Report;
 
+use crate::advice_words;
 use crate::script::{self, Body, Change, ScriptPart};
 
 /// More remarks of one kind than this are counted.
@@ -75,7 +76,7 @@ fn change_for(
     let written = part.request();
     let (mut runs, mut latest) = (Vec::new(), (0, None));
     reports(component, &mut |mut report| {
-        let made = report.records().find_map(|it| it.request.clone());
+        let made = report.request().cloned();
         let first = report.steps.iter_mut().flat_map(|it| &mut it.nodes).next();
         if let Some(record) = first {
             record.request = Some(completed(made.clone(), &written));
@@ -87,6 +88,7 @@ fn change_for(
     })?;
     let advice = Advice::with_settings(&runs, settings).unwrap_or_default();
     let mut remarks = advice.reasons.clone();
+    remarks.extend(advice_words::retries(&advice));
     remarks.extend(advice.warnings.iter().map(|it| format!("warning: {it}")));
     remarks.extend(advice.further_findings().map(String::from));
     let mut change = Change {

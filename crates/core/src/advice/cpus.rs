@@ -18,6 +18,18 @@ pub(super) struct Plan {
     pub is_changed: bool,
 }
 
+impl Plan {
+    /// The same tasks on the same nodes.
+    pub fn with_cpus(layout: &Layout, cpus_per_task: u32) -> Self {
+        Self {
+            nodes: layout.nodes,
+            tasks: layout.tasks,
+            cpus_per_task,
+            is_changed: cpus_per_task != layout.cpus_per_task,
+        }
+    }
+}
+
 pub(super) fn advise(
     runs: &[&Run],
     latest: &Run,
@@ -52,14 +64,9 @@ pub(super) fn advise(
 }
 
 /// What `run` calls for, as a change to `layout`.
-fn plan(run: &Run, layout: &Layout, settings: &Settings) -> Plan {
+pub(super) fn plan(run: &Run, layout: &Layout, settings: &Settings) -> Plan {
     let (need, seen) = (&run.profile.cpus, &run.profile.layout);
-    let mut plan = Plan {
-        nodes: layout.nodes,
-        tasks: layout.tasks,
-        cpus_per_task: layout.cpus_per_task,
-        is_changed: false,
-    };
+    let mut plan = Plan::with_cpus(layout, layout.cpus_per_task);
     // With fewer, MaxMemPerCPU would have Slurm add them again.
     let bytes_per_cpu = layout.site.partition.and_then(|it| it.max_bytes_per_cpu);
     let least_cpus = bytes_per_cpu.map_or(0, |it| {
@@ -70,7 +77,9 @@ fn plan(run: &Run, layout: &Layout, settings: &Settings) -> Plan {
     let (nodes, tasks) = (seen.used_nodes.clamp(1, layout.nodes), layout.tasks);
     // Ranks and pools that count the tasks would crowd onto the nodes that are left.
     let counts_tasks = seen.has_launcher || follows(need.workers, tasks);
-    let may_move = run.restraint.is_none()
+    // A rule's tasks and nodes are its workflow's to set.
+    let may_move = !settings.has_varied_work()
+        && run.restraint.is_none()
         && !seen.may_hide_work
         && !counts_tasks
         && !layout.has_any(&Request::TIED_TO_TASKS)
@@ -128,8 +137,8 @@ fn why_held(run: &Run, layout: &Layout, settings: &Settings) -> Option<String> {
     let mut fixed =
         srun_options.filter(|it| it.contains("cpu") && settings.is_fixed(it, &run.profile.layout));
     let per_node = layout.asked_cpus().div_ceil(layout.nodes);
-    Some(if let Some(restraint) = &run.restraint {
-        format!("job {} {restraint}", run.label)
+    Some(if let Some(restraint) = run.restraint_under(settings) {
+        format!("job {} {}", run.label, restraint.words())
     } else if run.profile.waits.starved_share.is_some() && wanted_in_all > layout.asked_cpus() / 2 {
         "its threads waited for a CPU".into()
     } else if layout.has_whole_nodes() {
@@ -149,6 +158,11 @@ fn why_held(run: &Run, layout: &Layout, settings: &Settings) -> Option<String> {
     })
 }
 
+/// Whether `--cpus-per-task` is what gives the job its CPUs.
+pub(super) fn are_per_task(layout: &Layout) -> bool {
+    !is_per_gpu(layout) && !layout.has_any(&Request::TIED_TO_CPUS)
+}
+
 fn is_per_gpu(layout: &Layout) -> bool {
     layout
         .request
@@ -156,7 +170,7 @@ fn is_per_gpu(layout: &Layout) -> bool {
         .is_some_and(|it| it.cpus_per_gpu.is_some())
 }
 
-fn set_options(plan: &Plan, layout: &Layout, advice: &mut Advice) {
+pub(super) fn set_options(plan: &Plan, layout: &Layout, advice: &mut Advice) {
     let cpus = format!("--cpus-per-task={}", plan.cpus_per_task);
     let Some(request) = &layout.request else {
         return advice.options.push(cpus);
@@ -188,7 +202,13 @@ fn set_options(plan: &Plan, layout: &Layout, advice: &mut Advice) {
     }
 }
 
-fn explain(run: &Run, plan: &Plan, layout: &Layout, settings: &Settings, advice: &mut Advice) {
+pub(super) fn explain(
+    run: &Run,
+    plan: &Plan,
+    layout: &Layout,
+    settings: &Settings,
+    advice: &mut Advice,
+) {
     let need = &run.profile.cpus;
     let (had, next) = (
         layout.asked_cpus(),

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::output::Advice;
-use super::run::{Run, median, name_runs, unfinished};
+use super::run::{Restraint, Run, median, name_runs, unfinished};
 use crate::record::{MemoryRequest, Outcome};
 use crate::request::with_margin;
 use crate::units::{MIB, request, size};
@@ -42,23 +42,7 @@ pub(super) fn explain(
     advice
         .reasons
         .push(format!("memory: {}{pins}", reason(largest, basis)));
-    let cut_short = || runs.iter().copied().filter(|it| it.is_cut_short());
-    for outcome in BTreeSet::from_iter(cut_short().map(|it| it.outcome)) {
-        let alike = || cut_short().filter(|it| it.outcome == outcome);
-        let count = alike().count();
-        advice.warnings.push(format!(
-            "{} {}, so {} at least what was seen, and maybe more",
-            name_runs(alike()),
-            unfinished(outcome, count),
-            if count == 1 { "it needs" } else { "they need" }
-        ));
-    }
-    let mut of_sruns = runs.iter().filter_map(|it| it.memory.srun_advice.as_ref());
-    advice.warnings.extend(
-        of_sruns
-            .next_back()
-            .map(|it| format!("a step reached the limit that its own srun set: {it}")),
-    );
+    warn_of_unfinished(runs, advice);
     advice.warnings.extend(lean.map(|it| {
         format!(
             "this covers file pages that may be read only once. If they are, {} will do: try it, \
@@ -79,6 +63,26 @@ pub(super) fn explain(
     note_overcounting(largest, advice);
 }
 
+pub(super) fn warn_of_unfinished(runs: &[&Run], advice: &mut Advice) {
+    let cut_short = || runs.iter().copied().filter(|it| it.is_cut_short());
+    for outcome in BTreeSet::from_iter(cut_short().map(|it| it.outcome)) {
+        let alike = || cut_short().filter(|it| it.outcome == outcome);
+        let count = alike().count();
+        advice.warnings.push(format!(
+            "{} {}, so {} at least what was seen, and maybe more",
+            name_runs(alike()),
+            unfinished(outcome, count),
+            if count == 1 { "it needs" } else { "they need" }
+        ));
+    }
+    let mut of_sruns = runs.iter().filter_map(|it| it.memory.srun_advice.as_ref());
+    advice.warnings.extend(
+        of_sruns
+            .next_back()
+            .map(|it| format!("a step reached the limit that its own srun set: {it}")),
+    );
+}
+
 pub(super) fn too_large(most_bytes: u64) -> String {
     format!(
         "a job in its partition can have {} on a node at most, which may not be enough: use \
@@ -87,7 +91,7 @@ pub(super) fn too_large(most_bytes: u64) -> String {
     )
 }
 
-fn reason(run: &Run, basis: Basis) -> String {
+pub(super) fn reason(run: &Run, basis: Basis) -> String {
     let (need, label) = (&run.memory, &run.label);
     let peak = size(need.peak.best);
     let peaked = format!("job {label} peaked at {peak} on one node");
@@ -130,7 +134,7 @@ fn reason(run: &Run, basis: Basis) -> String {
         }
         (Basis::Restrained, _) => format!(
             "{peaked}; the request is not lowered, as it {}",
-            run.restraint.as_deref().unwrap_or_default()
+            run.restraint.map_or("", Restraint::words)
         ),
         (Basis::Growing, _) => {
             format!("{peaked} and was still growing; this is what it reaches by the new time limit")
@@ -186,7 +190,7 @@ fn parts(run: &Run) -> String {
     text + "; the figure adds a margin"
 }
 
-fn doubt(runs: &[&Run], mem_bytes: u64) -> Option<String> {
+pub(super) fn doubt(runs: &[&Run], mem_bytes: u64) -> Option<String> {
     let wide = runs.iter().filter(|it| it.memory.peak.is_wide());
     let run = wide.max_by_key(|it| it.memory.peak.max)?;
     let peak = run.memory.peak;
@@ -224,7 +228,7 @@ fn spread(runs: &[&Run]) -> Option<String> {
     ))
 }
 
-fn note_overcounting(run: &Run, advice: &mut Advice) {
+pub(super) fn note_overcounting(run: &Run, advice: &mut Advice) {
     let fair_bytes = with_margin(advice.need_bytes);
     let Some((count, _)) = run.memory.counted.filter(|(it, _)| it.bytes > fair_bytes) else {
         return;

@@ -1,20 +1,28 @@
 //! What to ask Slurm for next time, from one run or many.
 
+mod attempts;
 mod cpus;
 mod memory;
 mod memory_need;
 mod memory_words;
 mod output;
+mod replay;
 mod run;
+mod sizing;
 mod time;
+mod varied;
 
-pub use self::output::{Advice, Settings};
+use self::output::time_option;
+pub use self::output::{Advice, Attempt, Settings};
+pub use self::replay::Replay;
 pub use self::run::Run;
 use self::run::{name_runs, telling};
 pub use crate::finding::{Code, Finding};
 use crate::record::{FORMAT, Margins};
 pub use crate::request::{need_on_node, with_margin};
 use crate::units::request;
+
+const NO_RETRIES: &str = "no run has finished, so nothing shows what the retries should ask for";
 
 impl Advice {
     /// The advice that these runs give, with the site's margins, or `None` if there are none.
@@ -41,20 +49,17 @@ impl Advice {
             },
             ..settings.clone()
         };
-        let (mut of_cpus, mut of_time) = (Self::default(), Self::default());
-        let plan = cpus::advise(&runs, latest, &settings, &mut of_cpus);
-        time::advise(&runs, latest, &settings, &mut of_time);
-        (advice.cpus_per_task, advice.time_seconds) = (plan.cpus_per_task, of_time.time_seconds);
-        let is_worthwhile = memory::advise(&runs, latest, &plan, &settings, &mut advice)?;
-        if is_worthwhile || plan.is_changed {
-            advice.worthwhile_options = [&advice.options[..], &of_cpus.options].concat();
-        }
-        for part in [of_cpus, of_time] {
-            advice.options.extend(part.options);
-            advice.worthwhile_options.extend(part.worthwhile_options);
-            advice.remove.extend(part.remove);
-            advice.reasons.extend(part.reasons);
-            advice.warnings.extend(part.warnings);
+        let has_finished = runs.iter().any(|it| it.has_finished());
+        if has_finished && settings.has_varied_work() {
+            varied::advise(&runs, latest, &settings, &mut advice)?;
+        } else {
+            advice.add_for_same_work(&runs, latest, &settings)?;
+            advice
+                .mem_attempts_bytes
+                .extend(has_finished.then_some(advice.mem_bytes));
+            advice
+                .warnings
+                .extend(settings.has_varied_work().then(|| NO_RETRIES.into()));
         }
         if runs.iter().any(|it| it.is_folded) {
             advice.warnings.push(format!(
@@ -67,6 +72,11 @@ impl Advice {
         Some(advice)
     }
 
+    /// Why these runs of a rule are too few to size it, if they are.
+    pub fn lack_of_runs(runs: &[Run], settings: &Settings) -> Option<String> {
+        varied::lack_of_runs(runs, settings)
+    }
+
     /// The figures as `--mem`, `--cpus-per-task` and, if it is known, `--time`, whatever the job asked
     /// for. The fields `options` and `remove` are the change in the job's own terms.
     pub fn options(&self) -> Vec<String> {
@@ -74,7 +84,7 @@ impl Advice {
             format!("--mem={}", request(self.mem_bytes)),
             format!("--cpus-per-task={}", self.cpus_per_task),
         ];
-        options.extend(self.time_seconds.map(time::option));
+        options.extend(self.time_seconds.map(time_option));
         options
     }
 
@@ -83,6 +93,31 @@ impl Advice {
         let said = || self.reasons.iter().chain(&self.warnings);
         let messages = self.findings.iter().map(|it| it.message.as_str());
         messages.filter(move |message| !said().any(|it| it.ends_with(message)))
+    }
+
+    /// The neediest run decides.
+    fn add_for_same_work(
+        &mut self,
+        runs: &[&Run],
+        latest: &Run,
+        settings: &Settings,
+    ) -> Option<()> {
+        let (mut of_cpus, mut of_time) = (Self::default(), Self::default());
+        let plan = cpus::advise(runs, latest, settings, &mut of_cpus);
+        time::advise(runs, latest, settings, &mut of_time);
+        (self.cpus_per_task, self.time_seconds) = (plan.cpus_per_task, of_time.time_seconds);
+        let is_worthwhile = memory::advise(runs, latest, &plan, settings, self)?;
+        if is_worthwhile || plan.is_changed {
+            self.worthwhile_options = [&self.options[..], &of_cpus.options].concat();
+        }
+        for part in [of_cpus, of_time] {
+            self.options.extend(part.options);
+            self.worthwhile_options.extend(part.worthwhile_options);
+            self.remove.extend(part.remove);
+            self.reasons.extend(part.reasons);
+            self.warnings.extend(part.warnings);
+        }
+        Some(())
     }
 
     /// The figures are then the request as it stands.

@@ -3,22 +3,28 @@
 use std::collections::HashMap;
 
 use super::memory_need::MemoryNeed;
+use super::output::Settings;
 use crate::finding::{self, Finding};
-use crate::label::job_label;
+use crate::label::{job_label, name_jobs};
 use crate::profile::Profile;
 use crate::record::{EventKind, Outcome, Task};
 use crate::report::Report;
 
-/// A warning names this many runs, and counts the rest.
-const MOST_NAMED: usize = 5;
 /// A run that fails sooner has most likely not begun its work.
 const AT_ONCE_SECONDS: f64 = 10.0;
+/// Slurm may send a `--signal` so much sooner than it was told to.
+const EARLY_SIGNAL_SECONDS: u64 = 60;
 
 /// All that advice needs to know of a run, so that a large array need not be held in memory.
 #[derive(Debug, Clone)]
 pub struct Run {
     pub(super) label: String,
-    pub(super) array_task: Option<u32>,
+    /// What tells its work from that of the other runs: an array's index, or a workflow's sample.
+    pub(super) work: Option<String>,
+    /// The array, or the run of a workflow, in which it was one of many.
+    pub(super) batch: Option<String>,
+    /// How long before its time limit a signal may end it, if that is known.
+    pub(super) signal_seconds: Option<u64>,
     pub(super) outcome: Outcome,
     pub(super) has_steps: bool,
     /// Its report holds only some of its records.
@@ -29,8 +35,7 @@ pub struct Run {
     pub(super) memory: MemoryNeed,
     pub(super) profile: Profile,
     pub(super) findings: Vec<Finding>,
-    /// Why it does not show that less would do, as in "was thrashing".
-    pub(super) restraint: Option<String>,
+    pub(super) restraint: Option<Restraint>,
 }
 
 impl Run {
@@ -38,7 +43,9 @@ impl Run {
         let profile = Profile::of(report);
         Self {
             label: job_label(&report.job),
-            array_task: report.job.array.map(|it| it.task_id),
+            work: report.job.array.map(|it| it.task_id.to_string()),
+            batch: report.job.array.map(|it| format!("array {}", it.job_id)),
+            signal_seconds: None,
             outcome: report.outcome,
             has_steps: !report.steps.is_empty(),
             is_folded: report.folded.is_some(),
@@ -47,9 +54,52 @@ impl Run {
             mean_busy_cpus: report.cpu.total_seconds() / report.working_seconds().max(0.5),
             memory: MemoryNeed::of(report, &profile.layout),
             findings: finding::of_profile(report, &profile),
-            restraint: restraint(report, &profile),
+            restraint: Restraint::of(report, &profile),
             profile,
         }
+    }
+
+    /// The same run, as one of a workflow's. `work` is the same for each attempt at one task.
+    pub fn in_workflow(self, workflow_run: Option<String>, work: Option<String>) -> Self {
+        Self {
+            batch: workflow_run.or(self.batch),
+            work,
+            ..self
+        }
+    }
+
+    /// The same run, of a job that ends itself at a `--signal` which comes so long before its limit.
+    pub fn ended_by_signal(mut self, lead_seconds: u64) -> Self {
+        if self.profile.layout.has_any(&["signal"]) {
+            let seconds = lead_seconds + EARLY_SIGNAL_SECONDS;
+            // Under a limit that is hardly longer, any failure would pass for a timeout.
+            let earliest =
+                (self.time_limit_seconds()).map(|it| it.saturating_sub(seconds).max(it / 4));
+            if self.outcome == Outcome::Failed
+                && earliest.is_some_and(|it| self.elapsed_seconds >= it as f64)
+            {
+                self.outcome = Outcome::Timeout;
+            }
+            self.signal_seconds = Some(seconds);
+        }
+        self
+    }
+
+    /// Whether it ran to its end, and so shows all that it needs.
+    pub fn has_finished(&self) -> bool {
+        self.has_steps && !self.is_cut_short()
+    }
+
+    pub(super) fn time_limit_seconds(&self) -> Option<u64> {
+        let layout = &self.profile.layout;
+        (layout.request.as_ref().and_then(|it| it.time_seconds)).or(layout.site.time_seconds)
+    }
+
+    /// Where the runs' work varies, the others show what an unfinished or a longer one needs.
+    pub(super) fn restraint_under(&self, settings: &Settings) -> Option<Restraint> {
+        let is_answered =
+            |it: &Restraint| matches!(it, Restraint::Unfinished(_) | Restraint::Growing);
+        (self.restraint).filter(|it| !(settings.has_varied_work() && is_answered(it)))
     }
 
     pub(super) fn is_cut_short(&self) -> bool {
@@ -66,27 +116,51 @@ impl Run {
     }
 }
 
-fn restraint(report: &Report, profile: &Profile) -> Option<String> {
-    let mut events = report.records().flat_map(|it| &it.events);
-    let mut tasks = report.records().flat_map(|it| &it.tasks);
-    let why = if report.outcome != Outcome::Completed {
-        unfinished(report.outcome, 1)
-    } else if events.any(|it| matches!(it.what, EventKind::Signalled { .. })) {
-        "was warned by a signal that its memory was running out"
-    } else if tasks.any(has_failed) {
-        "had a step that failed"
-    } else if profile.waits.thrashing.is_some() {
-        "was thrashing"
-    } else if profile.waits.swapping.is_some() {
-        "was swapping"
-    } else if profile.growth.is_some() {
-        "was still growing at its end"
-    } else if profile.layout.lacks_records {
-        "has steps or nodes whose records are missing"
-    } else {
-        return None;
-    };
-    Some(why.into())
+/// Why a run does not show that less would do.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Restraint {
+    Unfinished(Outcome),
+    Signalled,
+    FailedStep,
+    Thrashing,
+    Swapping,
+    LacksRecords,
+    Growing,
+}
+
+impl Restraint {
+    fn of(report: &Report, profile: &Profile) -> Option<Self> {
+        let mut events = report.records().flat_map(|it| &it.events);
+        let mut tasks = report.records().flat_map(|it| &it.tasks);
+        Some(if report.outcome != Outcome::Completed {
+            Self::Unfinished(report.outcome)
+        } else if events.any(|it| matches!(it.what, EventKind::Signalled { .. })) {
+            Self::Signalled
+        } else if tasks.any(has_failed) {
+            Self::FailedStep
+        } else if profile.waits.thrashing.is_some() {
+            Self::Thrashing
+        } else if profile.waits.swapping.is_some() {
+            Self::Swapping
+        } else if profile.layout.lacks_records {
+            Self::LacksRecords
+        } else {
+            profile.growth.map(|_| Self::Growing)?
+        })
+    }
+
+    /// What follows the job's name.
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::Unfinished(outcome) => unfinished(outcome, 1),
+            Self::Signalled => "was warned by a signal that its memory was running out",
+            Self::FailedStep => "had a step that failed",
+            Self::Thrashing => "was thrashing",
+            Self::Swapping => "was swapping",
+            Self::LacksRecords => "has steps or nodes whose records are missing",
+            Self::Growing => "was still growing at its end",
+        }
+    }
 }
 
 /// What kept `count` runs from showing all that they need, as in "timed out".
@@ -124,62 +198,49 @@ fn has_failed(task: &Task) -> bool {
 /// The runs that say something about the work, oldest first: not those that failed at once, nor
 /// those that were cut short before a later run got further and finished.
 pub(super) fn telling(all: &[Run]) -> Vec<&Run> {
-    let finished = Finished::among(all);
-    let is_settled = |run: &Run| {
-        let got_further = |later: &Run| {
-            let lasted =
-                later.elapsed_seconds >= run.elapsed_seconds || run.outcome != Outcome::Timeout;
-            // A peak differs a little from run to run.
-            lasted && later.memory.peak.best >= run.memory.peak.best / 20 * 19
-        };
-        run.outcome != Outcome::Completed && finished.redoing(run).any(got_further)
-    };
     let failed_at_once = |run: &Run| {
         run.outcome == Outcome::Failed
             && run.elapsed_seconds < AT_ONCE_SECONDS
             && run.memory.after_kill_bytes.is_none()
     };
-    let mut runs: Vec<&Run> = (all
-        .iter()
-        .filter(|it| it.has_steps && !is_settled(it) && !failed_at_once(it)))
-    .collect();
-    runs.sort_by_key(|it| it.started_ms);
+    let runs = with_redoing(all).into_iter();
+    runs.filter(|(run, is_redone)| run.has_steps && !is_redone && !failed_at_once(run))
+        .map(|it| it.0)
+        .collect()
+}
+
+/// The runs, oldest first, each with whether it was cut short and a later run finished its work.
+pub(super) fn with_redoing(all: &[Run]) -> Vec<(&Run, bool)> {
+    let mut runs = Vec::from_iter(all.iter().map(|it| (it, false)));
+    runs.sort_by_key(|it| it.0.started_ms);
+    // The highest peak and the longest time of the later runs that finished, by their work.
+    let mut furthest: HashMap<Option<&str>, (u64, f64)> = HashMap::new();
+    let moments = runs.chunk_by_mut(|a, b| a.0.started_ms == b.0.started_ms);
+    for together in moments.rev() {
+        for (run, is_redone) in together.iter_mut() {
+            let later = furthest.get(&run.work.as_deref());
+            *is_redone = run.outcome != Outcome::Completed
+                && later.is_some_and(|(peak_bytes, seconds)| {
+                    // A peak differs a little from run to run.
+                    *peak_bytes >= run.memory.peak.best / 20 * 19
+                        && (*seconds >= run.elapsed_seconds || run.outcome != Outcome::Timeout)
+                });
+        }
+        let runs = together.iter().map(|it| it.0);
+        for run in runs.filter(|it| it.outcome == Outcome::Completed) {
+            // Any run may be the one that did work which has no name.
+            for work in [run.work.as_deref(), None] {
+                let (peak_bytes, seconds) = furthest.entry(work).or_default();
+                *peak_bytes = run.memory.peak.best.max(*peak_bytes);
+                *seconds = run.elapsed_seconds.max(*seconds);
+            }
+        }
+    }
     runs
 }
 
-/// The runs that finished, by the work that they did.
-struct Finished<'a>(HashMap<Option<u32>, Vec<&'a Run>>);
-
-impl<'a> Finished<'a> {
-    fn among(runs: &'a [Run]) -> Self {
-        let mut by_task: HashMap<_, Vec<_>> = HashMap::new();
-        for run in runs.iter().filter(|it| it.outcome == Outcome::Completed) {
-            by_task.entry(run.array_task).or_default().push(run);
-        }
-        Self(by_task)
-    }
-
-    /// The finished runs that did the same work as `run`, later.
-    fn redoing(&self, run: &Run) -> impl Iterator<Item = &'a Run> {
-        let same_work = self.0.get(&run.array_task).into_iter().flatten();
-        same_work
-            .copied()
-            .filter(|it| it.started_ms > run.started_ms)
-    }
-}
-
-/// Names some runs: `jobs 7_1, 7_4 and 3 more`.
 pub(super) fn name_runs<'a>(runs: impl Iterator<Item = &'a Run>) -> String {
-    let labels: Vec<&str> = runs.map(|it| it.label.as_str()).collect();
-    match labels.len() {
-        1 => format!("job {}", labels[0]),
-        ..=MOST_NAMED => format!("jobs {}", labels.join(", ")),
-        count => format!(
-            "jobs {} and {} more",
-            labels[..MOST_NAMED].join(", "),
-            count - MOST_NAMED
-        ),
-    }
+    name_jobs(&Vec::from_iter(runs.map(|it| it.label.as_str())))
 }
 
 /// The lower of the middle values, so that one large run of two stands out.

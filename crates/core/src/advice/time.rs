@@ -1,6 +1,7 @@
 //! The figure for `--time`.
 
-use super::output::{Advice, Settings};
+use super::attempts::LAST_FACTOR;
+use super::output::{Advice, Settings, time_option};
 use super::run::{Run, median, name_runs};
 use crate::record::{Outcome, Request};
 use crate::units::time;
@@ -28,38 +29,26 @@ pub(super) fn advise(all: &[&Run], latest: &Run, settings: &Settings, advice: &m
         advice.reasons.push(reason.into());
         return;
     };
-    let layout = &latest.profile.layout;
     let (label, took) = (&longest.label, time(longest.elapsed_seconds));
-    let had = (layout.request.as_ref().and_then(|it| it.time_seconds)).or(layout.site.time_seconds);
+    let had = latest.time_limit_seconds();
     let mut wanted = limit_seconds(longest, margin);
-    // A limit that the job was given above MaxTime shows that slurm.conf is not the last word.
-    let most = layout.site.partition.and_then(|it| it.max_time_seconds);
-    if let Some(most) = most.filter(|it| *it < wanted && had <= Some(*it)) {
+    if let Some(most) = most_seconds(latest).filter(|it| *it < wanted) {
         wanted = most;
         if longest.outcome == Outcome::Timeout {
-            advice.warnings.push(format!(
-                "its partition allows {} at most (MaxTime), which may not be enough: use another, \
-                 or have the job save its state and go on in a second one",
-                time(most as f64)
-            ));
+            advice.warnings.push(too_long(most));
         }
     }
     let is_cut = longest.outcome == Outcome::Completed && had.is_none_or(|it| wanted < it);
-    // The steps of a component or of an salloc do not show how long the whole job takes.
-    let is_tied = layout.has_any(&Request::TIED_TO_TIME)
-        || layout.has_any(&[Request::HETEROGENEOUS, Request::SALLOC]);
     let is_held = latest.has_request()
         && (all.iter().any(|it| it.restraint.is_some()) && is_cut
-            || is_tied && longest.outcome == Outcome::Completed);
+            || is_tied(latest) && longest.outcome == Outcome::Completed);
     let least = (longest.elapsed_seconds * (1.0 + margin / 2.0) + SLACK_SECONDS / 2.0) as u64;
     let is_close = had.is_some_and(|it| {
         it == wanted
             || longest.outcome == Outcome::Completed && (least..=wanted + wanted / 4).contains(&it)
     });
     advice.reasons.push(match longest.outcome {
-        Outcome::Timeout => format!(
-            "time: job {label} timed out, so it takes more than {took}; the figure is one to try"
-        ),
+        Outcome::Timeout => timed_out(longest),
         _ if is_held || is_close => format!("time: job {label} took {took}; its limit stays"),
         _ => format!("time: job {label} took {took}; the figure adds a margin"),
     });
@@ -67,10 +56,10 @@ pub(super) fn advise(all: &[&Run], latest: &Run, settings: &Settings, advice: &m
         advice.time_seconds = had.or(Some(wanted));
     } else {
         advice.time_seconds = Some(wanted);
-        advice.options.push(option(wanted));
+        advice.options.push(time_option(wanted));
         let is_far_over = had.is_some_and(|it| it >= (2 * wanted).max(wanted + WORTHWHILE_SECONDS));
         if !is_cut || is_far_over {
-            advice.worthwhile_options.push(option(wanted));
+            advice.worthwhile_options.push(time_option(wanted));
         }
     }
 
@@ -87,20 +76,79 @@ pub(super) fn advise(all: &[&Run], latest: &Run, settings: &Settings, advice: &m
     }
 }
 
+/// The limit of each attempt, for runs whose work varies. It is empty where the limit must stay.
+pub(super) fn for_attempts(
+    runs: &[&Run],
+    latest: &Run,
+    settings: &Settings,
+    advice: &mut Advice,
+) -> Vec<u64> {
+    let margin = settings.margins.time.unwrap_or(DEFAULT_MARGIN);
+    let order = |it: &&&Run| {
+        (
+            limit_seconds(it, margin),
+            (it.elapsed_seconds * 1000.0) as u64,
+        )
+    };
+    let Some(longest) = runs.iter().max_by_key(order).filter(|_| !is_tied(latest)) else {
+        let reason = "time: its limit stays, as other options of its request go by it";
+        advice.reasons.push(reason.into());
+        return Vec::new();
+    };
+    let (label, took) = (&longest.label, time(longest.elapsed_seconds));
+    advice.reasons.push(match longest.outcome {
+        Outcome::Timeout => timed_out(longest),
+        _ => format!("time: the longest run, job {label}, took {took}; the figure adds a margin"),
+    });
+    let (first, most) = (limit_seconds(longest, margin), most_seconds(latest));
+    let is_short = |it: &u64| *it < first && longest.outcome == Outcome::Timeout;
+    advice.warnings.extend(most.filter(is_short).map(too_long));
+    let of_attempt = |attempt: u32| {
+        let progress = f64::from(attempt) / f64::from(settings.retries.max(1));
+        let factor = 1.0 + (LAST_FACTOR - 1.0) * progress;
+        rounded(first as f64 * factor).min(most.unwrap_or(u64::MAX))
+    };
+    (0..=settings.retries).map(of_attempt).collect()
+}
+
+/// A limit that the job was given above `MaxTime` shows that slurm.conf is not the last word.
+fn most_seconds(latest: &Run) -> Option<u64> {
+    let most = latest.profile.layout.site.partition?.max_time_seconds;
+    most.filter(|it| latest.time_limit_seconds() <= Some(*it))
+}
+
+fn is_tied(latest: &Run) -> bool {
+    let layout = &latest.profile.layout;
+    let is_unknown = |it: &&str| *it != "signal" || latest.signal_seconds.is_none();
+    let mut tied = Request::TIED_TO_TIME.into_iter().filter(is_unknown);
+    // The steps of a component or of an salloc do not show how long the whole job takes.
+    tied.any(|it| layout.has_any(&[it]))
+        || layout.has_any(&[Request::HETEROGENEOUS, Request::SALLOC])
+}
+
+fn timed_out(run: &Run) -> String {
+    let (label, took) = (&run.label, time(run.elapsed_seconds));
+    format!("time: job {label} timed out, so it takes more than {took}; the figure is one to try")
+}
+
+fn too_long(most_seconds: u64) -> String {
+    format!(
+        "its partition allows {} at most (MaxTime), which may not be enough: use another, or have \
+         the job save its state and go on in a second one",
+        time(most_seconds as f64)
+    )
+}
+
 fn limit_seconds(run: &Run, margin: f64) -> u64 {
     let factor = match run.outcome {
         Outcome::Timeout => AFTER_TIMEOUT,
         _ => 1.0 + margin,
     };
-    let seconds = (run.elapsed_seconds * factor + SLACK_SECONDS).min(u32::MAX.into());
-    let step = if seconds > 3600.0 { 900.0 } else { 60.0 };
-    ((seconds / step).ceil() * step) as u64
+    rounded(run.elapsed_seconds * factor + SLACK_SECONDS + run.signal_seconds.unwrap_or(0) as f64)
 }
 
-pub(super) fn option(seconds: u64) -> String {
-    let clock = format!("{:02}:{:02}:00", seconds / 3600 % 24, seconds / 60 % 60);
-    match seconds / 86400 {
-        0 => format!("--time={clock}"),
-        days => format!("--time={days}-{clock}"),
-    }
+fn rounded(seconds: f64) -> u64 {
+    let seconds = seconds.min(u32::MAX.into());
+    let step = if seconds > 3600.0 { 900.0 } else { 60.0 };
+    ((seconds / step).ceil() * step) as u64
 }

@@ -5,6 +5,7 @@ use super::nodes::{by_node, is_launched, is_used, most_at_once};
 use super::series::series_on;
 use crate::record::{Origin, Parallelism, Record};
 use crate::report::Report;
+use crate::snakemake;
 
 /// Over less than this, clock ticks and the moments of samples distort a rate.
 const SHORTEST_SPAN_SECONDS: f64 = 0.5;
@@ -59,15 +60,15 @@ impl CpuNeed {
                 .max(wanted.div_ceil(layout.tasks_on(records)))
                 .max(need.wanted_per_task);
         }
-        let most = |count: fn(&Record) -> Option<u32>| {
+        let most = |count: &dyn Fn(&Record) -> Option<u32>| {
             report.records().filter_map(count).max().unwrap_or(0)
         };
         // Beside a busy thread, idle ones are a library's, and hold nothing up.
         let mostly_waits = report.cpu.total_seconds() < BUSY_CPUS * elapsed;
         need.workers = [
-            most(|it| Some(it.parallelism?.workers)),
+            most(&|it| Some(it.parallelism?.workers)),
             if mostly_waits {
-                most(worker_threads)
+                most(&|it| worker_threads(it, layout))
             } else {
                 0
             },
@@ -76,12 +77,13 @@ impl CpuNeed {
     }
 }
 
-/// All but the main one, of the process that had most. Slurm's own programs have no pool.
-fn worker_threads(record: &Record) -> Option<u32> {
+/// All but the main one, of the process that had most. Slurm's programs and Snakemake have no pool.
+fn worker_threads(record: &Record, layout: &Layout) -> Option<u32> {
     let own = record
         .commands
         .iter()
-        .filter(|it| !["srun", "slurmstepd"].contains(&it.name.as_str()));
+        .filter(|it| !["srun", "slurmstepd"].contains(&it.name.as_str()))
+        .filter(|it| !(layout.is_snakemakes && snakemake::may_be_its_own(it)));
     let threads = own.filter_map(|it| it.gauges.get("threads")).max()?;
     u32::try_from(threads.saturating_sub(1)).ok()
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::nodes::{by_node, is_launched, is_used, most_at_once};
 use crate::record::{Origin, Record, Request, Site};
 use crate::report::Report;
+use crate::snakemake;
 
 /// These count the job's tasks, and may refuse to start with fewer.
 const LAUNCHERS: [&str; 5] = ["mpirun", "mpiexec", "hydra_", "orte", "prte"];
@@ -29,6 +30,7 @@ pub struct Layout {
     /// The job may have done work that no record shows.
     pub may_hide_work: bool,
     pub has_launcher: bool,
+    pub is_snakemakes: bool,
     /// The resource options that any step's own srun had.
     pub srun_options: BTreeSet<String>,
     /// Those of them that gave a step other CPUs or memory than the job's.
@@ -51,7 +53,7 @@ impl Layout {
             }
         };
         let launched_tasks = u32::try_from(most_at_once(&records, tasks_of)).unwrap_or(u32::MAX);
-        let request = report.records().find_map(|it| it.request.clone());
+        let request = report.request().cloned();
         let node_count = (report.job.node_count)
             .unwrap_or(report.nodes_heard().1 as u32)
             .max(1);
@@ -99,6 +101,7 @@ impl Layout {
             };
             record.srun_options.iter().filter(is_unequal).cloned()
         });
+        let is_snakemakes = snakemake::is_its_job(report);
         let script = records.iter().find(|it| it.step == "batch");
         Self {
             site: site(report),
@@ -117,9 +120,12 @@ impl Layout {
             srun_options: records
                 .iter()
                 .flat_map(|it| it.srun_options.clone())
+                // Snakemake passes on the job's CPUs to its srun.
+                .filter(|it| !(is_snakemakes && it == "cpus-per-task"))
                 .collect(),
             first_node: script.and_then(|it| Some((it.node.clone(), it.cpus?))),
             unequal_srun_options: unequal.collect(),
+            is_snakemakes,
             has_implied_cpus,
             request,
         }
@@ -127,6 +133,13 @@ impl Layout {
 
     pub fn asked_cpus(&self) -> u32 {
         self.tasks.saturating_mul(self.cpus_per_task)
+    }
+
+    /// What the site would give it, had it asked for so many CPUs for each task.
+    pub fn cpus_given_for(&self, cpus_per_task: u32) -> u32 {
+        let core = self.site.partition.and_then(|it| it.cpus_per_core);
+        let cpus = self.tasks.saturating_mul(cpus_per_task);
+        (cpus.checked_next_multiple_of(core.unwrap_or(1))).unwrap_or(cpus)
     }
 
     /// Whether the site gave it more CPUs than it asked for.

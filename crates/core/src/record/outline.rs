@@ -1,13 +1,15 @@
 //! A record's totals alone, for scans over many jobs: skipping the detail is several times faster.
 //!
-//! Only the text before `commands` is parsed, provided that it holds every total. Any other line
-//! goes to the full parser, so the order of the fields can change the speed but never the result.
+//! Only the request and the text before `commands` are parsed, provided that this holds every total.
+//! Any other line goes to the full parser, so the order of the fields can change the speed but never
+//! the result.
 
 use memchr::memmem;
 use serde::Deserialize;
 
 use super::figures::{Cpu, Memory, Task};
 use super::outcome::Outcome;
+use super::request::Request;
 use super::slurm::{SlurmView, Suspension};
 use super::step::{FORMAT, Job, Origin, Record, RecordError, Writer};
 
@@ -21,8 +23,10 @@ const OPTIONAL_KEYS: [&str; 6] = [
     r"\u",
 ];
 
+const REQUEST_KEY: &[u8] = br#""request""#;
+
 /// No field has a default, so that parsing fails if one comes after `commands`.
-/// An optional field must be in [`OPTIONAL_KEYS`].
+/// An optional field but `request` must be in [`OPTIONAL_KEYS`].
 #[derive(Deserialize)]
 struct Outline {
     format: u32,
@@ -43,6 +47,7 @@ struct Outline {
     ranks_memory: Option<Memory>,
     cpu: Cpu,
     tasks: Vec<Rank>,
+    request: Option<Request>,
 }
 
 impl Outline {
@@ -55,7 +60,14 @@ impl Outline {
             return None;
         }
         let head = String::from_utf8([head, b"}"].concat()).ok()?;
-        let outline: Self = serde_json::from_str(&head).ok()?;
+        let mut outline: Self = serde_json::from_str(&head).ok()?;
+        let mut keys = memmem::find_iter(tail, REQUEST_KEY);
+        if let Some(at) = keys.next() {
+            let value = tail[at + REQUEST_KEY.len()..].strip_prefix(b":")?;
+            let request = Request::deserialize(&mut serde_json::Deserializer::from_slice(value));
+            let is_only = keys.next().is_none() && outline.request.is_none();
+            outline.request = Some(request.ok().filter(|_| is_only)?);
+        }
         (outline.format == FORMAT).then_some(outline)
     }
 }
@@ -68,7 +80,7 @@ struct Rank {
 
 impl Record {
     /// Like [`Record::from_line`], but it may leave out all except what identifies the record,
-    /// and its memory and CPU totals.
+    /// its request, and its memory and CPU totals.
     pub fn outline_from_line(line: &[u8]) -> Result<Self, RecordError> {
         let Some(outline) = Outline::from_head(line) else {
             return Self::from_line(line);
@@ -95,6 +107,7 @@ impl Record {
             job_memory: outline.job_memory,
             ranks_memory: outline.ranks_memory,
             cpu: outline.cpu,
+            request: outline.request,
             tasks: first_task.into_iter().collect(),
             ..Self::default()
         })
@@ -148,6 +161,10 @@ mod tests {
             outcome: Outcome::Failed,
             slurm: Some(SlurmView::default()),
             writer: Some(Writer::default()),
+            request: Some(Request {
+                comment: Some(r#""request":{}"#.into()),
+                ..Request::default()
+            }),
             memory: memory(1),
             job_memory: memory(2),
             ranks_memory: Some(memory(3)),

@@ -243,6 +243,9 @@ pub struct Job {
     pub partition: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub qos: Option<String>,
+    /// The process that ran sbatch, as `HOST-PID-START`. Only the batch step's record has it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub submitter: Option<String>,
     /// As Slurm writes it: `node[1-4]`. Only one record of a job has it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node_list: Option<String>,

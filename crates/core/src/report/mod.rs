@@ -20,8 +20,8 @@ use self::step::{alone, step_order};
 use self::timing::Timing;
 pub use self::weight::weight_bytes;
 use crate::record::{
-    self, ALLOCATION, Command, Cpu, FORMAT, Io, Job, Memory, Origin, Outcome, Record, SlurmView,
-    State, Waiting,
+    self, ALLOCATION, Command, Cpu, FORMAT, Io, Job, Memory, Origin, Outcome, Record, Request,
+    SlurmView, State, Waiting,
 };
 
 #[derive(Debug, Clone, Serialize)]
@@ -130,6 +130,11 @@ impl Report {
     /// step and each node, and those that stand out. Never add them up.
     pub fn records(&self) -> impl Iterator<Item = &Record> + Clone {
         self.steps.iter().flat_map(|step| &step.nodes)
+    }
+
+    /// What the job asked for, if that is on record.
+    pub fn request(&self) -> Option<&Request> {
+        self.records().find_map(|it| it.request.as_ref())
     }
 
     pub fn on_peak_node(&self) -> impl Iterator<Item = &Record> {

@@ -163,6 +163,21 @@ pub fn exists(id: ProcessId, reader: &mut Reader) -> bool {
     Stat::of(id.pid, reader).is_ok_and(|stat| stat.start_ticks == id.start_ticks)
 }
 
+/// The process that ran a command whose parent this is: that one, or the one above an `sh -c`,
+/// which lasts only as long as the command.
+pub fn caller(parent_pid: u32, reader: &mut Reader) -> Option<ProcessId> {
+    let parent = Stat::of(parent_pid, reader).ok()?;
+    let mut words = reader
+        .read_process(parent_pid, "cmdline")
+        .ok()?
+        .split(|it| *it == 0);
+    let is_go_between = words.next()?.ends_with(b"sh") && words.next() == Some(b"-c");
+    let above = is_go_between
+        .then(|| Stat::of(parent.parent_pid, reader).ok())
+        .flatten();
+    Some(above.map_or(parent.id(parent_pid), |it| it.id(parent.parent_pid)))
+}
+
 /// From `status`. `None` for a thread that has exited.
 pub fn footprint(status: &[u8]) -> Option<Footprint> {
     let keys = [

@@ -14,8 +14,9 @@ use steptally_core::view;
 
 use self::chart::Chart;
 use self::events::Events;
+use crate::html_section::Section;
 use crate::print::sentence;
-use crate::show::facts::{self, Table};
+use crate::show::facts;
 use crate::show::group::Group;
 use crate::show::group_text;
 
@@ -52,26 +53,6 @@ struct Whole {
 struct Death {
     headline: String,
     details: Vec<String>,
-}
-
-struct Section {
-    title: &'static str,
-    heading: Vec<&'static str>,
-    text_columns: usize,
-    rows: Vec<Vec<String>>,
-    footnote: Option<String>,
-}
-
-impl Section {
-    fn of<const N: usize>(title: &'static str, table: Table<N>) -> Option<Self> {
-        (!table.rows.is_empty()).then(|| Self {
-            title,
-            heading: table.heading.into(),
-            text_columns: table.text_columns,
-            footnote: table.footnote(),
-            rows: table.rows.into_iter().map(Vec::from).collect(),
-        })
-    }
 }
 
 /// Of a group it shows in full the first member that went wrong, or else `own`.
