@@ -8,12 +8,14 @@ use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use steptally_core::record::{self, Job, Origin, Point, Process, Record};
+use steptally_core::bounds::Bounds;
+use steptally_core::record::{self, Job, Memory, Origin, Outcome, Point, Process, Record, Request};
 use steptally_core::units::{GIB, size};
 use steptally_linux::sys::children_rusage;
 use steptally_store::{Archive, Found};
 
 const JOBS: u64 = 100_000;
+const RULES: u64 = 20;
 const NODES: u32 = 10_000;
 /// A timeline has up to 20 points in a step's first two minutes, and up to 600 later.
 const SHORT_POINTS: u32 = 20;
@@ -66,10 +68,16 @@ fn main() -> Result<()> {
     for format in ["--sort=wasted-mem", "--json"] {
         measure(&many.root, &["list", format])?;
     }
-    println!(
-        "  highest RSS of these: {}",
-        size(children_rusage().ru_maxrss as u64 * 1024)
-    );
+
+    for jobs in [JOBS / 10, JOBS] {
+        let workflows = folder(&format!("workflows-{jobs}"));
+        (1..=jobs).try_for_each(|it| write(&workflows, &[of_rule(&short, it)]).map(drop))?;
+        println!("{jobs} jobs of {RULES} rules, a tenth of them killed:");
+        measure(&workflows.root, &["report", "--workflow=all"])?;
+        measure(&workflows.root, &["advise", "-grule", "--retries=2"])?;
+        measure(&workflows.root, &["advise", "-Jrun*", "--pattern=(run)"])?;
+        std::fs::remove_dir_all(&workflows.root)?;
+    }
 
     bytes = 0;
     for node in 0..NODES {
@@ -142,12 +150,48 @@ fn lengthened(seed: &Record, points: u32) -> Record {
     record
 }
 
+/// Peaks vary within a rule, and each thousand jobs are one run of the workflow.
+fn of_rule(seed: &Record, job_id: u64) -> Record {
+    let mut record = seed.clone();
+    let peak_bytes = (1 + job_id % RULES) * (100_000 + job_id * 7919 % 50_021) * 1024;
+    record.memory = Memory::new(Bounds::exact(peak_bytes), Some(4 * GIB), peak_bytes);
+    (record.job.job_id, record.job.name) = (job_id, Some(format!("run{}", job_id / 1000)));
+    record.step = "batch".into();
+    record.started_ms = seed.started_ms + job_id;
+    record.request = Some(Request {
+        comment: Some(format!("rule_r{}_wildcards_{job_id}", job_id % RULES)),
+        ..Request::default()
+    });
+    if job_id / RULES % 10 == 9 {
+        record.outcome = Outcome::KernelOom;
+    }
+    record
+}
+
 fn write(archive: &Archive, records: &[Record]) -> Result<u64> {
     let path = archive.path_of(&records[0]);
     let text: String = records.iter().map(Record::to_line).collect();
     std::fs::create_dir_all(path.parent().context("a record's path has no folder")?)?;
     std::fs::write(path, &text)?;
     Ok(text.len() as u64)
+}
+
+/// Of one more run, which steptally itself measures.
+fn peak_bytes(dir: &Path, arguments: &[&str]) -> Result<u64> {
+    let scratch = tempfile::tempdir()?;
+    let result = scratch.path().join("result.json");
+    let measured = steptally(arguments, dir);
+    steptally(&["run", "--quiet"], scratch.path())
+        .arg("--json")
+        .arg(&result)
+        .arg("--")
+        .arg(measured.get_program())
+        .args(measured.get_args())
+        .status()?;
+    let result: serde_json::Value = serde_json::from_slice(&std::fs::read(result)?)?;
+    result["memory"]["peak_bytes"]
+        .as_u64()
+        .context("steptally run gave no peak")
 }
 
 fn measure(dir: &Path, arguments: &[&str]) -> Result<()> {
@@ -168,6 +212,9 @@ fn measure(dir: &Path, arguments: &[&str]) -> Result<()> {
     times.sort();
     let cpu = (cpu_seconds() - cpu_before) / REPEATS as f64;
     let (command, median, best) = (arguments.join(" "), times[REPEATS / 2], times[0]);
-    println!("  {command:<24} median {median:>9.1?}   best {best:>9.1?}   CPU {cpu:.3} s");
+    let peak = size(peak_bytes(dir, arguments)?);
+    println!(
+        "  {command:<30} median {median:>9.1?}   best {best:>9.1?}   CPU {cpu:.3} s   peak {peak}"
+    );
     Ok(())
 }

@@ -86,6 +86,30 @@ fn no_number_in_a_record_panics_a_view() {
         for view in VIEWS {
             assert!(!shown(&scratch, view).is_empty(), "{view}");
         }
+        // The same among a rule's jobs, some of them sound, and some killed.
+        record["job"]["name"] = json!("nf-odd");
+        for id in 2..12 {
+            let path = store(&scratch, &job(id, "nf-odd", 1));
+            record["job"]["job_id"] = json!(id);
+            record["events"][0]["killed"] = json!(id % 4 == 0);
+            if id % 2 == 0 {
+                fs::write(path, record.to_string()).unwrap();
+            }
+        }
+        for view in [
+            "report -g rule",
+            "report -g rule --html /dev/stdout",
+            "list -g rule",
+        ] {
+            shown_within_limits(&scratch, view);
+        }
+        for options in [
+            "-g rule",
+            "-g rule --retries 10",
+            "--name nf-odd --retries 1",
+        ] {
+            shown_within_limits(&scratch, &format!("advise {options} -S 1970-01-01"));
+        }
     }
 }
 

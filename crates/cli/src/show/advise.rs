@@ -129,7 +129,7 @@ impl Runs {
         );
         Some(Replayed {
             advice: Advice::with_settings(&runs, settings)?,
-            replay: Some(Replay::of(&mut runs, settings)).filter(|it| it.jobs > 0),
+            replay: Some(Replay::of(&runs, settings)).filter(|it| it.jobs > 0),
         })
     }
 }

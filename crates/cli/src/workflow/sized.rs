@@ -116,7 +116,7 @@ impl WorkflowAdvice {
 }
 
 impl SizedRule {
-    fn of(rule: String, manager: Manager, mut runs: Vec<Run>, settings: &Settings) -> Self {
+    fn of(rule: String, manager: Manager, runs: Vec<Run>, settings: &Settings) -> Self {
         let mut settings = settings.clone();
         settings.is_for_rule = true;
         let finished_jobs = runs.iter().filter(|it| it.has_finished()).count();
@@ -134,7 +134,7 @@ impl SizedRule {
             advice: is_sized
                 .then(|| Advice::with_settings(&runs, &settings))
                 .flatten(),
-            replay: is_sized.then(|| Replay::of(&mut runs, &settings)),
+            replay: is_sized.then(|| Replay::of(&runs, &settings)),
         }
     }
 

@@ -32,15 +32,23 @@ impl Advice {
 
     /// The change is to the request of the latest run.
     pub fn with_settings(all: &[Run], settings: &Settings) -> Option<Self> {
-        let runs = telling(all);
-        let mut advice = Self {
+        match &telling(all)[..] {
+            [] => Some(Self::blank(all.len()).withheld(all.last()?, all)),
+            runs => Self::blank(all.len()).resting_on(runs, settings),
+        }
+    }
+
+    fn blank(runs: usize) -> Self {
+        Self {
             format: FORMAT,
-            runs: all.len(),
+            runs,
             ..Self::default()
-        };
-        let Some(latest) = runs.iter().copied().max_by_key(|it| it.started_ms) else {
-            return Some(advice.withheld(all.last()?, all));
-        };
+        }
+    }
+
+    /// `runs` are [`telling`] ones, oldest first.
+    fn resting_on(mut self, runs: &[&Run], settings: &Settings) -> Option<Self> {
+        let latest = *runs.last()?;
         let site = latest.profile.layout.site.margins;
         let settings = Settings {
             margins: Margins {
@@ -51,25 +59,23 @@ impl Advice {
         };
         let has_finished = runs.iter().any(|it| it.has_finished());
         if has_finished && settings.has_varied_work() {
-            varied::advise(&runs, latest, &settings, &mut advice)?;
+            varied::advise(runs, latest, &settings, &mut self)?;
         } else {
-            advice.add_for_same_work(&runs, latest, &settings)?;
-            advice
-                .mem_attempts_bytes
-                .extend(has_finished.then_some(advice.mem_bytes));
-            advice
-                .warnings
+            self.add_for_same_work(runs, latest, &settings)?;
+            self.mem_attempts_bytes
+                .extend(has_finished.then_some(self.mem_bytes));
+            self.warnings
                 .extend(settings.has_varied_work().then(|| NO_RETRIES.into()));
         }
         if runs.iter().any(|it| it.is_folded) {
-            advice.warnings.push(format!(
+            self.warnings.push(format!(
                 "too many records to compare them all in {}: this rests on the heaviest node and on \
                  the records that stand out",
                 name_runs(runs.iter().copied().filter(|it| it.is_folded))
             ));
         }
-        advice.add_findings(&runs);
-        Some(advice)
+        self.add_findings(runs);
+        Some(self)
     }
 
     /// Why these runs of a rule are too few to size it, if they are.

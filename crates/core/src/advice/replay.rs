@@ -31,29 +31,29 @@ pub struct Replay {
 }
 
 impl Replay {
-    /// It sorts the runs by their starts.
-    pub fn of(runs: &mut [Run], settings: &Settings) -> Self {
-        runs.sort_by_key(|it| it.started_ms);
+    pub fn of(runs: &[Run], settings: &Settings) -> Self {
         let judging = Settings {
             is_for_rule: true,
             ..settings.clone()
         };
         let mut replay = Self::default();
-        let (mut advice, mut renewal, mut finished) = (None, 0, 0);
-        for (at, (run, is_redone)) in with_redoing(runs).into_iter().enumerate() {
-            if at >= renewal && finished >= settings.least_runs.max(LEAST_RUNS) {
-                advice = Advice::with_settings(&runs[..at], settings);
-                renewal = at + 1 + at / RENEWED_EVERY;
+        let (mut history, mut finished, mut renewal) = (Vec::new(), 0, 0);
+        let mut advice = None;
+        for (run, is_redone) in with_redoing(runs) {
+            if history.len() >= renewal && finished >= settings.least_runs.max(LEAST_RUNS) {
+                advice = Advice::default().resting_on(&history, settings);
+                renewal = history.len() + 1 + history.len() / RENEWED_EVERY;
             }
-            finished += usize::from(run.has_finished());
             match &advice {
                 Some(advice) if run.has_finished() => replay.judge(run, advice, &judging),
-                // The run that did its work again is judged in its place.
                 Some(_) if is_redone && run.memory.after_kill_bytes.is_some() => {
                     replay.count_as_run(run)
                 }
                 _ => {}
             }
+            // A job is not sized from its own attempts that failed.
+            history.extend((run.has_begun_work() && !is_redone).then_some(run));
+            finished += usize::from(run.has_finished());
         }
         replay
     }

@@ -90,6 +90,13 @@ impl Run {
         self.has_steps && !self.is_cut_short()
     }
 
+    pub(super) fn has_begun_work(&self) -> bool {
+        let failed_at_once = self.outcome == Outcome::Failed
+            && self.elapsed_seconds < AT_ONCE_SECONDS
+            && self.memory.after_kill_bytes.is_none();
+        self.has_steps && !failed_at_once
+    }
+
     pub(super) fn time_limit_seconds(&self) -> Option<u64> {
         let layout = &self.profile.layout;
         (layout.request.as_ref().and_then(|it| it.time_seconds)).or(layout.site.time_seconds)
@@ -198,15 +205,9 @@ fn has_failed(task: &Task) -> bool {
 /// The runs that say something about the work, oldest first: not those that failed at once, nor
 /// those that were cut short before a later run got further and finished.
 pub(super) fn telling(all: &[Run]) -> Vec<&Run> {
-    let failed_at_once = |run: &Run| {
-        run.outcome == Outcome::Failed
-            && run.elapsed_seconds < AT_ONCE_SECONDS
-            && run.memory.after_kill_bytes.is_none()
-    };
     let runs = with_redoing(all).into_iter();
-    runs.filter(|(run, is_redone)| run.has_steps && !is_redone && !failed_at_once(run))
-        .map(|it| it.0)
-        .collect()
+    let runs = runs.filter(|(run, is_redone)| run.has_begun_work() && !is_redone);
+    runs.map(|it| it.0).collect()
 }
 
 /// The runs, oldest first, each with whether it was cut short and a later run finished its work.

@@ -4,3 +4,4 @@ mod findings;
 mod jobs;
 mod requests;
 mod restraint;
+mod rules;
