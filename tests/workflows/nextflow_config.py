@@ -17,21 +17,17 @@ PROCESSES = {
 # To Groovy, `withName: 'a' { b = 1 }` is a label and a call of the method `a`. The selectors are
 # then matched as in Nextflow's ConfigSelectorResolver, and closures called as in its TaskConfig.
 READER = """
-class Block implements GroovyInterceptable {
-    Map all = [:]
-    def invokeMethod(String name, arguments) {
-        def inner = new Block()
-        def body = arguments[0].rehydrate(inner, inner, inner)
-        body.resolveStrategy = Closure.DELEGATE_ONLY
-        body()
-        this.@all[name] = inner.@all
-    }
-    void setProperty(String name, value) { this.@all[name] = value }
+read = { Closure body ->
+    def all = [:]
+    body.delegate = [:] as Expando
+    body.delegate.metaClass.invokeMethod = { String name, arguments -> all[name] = read(arguments[0]) }
+    body.resolveStrategy = Closure.DELEGATE_ONLY
+    body()
+    all + body.delegate.properties
 }
-def top = new Block()
-top.invokeMethod('config', [new GroovyShell().evaluate('return { ->\\n' + new File('lean.config').getText('UTF-8') + '}')])
+def config = read(new GroovyShell().evaluate('return { ->\\n' + new File('lean.config').getText('UTF-8') + '}'))
 def found = new groovy.json.JsonSlurper().parse(new File('names.json'), 'UTF-8').collect { name ->
-    top.@all.config.process.findAll { java.util.regex.Pattern.matches(it.key, name) }.values().collect { settings ->
+    config.process.findAll { java.util.regex.Pattern.matches(it.key, name) }.values().collect { settings ->
         (1..4).collect { attempt ->
             settings.collectEntries { key, value ->
                 def task = [task: [attempt: attempt]]

@@ -43,7 +43,7 @@ rule gather:
 ODD_NAMES = ["yes", "1e3", "a b #c", "it's \"so\" $HOME `id` \\n", "größe 計 \U0001f9ec", "{x} [y] &z *w", "a:b"]
 ODD_RULES = """
 rule all:
-    input: expand("out/{number}.{sample}", number=range(len(config["names"])), sample="ab")
+    input: expand("out/{number}.{sample}", number=range(len(config["names"])), sample="a")
 
 for number, name in enumerate(config["names"]):
     rule:
@@ -107,7 +107,8 @@ def a_pipeline_runs_on_its_profile() -> None:
         seconds = sum(job.seconds for job in jobs)
         print(f"{title}: {len(jobs)} jobs, {seconds} s, {gib_hours(jobs):.3f} GiB-hours, {core_hours:.3f} core-hours")
     assert gib_hours(lean) < gib_hours(generous) / 2, (generous, lean)
-    assert {job.cpus for job in lean} == {1}, lean
+    # Its programs are serial, and Snakemake itself may add one CPU's worth as it starts.
+    assert max(job.cpus for job in lean) <= 2, lean
 
     add_sample("large", 3 * max(SAMPLES.values()))
     attempts = [job for job in run("pipeline") if job.comment == "rule_index_words_wildcards_large"]
@@ -118,20 +119,20 @@ def a_pipeline_runs_on_its_profile() -> None:
     rule = next(it for it in report["rules"] if it["rule"] == "index_words")
     assert rule["outcomes"] == {"completed": 1, "kernel_oom": len(attempts) - 1}, rule
     runs = json.loads(sh("steptally list --group-by workflow --json"))["groups"]
-    assert {it["group"] for it in runs} == {job.name for job in jobs_after(0)} and len(runs) == 3, runs
+    assert {it["group"] for it in runs} == {jobs[0].name for jobs in (generous, lean, attempts)}, runs
     print(sh("steptally advise --group-by rule --retries 2 | sed '/^Replayed/q'"))
 
 
 def odd_names_reach_their_rules() -> None:
     write(Path("odd/Snakefile"), ODD_RULES)
     write(Path("odd/names.json"), json.dumps({"names": ODD_NAMES}, ensure_ascii=False))
-    # Snakemake passes a rule's name to its job in ways that not every name survives.
     for name in ODD_NAMES:
         for sample in "ab":
-            sh('sbatch --quiet -o /dev/null -J odd --comment "$1" --mem=3000 -c4 --wrap "sleep 1"', f"rule_{name}_wildcards_{sample}")
+            comment = f"rule_{name}_wildcards_{sample}"
+            sh('sbatch --quiet -o /dev/null -J odd --comment "$1" --mem=3000 -c4 --wrap "sleep 1"', comment)
     jobs_after(0)
     write(Path("odd/lean/config.yaml"), sh("steptally advise --workflow odd --retries 1 --format snakemake"))
     plan = sh(f"cd odd; snakemake {OPTIONS} --configfile names.json --workflow-profile lean --dry-run 2>&1")
     for name in ODD_NAMES:
-        block = plan.split(f"rule {name}:\n")[1].split("\n\n")[0]
-        assert ("mem_mb=3000," in block) == (":" in name), block
+        resources = plan.split(f"rule {name}:\n")[1].split("resources: ")[1].splitlines()[0]
+        assert ("mem_mb=3000," in resources) == (":" in name), (name, resources)

@@ -44,7 +44,12 @@ impl CpuNeed {
         for records in by_node(report).values().filter(|it| is_used(it)) {
             let spans = spans(records, report);
             let used = fewest_cpus(&spans, elapsed);
-            let by_threads = |it: &Record| it.parallelism.map_or(0, |it| it.needed_cpus.into());
+            // Once Snakemake has started its step, its script only waits.
+            let has_step = layout.is_snakemakes && records.iter().any(|it| is_launched(it));
+            let by_threads = |it: &Record| match it.parallelism {
+                Some(threads) if is_launched(it) || !has_step => threads.needed_cpus.into(),
+                _ => 0,
+            };
             let wanted = used.max(most_at_once(records, by_threads).min(MOST_CPUS.into()) as u32);
             let wanted = wanted.max(mean_runnable(records, elapsed));
             if used >= need.used_on_node {

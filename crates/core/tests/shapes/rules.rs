@@ -2,7 +2,8 @@
 
 use steptally_core::advice::{Advice, Replay, Run, Settings};
 use steptally_core::record::{
-    Event, EventKind, MemoryUnit, Outcome, PartitionRules, ProcessSnapshot, Request, Scope,
+    Event, EventKind, MemoryUnit, Outcome, Parallelism, PartitionRules, ProcessSnapshot, Record,
+    Request, Scope,
 };
 use steptally_core::units::MIB;
 
@@ -35,8 +36,10 @@ fn runs(shapes: impl IntoIterator<Item = Shape>) -> Vec<Run> {
 }
 
 fn named_runs(shapes: impl IntoIterator<Item = (impl Into<String>, Shape)>) -> Vec<Run> {
-    let run = |(id, (sample, shape)): (u64, (_, Shape))| {
-        let shape = shape.with(|it| (it.job.job_id, it.started_ms) = (id, id * 1_000_000));
+    let run = |(id, (sample, mut shape)): (u64, (_, Shape))| {
+        for record in &mut shape.0 {
+            (record.job.job_id, record.started_ms) = (id, id * 1_000_000);
+        }
         Run::of(&shape.report()).in_workflow(None, Some(Into::into(sample)))
     };
     (1..).zip(shapes).map(run).collect()
@@ -364,4 +367,38 @@ fn unlike_runs_of_a_workflow_under_one_rules_name_are_pointed_out() {
     };
     assert!(warnings(400).is_empty());
     assert!(warnings(900)[0].contains("may be different programs"));
+}
+
+#[test]
+fn snakemakes_own_srun_and_threads_hold_no_cpus() {
+    let one_thread = |it: &mut Record| {
+        it.parallelism = Some(Parallelism {
+            seen_cpu_seconds: 1.0,
+            needed_cpus: 1,
+            workers: 1,
+        })
+    };
+    let cpus = |name: &str, program: &str| {
+        let request = Request {
+            cpus_per_task: Some(4),
+            comment: Some("rule_sort".into()),
+            ..mem(4000)
+        };
+        let shape = Shape::new(request, &[4], (90, 0.1)).with(|it| it.job.name = Some(name.into()));
+        let shape = shape.with(one_thread).srun("0", "n1", &[(200, 0.4)], 4000);
+        let shape = shape.with(one_thread).running(program, 200).with(|it| {
+            it.srun_options.push("cpus-per-task".into());
+            it.commands[0].gauges.insert("threads".into(), 4);
+        });
+        advice(&runs([shape]), 0).cpus_per_task
+    };
+    let id = "aaa189a4-d8f4-4a11-a413-f847cb5ca92d";
+    assert_eq!(
+        [
+            cpus(id, "python3"),
+            cpus(id, "fetcher"),
+            cpus("mine", "python3")
+        ],
+        [1, 4, 4]
+    );
 }
