@@ -75,7 +75,7 @@ fn main() -> Result<()> {
         println!("{jobs} jobs of {RULES} rules, a tenth of them killed:");
         measure(&workflows.root, &["report", "--workflow=all"])?;
         measure(&workflows.root, &["advise", "-grule", "--retries=2"])?;
-        measure(&workflows.root, &["advise", "-Jrun*", "--pattern=(run)"])?;
+        measure(&workflows.root, &["advise", "-Jrun", "--pattern=(run)"])?;
         std::fs::remove_dir_all(&workflows.root)?;
     }
 
@@ -150,12 +150,12 @@ fn lengthened(seed: &Record, points: u32) -> Record {
     record
 }
 
-/// Peaks vary within a rule, and each thousand jobs are one run of the workflow.
+/// Peaks vary within a rule.
 fn of_rule(seed: &Record, job_id: u64) -> Record {
     let mut record = seed.clone();
     let peak_bytes = (1 + job_id % RULES) * (100_000 + job_id * 7919 % 50_021) * 1024;
     record.memory = Memory::new(Bounds::exact(peak_bytes), Some(4 * GIB), peak_bytes);
-    (record.job.job_id, record.job.name) = (job_id, Some(format!("run{}", job_id / 1000)));
+    (record.job.job_id, record.job.name) = (job_id, Some("run".into()));
     record.step = "batch".into();
     record.started_ms = seed.started_ms + job_id;
     record.request = Some(Request {

@@ -148,7 +148,7 @@ pub struct ReportOptions {
         conflicts_with = "run"
     )]
     group_by: Option<ByRule>,
-    /// The same, for the jobs of this name, or of a pattern such as 'nf-RNASEQ*'
+    /// Show the jobs of this name, or of a pattern such as 'nf-RNASEQ*', rule by rule
     #[arg(long, short = 'J', alias = "job-name", value_parser = Names::parse)]
     #[arg(conflicts_with_all = ["ids", "jobs", "run"])]
     pub name: Option<Names>,
@@ -175,6 +175,7 @@ pub struct RuleOptions {
 
 #[derive(Debug, Args)]
 #[command(group = ArgGroup::new("recent").args(["name", "group_by", "format", "workflow"]).multiple(true))]
+#[command(group = ArgGroup::new("by_rule").args(["group_by", "format", "workflow"]).multiple(true))]
 pub struct AdviseOptions {
     #[command(flatten)]
     pub choice: JobChoice,
@@ -182,19 +183,19 @@ pub struct AdviseOptions {
     #[arg(long, short = 'J', visible_alias = "job-name", value_parser = Names::parse)]
     #[arg(conflicts_with_all = ["ids", "jobs"])]
     pub name: Option<Names>,
-    /// How far back --name and --group-by look
+    /// How far back --name and --group-by look [default: now-30days; with --workflow, all]
     #[arg(long, short = 'S', value_name = "TIME", value_parser = moment::parse)]
-    #[arg(default_value = "now-30days", requires = "recent")]
-    pub starttime: u64,
+    #[arg(requires = "recent")]
+    starttime: Option<u64>,
     /// One piece of advice for each rule or process of your workflows
     #[arg(long, short, value_name = "KEY", ignore_case = true)]
     group_by: Option<ByRule>,
-    /// Print that as a Snakemake profile or a Nextflow config
+    /// Print each rule's advice as a Snakemake profile or a Nextflow config
     #[arg(long, ignore_case = true, conflicts_with = "json")]
     pub format: Option<ProfileFormat>,
     #[command(flatten)]
     pub rules: RuleOptions,
-    /// A job that is killed gets N more attempts, so size them all for the least waste
+    /// Size a first attempt and N retries for the least waste; your workflow manager does the retrying
     #[arg(long, value_name = "N", default_value = "0", value_parser = values::retries, allow_hyphen_values = true)]
     pub retries: u32,
     /// The largest share of the jobs that may need a retry, such as 5% [default: any]
@@ -202,6 +203,7 @@ pub struct AdviseOptions {
     pub retry_share: Option<f64>,
     /// Give a rule no figures until it has N finished runs
     #[arg(long, value_name = "N", default_value = "2", value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(requires = "by_rule")]
     pub min_runs: u32,
     /// Print this batch script with its resource options changed as advised; - is stdin
     #[arg(long, value_name = "FILE", conflicts_with_all = ["json", "group_by", "format", "workflow"])]
@@ -223,11 +225,17 @@ impl AdviseOptions {
         self.group_by.is_some() || self.format.is_some() || !self.rules.workflow.is_empty()
     }
 
+    pub fn since_ms(&self) -> Option<u64> {
+        let usual = || moment::parse("now-30days").ok();
+        self.starttime
+            .or(self.rules.workflow.is_empty().then(usual).flatten())
+    }
+
     pub fn settings(&self) -> Settings {
         let mut settings = Settings::default();
         (settings.margins.memory, settings.margins.time) = (self.mem_margin, self.time_margin);
-        (settings.retries, settings.most_retry_share) = (self.retries, self.retry_share);
-        settings.least_runs = self.min_runs as usize;
+        (settings.retries, settings.max_retry_share) = (self.retries, self.retry_share);
+        settings.min_runs = self.min_runs as usize;
         settings
     }
 }
@@ -313,7 +321,7 @@ pub struct ListOptions {
     /// One row for each group, in place of each job
     #[arg(long, short, value_name = "KEY", ignore_case = true, conflicts_with_all = ["format", "brief"])]
     pub group_by: Option<GroupBy>,
-    /// The oldest, largest or least efficient first [default: start; with -o, -p or -P, job; for groups, wasted-mem]
+    /// The oldest, largest or least efficient first [default: start; with -o, -p or -P, job; for groups but workflows, wasted-mem]
     #[arg(long, value_name = "KEY", ignore_case = true)]
     pub sort: Option<SortBy>,
     /// Turn the order round

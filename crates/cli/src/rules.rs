@@ -134,7 +134,16 @@ impl Rules {
                 comment?,
             )
         };
-        let nextflow = || job(Manager::Nextflow, between(name?, "nf-", "_(")?, None, name?);
+        // No process has a hyphen in its name, but a job that runs Nextflow may be nf-core-rnaseq.
+        let is_process = |it: &&str| !it.contains('-') || name.is_some_and(|it| it.contains("_("));
+        let nextflow = || {
+            job(
+                Manager::Nextflow,
+                between(name?, "nf-", "_(").filter(is_process)?,
+                None,
+                name?,
+            )
+        };
         (self.own.iter().find_map(by_pattern))
             .or_else(snakemake)
             .or_else(nextflow)
@@ -172,6 +181,7 @@ mod tests {
             ("nf-A_B_(s1_(r2))", "mine", "Nextflow A_B login-7-9"),
             ("nf-A_(a_tag_that_was_cu", "", "Nextflow A login-7-9"),
             ("nf-", "rule_", "none"),
+            ("nf-core-rnaseq", "", "none"),
             ("conf-1", "my rule_a", "none"),
         ] {
             assert_eq!(found(&Rules::default(), name, comment), expected);

@@ -25,7 +25,8 @@ pub fn jobs<T: Send>(
         let job = records
             .first()
             .map(|it| (it.job.cluster.clone(), it.job.uid, it.job.job_id));
-        let picked = Vec::from_iter(found.reports(records)?.into_iter().filter_map(&pick));
+        let mut picked = Vec::from_iter(found.reports(records)?.into_iter().filter_map(&pick));
+        picked.shrink_to_fit();
         Ok::<_, StoreError>(job.filter(|_| !picked.is_empty()).map(|job| (job, picked)))
     };
     let on_node = if places.reads_site {

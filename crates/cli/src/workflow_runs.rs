@@ -14,7 +14,7 @@ const MOST_NAMED: usize = 5;
 
 /// A job of some run.
 #[derive(Clone, Copy)]
-pub struct Sighting<'a> {
+pub struct JobOfRun<'a> {
     pub workflow: &'a str,
     pub job: &'a str,
     pub job_id: u64,
@@ -25,12 +25,12 @@ pub struct Sighting<'a> {
 pub fn retain<T>(
     jobs: &mut Vec<T>,
     wanted: &[List<String>],
-    sighting: impl Fn(&T) -> Option<Sighting<'_>>,
+    job_of_run: impl Fn(&T) -> Option<JobOfRun<'_>>,
 ) -> Result<()> {
     if wanted.is_empty() {
         return Ok(());
     }
-    let seen = Vec::from_iter(jobs.iter().filter_map(&sighting));
+    let seen = Vec::from_iter(jobs.iter().filter_map(&job_of_run));
     let mut chosen = BTreeSet::new();
     for word in items(wanted) {
         chosen.extend(
@@ -39,11 +39,11 @@ pub fn retain<T>(
                 .map(String::from),
         );
     }
-    jobs.retain(|it| sighting(it).is_some_and(|it| chosen.contains(it.workflow)));
+    jobs.retain(|it| job_of_run(it).is_some_and(|it| chosen.contains(it.workflow)));
     Ok(())
 }
 
-fn meant<'a>(word: &str, jobs: &[Sighting<'a>]) -> Result<Vec<&'a str>> {
+fn meant<'a>(word: &str, jobs: &[JobOfRun<'a>]) -> Result<Vec<&'a str>> {
     let mut starts = BTreeMap::<&str, u64>::new();
     for job in jobs {
         let start = starts.entry(job.workflow).or_insert(u64::MAX);
@@ -51,7 +51,7 @@ fn meant<'a>(word: &str, jobs: &[Sighting<'a>]) -> Result<Vec<&'a str>> {
     }
     let mut runs = Vec::from_iter(starts.keys().copied());
     runs.sort_by_key(|it| std::cmp::Reverse(starts[it]));
-    let is_named = |it: &&Sighting<'_>| it.job == word || word.parse() == Ok(it.job_id);
+    let is_named = |it: &&JobOfRun<'_>| it.job == word || word.parse() == Ok(it.job_id);
     let of_job = jobs.iter().filter(is_named).max_by_key(|it| it.started_ms);
     // Snakemake's ids may have a prefix of the user's.
     let begins = |id: &&str| {
@@ -102,7 +102,7 @@ mod tests {
             ("ab2", "10", 10),
             ("9a", "11", 11),
         ];
-        let jobs = jobs.map(|(workflow, job, job_id)| Sighting {
+        let jobs = jobs.map(|(workflow, job, job_id)| JobOfRun {
             workflow,
             job,
             job_id,

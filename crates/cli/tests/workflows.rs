@@ -94,7 +94,7 @@ fn a_list_is_grouped_by_rule_and_limited_to_a_run() {
     );
     assert_eq!(
         groups("workflow --workflow all"),
-        json!([["second", "login-7-9", "first"], [5, 2, 2]])
+        json!([["login-7-9", "first", "second"], [2, 2, 5]])
     );
     assert_eq!(listed(&scratch, "--workflow 2,first"), [1, 2, 3, 4]);
     assert_eq!(
@@ -253,4 +253,23 @@ fn names_stay_text() {
     ] {
         assert!(!shown(&scratch, view).contains('\u{1b}'), "{view}");
     }
+}
+
+#[test]
+fn a_group_of_rules_is_pointed_out() {
+    let id = "aaa189a4-d8f4-4a11-a413-f847cb5ca92d";
+    let comments = [
+        "rule_g_a_b",
+        "rule_g_a_b",
+        "rule_c_wildcards_1",
+        "rule_c_wildcards_2",
+    ];
+    let scratch = archive(
+        (1..)
+            .zip(comments)
+            .map(|(job_id, it)| commented(job_id, id, it, 1)),
+    );
+    let output = scratch.run("advise --workflow aaa --format snakemake --dir records");
+    assert!(text(&output.stdout).contains("Warning: this may be a group"));
+    assert!(text(&output.stderr).contains("have warnings for g_a_b."));
 }

@@ -96,10 +96,10 @@ fn read(path: &Path) -> Result<Vec<Task>> {
     Ok(tasks.collect::<Result<_, _>>()?)
 }
 
-fn settings(retries: u32, most_retry_share: Option<f64>) -> Settings {
+fn settings(retries: u32, max_retry_share: Option<f64>) -> Settings {
     let mut settings = Settings::default();
     (settings.is_for_rule, settings.retries) = (true, retries);
-    settings.most_retry_share = most_retry_share;
+    settings.max_retry_share = max_retry_share;
     settings
 }
 
@@ -157,5 +157,7 @@ fn run(job_id: u64, task: &Task) -> Run {
         job_memory: memory,
         ..Record::default()
     };
+    // A trace is one run of its workflow.
     Run::of(&Report::of_runs(vec![record])[0])
+        .in_workflow(Some("run".into()), Some(job_id.to_string()))
 }

@@ -7,7 +7,7 @@ use crate::report::Report;
 const MOST_THREADS: u64 = 4;
 
 /// Whether a job is named as Snakemake names all of a run's: with a UUID, after any prefix.
-pub fn is_its_name(name: &str) -> bool {
+pub fn is_run_id(name: &str) -> bool {
     let parts = name.rsplit('_').next().unwrap_or_default().split('-');
     let digits = |it: &str| {
         it.bytes()
@@ -17,14 +17,14 @@ pub fn is_its_name(name: &str) -> bool {
     parts.map(digits).eq([8, 4, 4, 4, 12].map(Some))
 }
 
-pub(crate) fn is_its_job(report: &Report) -> bool {
+pub(crate) fn is_job(report: &Report) -> bool {
     let comment = report.request().and_then(|it| it.comment.as_deref());
-    report.job.name.as_deref().is_some_and(is_its_name)
+    report.job.name.as_deref().is_some_and(is_run_id)
         && comment.is_some_and(|it| it.starts_with("rule_"))
 }
 
 /// Whether this command, in one of its jobs, may be nothing but Snakemake.
-pub(crate) fn may_be_its_own(command: &Command) -> bool {
+pub(crate) fn may_be_itself(command: &Command) -> bool {
     command.name.starts_with("python") && command.gauges.get("threads") <= Some(&MOST_THREADS)
 }
 
@@ -35,7 +35,7 @@ mod tests {
     #[test]
     fn its_names_end_in_a_uuid() {
         let id = "aaa189a4-d8f4-4a11-a413-f847cb5ca92d";
-        assert!(is_its_name(id) && is_its_name(&format!("my_run-2_{id}")));
-        assert!(!is_its_name(&id[1..]) && !is_its_name("align"));
+        assert!(is_run_id(id) && is_run_id(&format!("my_run-2_{id}")));
+        assert!(!is_run_id(&id[1..]) && !is_run_id("align"));
     }
 }

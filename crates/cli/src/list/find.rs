@@ -105,7 +105,7 @@ pub fn rows(places: &Places, options: &ListOptions) -> Result<Vec<Row>> {
         .collect();
     filter.settle_names(&mut rows);
     workflow_runs::retain(&mut rows, &options.rules.workflow, |row| match row {
-        Row::Recorded(job) => job.sighting(),
+        Row::Recorded(job) => job.job_of_run(),
         Row::Unrecorded(_) => None,
     })?;
     tell_of_gaps(places, &filter, &rows, unasked);

@@ -51,8 +51,10 @@ pub fn print(options: &ListOptions) -> Result<ExitCode> {
         "--starttime is after --endtime"
     );
     let sort = options.sort;
-    if options.group_by.is_some() && sort.is_some_and(|it| it.rank(&Usage::default()).is_none()) {
-        bail!("groups can be sorted by mem-eff, cpu-eff, wasted-mem or wasted-cpu");
+    if options.group_by.is_some()
+        && sort.is_some_and(|it| it != SortBy::Start && it.rank(&Usage::default()).is_none())
+    {
+        bail!("groups can be sorted by start, mem-eff, cpu-eff, wasted-mem or wasted-cpu");
     }
     let places = Places::find(options.reading.dir.as_deref());
     let mut rows = find::rows(&places, options)?;
@@ -97,10 +99,15 @@ fn print_jobs(mut rows: Vec<Row>, places: &Places, options: &ListOptions) -> Res
 }
 
 fn print_groups(rows: Vec<Row>, by: GroupBy, options: &ListOptions) -> Result<()> {
-    let sort = options.sort.unwrap_or(SortBy::WastedMem);
+    let usual = if by == GroupBy::Workflow {
+        SortBy::Start
+    } else {
+        SortBy::WastedMem
+    };
+    let sort = options.sort.unwrap_or(usual);
     let groups = |jobs: &[Job]| {
         order(group(jobs, by), options, |it| {
-            sort.rank(&it.usage).unwrap_or(0.0)
+            sort.rank(&it.usage).unwrap_or(it.started_ms as f64)
         })
     };
     if options.reading.json {
@@ -109,11 +116,7 @@ fn print_groups(rows: Vec<Row>, by: GroupBy, options: &ListOptions) -> Result<()
     } else if options.csv {
         output::group_csv(&groups(&recorded(rows)), &options.layout)
     } else {
-        output::group_table(
-            &format!("{by:?}"),
-            &groups(&recorded(rows)),
-            &options.layout,
-        )
+        output::group_table(by, &groups(&recorded(rows)), &options.layout)
     }
 }
 
@@ -150,18 +153,19 @@ fn recorded(rows: Vec<Row>) -> Vec<Job> {
 }
 
 fn group(jobs: &[Job], by: GroupBy) -> Vec<Group> {
-    let mut groups: BTreeMap<&str, (u64, Usage)> = BTreeMap::new();
+    let mut groups: BTreeMap<&str, Group> = BTreeMap::new();
     for job in jobs {
-        let (count, usage) = groups.entry(by.key(job)).or_default();
-        *count += 1;
-        usage.add(&job.usage);
+        let group = groups.entry(by.key(job)).or_insert_with_key(|name| Group {
+            group: (*name).into(),
+            jobs: 0,
+            started_ms: job.started_ms,
+            usage: Usage::default(),
+        });
+        group.jobs += 1;
+        group.started_ms = group.started_ms.min(job.started_ms);
+        group.usage.add(&job.usage);
     }
-    let finish = |(name, (jobs, usage)): (&str, _)| Group {
-        group: name.into(),
-        jobs,
-        usage,
-    };
-    groups.into_iter().map(finish).collect()
+    groups.into_values().collect()
 }
 
 fn order<T>(mut rows: Vec<T>, options: &ListOptions, rank: impl Fn(&T) -> f64) -> Vec<T> {

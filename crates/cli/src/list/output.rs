@@ -12,6 +12,7 @@ use super::cell::{self, cell};
 use super::columns::{aligned, delimited};
 use super::row::{Group, Job, Row, Usage};
 use crate::arguments::Layout;
+use crate::choices::GroupBy;
 use crate::fields::{Column, Field, USUAL};
 use crate::places::Places;
 use crate::print::print_lines;
@@ -107,25 +108,44 @@ fn print_delimited(titles: &[&str], rows: &[impl AsRef<[String]>], layout: &Layo
     print_lines(header.into_iter().chain(rows))
 }
 
-pub fn group_table(title: &str, groups: &[Group], layout: &Layout) -> Result<()> {
-    let unknown = if layout.delimiter().is_some() {
-        ""
-    } else {
-        "-"
-    };
-    let cells = |Group { group, jobs, usage }: &Group| {
-        let cells = [
+pub fn group_table(by: GroupBy, groups: &[Group], layout: &Layout) -> Result<()> {
+    let cells = |Group {
+                     group, jobs, usage, ..
+                 }: &Group| {
+        [
             Some(printable(group)).filter(|it| !it.is_empty()),
             Some(jobs.to_string()),
             usage.memory_efficiency.map(cell::percent),
             usage.cpu_efficiency.map(cell::percent),
             usage.wasted_gib_hours.map(cell::hours),
             usage.wasted_core_hours.map(cell::hours),
-        ];
-        cells.map(|it| it.unwrap_or(unknown.into()))
+        ]
     };
-    let heading = [title, "Jobs", "Mem", "CPU", "Idle GiB-h", "Idle core-h"];
-    let rows: Vec<_> = groups.iter().map(cells).collect();
+    let title = format!("{by:?}");
+    let heading = [&title, "Jobs", "Mem", "CPU", "Idle GiB-h", "Idle core-h"];
+    match by {
+        // An id alone does not tell which run it was.
+        GroupBy::Workflow => {
+            let rows = groups
+                .iter()
+                .map(|it| ending_with(cells(it), moment::local(it.started_ms)));
+            print_groups(ending_with(heading, "Started"), rows, layout)
+        }
+        _ => print_groups(heading, groups.iter().map(cells), layout),
+    }
+}
+
+fn ending_with<T>([a, b, c, d, e, f]: [T; 6], last: T) -> [T; 7] {
+    [a, b, c, d, e, f, last]
+}
+
+fn print_groups<const N: usize>(
+    heading: [&str; N],
+    rows: impl Iterator<Item = [Option<String>; N]>,
+    layout: &Layout,
+) -> Result<()> {
+    let unknown = layout.delimiter().map_or("-", |_| "");
+    let rows = Vec::from_iter(rows.map(|row| row.map(|it| it.unwrap_or(unknown.into()))));
     match layout.delimiter() {
         Some(_) => print_delimited(&heading, &rows, layout),
         None => print_lines(&table(heading, 1, rows)[usize::from(layout.noheader)..]),

@@ -11,7 +11,7 @@ use crate::choices::{GroupBy, SortBy};
 use crate::job_spec::Target;
 use crate::queue::Queued;
 use crate::rules::{RuleJob, Rules};
-use crate::workflow_runs::Sighting;
+use crate::workflow_runs::JobOfRun;
 
 #[derive(Debug, Clone, Serialize)]
 #[serde(untagged)]
@@ -102,6 +102,9 @@ pub struct Unrecorded {
 pub struct Group {
     pub group: String,
     pub jobs: u64,
+    /// That of its first job.
+    #[serde(skip)]
+    pub started_ms: u64,
     #[serde(flatten)]
     pub usage: Usage,
 }
@@ -229,8 +232,8 @@ impl Job {
         }
     }
 
-    pub fn sighting(&self) -> Option<Sighting<'_>> {
-        Some(Sighting {
+    pub fn job_of_run(&self) -> Option<JobOfRun<'_>> {
+        Some(JobOfRun {
             workflow: &self.in_workflow.as_ref()?.workflow,
             job: &self.about.job,
             job_id: self.about.job_id,

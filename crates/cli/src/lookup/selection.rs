@@ -38,7 +38,7 @@ impl Selection {
             alone: Vec::new(),
         };
         match &options.name {
-            Some(names) => selection.add_recent(names, options.starttime)?,
+            Some(names) => selection.add_recent(names, options.since_ms().unwrap_or(0))?,
             None => selection.named = named_or_last(&selection.places, options.choice.jobs())?,
         }
         Ok(selection)

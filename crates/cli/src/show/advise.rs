@@ -71,13 +71,8 @@ pub fn print(options: &AdviseOptions) -> Result<ExitCode> {
         match rules.find(&report) {
             Some(job) => runs.of_rules.push(RuleRun::of(job, &report)),
             None => {
-                runs.uncommented += usize::from(
-                    report
-                        .job
-                        .name
-                        .as_deref()
-                        .is_some_and(snakemake::is_its_name),
-                );
+                runs.uncommented +=
+                    usize::from(report.job.name.as_deref().is_some_and(snakemake::is_run_id));
                 runs.plain.push(Run::of(&report));
             }
         }
@@ -174,7 +169,7 @@ fn print_mixed(runs: Runs, mixture: String, options: &AdviseOptions) -> Result<(
     let by_rule = WorkflowAdvice::of(runs.of_rules, &settings);
     if !options.reading.json {
         let warning = format!(
-            "Warning: {mixture}. This is what --group-by rule says.{}",
+            "Warning: {mixture}. Here is the advice for each, as with --group-by rule.{}",
             left_out.unwrap_or_default()
         );
         return print_sections(

@@ -89,6 +89,9 @@ fn change_for(
     let advice = Advice::with_settings(&runs, settings).unwrap_or_default();
     let mut remarks = advice.reasons.clone();
     remarks.extend(advice_words::retries(&advice));
+    remarks.extend(advice.retry_share.map(|_| {
+        "warning: the script has the first attempt. Slurm does not retry a job that is killed: submit those again with the options of the retries".into()
+    }));
     remarks.extend(advice.warnings.iter().map(|it| format!("warning: {it}")));
     remarks.extend(advice.further_findings().map(String::from));
     let mut change = Change {

@@ -5,8 +5,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 use rayon::prelude::*;
 
+use super::config_file::{self, Dialect};
 use super::find::{self, Search};
-use super::profile::{self, Dialect};
 use super::sized::{RuleRun, WorkflowAdvice};
 use super::{nextflow, snakemake, text};
 use crate::arguments::AdviseOptions;
@@ -23,7 +23,7 @@ pub fn print(options: &AdviseOptions) -> Result<ExitCode> {
         choice: &options.choice,
         name: options.name.as_ref(),
         workflow: &options.rules.workflow,
-        since_ms: Some(options.starttime),
+        since_ms: options.since_ms(),
     };
     let mut jobs = find::jobs(
         &places,
@@ -34,7 +34,8 @@ pub fn print(options: &AdviseOptions) -> Result<ExitCode> {
         ProfileFormat::Snakemake => &snakemake::DIALECT,
         ProfileFormat::Nextflow => &nextflow::DIALECT,
     });
-    dialect.inspect(|it| profile::keep_its_jobs(it, &mut jobs));
+    dialect
+        .inspect(|it| config_file::keep_its_jobs(it, &mut jobs, !options.rules.pattern.is_empty()));
     let read = |Job {
                     about,
                     more,
@@ -47,7 +48,7 @@ pub fn print(options: &AdviseOptions) -> Result<ExitCode> {
     let runs = jobs.into_par_iter().filter_map(read).collect();
     let advice = WorkflowAdvice::of(runs, &options.settings());
     match dialect {
-        Some(dialect) => profile::print(dialect, advice, options.retries),
+        Some(dialect) => config_file::print(dialect, advice, options.retries),
         None if options.reading.json => print_json(&advice),
         None => print_sections(text::sections(&advice)),
     }?;

@@ -83,7 +83,7 @@ pub fn jobs(places: &Places, rules: &Rules, search: &Search<'_>) -> Result<Vec<J
     let others = Vec::from_iter(jobs.extract_if(.., |it| it.in_workflow.is_none()));
     let count = |count: usize| counted(count as u64, "job", "jobs");
     let names = others.iter().filter_map(|it| it.about.name.as_deref());
-    let uncommented = names.filter(|it| snakemake::is_its_name(it)).count();
+    let uncommented = names.filter(|it| snakemake::is_run_id(it)).count();
     if uncommented > 0 {
         log::warn!(
             "{} of Snakemake's must be left out. {LACKS_COMMENT}",
@@ -103,7 +103,7 @@ pub fn jobs(places: &Places, rules: &Rules, search: &Search<'_>) -> Result<Vec<J
             count(others.len() - uncommented)
         );
     }
-    workflow_runs::retain(&mut jobs, search.workflow, Job::sighting)?;
+    workflow_runs::retain(&mut jobs, search.workflow, Job::job_of_run)?;
     jobs.sort_by_key(|it| (it.started_ms, it.about.job_id));
     Ok(jobs)
 }

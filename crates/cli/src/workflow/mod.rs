@@ -1,9 +1,9 @@
 //! A workflow's jobs, rule by rule: `report` and `advise` with `--group-by rule`.
 
 pub mod advise;
+mod config_file;
 pub mod find;
 mod nextflow;
-mod profile;
 pub mod report;
 pub mod sized;
 mod snakemake;

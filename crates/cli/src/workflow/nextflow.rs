@@ -2,7 +2,7 @@
 
 use steptally_core::units::MIB;
 
-use super::profile::{Dialect, Entry};
+use super::config_file::{Dialect, Entry};
 use crate::rules::Manager;
 
 /// Nextflow cuts a job's name to 256 characters, of which `nf-` are three.
@@ -39,8 +39,8 @@ fn block(Entry { name, advice }: &Entry<'_>, retries: u32) -> Vec<String> {
         (
             "cpus",
             advice
-                .asked_cpus_per_task
-                .map(|_| advice.cpus_per_task.to_string()),
+                .has_cpus_per_task
+                .then(|| advice.cpus_per_task.to_string()),
         ),
         ("time", by_attempt(time)),
         // Here they outrank the pipeline's own, without which a lean first attempt could be the only one.

@@ -13,6 +13,7 @@ use steptally_core::units::{size, time};
 use steptally_core::view::{counted, name_jobs};
 
 use super::find::{self, Search};
+use super::text::time_limit;
 use super::totals::RuleTotals;
 use crate::arguments::ReportOptions;
 use crate::html_section::Section;
@@ -26,8 +27,6 @@ use crate::table::Table;
 use crate::terminal::{Style, paint, wrap};
 use crate::words::List;
 use crate::{moment, workflow_runs};
-
-const POINTER: &str = "What to ask for: steptally advise --group-by rule. Other runs: steptally list --group-by workflow.";
 
 /// What `report --group-by rule --json` prints.
 #[derive(Serialize, JsonSchema)]
@@ -54,7 +53,7 @@ struct Page {
     failures: Vec<String>,
     bars: Vec<Bar>,
     sections: Vec<Section>,
-    pointer: &'static str,
+    pointer: String,
 }
 
 /// A rule's least, median and highest peak, in percent of the most that a job of it had or used.
@@ -100,7 +99,7 @@ impl WorkflowReport {
             (it.started_ms - started_ms) as f64 / 1000.0 + it.elapsed_seconds + it.suspended_seconds
         };
         let workflows =
-            BTreeSet::from_iter(jobs.iter().filter_map(|it| Some(it.sighting()?.workflow)));
+            BTreeSet::from_iter(jobs.iter().filter_map(|it| Some(it.job_of_run()?.workflow)));
         Self {
             format: FORMAT,
             workflows: workflows.into_iter().map(String::from).collect(),
@@ -122,7 +121,7 @@ impl WorkflowReport {
                 .iter()
                 .flat_map(|it| wrap("", "  ", it))
                 .collect(),
-            wrap("", "  ", POINTER),
+            wrap("", "  ", &self.pointer()),
         ]
     }
 
@@ -146,18 +145,18 @@ impl WorkflowReport {
             failures: self.failures(),
             bars: self.rules.iter().filter_map(bar).collect(),
             sections: sections.into_iter().flatten().collect(),
-            pointer: POINTER,
+            pointer: self.pointer(),
         }
     }
 
     fn title(&self) -> String {
         let runs = Vec::from_iter(self.workflows.iter().map(String::as_str));
         format!(
-            "Workflow {} {}: {} of {}",
-            if runs.len() == 1 { "run" } else { "runs" },
-            workflow_runs::named(&runs),
+            "{} of {}, from workflow {} {}",
             counted(self.jobs as u64, "job", "jobs"),
-            counted(self.rules.len() as u64, "rule", "rules")
+            counted(self.rules.len() as u64, "rule", "rules"),
+            if runs.len() == 1 { "run" } else { "runs" },
+            workflow_runs::named(&runs)
         )
     }
 
@@ -216,12 +215,12 @@ impl WorkflowReport {
             "Rule",
             "Jobs",
             "Failed",
-            "Least peak",
-            "Median",
-            "Most",
-            "Shortest",
-            "Median",
-            "Longest",
+            "Min peak",
+            "Median peak",
+            "Max peak",
+            "Min time",
+            "Median time",
+            "Max time",
         ];
         self.table(heading, |it| {
             let [least, median, most] = cells(it.peak_bytes, size);
@@ -247,8 +246,8 @@ impl WorkflowReport {
             "Memory asked",
             "CPUs",
             "Time limit",
-            "Mem",
-            "CPU",
+            "Mem used",
+            "CPU used",
             "Idle GiB-h",
             "Idle core-h",
         ];
@@ -258,9 +257,7 @@ impl WorkflowReport {
                 printable(&it.rule),
                 range(it.limit_bytes, size),
                 range(it.cpus, |it| it.to_string()),
-                range(it.time_limit_seconds, |it| {
-                    time(it as f64).replace(" 0 s", "")
-                }),
+                range(it.time_limit_seconds, time_limit),
                 cell(it.usage.memory_efficiency, percent),
                 cell(it.usage.cpu_efficiency, percent),
                 cell(it.usage.wasted_gib_hours, hours),
@@ -280,6 +277,20 @@ impl WorkflowReport {
             rows: self.rules.iter().map(row).collect(),
             total: self.rules.len(),
         }
+    }
+
+    fn pointer(&self) -> String {
+        let is_plain = |id: &&String| {
+            id.bytes()
+                .all(|it| it.is_ascii_alphanumeric() || b"-_.".contains(&it))
+        };
+        let only = self.workflows.first().filter(|_| self.workflows.len() == 1);
+        let run = only
+            .filter(is_plain)
+            .map_or(String::new(), |it| format!(" --workflow {it}"));
+        format!(
+            "What to ask for: steptally advise --group-by rule{run}. Other runs: steptally list --group-by workflow."
+        )
     }
 
     fn failures(&self) -> Vec<String> {

@@ -8,11 +8,15 @@ use serde::Serialize;
 use steptally_core::advice::{Advice, Replay, Run, Settings};
 use steptally_core::record::FORMAT;
 use steptally_core::report::Report;
+use steptally_core::snakemake;
 
 use crate::rules::{Manager, RuleJob, UNKNOWN_RUN};
 
 /// Nextflow asks for `--signal B:USR2@30`, and ends a task when that comes.
 const NEXTFLOW_SIGNAL_SECONDS: u64 = 30;
+
+const GROUP_WARNING: &str = "this may be a group of rules. Snakemake adds up a group's request from \
+    its rules', so a profile cannot set it, and what the replay saves on it does not hold";
 
 /// What `advise --group-by rule --json` prints.
 #[derive(Serialize, JsonSchema)]
@@ -85,6 +89,7 @@ impl WorkflowAdvice {
     pub fn of(runs: Vec<RuleRun>, settings: &Settings) -> Self {
         let workflows = BTreeSet::from_iter(runs.iter().map(|it| &it.job.workflow));
         let workflows = workflows.into_iter().cloned().collect();
+        let groups = likely_groups(&runs);
         let mut by_rule = BTreeMap::<_, (usize, Vec<Run>)>::new();
         for (at, run) in runs.into_iter().enumerate() {
             let rule = (run.job.rule.clone(), run.job.manager);
@@ -97,7 +102,13 @@ impl WorkflowAdvice {
         let mut rules = Vec::from_iter(by_rule);
         rules.sort_by_key(|(_, (first, _))| *first);
         let size = |((rule, manager), (_, runs))| SizedRule::of(rule, manager, runs, settings);
-        Self::with_rules(workflows, rules.into_par_iter().map(size).collect())
+        let mut rules: Vec<SizedRule> = rules.into_par_iter().map(size).collect();
+        for rule in rules.iter_mut().filter(|it| groups.contains(&it.rule)) {
+            rule.advice
+                .iter_mut()
+                .for_each(|it| it.warnings.push(GROUP_WARNING.into()));
+        }
+        Self::with_rules(workflows, rules)
     }
 
     pub fn with_rules(workflows: BTreeSet<String>, rules: Vec<SizedRule>) -> Self {
@@ -141,4 +152,17 @@ impl SizedRule {
     pub fn withhold(&mut self, why: &str) {
         (self.withheld, self.advice, self.replay) = (Some(why.into()), None, None);
     }
+}
+
+/// A group's jobs have no wildcards, whereas a rule without any finishes only once in a run.
+fn likely_groups(runs: &[RuleRun]) -> BTreeSet<String> {
+    let mut seen = BTreeSet::new();
+    let finished = runs
+        .iter()
+        .filter(|it| it.run.has_finished() && !it.is_array_task);
+    let bare = finished.map(|it| &it.job).filter(|it| {
+        snakemake::is_run_id(&it.workflow) && it.task.strip_prefix("rule_") == Some(&it.rule)
+    });
+    let repeated = bare.filter(|it| !seen.insert((&it.workflow, &it.rule)));
+    repeated.map(|it| it.rule.clone()).collect()
 }

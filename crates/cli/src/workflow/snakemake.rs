@@ -5,13 +5,13 @@ use std::fmt::Write;
 use steptally_core::record::MemoryUnit;
 use steptally_core::units::MIB;
 
-use super::profile::{Dialect, Entry};
+use super::config_file::{Dialect, Entry};
 use crate::rules::Manager;
 
 pub const DIALECT: Dialect = Dialect {
     manager: Manager::Snakemake,
     comment_mark: "#",
-    usage: "Save it as profiles/default/config.yaml, or give it to --workflow-profile.",
+    usage: "Save it as profiles/lean/config.yaml, and add --workflow-profile profiles/lean.",
     objection,
     body,
 };
@@ -28,11 +28,9 @@ fn body(entries: &[Entry<'_>], retries: u32) -> Vec<String> {
     lines.push("set-resources:".into());
     lines.extend(entries.iter().flat_map(resources));
     // A program that is told of more threads than it has CPUs would crowd them.
-    let cut = entries
-        .iter()
-        .filter(|it| Some(it.advice.cpus_per_task) < it.advice.asked_cpus_per_task);
+    let sized = entries.iter().filter(|it| it.advice.has_cpus_per_task);
     let threads = Vec::from_iter(
-        cut.map(|it| format!("  {}: {}", quoted(&it.name), it.advice.cpus_per_task)),
+        sized.map(|it| format!("  {}: {}", quoted(&it.name), it.advice.cpus_per_task)),
     );
     lines.extend((!threads.is_empty()).then(|| "set-threads:".into()));
     [lines, threads].concat()
@@ -53,8 +51,8 @@ fn resources(Entry { name, advice }: &Entry<'_>) -> Vec<String> {
         (
             "cpus_per_task",
             advice
-                .asked_cpus_per_task
-                .map(|_| advice.cpus_per_task.to_string()),
+                .has_cpus_per_task
+                .then(|| advice.cpus_per_task.to_string()),
         ),
         (
             "runtime",

@@ -16,7 +16,7 @@ pub fn sections(advice: &WorkflowAdvice) -> Vec<Vec<String>> {
     let heading = [
         "Rule",
         "Jobs",
-        "Most needed",
+        "Highest need",
         "CPUs",
         "Time",
         "Memory",
@@ -49,6 +49,11 @@ pub fn worth(advice: &WorkflowAdvice) -> Option<String> {
     is_sized.then(|| sentence(&advice.replay.words().unwrap_or(too_few.into())))
 }
 
+/// A limit is in whole minutes.
+pub fn time_limit(seconds: u64) -> String {
+    time(seconds as f64).replace(" 0 s", "")
+}
+
 fn row(rule: &SizedRule) -> [String; 7] {
     let figure = |of: fn(&Advice) -> Option<String>| {
         let text = rule.advice.as_ref().and_then(of);
@@ -59,10 +64,7 @@ fn row(rule: &SizedRule) -> [String; 7] {
         rule.jobs.to_string(),
         figure(|it| Some(size(it.need_bytes))),
         figure(|it| Some(it.cpus_per_task.to_string())),
-        figure(|it| {
-            it.time_seconds
-                .map(|it| time(it as f64).replace(" 0 s", ""))
-        }),
+        figure(|it| it.time_seconds.map(|it| time_limit(it))),
         figure(|it| Some(size(it.mem_bytes))),
         figure(|it| {
             let retries = it.mem_attempts_bytes.iter().skip(1).map(|it| size(*it));

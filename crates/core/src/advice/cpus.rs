@@ -19,6 +19,11 @@ pub(super) struct Plan {
 }
 
 impl Plan {
+    pub fn describe(&self, advice: &mut Advice) {
+        (advice.nodes, advice.tasks, advice.cpus_per_task) =
+            (self.nodes, self.tasks, self.cpus_per_task);
+    }
+
     /// The same tasks on the same nodes.
     pub fn with_cpus(layout: &Layout, cpus_per_task: u32) -> Self {
         Self {

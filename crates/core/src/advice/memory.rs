@@ -23,6 +23,7 @@ pub(super) fn advise(
         latest,
         plan,
         settings.margins.memory.unwrap_or(DEFAULT_MARGIN),
+        settings,
     );
     let had = latest.memory.limit_bytes;
     let each = runs
@@ -31,8 +32,11 @@ pub(super) fn advise(
     let (largest, (wanted_bytes, basis)) =
         each.max_by_key(|(run, (bytes, _))| (*bytes, run.memory.peak.best))?;
     let mut next = sizing.request(wanted_bytes);
-    if let Some((request, most)) = sizing.largest().filter(|it| it.1 < sizing.total(next)) {
-        next = request;
+    if let Some(most) = latest
+        .most_node_bytes()
+        .filter(|it| *it < sizing.total(next))
+    {
+        next = sizing.request_within(most);
         advice
             .warnings
             .extend((wanted_bytes > most).then(|| memory_words::too_large(most)));

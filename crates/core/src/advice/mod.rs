@@ -11,7 +11,10 @@ mod run;
 mod sizing;
 mod time;
 mod varied;
+mod varied_memory;
+mod varied_words;
 
+use self::cpus::Plan;
 use self::output::time_option;
 pub use self::output::{Advice, Attempt, Settings};
 pub use self::replay::Replay;
@@ -32,9 +35,9 @@ impl Advice {
 
     /// The change is to the request of the latest run.
     pub fn with_settings(all: &[Run], settings: &Settings) -> Option<Self> {
-        match &telling(all)[..] {
+        match &telling(all, settings)[..] {
             [] => Some(Self::blank(all.len()).withheld(all.last()?, all)),
-            runs => Self::blank(all.len()).resting_on(runs, settings),
+            runs => Self::blank(all.len()).add_from(runs, settings),
         }
     }
 
@@ -47,7 +50,7 @@ impl Advice {
     }
 
     /// `runs` are [`telling`] ones, oldest first.
-    fn resting_on(mut self, runs: &[&Run], settings: &Settings) -> Option<Self> {
+    fn add_from(mut self, runs: &[&Run], settings: &Settings) -> Option<Self> {
         let latest = *runs.last()?;
         let site = latest.profile.layout.site.margins;
         let settings = Settings {
@@ -80,7 +83,7 @@ impl Advice {
 
     /// Why these runs of a rule are too few to size it, if they are.
     pub fn lack_of_runs(runs: &[Run], settings: &Settings) -> Option<String> {
-        varied::lack_of_runs(runs, settings)
+        varied_words::lack_of_runs(runs, settings)
     }
 
     /// The figures as `--mem`, `--cpus-per-task` and, if it is known, `--time`, whatever the job asked
@@ -111,7 +114,8 @@ impl Advice {
         let (mut of_cpus, mut of_time) = (Self::default(), Self::default());
         let plan = cpus::advise(runs, latest, settings, &mut of_cpus);
         time::advise(runs, latest, settings, &mut of_time);
-        (self.cpus_per_task, self.time_seconds) = (plan.cpus_per_task, of_time.time_seconds);
+        plan.describe(self);
+        self.time_seconds = of_time.time_seconds;
         let is_worthwhile = memory::advise(runs, latest, &plan, settings, self)?;
         if is_worthwhile || plan.is_changed {
             self.worthwhile_options = [&self.options[..], &of_cpus.options].concat();
@@ -135,7 +139,8 @@ impl Advice {
             .unwrap_or(with_margin(last.memory.full.node_bytes));
         self.need_bytes = last.memory.full.node_bytes;
         self.is_at_least = true;
-        self.cpus_per_task = last.profile.layout.cpus_per_task;
+        let layout = &last.profile.layout;
+        Plan::with_cpus(layout, layout.cpus_per_task).describe(&mut self);
         self.reasons.push(format!(
             "no advice: {} {}, so nothing shows what a run needs",
             name_runs(all.iter()),

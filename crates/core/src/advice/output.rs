@@ -32,10 +32,13 @@ pub struct Advice {
     pub need_bytes: u64,
     /// A run was cut short, so it may need more.
     pub is_at_least: bool,
+    /// The shape that the job would then have.
+    pub nodes: u32,
+    pub tasks: u32,
     pub cpus_per_task: u32,
-    /// For a rule: the most that a run asked for. It is `None` if other options set the CPUs.
+    /// For a rule: `--cpus-per-task` is what gives it its CPUs, and not some other option.
     #[serde(skip)]
-    pub asked_cpus_per_task: Option<u32>,
+    pub has_cpus_per_task: bool,
     /// For `--time`; null if no run went on to its end or its time limit.
     pub time_seconds: Option<u64>,
     pub reasons: Vec<String>,
@@ -76,9 +79,9 @@ pub struct Settings {
     /// How often a run that is killed gets another attempt.
     pub retries: u32,
     /// The largest share of the runs that may need a retry.
-    pub most_retry_share: Option<f64>,
+    pub max_retry_share: Option<f64>,
     /// With fewer finished runs than this, a rule gets no advice.
-    pub least_runs: usize,
+    pub min_runs: usize,
 }
 
 impl Settings {

@@ -102,6 +102,18 @@ impl Run {
         (layout.request.as_ref().and_then(|it| it.time_seconds)).or(layout.site.time_seconds)
     }
 
+    /// `MaxTime`. A limit above it that the job was given shows that slurm.conf is not the last word.
+    pub(super) fn most_seconds(&self) -> Option<u64> {
+        let most = self.profile.layout.site.partition?.max_time_seconds;
+        most.filter(|it| self.time_limit_seconds() <= Some(*it))
+    }
+
+    /// The same for the memory of its partition's largest node.
+    pub(super) fn most_node_bytes(&self) -> Option<u64> {
+        let most = self.profile.layout.site.partition?.max_node_bytes;
+        most.filter(|it| self.memory.limit_bytes <= Some(*it))
+    }
+
     /// Where the runs' work varies, the others show what an unfinished or a longer one needs.
     pub(super) fn restraint_under(&self, settings: &Settings) -> Option<Restraint> {
         let is_answered =
@@ -204,40 +216,66 @@ fn has_failed(task: &Task) -> bool {
 
 /// The runs that say something about the work, oldest first: not those that failed at once, nor
 /// those that were cut short before a later run got further and finished.
-pub(super) fn telling(all: &[Run]) -> Vec<&Run> {
-    let runs = with_redoing(all).into_iter();
+pub(super) fn telling<'a>(all: &'a [Run], settings: &Settings) -> Vec<&'a Run> {
+    let runs = with_redoing(all, settings).into_iter();
     let runs = runs.filter(|(run, is_redone)| run.has_begun_work() && !is_redone);
     runs.map(|it| it.0).collect()
 }
 
+/// How far the finished runs of some work got, and the most memory that one had.
+#[derive(Default)]
+struct Furthest {
+    peak_bytes: u64,
+    seconds: f64,
+    limit_bytes: u64,
+}
+
 /// The runs, oldest first, each with whether it was cut short and a later run finished its work.
-pub(super) fn with_redoing(all: &[Run]) -> Vec<(&Run, bool)> {
+pub(super) fn with_redoing<'a>(all: &'a [Run], settings: &Settings) -> Vec<(&'a Run, bool)> {
+    let is_redone_by = |run: &Run, later: &Furthest| {
+        // Among varied work, a run with no name of its own or no more memory may be another task.
+        let had_more = run.memory.after_kill_bytes.is_none()
+            || Some(later.limit_bytes) > run.memory.limit_bytes;
+        let is_same_task = !settings.has_varied_work() || run.work.is_some() && had_more;
+        // A peak differs a little from run to run.
+        is_same_task
+            && later.peak_bytes >= run.memory.peak.best / 20 * 19
+            && (later.seconds >= run.elapsed_seconds || run.outcome != Outcome::Timeout)
+    };
     let mut runs = Vec::from_iter(all.iter().map(|it| (it, false)));
     runs.sort_by_key(|it| it.0.started_ms);
-    // The highest peak and the longest time of the later runs that finished, by their work.
-    let mut furthest: HashMap<Option<&str>, (u64, f64)> = HashMap::new();
+    let mut by_work: HashMap<Option<&str>, Furthest> = HashMap::new();
     let moments = runs.chunk_by_mut(|a, b| a.0.started_ms == b.0.started_ms);
     for together in moments.rev() {
         for (run, is_redone) in together.iter_mut() {
-            let later = furthest.get(&run.work.as_deref());
-            *is_redone = run.outcome != Outcome::Completed
-                && later.is_some_and(|(peak_bytes, seconds)| {
-                    // A peak differs a little from run to run.
-                    *peak_bytes >= run.memory.peak.best / 20 * 19
-                        && (*seconds >= run.elapsed_seconds || run.outcome != Outcome::Timeout)
-                });
+            let later = by_work.get(&run.work.as_deref());
+            *is_redone =
+                run.outcome != Outcome::Completed && later.is_some_and(|it| is_redone_by(run, it));
         }
         let runs = together.iter().map(|it| it.0);
         for run in runs.filter(|it| it.outcome == Outcome::Completed) {
-            // Any run may be the one that did work which has no name.
-            for work in [run.work.as_deref(), None] {
-                let (peak_bytes, seconds) = furthest.entry(work).or_default();
-                *peak_bytes = run.memory.peak.best.max(*peak_bytes);
-                *seconds = run.elapsed_seconds.max(*seconds);
-            }
+            let furthest = by_work.entry(run.work.as_deref()).or_default();
+            furthest.peak_bytes = furthest.peak_bytes.max(run.memory.peak.best);
+            furthest.seconds = furthest.seconds.max(run.elapsed_seconds);
+            furthest.limit_bytes = furthest
+                .limit_bytes
+                .max(run.memory.limit_bytes.unwrap_or(u64::MAX));
         }
     }
     runs
+}
+
+/// The highest of the limits of the runs' partitions, as a workflow may choose one for each job.
+pub(super) fn roomiest(runs: &[&Run], most: fn(&Run) -> Option<u64>) -> Option<u64> {
+    runs.iter()
+        .try_fold(0, |highest, it| Some(most(it)?.max(highest)))
+}
+
+pub(super) fn needs_other_partition(latest: &Run, most: &str) -> String {
+    format!(
+        "the partition of the latest job, {}, allows only {most}; an attempt that asks for more needs the one that earlier jobs had",
+        latest.label
+    )
 }
 
 pub(super) fn name_runs<'a>(runs: impl Iterator<Item = &'a Run>) -> String {

@@ -22,13 +22,15 @@ pub(super) struct Sizing<'a> {
     has_fewer_tasks: bool,
     /// `--nodes` and `--ntasks-per-node` are to hold the tasks in place.
     is_pinned: bool,
+    /// A rule's nodes and tasks are its workflow's to set.
+    may_pin: bool,
     pub margin: f64,
     /// The latest run's memory on that node.
     had_bytes: Option<u64>,
 }
 
 impl<'a> Sizing<'a> {
-    pub fn new(latest: &'a Run, plan: &Plan, margin: f64) -> Self {
+    pub fn new(latest: &'a Run, plan: &Plan, margin: f64, settings: &Settings) -> Self {
         let (layout, need) = (&latest.profile.layout, &latest.memory);
         let may_be_own = layout.request.as_ref().is_none_or(|it| it.memory.is_some());
         // Under --mem each step takes all of it, so steps would no longer run side by side.
@@ -72,6 +74,7 @@ impl<'a> Sizing<'a> {
             asked_cpus,
             has_fewer_tasks,
             is_pinned: false,
+            may_pin: !settings.is_for_rule,
             margin,
             had_bytes: need.limit_bytes,
         };
@@ -113,13 +116,18 @@ impl<'a> Sizing<'a> {
     fn can_even_out(&self) -> bool {
         let layout = self.layout;
         let sets_own_tasks = layout.srun_options.iter().any(|it| it.starts_with('n'));
-        layout.tasks.is_multiple_of(layout.nodes)
+        self.may_pin
+            && layout.tasks.is_multiple_of(layout.nodes)
             && !layout.has_any(&Request::TIED_TO_TASKS)
             && !sets_own_tasks
     }
 
     pub fn pins(&self, plan: &Plan) -> Vec<String> {
-        let request = self.layout.request.as_ref().filter(|_| self.is_pinned);
+        let request = self
+            .layout
+            .request
+            .as_ref()
+            .filter(|_| self.is_pinned && self.may_pin);
         let Some(request) = request.filter(|_| plan.nodes == self.layout.nodes) else {
             return Vec::new();
         };
@@ -139,7 +147,7 @@ impl<'a> Sizing<'a> {
             _ => padded(need.rank_bytes, self.margin, HEADROOM_BYTES)
                 .saturating_mul(self.tasks.into()),
         };
-        (self.is_pinned && self.layout.nodes > 1 && !self.can_even_out())
+        (self.is_pinned && (self.layout.nodes > 1 || !self.may_pin) && !self.can_even_out())
             .then(|| self.allowing(bytes))
     }
 
@@ -269,15 +277,12 @@ impl<'a> Sizing<'a> {
         of(self.units_for(of(self.units)))
     }
 
-    /// The largest request that the partition takes, and its limit on a node.
-    pub fn largest(&self) -> Option<(MemoryRequest, u64)> {
-        let most_bytes = self.layout.site.partition?.max_node_bytes?;
-        let request = MemoryRequest {
+    /// The largest request that gives a node no more than this.
+    pub fn request_within(&self, most_bytes: u64) -> MemoryRequest {
+        MemoryRequest {
             per: self.per,
             bytes: (most_bytes / self.units / MIB).max(1) * MIB,
-        };
-        // A job that had more than the largest node shows that slurm.conf is not the last word.
-        (self.had_bytes <= Some(most_bytes)).then_some((request, most_bytes))
+        }
     }
 
     /// Over `MaxMemPerCPU`, Slurm shares the total out anew, and a core's spare threads add nothing.

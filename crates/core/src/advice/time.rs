@@ -2,12 +2,12 @@
 
 use super::attempts::LAST_FACTOR;
 use super::output::{Advice, Settings, time_option};
-use super::run::{Run, median, name_runs};
+use super::run::{Run, median, name_runs, needs_other_partition, roomiest};
 use crate::record::{Outcome, Request};
 use crate::units::time;
 
 const DEFAULT_MARGIN: f64 = 0.25;
-const AFTER_TIMEOUT: f64 = 2.0;
+pub(super) const AFTER_TIMEOUT: f64 = 2.0;
 /// A node's start-up and a busy file system cost a short job more than any share.
 const SLACK_SECONDS: f64 = 60.0;
 /// Runs that differ by less are not worth submitting apart.
@@ -19,12 +19,7 @@ pub(super) fn advise(all: &[&Run], latest: &Run, settings: &Settings, advice: &m
     let margin = settings.margins.time.unwrap_or(DEFAULT_MARGIN);
     let is_telling = |run: &&Run| matches!(run.outcome, Outcome::Completed | Outcome::Timeout);
     let runs: Vec<&Run> = all.iter().copied().filter(is_telling).collect();
-    let Some(longest) = runs.iter().max_by_key(|it| {
-        (
-            limit_seconds(it, margin),
-            (it.elapsed_seconds * 1000.0) as u64,
-        )
-    }) else {
+    let Some(longest) = longest(&runs, margin) else {
         let reason = "time: no run has completed, so nothing shows how long one takes";
         advice.reasons.push(reason.into());
         return;
@@ -32,7 +27,7 @@ pub(super) fn advise(all: &[&Run], latest: &Run, settings: &Settings, advice: &m
     let (label, took) = (&longest.label, time(longest.elapsed_seconds));
     let had = latest.time_limit_seconds();
     let mut wanted = limit_seconds(longest, margin);
-    if let Some(most) = most_seconds(latest).filter(|it| *it < wanted) {
+    if let Some(most) = latest.most_seconds().filter(|it| *it < wanted) {
         wanted = most;
         if longest.outcome == Outcome::Timeout {
             advice.warnings.push(too_long(most));
@@ -84,13 +79,7 @@ pub(super) fn for_attempts(
     advice: &mut Advice,
 ) -> Vec<u64> {
     let margin = settings.margins.time.unwrap_or(DEFAULT_MARGIN);
-    let order = |it: &&&Run| {
-        (
-            limit_seconds(it, margin),
-            (it.elapsed_seconds * 1000.0) as u64,
-        )
-    };
-    let Some(longest) = runs.iter().max_by_key(order).filter(|_| !is_tied(latest)) else {
+    let Some(longest) = longest(runs, margin).filter(|_| !is_tied(latest)) else {
         let reason = "time: its limit stays, as other options of its request go by it";
         advice.reasons.push(reason.into());
         return Vec::new();
@@ -100,7 +89,10 @@ pub(super) fn for_attempts(
         Outcome::Timeout => timed_out(longest),
         _ => format!("time: the longest run, job {label}, took {took}; the figure adds a margin"),
     });
-    let (first, most) = (limit_seconds(longest, margin), most_seconds(latest));
+    let (first, most) = (
+        limit_seconds(longest, margin),
+        roomiest(runs, Run::most_seconds),
+    );
     let is_short = |it: &u64| *it < first && longest.outcome == Outcome::Timeout;
     advice.warnings.extend(most.filter(is_short).map(too_long));
     let of_attempt = |attempt: u32| {
@@ -108,13 +100,24 @@ pub(super) fn for_attempts(
         let factor = 1.0 + (LAST_FACTOR - 1.0) * progress;
         rounded(first as f64 * factor).min(most.unwrap_or(u64::MAX))
     };
+    let over = latest
+        .most_seconds()
+        .filter(|it| *it < of_attempt(settings.retries));
+    advice
+        .warnings
+        .extend(over.map(|it| needs_other_partition(latest, &time(it as f64))));
     (0..=settings.retries).map(of_attempt).collect()
 }
 
-/// A limit that the job was given above `MaxTime` shows that slurm.conf is not the last word.
-fn most_seconds(latest: &Run) -> Option<u64> {
-    let most = latest.profile.layout.site.partition?.max_time_seconds;
-    most.filter(|it| latest.time_limit_seconds() <= Some(*it))
+/// The run that calls for the highest limit.
+fn longest<'a>(runs: &[&'a Run], margin: f64) -> Option<&'a Run> {
+    let order = |it: &&Run| {
+        (
+            limit_seconds(it, margin),
+            (it.elapsed_seconds * 1000.0) as u64,
+        )
+    };
+    runs.iter().copied().max_by_key(order)
 }
 
 fn is_tied(latest: &Run) -> bool {

@@ -45,7 +45,7 @@ impl CpuNeed {
             let spans = spans(records, report);
             let used = fewest_cpus(&spans, elapsed);
             // Once Snakemake has started its step, its script only waits.
-            let has_step = layout.is_snakemakes && records.iter().any(|it| is_launched(it));
+            let has_step = layout.is_snakemake_job && records.iter().any(|it| is_launched(it));
             let by_threads = |it: &Record| match it.parallelism {
                 Some(threads) if is_launched(it) || !has_step => threads.needed_cpus.into(),
                 _ => 0,
@@ -88,7 +88,7 @@ fn worker_threads(record: &Record, layout: &Layout) -> Option<u32> {
         .commands
         .iter()
         .filter(|it| !["srun", "slurmstepd"].contains(&it.name.as_str()))
-        .filter(|it| !(layout.is_snakemakes && snakemake::may_be_its_own(it)));
+        .filter(|it| !(layout.is_snakemake_job && snakemake::may_be_itself(it)));
     let threads = own.filter_map(|it| it.gauges.get("threads")).max()?;
     u32::try_from(threads.saturating_sub(1)).ok()
 }

@@ -30,7 +30,7 @@ pub struct Layout {
     /// The job may have done work that no record shows.
     pub may_hide_work: bool,
     pub has_launcher: bool,
-    pub is_snakemakes: bool,
+    pub is_snakemake_job: bool,
     /// The resource options that any step's own srun had.
     pub srun_options: BTreeSet<String>,
     /// Those of them that gave a step other CPUs or memory than the job's.
@@ -101,7 +101,7 @@ impl Layout {
             };
             record.srun_options.iter().filter(is_unequal).cloned()
         });
-        let is_snakemakes = snakemake::is_its_job(report);
+        let is_snakemake_job = snakemake::is_job(report);
         let script = records.iter().find(|it| it.step == "batch");
         Self {
             site: site(report),
@@ -121,11 +121,11 @@ impl Layout {
                 .iter()
                 .flat_map(|it| it.srun_options.clone())
                 // Snakemake passes on the job's CPUs to its srun.
-                .filter(|it| !(is_snakemakes && it == "cpus-per-task"))
+                .filter(|it| !(is_snakemake_job && it == "cpus-per-task"))
                 .collect(),
             first_node: script.and_then(|it| Some((it.node.clone(), it.cpus?))),
             unequal_srun_options: unequal.collect(),
-            is_snakemakes,
+            is_snakemake_job,
             has_implied_cpus,
             request,
         }
@@ -135,10 +135,10 @@ impl Layout {
         self.tasks.saturating_mul(self.cpus_per_task)
     }
 
-    /// What the site would give it, had it asked for so many CPUs for each task.
-    pub fn cpus_given_for(&self, cpus_per_task: u32) -> u32 {
+    /// What the site would give it, had it asked for so many tasks, and CPUs for each.
+    pub fn cpus_given_for(&self, tasks: u32, cpus_per_task: u32) -> u32 {
         let core = self.site.partition.and_then(|it| it.cpus_per_core);
-        let cpus = self.tasks.saturating_mul(cpus_per_task);
+        let cpus = tasks.saturating_mul(cpus_per_task);
         (cpus.checked_next_multiple_of(core.unwrap_or(1))).unwrap_or(cpus)
     }
 

@@ -51,7 +51,7 @@ fn of_peaks(peaks: impl IntoIterator<Item = u64>) -> Vec<Run> {
 
 fn settings(retries: u32) -> Settings {
     let mut settings = Settings::default();
-    (settings.is_for_rule, settings.retries, settings.least_runs) = (true, retries, 2);
+    (settings.is_for_rule, settings.retries, settings.min_runs) = (true, retries, 2);
     settings
 }
 
@@ -129,13 +129,14 @@ fn no_other_attempts_waste_much_less_on_the_same_runs() {
             .map(move |it| [first, it, last])
     });
     let least = others.map(|it| held(&it)).min().unwrap();
-    assert!(held(&ours) < least / 100 * 105, "{ours:?}");
+    let used: u64 = peaks.iter().sum();
+    assert!(held(&ours) - used < (least - used) / 100 * 110, "{ours:?}");
 }
 
 #[test]
 fn attempts_rise_and_the_last_has_room_for_three_times_the_largest() {
     for runs in [
-        two_kinds(50, [5, 3000]),
+        two_kinds(50, [2000, 3000]),
         of_peaks([3000]),
         of_peaks([3000; 500]),
     ] {
@@ -144,7 +145,7 @@ fn attempts_rise_and_the_last_has_room_for_three_times_the_largest() {
             assert_eq!(attempts.len(), retries as usize + 1);
             assert!(attempts.is_sorted_by(|a, b| a < b), "{attempts:?}");
             assert!(
-                attempts[0] <= 3340 && attempts[retries as usize] >= 9900,
+                attempts[0] <= 3340 && attempts[retries as usize] == 10000,
                 "{attempts:?}"
             );
         }
@@ -188,11 +189,11 @@ fn recent_runs_decide_the_first_attempt_and_old_ones_still_the_last() {
 fn the_share_that_needs_a_retry_can_be_capped() {
     let capped = |share| {
         let mut settings = settings(2);
-        settings.most_retry_share = Some(share);
+        settings.max_retry_share = Some(share);
         Advice::with_settings(&two_kinds(10, [500, 4000]), &settings).unwrap()
     };
     assert_eq!(mibs(&capped(0.2))[0], 540);
-    assert!(mibs(&capped(0.05))[0] > 4000 && capped(0.05).retry_share < Some(0.05));
+    assert!(mibs(&capped(0.05))[0] > 4000 && capped(0.05).retry_share.unwrap() < 0.05);
     assert_eq!(mibs(&capped(0.0))[0], 4440);
     assert!(capped(0.0).warnings[0].contains("cannot show that at most 0%"));
 }
@@ -400,5 +401,148 @@ fn snakemakes_own_srun_and_threads_hold_no_cpus() {
             cpus("mine", "python3")
         ],
         [1, 4, 4]
+    );
+}
+
+#[test]
+fn a_rule_keeps_the_cpus_that_any_of_its_runs_kept_busy() {
+    let request = Request {
+        cpus_per_task: Some(16),
+        ..mem(4000)
+    };
+    let busy = |it| {
+        Shape::new(
+            request.clone(),
+            &[16],
+            (500, if it == 10 { 7.8 } else { 1.0 }),
+        )
+    };
+    let runs = runs((1..=20).map(busy));
+    assert_eq!(advice(&runs, 0).cpus_per_task, 8);
+    // On the one CPU that the runs before it call for, it would have passed its time limit.
+    assert_eq!(Replay::of(&runs, &settings(0)).failed_jobs, ["10"]);
+}
+
+#[test]
+fn a_retry_is_a_real_step_up() {
+    let advice = advice(
+        &runs([finished(300), finished(300), finished(300), killed_at(2000)]),
+        2,
+    );
+    assert!(
+        mibs(&advice).is_sorted_by(|a, b| a + a / 10 <= *b),
+        "{advice:?}"
+    );
+}
+
+#[test]
+fn the_order_within_a_large_run_of_a_workflow_counts_for_little() {
+    let first = |id: Option<&str>| {
+        let runs = of_peaks([vec![3000; 700], vec![2000; 300]].concat()).into_iter();
+        mibs(&advice(
+            &Vec::from_iter(runs.map(|it| it.in_workflow(id.map(String::from), None))),
+            2,
+        ))[0]
+    };
+    assert_eq!([first(None) / 1000, first(Some("one")) / 1000], [2, 3]);
+}
+
+#[test]
+fn the_last_attempt_is_lean_where_many_tasks_come_to_it() {
+    let runs = two_kinds(5, [1000, 20000]);
+    assert_eq!(mibs(&advice(&runs, 1)), [1040, 22100]);
+    assert_eq!(mibs(&advice(&runs, 2))[2], 66100);
+}
+
+#[test]
+fn another_task_that_finishes_settles_no_kill() {
+    let at_limit = || Shape::new(mem(2000), &[1], (1950, 1.0));
+    let same_tag = named_runs([
+        ("a", finished(500)),
+        ("a", killed_at(2000)),
+        ("a", at_limit()),
+    ]);
+    let unnamed = runs([finished(500), killed_at(2000), finished(1950)]).into_iter();
+    for runs in [
+        same_tag,
+        unnamed.map(|it| it.in_workflow(None, None)).collect(),
+    ] {
+        assert!(mibs(&advice(&runs, 0))[0] >= 3000 && mibs(&advice(&runs, 2))[0] >= 3000);
+    }
+}
+
+#[test]
+fn the_latest_jobs_partition_does_not_cap_the_whole_rule() {
+    let within = |shape: Shape, mib, seconds| {
+        let shape = shape.with(|it| it.request.as_mut().unwrap().time_seconds = Some(seconds));
+        shape.in_partition(PartitionRules {
+            max_node_bytes: Some(mib * MIB),
+            max_time_seconds: Some(seconds),
+            ..PartitionRules::default()
+        })
+    };
+    let small = Shape::new(mem(1000), &[1], (500, 1.0)).with(|it| it.elapsed_seconds = 10.0);
+    let advice = advice(
+        &runs([
+            within(finished(9000), 64000, 9000),
+            within(small, 4000, 300),
+        ]),
+        0,
+    );
+    assert_eq!(advice.options, ["--mem=10000M", "--time=00:14:00"]);
+    assert_eq!(
+        advice
+            .warnings
+            .iter()
+            .filter(|it| it.contains("allows only"))
+            .count(),
+        2
+    );
+}
+
+#[test]
+fn a_rule_of_several_tasks_is_sized_for_any_packing() {
+    let request = Request {
+        tasks: Some(2),
+        ..per(MemoryUnit::Cpu, 4000)
+    };
+    let shape =
+        Shape::new(request, &[2], (10, 0.0)).srun("0", "n1", &[(900, 1.0), (100, 1.0)], 8000);
+    assert_eq!(shape.change(), "--mem-per-cpu=580M --nodes=1");
+    assert_eq!(
+        advice(&runs([shape]), 0).options,
+        ["--mem-per-cpu=1100M", "--time=00:14:00"]
+    );
+}
+
+#[test]
+fn a_replay_counts_killed_jobs_that_it_would_not_have_saved() {
+    let shapes = [
+        finished(1000),
+        finished(1000),
+        killed_at(500),
+        killed_at(2000),
+        killed_at(16000),
+    ];
+    let replay = Replay::of(&runs(shapes), &settings(1));
+    assert_eq!(
+        (replay.retried_jobs, replay.failed_jobs),
+        (vec!["4".into(), "5".into()], vec!["5".into()])
+    );
+}
+
+#[test]
+fn a_replay_counts_the_tasks_that_advice_drops() {
+    let request = Request {
+        tasks: Some(16),
+        ..mem(4000)
+    };
+    let replay = Replay::of(
+        &runs(vec![Shape::new(request, &[16], (500, 1.0)); 3]),
+        &Settings::default(),
+    );
+    assert!(
+        (replay.saved_core_hours - 15.0 * SECONDS / 3600.0).abs() < 1e-9,
+        "{replay:?}"
     );
 }

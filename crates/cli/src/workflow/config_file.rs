@@ -66,30 +66,29 @@ impl Dialect {
             .any(|it| it.memory.per == MemoryUnit::Gpu)
         {
             Err("it asks for memory per GPU, which only an option of its own can change")
-        } else if advice.options.iter().any(|it| it.starts_with("--n")) {
-            Err(
-                "its memory is right only with a fixed number of tasks on each node; without --format, the advice names that",
-            )
         } else {
             (self.objection)(&name).map_or(Ok(name), Err)
         }
     }
 }
 
-/// Where there are jobs of the file's own manager, those of the others are not meant. Where there are
-/// none, the user is moving from one to the other, or has named its jobs in another way.
-pub fn keep_its_jobs(dialect: &Dialect, jobs: &mut Vec<Job>) {
-    let is_by = |job: &Job, manager| {
+/// Where there are jobs of the file's own manager, the others are not meant, unless the user has given
+/// a pattern for them. Where there are none, the user may be moving from one manager to the other.
+pub fn keep_its_jobs(dialect: &Dialect, jobs: &mut Vec<Job>, has_own_pattern: bool) {
+    let is_its = |job: &Job| {
         job.in_workflow
             .as_ref()
-            .is_some_and(|it| it.manager == manager)
+            .is_some_and(|it| it.manager == dialect.manager)
     };
-    let found = [dialect.manager, Manager::Other].into_iter();
-    let mut found = found.filter(|manager| jobs.iter().any(|it| is_by(it, *manager)));
-    match found.next() {
-        Some(manager) => jobs.retain(|it| is_by(it, manager)),
-        None => log::warn!(
-            "none of these jobs is {:?}'s, so see that the names are those of its rules",
+    if has_own_pattern || !jobs.iter().any(is_its) {
+        let found = jobs.iter_mut().flat_map(|it| &mut it.in_workflow);
+        (found.filter(|it| it.manager == Manager::Other))
+            .for_each(|it| it.manager = dialect.manager);
+    }
+    match jobs.iter().any(is_its) {
+        true => jobs.retain(is_its),
+        false => log::warn!(
+            "none of these jobs came from {:?}; check that the names match your workflow's",
             dialect.manager
         ),
     }
