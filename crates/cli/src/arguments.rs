@@ -198,7 +198,7 @@ pub struct AdviseOptions {
     /// Size a first attempt and N retries for the least waste; your workflow manager does the retrying
     #[arg(long, value_name = "N", default_value = "0", value_parser = values::retries, allow_hyphen_values = true)]
     pub retries: u32,
-    /// The largest share of the jobs that may need a retry, such as 5% [default: any]
+    /// The largest share of the jobs that may need a retry, such as 5% [default: 50%]
     #[arg(long, value_name = "PERCENT", value_parser = values::share, requires = "retries", allow_hyphen_values = true)]
     pub retry_share: Option<f64>,
     /// Give a rule no figures until it has N finished runs

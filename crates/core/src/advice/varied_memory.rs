@@ -14,6 +14,9 @@ use crate::record::MemoryRequest;
 use crate::request::{DEFAULT_MARGIN, HEADROOM_BYTES};
 use crate::units::{MIB, round_request, size};
 
+/// A retry also costs CPU time and a wait in the queue, so most jobs should need none.
+const DEFAULT_RETRY_SHARE: f64 = 0.5;
+
 /// Returns the request of each attempt.
 pub(super) fn advise(
     runs: &[&Run],
@@ -33,9 +36,9 @@ pub(super) fn advise(
             .batch
             .as_deref()
             .map(|it| batches.entry(it).and_modify(|it| *it += 1).or_default());
-        let bare_bytes = wanted(&bare, run, settings).0;
+        let (bare_bytes, basis) = wanted(&bare, run, settings);
         Sample {
-            least_bytes: least_bytes(run, bare_bytes),
+            least_bytes: least_bytes(run, (bare_bytes, basis)),
             bare_bytes,
             safe_bytes: wanted(&sizing, run, settings).0,
             seconds: run.elapsed_seconds,
@@ -58,7 +61,7 @@ pub(super) fn advise(
     };
     let mut sizes = vec![safe.safe_bytes];
     if settings.retries > 0 {
-        let most_share = settings.max_retry_share.unwrap_or(1.0);
+        let most_share = settings.max_retry_share.unwrap_or(DEFAULT_RETRY_SHARE);
         let total = |bytes| sizing.total(request(bytes));
         let chosen = attempts::choose(&samples, settings.retries, most_share, total)?;
         (sizes, advice.retry_share) = (chosen.bytes, Some(chosen.retry_share));
@@ -111,19 +114,18 @@ pub(super) fn least_request_bytes(run: &Run, settings: &Settings) -> u64 {
         0.0,
         settings,
     );
-    least_bytes(run, wanted(&bare, run, settings).0)
+    least_bytes(run, wanted(&bare, run, settings))
 }
 
-/// Half of the headroom is taken to be really needed, and the rest to be slack.
-fn least_bytes(run: &Run, bare_bytes: u64) -> u64 {
-    match run.memory.after_kill_bytes {
-        Some(_) => (run
-            .memory
-            .limit_bytes
-            .unwrap_or(0)
-            .max(run.memory.peak.best))
-        .min(bare_bytes),
-        None => bare_bytes.saturating_sub(HEADROOM_BYTES / 2),
+/// The pair is what the run calls for with no margin, and why.
+fn least_bytes(run: &Run, (bare_bytes, basis): (u64, Basis)) -> u64 {
+    let (peak_bytes, limit_bytes) = (run.memory.peak.best, run.memory.limit_bytes);
+    // Half of the headroom is taken to be really needed, and the rest to be slack.
+    let needed_bytes = bare_bytes.saturating_sub(HEADROOM_BYTES / 2);
+    match (basis, limit_bytes) {
+        (Basis::AfterKill, _) => limit_bytes.unwrap_or(0).max(peak_bytes).min(bare_bytes),
+        (Basis::Measured, Some(limit)) if peak_bytes <= limit => needed_bytes.min(limit),
+        _ => needed_bytes,
     }
 }
 

@@ -546,3 +546,30 @@ fn a_replay_counts_the_tasks_that_advice_drops() {
         "{replay:?}"
     );
 }
+
+#[test]
+fn most_jobs_need_no_retry_unless_the_user_allows_it() {
+    let runs = two_kinds(5, [20000, 1000]);
+    let mut any_share = settings(2);
+    any_share.max_retry_share = Some(1.0);
+    assert_eq!(
+        mibs(&Advice::with_settings(&runs, &any_share).unwrap())[0],
+        1040
+    );
+    assert!(mibs(&advice(&runs, 2))[0] > 20000);
+}
+
+#[test]
+fn a_job_that_fitted_its_limit_does_not_stand_for_those_that_did_not() {
+    let fitted = Shape::new(mem(2000), &[1], (1995, 1.0));
+    let shapes = (1..=30).map(|it| {
+        if it % 3 == 0 {
+            killed_at(2000)
+        } else {
+            fitted.clone()
+        }
+    });
+    let mut settings = settings(2);
+    settings.max_retry_share = Some(0.1);
+    assert!(mibs(&Advice::with_settings(&runs(shapes), &settings).unwrap())[0] >= 3000);
+}
