@@ -64,7 +64,7 @@ fn row(rule: &SizedRule) -> [String; 7] {
         rule.jobs.to_string(),
         figure(|it| Some(size(it.need_bytes))),
         figure(|it| Some(it.cpus_per_task.to_string())),
-        figure(|it| it.time_seconds.map(|it| time_limit(it))),
+        figure(|it| it.time_seconds.map(time_limit)),
         figure(|it| Some(size(it.mem_bytes))),
         figure(|it| {
             let retries = it.mem_attempts_bytes.iter().skip(1).map(|it| size(*it));
