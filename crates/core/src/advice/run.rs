@@ -7,7 +7,7 @@ use super::output::Settings;
 use crate::finding::{self, Finding};
 use crate::label::{job_label, name_jobs};
 use crate::profile::Profile;
-use crate::record::{EventKind, Outcome, Task};
+use crate::record::{EventKind, Origin, Outcome, Task};
 use crate::report::Report;
 
 /// A run that fails sooner has most likely not begun its work.
@@ -27,6 +27,8 @@ pub struct Run {
     pub(super) signal_seconds: Option<u64>,
     pub(super) outcome: Outcome,
     pub(super) has_steps: bool,
+    /// Its site is known to let a job pass its memory limit.
+    pub(super) is_unenforced: bool,
     /// Its report holds only some of its records.
     pub(super) is_folded: bool,
     pub(super) started_ms: u64,
@@ -48,6 +50,11 @@ impl Run {
             signal_seconds: None,
             outcome: report.outcome,
             has_steps: !report.steps.is_empty(),
+            is_unenforced: report
+                .records()
+                .any(|it| it.site.is_some() && it.origin == Origin::Plugin)
+                && profile.layout.site.kills_on.is_none()
+                && report.records().all(|it| it.enforcers.is_empty()),
             is_folded: report.folded.is_some(),
             started_ms: report.started_ms,
             elapsed_seconds: report.elapsed_seconds,

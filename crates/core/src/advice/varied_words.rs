@@ -80,6 +80,14 @@ pub(super) fn explain(
                 )
             }));
     }
+    if covering != Some(0)
+        && basis == Basis::Measured
+        && runs.last().is_some_and(|it| it.is_unenforced)
+    {
+        advice.warnings.push(
+            "nothing enforces memory limits here, so a larger job would not be retried but take memory from its neighbours; --retry-share 0% covers all that was seen".into(),
+        );
+    }
     memory_words::warn_of_unfinished(runs, advice);
     let last_bytes = advice.mem_attempts_bytes.last().copied().unwrap_or(0);
     advice

@@ -2,8 +2,8 @@
 
 use steptally_core::advice::{Advice, Replay, Run, Settings};
 use steptally_core::record::{
-    Event, EventKind, MemoryUnit, Outcome, Parallelism, PartitionRules, ProcessSnapshot, Record,
-    Request, Scope,
+    Enforcer, Event, EventKind, MemoryUnit, Outcome, Parallelism, PartitionRules, ProcessSnapshot,
+    Record, Request, Scope,
 };
 use steptally_core::units::MIB;
 
@@ -572,4 +572,17 @@ fn a_job_that_fitted_its_limit_does_not_stand_for_those_that_did_not() {
     let mut settings = settings(2);
     settings.max_retry_share = Some(0.1);
     assert!(mibs(&Advice::with_settings(&runs(shapes), &settings).unwrap())[0] >= 3000);
+}
+
+#[test]
+fn a_lean_first_attempt_gets_a_warning_where_nothing_would_end_it() {
+    let warnings = |enforcers: Vec<Enforcer>, retries| {
+        let shape = |it| {
+            finished(if it == 5 { 4000 } else { 500 })
+                .with(|it| it.enforcers.clone_from(&enforcers))
+        };
+        advice(&runs((1..=20).map(shape)), retries).warnings
+    };
+    assert!(warnings(Vec::new(), 2)[0].starts_with("nothing enforces"));
+    assert!(warnings(Vec::new(), 0).is_empty() && warnings(vec![Enforcer::Kernel], 2).is_empty());
 }
