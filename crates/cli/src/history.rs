@@ -33,7 +33,9 @@ struct SlurmsRun {
 }
 
 pub fn is_in_doubt(report: &Report) -> bool {
-    matches!(report.state, State::Unknown | State::Requeued) || report.lacks_allocation
+    // Whatever the cause of a requeue, slurmctld no longer has that run's times.
+    let is_requeued = (report.slurm.as_ref()).is_some_and(|it| it.started_seconds.is_none());
+    report.state == State::Unknown || is_requeued || report.lacks_allocation
 }
 
 pub fn settle(places: &Places, report: &mut Report) {
@@ -178,7 +180,7 @@ impl SlurmsRun {
 
 #[cfg(test)]
 mod tests {
-    use steptally_core::record::{Outcome, Record};
+    use steptally_core::record::{Outcome, Record, SlurmView};
 
     use super::*;
 
@@ -210,6 +212,35 @@ mod tests {
         assert_eq!(settled(130), (State::NodeFail, 300.0));
         assert_eq!(settled(899), (State::Cancelled, 50.0));
         assert_eq!([settled(2000), settled(3000)], [(State::Unknown, 20.0); 2]);
+    }
+
+    #[test]
+    fn a_requeued_run_ends_when_slurm_says_whatever_the_cause() {
+        for (state, name) in [
+            (State::Requeued, "REQUEUED"),
+            (State::Preempted, "PREEMPTED"),
+            (State::NodeFail, "NODE_FAIL"),
+        ] {
+            let mut report = Report::of_runs(vec![Record {
+                job: Job {
+                    job_id: 7,
+                    ..Job::default()
+                },
+                step: "batch".into(),
+                started_ms: 100_000,
+                elapsed_seconds: 80.0,
+                outcome: Outcome::Cancelled,
+                slurm: Some(SlurmView {
+                    state,
+                    ..SlurmView::default()
+                }),
+                ..Record::default()
+            }])
+            .remove(0);
+            let run = SlurmsRun::parse(&format!("7|0|100|150|50|{name}|1|1|n1|a"));
+            History(Vec::from_iter(run)).settle(&mut report);
+            assert_eq!((report.state, report.elapsed_seconds), (state, 50.0));
+        }
     }
 
     #[test]

@@ -98,7 +98,9 @@ fn start_again(id: &str) -> Result<()> {
     as_admin(&format!("scontrol update JobId={id} StartTime=now"))
 }
 
-const SLEEP_IN_FIRST_RUN: &str = "[ -n \"$SLURM_RESTART_COUNT\" ] || sleep 300";
+/// It is slow to end, as a job is that saves its state. Slurm does not count that time.
+const SLEEP_IN_FIRST_RUN: &str =
+    "[ -n \"$SLURM_RESTART_COUNT\" ] || { trap 'sleep 3; exit 1' TERM; sleep 300 & wait; }";
 
 fn timed_out() -> Result<()> {
     let job = under_way("--time=1", "", "sleep 300")?;
