@@ -184,6 +184,24 @@ mod tests {
 
     use super::*;
 
+    fn script(started_seconds: u64, elapsed_seconds: f64, outcome: Outcome) -> Record {
+        Record {
+            job: Job {
+                job_id: 7,
+                ..Job::default()
+            },
+            step: "batch".into(),
+            started_ms: started_seconds * 1000,
+            elapsed_seconds,
+            outcome,
+            ..Record::default()
+        }
+    }
+
+    fn report_of(record: Record) -> Report {
+        Report::of_runs(vec![record]).remove(0)
+    }
+
     #[test]
     fn a_record_that_stops_early_takes_the_end_of_its_own_run() {
         let lines = [
@@ -194,18 +212,7 @@ mod tests {
         ];
         let history = History(lines.into_iter().filter_map(SlurmsRun::parse).collect());
         let settled = |started_seconds: u64| {
-            let mut report = Report::of_runs(vec![Record {
-                job: Job {
-                    job_id: 7,
-                    ..Job::default()
-                },
-                step: "batch".into(),
-                started_ms: started_seconds * 1000,
-                elapsed_seconds: 20.0,
-                outcome: Outcome::Interrupted,
-                ..Record::default()
-            }])
-            .remove(0);
+            let mut report = report_of(script(started_seconds, 20.0, Outcome::Interrupted));
             history.settle(&mut report);
             (report.state, report.elapsed_seconds)
         };
@@ -221,22 +228,13 @@ mod tests {
             (State::Preempted, "PREEMPTED"),
             (State::NodeFail, "NODE_FAIL"),
         ] {
-            let mut report = Report::of_runs(vec![Record {
-                job: Job {
-                    job_id: 7,
-                    ..Job::default()
-                },
-                step: "batch".into(),
-                started_ms: 100_000,
-                elapsed_seconds: 80.0,
-                outcome: Outcome::Cancelled,
+            let mut report = report_of(Record {
                 slurm: Some(SlurmView {
                     state,
                     ..SlurmView::default()
                 }),
-                ..Record::default()
-            }])
-            .remove(0);
+                ..script(100, 80.0, Outcome::Cancelled)
+            });
             let run = SlurmsRun::parse(&format!("7|0|100|150|50|{name}|1|1|n1|a"));
             History(Vec::from_iter(run)).settle(&mut report);
             assert_eq!((report.state, report.elapsed_seconds), (state, 50.0));
@@ -246,18 +244,9 @@ mod tests {
     #[test]
     fn an_allocation_runs_on_after_its_last_step() {
         let line = "7|0|100|Unknown|60|RUNNING|4|2|n[1-2]|a|b";
-        let mut report = Report::of_runs(vec![Record {
-            job: Job {
-                job_id: 7,
-                is_in_allocation: true,
-                ..Job::default()
-            },
-            step: "0".into(),
-            started_ms: 130_000,
-            outcome: Outcome::Completed,
-            ..Record::default()
-        }])
-        .remove(0);
+        let mut step = script(130, 0.0, Outcome::Completed);
+        (step.step, step.job.is_in_allocation) = ("0".into(), true);
+        let mut report = report_of(step);
         assert_eq!(report.notes.len(), 1);
         History(Vec::from_iter(SlurmsRun::parse(line))).settle(&mut report);
         let found = (
