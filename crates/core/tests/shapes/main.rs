@@ -2,6 +2,8 @@
 
 mod findings;
 mod jobs;
+mod replay;
 mod requests;
 mod restraint;
+mod rule_runs;
 mod rules;

@@ -1,59 +1,13 @@
 //! Advice for the many runs of one rule, with and without retries. Sizes are MiB.
 
-use steptally_core::advice::{Advice, Replay, Run, Settings};
+use steptally_core::advice::{Advice, Replay, Run};
 use steptally_core::record::{
-    Enforcer, Event, EventKind, MemoryUnit, Outcome, Parallelism, PartitionRules, ProcessSnapshot,
-    Record, Request, Scope,
+    Enforcer, MemoryUnit, Outcome, Parallelism, PartitionRules, Record, Request,
 };
 use steptally_core::units::MIB;
 
-use crate::jobs::{SECONDS, Shape, mem, per};
-
-fn finished(mib: u64) -> Shape {
-    Shape::new(mem(16384), &[1], (mib, 1.0))
-}
-
-fn killed_at(mib: u64) -> Shape {
-    let what = EventKind::KernelOom {
-        scope: Scope::Job,
-        limit_bytes: Some(mib * MIB),
-        kills: 1,
-        victims: Vec::new(),
-        scene: ProcessSnapshot::default(),
-    };
-    let shape = Shape::new(mem(mib), &[1], (mib, 1.0)).ending(Outcome::KernelOom);
-    shape.with(|it| {
-        it.events.push(Event {
-            seconds: SECONDS,
-            what,
-        })
-    })
-}
-
-/// Each has a sample of its own, and starts after the one before it.
-fn runs(shapes: impl IntoIterator<Item = Shape>) -> Vec<Run> {
-    named_runs((1..).map(|it: u32| it.to_string()).zip(shapes))
-}
-
-fn named_runs(shapes: impl IntoIterator<Item = (impl Into<String>, Shape)>) -> Vec<Run> {
-    let run = |(id, (sample, mut shape)): (u64, (_, Shape))| {
-        for record in &mut shape.0 {
-            (record.job.job_id, record.started_ms) = (id, id * 1_000_000);
-        }
-        Run::of(&shape.report()).in_workflow(None, Some(Into::into(sample)))
-    };
-    (1..).zip(shapes).map(run).collect()
-}
-
-fn of_peaks(peaks: impl IntoIterator<Item = u64>) -> Vec<Run> {
-    runs(peaks.into_iter().map(finished))
-}
-
-fn settings(retries: u32) -> Settings {
-    let mut settings = Settings::default();
-    (settings.is_for_rule, settings.retries, settings.min_runs) = (true, retries, 2);
-    settings
-}
+use crate::jobs::{Shape, mem, per};
+use crate::rule_runs::{finished, killed_at, named_runs, of_peaks, runs, settings};
 
 fn advice(runs: &[Run], retries: u32) -> Advice {
     Advice::with_settings(runs, &settings(retries)).unwrap()
@@ -310,51 +264,6 @@ fn too_few_runs_are_named() {
 }
 
 #[test]
-fn a_replay_judges_each_job_only_from_those_before_it() {
-    let hours = SECONDS / 3600.0;
-    let gib_hours = |mib: u64| mib as f64 / 1024.0 * hours;
-    // Job 3 gets 1,140 MiB. So does job 4, and then 3,400. Job 5 gets 2,240 and 6,700, and fails both.
-    let replay = Replay::of(&of_peaks([1000, 1000, 1000, 2000, 9000]), &settings(1));
-    assert_eq!(
-        (
-            replay.jobs,
-            &replay.retried_jobs[..],
-            &replay.failed_jobs[..]
-        ),
-        (3, &["4", "5"].map(String::from)[..], &["5".into()][..])
-    );
-    assert!((replay.allocated_gib_hours - gib_hours(3 * 16384)).abs() < 1e-9);
-    let spent = 1140 + 1140 + 3400 + 2240 + 6700 + 16384;
-    assert!(
-        (replay.saved_gib_hours - gib_hours(3 * 16384 - spent)).abs() < 1e-9,
-        "{replay:?}"
-    );
-    assert!(
-        (replay.saved_core_hours + 3.0 * hours).abs() < 1e-9,
-        "{replay:?}"
-    );
-    assert_eq!(
-        Replay::of(&of_peaks([1000, 1000]), &settings(1)).words(),
-        None
-    );
-}
-
-#[test]
-fn a_replay_learns_nothing_from_a_jobs_own_killed_attempt() {
-    let shapes = [
-        ("a", finished(500)),
-        ("b", finished(500)),
-        ("c", killed_at(900)),
-        ("c", finished(1000)),
-    ];
-    let replay = Replay::of(&named_runs(shapes), &settings(1));
-    assert_eq!(
-        (replay.jobs, &replay.retried_jobs[..]),
-        (1, &["4".into()][..])
-    );
-}
-
-#[test]
 fn unlike_runs_of_a_workflow_under_one_rules_name_are_pointed_out() {
     let warnings = |large| {
         let runs = of_peaks([200, 210, large, large])
@@ -512,38 +421,6 @@ fn a_rule_of_several_tasks_is_sized_for_any_packing() {
     assert_eq!(
         advice(&runs([shape]), 0).options,
         ["--mem-per-cpu=1100M", "--time=00:14:00"]
-    );
-}
-
-#[test]
-fn a_replay_counts_killed_jobs_that_it_would_not_have_saved() {
-    let shapes = [
-        finished(1000),
-        finished(1000),
-        killed_at(500),
-        killed_at(2000),
-        killed_at(16000),
-    ];
-    let replay = Replay::of(&runs(shapes), &settings(1));
-    assert_eq!(
-        (replay.retried_jobs, replay.failed_jobs),
-        (vec!["4".into(), "5".into()], vec!["5".into()])
-    );
-}
-
-#[test]
-fn a_replay_counts_the_tasks_that_advice_drops() {
-    let request = Request {
-        tasks: Some(16),
-        ..mem(4000)
-    };
-    let replay = Replay::of(
-        &runs(vec![Shape::new(request, &[16], (500, 1.0)); 3]),
-        &Settings::default(),
-    );
-    assert!(
-        (replay.saved_core_hours - 15.0 * SECONDS / 3600.0).abs() < 1e-9,
-        "{replay:?}"
     );
 }
 
