@@ -3,7 +3,7 @@
  * Those that time themselves print "figure NAME VALUE" lines. */
 #define _GNU_SOURCE
 #include <fcntl.h>
-#include <linux/perf_event.h>
+#include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdint.h>
@@ -13,7 +13,6 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -74,23 +73,74 @@ static void populate(long count, int are_busy, pid_t *pids)
 
 static void fork_many(long count)
 {
-    double start = now();
     for (long child = 0; child < count; child++) {
         pid_t pid = fork();
         if (pid == 0)
             _exit(0);
         CHECK(pid > 0 && waitpid(pid, NULL, 0) == pid);
     }
-    figure("seconds", now() - start);
 }
 
-/* The counter that steptally attaches to a task, with nobody reading it. */
-static void count_own_faults(void)
+static void *nothing(void *unused) { return unused; }
+
+static void *keep_adding(void *number)
 {
-    struct perf_event_attr counter = {.type = PERF_TYPE_SOFTWARE, .size = sizeof counter,
-                                      .config = PERF_COUNT_SW_PAGE_FAULTS, .sample_period = 64,
-                                      .inherit = 1, .exclude_kernel = 1};
-    CHECK(syscall(SYS_perf_event_open, &counter, 0, -1, -1, 0) >= 0);
+    for (;;)
+        ++*(volatile unsigned *)number;
+    return NULL;
+}
+
+static void start_threads(long count)
+{
+    for (pthread_t thread; count > 0; count--)
+        CHECK(pthread_create(&thread, NULL, nothing, NULL) == 0 && pthread_join(thread, NULL) == 0);
+}
+
+static void fault_mib(long count)
+{
+    for (; count > 0; count--)
+        munmap(touched(MIB), MIB);
+}
+
+static void ping_pong(long count)
+{
+    int ping[2], pong[2];
+    char byte = 0;
+    CHECK(pipe(ping) == 0 && pipe(pong) == 0);
+    if (fork() == 0) {
+        for (; count > 0; count--)
+            CHECK(read(ping[0], &byte, 1) == 1 && write(pong[1], &byte, 1) == 1);
+        _exit(0);
+    }
+    for (; count > 0; count--)
+        CHECK(write(ping[1], &byte, 1) == 1 && read(pong[0], &byte, 1) == 1);
+    wait(NULL);
+}
+
+/* On one CPU, as wake-ups across CPUs vary far more than anything that a meter adds. */
+static void time_own_work(void (*work)(long count), long count)
+{
+    cpu_set_t own;
+    struct rusage children;
+    CPU_ZERO(&own);
+    CPU_SET(sched_getcpu(), &own);
+    CHECK(sched_setaffinity(0, sizeof own, &own) == 0);
+    double start = now(), cpu_start = seconds_on(CLOCK_PROCESS_CPUTIME_ID);
+    work(count);
+    double cpu = seconds_on(CLOCK_PROCESS_CPUTIME_ID) - cpu_start;
+    CHECK(getrusage(RUSAGE_CHILDREN, &children) == 0);
+    cpu += children.ru_utime.tv_sec + children.ru_stime.tv_sec;
+    cpu += (children.ru_utime.tv_usec + children.ru_stime.tv_usec) / 1e6;
+    figure("seconds", now() - start);
+    figure("cpu_seconds", cpu);
+}
+
+/* Holds `mib`, and keeps one CPU busy until its input ends. */
+static void compute(long mib)
+{
+    pthread_t thread;
+    CHECK(pthread_create(&thread, NULL, keep_adding, touched(mib * MIB)) == 0);
+    stay();
 }
 
 static int by_value(const void *a, const void *b)
@@ -212,10 +262,15 @@ int main(int argc, char **argv)
         fork_many(count - count / 10);
         stay();
     } else if (!strcmp(kind, "forks")) {
-        fork_many(count);
-    } else if (!strcmp(kind, "counted-forks")) {
-        count_own_faults();
-        fork_many(count);
+        time_own_work(fork_many, count);
+    } else if (!strcmp(kind, "threads")) {
+        time_own_work(start_threads, count);
+    } else if (!strcmp(kind, "faults")) {
+        time_own_work(fault_mib, count);
+    } else if (!strcmp(kind, "pipes")) {
+        time_own_work(ping_pong, count);
+    } else if (!strcmp(kind, "compute")) {
+        compute(count);
     } else if (!strcmp(kind, "spin")) {
         spin(count);
     } else if (!strcmp(kind, "mmaps")) {
@@ -223,7 +278,7 @@ int main(int argc, char **argv)
     } else if (!strcmp(kind, "reads")) {
         bare_reads(count);
     } else {
-        fputs("usage: load idle|busy|pool|churn|forks|counted-forks|spin|mmaps|reads COUNT\n", stderr);
+        fputs("usage: load idle|busy|pool|churn|forks|threads|faults|pipes|compute|spin|mmaps|reads COUNT\n", stderr);
         return 2;
     }
     return 0;

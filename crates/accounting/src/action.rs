@@ -6,6 +6,7 @@ use crate::limit_check::NextCheck;
 use crate::observation::{ProcessId, ScanRequest};
 use crate::pace::Wait;
 use crate::siblings::Publication;
+use crate::watch::Band;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Action {
@@ -28,6 +29,8 @@ pub enum Action {
     Hold(Vec<ProcessId>),
     /// Answer with `Input::LimitCheck` then. It replaces the check that was due, as a `Schedule` does.
     CheckLimit(NextCheck),
+    /// Answer with `Input::LimitCheck` once the cgroup's usage leaves this band. `None` turns that off.
+    SetAlarm(Option<Band>),
     /// Take a sample by then, whatever the schedule says.
     Sample { by_ns: u64 },
     /// Publish this, read what the siblings have published, and answer with `Input::Siblings`.

@@ -26,6 +26,8 @@ pub struct Unseen {
     pub faults: u64,
     /// Some were waited for by no process that we follow.
     pub has_unknown_parent: bool,
+    /// Some were waited for by one that we do.
+    pub is_waited_for: bool,
 }
 
 #[derive(Debug, Default)]
@@ -41,6 +43,8 @@ pub struct Ledger {
     counted: Counted,
     /// A cgroup's count, which has no faults, and no time that was stolen.
     cgroup_ns: u64,
+    /// The total when the task was last given a part of the step's count.
+    least_ns: u64,
     /// The kernel's count and ours at the last settlement.
     settled: (Counted, Usage),
     saw_departure: bool,
@@ -81,6 +85,16 @@ impl Ledger {
         }
     }
 
+    /// The step's cgroup has counted this much that no task's processes showed.
+    pub fn add_unclaimed(&mut self, cpu_ns: u64) {
+        self.least_ns = self.reported.cpu_ns + cpu_ns;
+        self.report();
+    }
+
+    pub fn watched_faults(&self) -> u64 {
+        self.watched.faults
+    }
+
     /// Ends a sample. While a payment is known to be on its way, `hold_debts` keeps debts open.
     pub fn settle(&mut self, now_ns: u64, sample_ns: u64, hold_debts: bool) -> Unseen {
         let saw_departure = std::mem::take(&mut self.saw_departure);
@@ -118,6 +132,7 @@ impl Ledger {
         Unseen {
             faults: found.faults.max(beyond(early.min(MOST_EARLY_FAULTS))),
             has_unknown_parent: beyond(early) > found.faults,
+            is_waited_for: found.faults > 0,
         }
     }
 
@@ -127,15 +142,9 @@ impl Ledger {
     }
 
     fn report(&mut self) {
-        let mut total = self.watched + self.unwatched;
+        let known = self.watched + self.unwatched;
         let counted_ns = (self.counted.cpu_ns.saturating_sub(self.stolen_ns)).max(self.cgroup_ns);
-        if counted_ns > total.cpu_ns {
-            // The kernel's count has no split, so the rest is split like the known part.
-            let share = total.system_ns as f64 / total.cpu_ns.max(1) as f64;
-            total.system_ns = (counted_ns as f64 * share) as u64;
-            total.cpu_ns = counted_ns;
-        }
-        total = total.higher(self.reported);
+        let mut total = (known.with_cpu_of(counted_ns.max(self.least_ns))).higher(self.reported);
         let user_so_far_ns = self.reported.cpu_ns - self.reported.system_ns;
         total.system_ns = total.system_ns.min(total.cpu_ns - user_so_far_ns);
         self.reported = total;

@@ -12,6 +12,7 @@ use crate::observation::{
 use crate::siblings::Sibling;
 use crate::usage::Usage;
 use crate::warning::Warning;
+use crate::watch::RollCall;
 
 /// What is fixed before a step's first task starts.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -90,12 +91,13 @@ pub enum Input {
     /// Poll.
     Sample(Sample),
     QuickCheck(QuickCheck),
-    /// The answer to `Action::CheckLimit`.
+    RollCall(RollCall),
+    /// The answer to `Action::CheckLimit` and `Action::SetAlarm`.
     LimitCheck(LimitCheck),
     /// The answer to `Action::Count`.
     Counted(CountResult),
-    /// All that a sample or a quick check called for is done, at this cost in CPU time.
-    /// `has_alarm` says whether the kernel can wake the sampler when the job takes page faults.
+    /// All that a look called for is done, at this cost in CPU time.
+    /// `has_alarm` says whether the kernel can wake the sampler when the job's memory moves.
     LookEnded {
         cost_ns: u64,
         has_alarm: bool,

@@ -25,6 +25,10 @@ pub struct LimitCheck {
     pub cgroup: Option<CgroupMemory>,
     /// Resident anonymous memory, which is 0 for a process that has gone.
     pub anon_bytes: Vec<(ProcessId, u64)>,
+    /// The step's CPU time, where its cgroup counts that in perf's place.
+    pub cpu_ns: Option<u64>,
+    /// The cgroup's usage has left the alarm's band.
+    pub is_alarm: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

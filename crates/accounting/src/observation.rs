@@ -13,6 +13,9 @@ use crate::usage::Usage;
 /// The clock of a process on another CPU moves only at scheduler ticks.
 pub const CLOCK_LAG_NS: u64 = 12 * MILLISECOND_NS;
 
+/// From this many processes on, reading them all costs far more than waking up to do it.
+pub const CROWD: usize = 64;
+
 /// A pid alone may be reused; with the start time it names one process for good.
 #[derive(
     Debug, Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize,
@@ -196,6 +199,8 @@ pub struct Sample {
     pub is_last: bool,
     /// The kernel's counts, which are read before the processes.
     pub counted: Vec<(TaskId, Counted)>,
+    /// The same of the whole step, where its cgroups count in perf's place.
+    pub step_counted: Option<Counted>,
     /// New processes and those that have run, ancestors first.
     pub readings: Vec<Reading>,
     /// Processes that no longer exist, each checked after its ancestors were read.
@@ -226,6 +231,8 @@ pub struct QuickCheck {
     /// node's shared memory.
     pub outside_bytes: u64,
     pub faults: u64,
+    #[serde(default)]
+    pub cpu_ns: u64,
 }
 
 impl QuickCheck {
@@ -236,6 +243,7 @@ impl QuickCheck {
             resident_change_bytes: 0,
             outside_bytes: sample.cgroup.map_or(of_node, |it| it.charged_bytes()),
             faults: sample.counted.iter().map(|(_, it)| it.faults).sum(),
+            cpu_ns: sample.counted.iter().map(|(_, it)| it.cpu_ns).sum(),
         }
     }
 }

@@ -16,9 +16,16 @@ const ROUTINE_BURST_NS: u64 = 400 * MILLISECOND_NS;
 /// The first part of the burst is spent without pauses, which is all that a short job needs.
 const FREE_SPENDING_NS: u64 = 300 * MILLISECOND_NS;
 
+/// While this many are born between two samples, waiting lets each be read once, when it has settled.
+pub const MANY_BIRTHS: usize = 24;
+const REST_PER_BIRTHS_WORK: u64 = 20;
+const LONGEST_BIRTHS_REST_NS: u64 = 500 * MILLISECOND_NS;
+
+/// Beside a telling peak, gaps are this many times as long, and as quick to grow.
+pub const SPARSENESS: u64 = 6;
 const SHORTEST_GAP_NS: u64 = MILLISECOND_NS;
 /// For a job that runs, or that could start to without raising the alarm.
-const WATCHFUL_GAP_NS: u64 = 100 * MILLISECOND_NS;
+pub const WATCHFUL_GAP_NS: u64 = 100 * MILLISECOND_NS;
 const BLIND_GAP_NS: u64 = 20 * MILLISECOND_NS;
 /// After that, sampling takes at most a sixth of a core, even with budget in hand.
 const REST_PER_WORK: u64 = 5;
@@ -39,6 +46,13 @@ pub struct Progress {
     pub job_ran: bool,
     /// Whether the kernel can wake us when the job takes page faults.
     pub has_alarm: bool,
+    /// The longest gap that is wanted, if the step's cgroup is watched meanwhile.
+    pub watched_gap_ns: Option<u64>,
+    /// The cgroup's own peak tells how high a climb went, so samples need only tell whose it was.
+    pub has_telling_peak: bool,
+    pub births: usize,
+    /// The shortest gap, unless the peak is rising.
+    pub routine_rest_ns: u64,
     /// The room under a limit that we enforce.
     pub headroom_bytes: Option<u64>,
 }
@@ -61,6 +75,8 @@ pub struct Pace {
     refilled_ns: Option<u64>,
     gap_ns: u64,
     was_alarmed: bool,
+    /// When the budget next allows a sample for a routine cause, and one for a new peak.
+    affordable_ns: [u64; 2],
     /// The peak when it last rose by more than noise, and when that was.
     noted_peak: (u64, u64),
     scan_rest_ns: u64,
@@ -79,13 +95,14 @@ impl Pace {
             refilled_ns: None,
             gap_ns: SHORTEST_GAP_NS,
             was_alarmed: false,
+            affordable_ns: [0; 2],
             noted_peak: (0, 0),
             scan_rest_ns: 0,
             next_scan_ns: 0,
         }
     }
 
-    /// The job has just taken a run of page faults.
+    /// The job's memory has just moved, or it has taken a run of page faults.
     pub fn alarm(&mut self) {
         self.was_alarmed = true;
         self.gap_ns = SHORTEST_GAP_NS;
@@ -105,40 +122,58 @@ impl Pace {
 
         let cost_ns = sample.cost_ns;
         let rested_ns = self.rest_ns(cost_ns).max(cost_ns).max(SHORTEST_GAP_NS);
+        let settled_ns = match sample.births >= MANY_BIRTHS {
+            true => (cost_ns * REST_PER_BIRTHS_WORK)
+                .min(LONGEST_BIRTHS_REST_NS.min(self.longest_gap_ns)),
+            false => 0,
+        };
+        let for_peak_ns = (self.total.wait_ns(cost_ns).max(rested_ns)).max(settled_ns);
         let affordable_ns = |reserve_ns: u64| {
             let routine_ns = if is_climbing {
                 0
             } else {
-                self.routine.wait_ns(cost_ns + reserve_ns)
+                (self.routine.wait_ns(cost_ns + reserve_ns)).max(sample.routine_rest_ns)
             };
-            routine_ns
-                .min(self.longest_gap_ns)
-                .max(self.total.wait_ns(cost_ns))
-                .max(rested_ns)
+            routine_ns.min(self.longest_gap_ns).max(for_peak_ns)
         };
-        let mut at_least_ns = affordable_ns(0);
+        let sparseness = if sample.has_telling_peak {
+            SPARSENESS
+        } else {
+            1
+        };
+        let movement_ns = gap_for_movement(&last, &sample, elapsed_ns, sparseness);
+        // A climb raises the alarm all the time, and its own speed says more.
+        let is_rising = is_climbing && movement_ns != u64::MAX && sample.watched_gap_ns.is_none();
+        let unhurried_ns = if is_rising {
+            movement_ns.min(BLIND_GAP_NS.min(self.longest_gap_ns))
+        } else {
+            0
+        };
+        let mut at_least_ns = affordable_ns(0).max(unhurried_ns);
         // Looking on the off chance leaves half of the allowance for when something moves.
         let has_cause =
             std::mem::take(&mut self.was_alarmed) || sample.interval.level != last.interval.level;
         let unprompted_ns = affordable_ns(if has_cause { 0 } else { ROUTINE_BURST_NS / 2 });
 
-        let idle_gap_ns = match (sample.has_alarm, sample.job_ran) {
-            (true, false) => self.longest_gap_ns,
-            (true, true) | (false, false) => WATCHFUL_GAP_NS,
-            (false, true) => BLIND_GAP_NS,
+        self.affordable_ns = [at_least_ns, for_peak_ns].map(|it| sample.at_ns + it);
+
+        let idle_gap_ns = match (sample.watched_gap_ns, sample.has_alarm, sample.job_ran) {
+            (Some(gap_ns), ..) => gap_ns,
+            (None, true, false) => self.longest_gap_ns,
+            (None, true, true) | (None, false, false) => WATCHFUL_GAP_NS,
+            (None, false, true) => BLIND_GAP_NS,
         };
-        self.gap_ns = (self.gap_ns * 2)
-            .min(gap_for_movement(&last, &sample, elapsed_ns))
-            .clamp(
-                SHORTEST_GAP_NS,
-                idle_gap_ns.min(self.longest_gap_ns).max(SHORTEST_GAP_NS),
-            );
-        let mut at_most_ns = self.gap_ns.max(unprompted_ns);
+        self.gap_ns = (self.gap_ns * sparseness.max(2)).min(movement_ns).clamp(
+            SHORTEST_GAP_NS,
+            idle_gap_ns.min(self.longest_gap_ns).max(SHORTEST_GAP_NS),
+        );
+        let mut at_most_ns = self.gap_ns.max(unprompted_ns).max(unhurried_ns);
 
         if let Some(headroom) = sample.headroom_bytes {
             let guard_ns = time_to_fill_ns(headroom, self.cpus).max(rested_ns);
             at_least_ns = at_least_ns.min(guard_ns);
-            if !sample.has_alarm || sample.interval.level != last.interval.level {
+            let is_blind = !sample.has_alarm && sample.watched_gap_ns.is_none();
+            if is_blind || sample.interval.level != last.interval.level {
                 at_most_ns = at_most_ns.min(guard_ns);
             }
         }
@@ -154,6 +189,19 @@ impl Pace {
         let sample_cost_ns = self.last.map_or(0, |it| it.cost_ns);
         self.longest_gap_ns
             .max(self.total.wait_ns(sample_cost_ns + cost_ns))
+    }
+
+    /// Returns the gap to the next look. One of less than an interval is an extra.
+    pub fn after_roll_call(&mut self, at_ns: u64, cost_ns: u64, wanted_ns: u64) -> u64 {
+        self.pay(at_ns, cost_ns, true);
+        let sample_cost_ns = self.last.map_or(0, |it| it.cost_ns);
+        self.gap_ns = wanted_ns.min(self.longest_gap_ns);
+        (self.gap_ns.max(self.routine.wait_ns(sample_cost_ns))).min(self.longest_gap_ns)
+    }
+
+    /// When the budget next allows a sample that something has prompted.
+    pub fn affordable_ns(&self, is_new_peak: bool) -> u64 {
+        self.affordable_ns[usize::from(is_new_peak)]
     }
 
     fn pay(&mut self, at_ns: u64, cost_ns: u64, is_routine: bool) {
@@ -216,10 +264,11 @@ pub fn time_to_fill_ns(headroom_bytes: u64, cpus: u64) -> u64 {
 }
 
 /// The gap in which the job, moving as it just did, cannot pass its peak by more than noise.
-fn gap_for_movement(last: &Progress, now: &Progress, elapsed_ns: u64) -> u64 {
+fn gap_for_movement(last: &Progress, now: &Progress, elapsed_ns: u64, sparseness: u64) -> u64 {
     let interval = &now.interval;
     let moved = interval.reached.max.saturating_sub(last.interval.level.max);
-    let room = now.peak.best.saturating_sub(interval.level.best) / 2 + tolerance(now.peak.best) / 2;
+    let noise = tolerance(now.peak.best) * sparseness;
+    let room = (now.peak.best.saturating_sub(interval.level.best) + noise) / 2;
     match moved {
         0 => u64::MAX,
         _ => (elapsed_ns as f64 * room as f64 / moved as f64) as u64,
@@ -243,6 +292,10 @@ mod tests {
             peak: level,
             job_ran: true,
             has_alarm: true,
+            watched_gap_ns: None,
+            has_telling_peak: false,
+            births: 0,
+            routine_rest_ns: 0,
             headroom_bytes: None,
         }
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use steptally_core::bounds::{Bounds, tolerance};
-use steptally_core::units::{MIB, MILLISECOND_NS, SECOND_NS};
+use steptally_core::units::{GIB, MIB, MILLISECOND_NS, SECOND_NS};
 
 use crate::bucket::Bucket;
 use crate::memory::{Estimator, ForkGroup};
@@ -18,6 +18,14 @@ const RESERVE_BURST_NS: u64 = 2 * SECOND_NS;
 const LONGEST_LIMIT_REST_NS: u64 = 10 * SECOND_NS;
 const SHORTEST_WIDE_REST_NS: u64 = 100 * MILLISECOND_NS;
 const LONGEST_BACKOFF_NS: u64 = 10 * SECOND_NS;
+
+/// A scan of page tables that costs more than this, and leaves the best figure as it was, is followed by a rest of this many times as much,
+/// up to a second. While such scans teach nothing, the rest grows fourfold, up to the longest.
+const COSTLY_SCAN_NS: u64 = 10 * MILLISECOND_NS;
+const REST_PER_COSTLY_SCAN: u64 = 40;
+const LONGEST_COSTLY_BACKOFF_NS: u64 = 30 * SECOND_NS;
+/// Where a scan would walk more than this, which takes 0.2 s, and mostly shared pages, twice the doubt is put up with.
+const LONG_WALK_BYTES: u64 = 30 * GIB;
 
 /// Even a tiny process costs a scan as much as walking this.
 const PROCESS_OVERHEAD_BYTES: u64 = 8 * MIB;
@@ -75,30 +83,52 @@ struct Backoff {
     level: Bounds,
     ordered_ns: u64,
     rest_ns: u64,
+    /// What the reads of that scan have cost so far.
+    cost_ns: u64,
 }
 
 impl Backoff {
+    fn has_same_best(&self, level: Bounds) -> bool {
+        level.best.abs_diff(self.level.best) <= tolerance(self.level.best)
+    }
+
     fn is_repeat(&self, level: Bounds) -> bool {
-        let noise = tolerance(self.level.best);
-        level.best.abs_diff(self.level.best) <= noise && level.max <= self.level.max + noise
+        self.has_same_best(level) && level.max <= self.level.max + tolerance(self.level.best)
     }
 
     fn due_ns(&self, level: Bounds) -> u64 {
-        self.ordered_ns
-            + if self.is_repeat(level) {
-                self.rest_ns
-            } else {
-                0
-            }
+        let repeat_ns = self.rest_ns * u64::from(self.is_repeat(level));
+        let least_ns = self.least_rest_ns() * u64::from(self.has_same_best(level));
+        self.ordered_ns + repeat_ns.max(least_ns)
+    }
+
+    fn is_costly(&self) -> bool {
+        self.cost_ns > COSTLY_SCAN_NS
+    }
+
+    fn least_rest_ns(&self) -> u64 {
+        (self.cost_ns * REST_PER_COSTLY_SCAN * u64::from(self.is_costly())).min(SECOND_NS)
+    }
+
+    /// Cheap routine scans keep to the pace's own rests.
+    fn note_routine_order(&mut self, now_ns: u64, level: Bounds) {
+        if self.is_costly() {
+            self.note_order(now_ns, level);
+        } else {
+            (self.level, self.rest_ns) = (level, 0);
+            (self.ordered_ns, self.cost_ns) = (now_ns, 0);
+        }
     }
 
     fn note_order(&mut self, now_ns: u64, level: Bounds) {
-        self.rest_ns = if self.is_repeat(level) {
-            (2 * self.rest_ns).clamp(SHORTEST_WIDE_REST_NS, LONGEST_BACKOFF_NS)
-        } else {
-            0
+        self.rest_ns = match (self.is_repeat(level), self.is_costly()) {
+            (false, _) => 0,
+            (true, false) => (2 * self.rest_ns).clamp(SHORTEST_WIDE_REST_NS, LONGEST_BACKOFF_NS),
+            (true, true) => {
+                (4 * self.rest_ns.max(self.least_rest_ns())).min(LONGEST_COSTLY_BACKOFF_NS)
+            }
         };
-        (self.level, self.ordered_ns) = (level, now_ns);
+        (self.level, self.ordered_ns, self.cost_ns) = (level, now_ns, 0);
     }
 }
 
@@ -132,6 +162,9 @@ impl ScanPolicy {
         {
             self.scanned_ns = ordered_ns;
         }
+        if !result.pages.is_empty() {
+            self.backoff.cost_ns += result.cpu_ns;
+        }
         if std::mem::take(&mut self.is_forced) {
             return self.reserve.pay(now_ns, result.cpu_ns);
         }
@@ -151,12 +184,23 @@ impl ScanPolicy {
             .then(ScanRequest::of_shared_memory)
     }
 
+    /// Whether the level is in a doubt that a later scan or sample may settle.
+    pub fn has_more_to_learn(&self, estimator: &Estimator) -> bool {
+        let level = estimator.level();
+        self.due_ns.is_some()
+            || level.early_peak.is_some()
+            || level.unchecked_bytes > tolerance(level.total.best)
+            || narrowing_scan(estimator, 1, true).is_some()
+    }
+
+    /// While the step `is_forking` by the dozen, a scan would be out of date before it ended.
     pub fn wanted(
         &mut self,
         now_ns: u64,
         estimator: &Estimator,
         status: LimitStatus,
         pace: &Pace,
+        is_forking: bool,
     ) -> Option<ScanRequest> {
         self.due_ns = None;
         if self.is_busy() {
@@ -173,18 +217,28 @@ impl ScanPolicy {
             pace.scan_allowance_bytes()
         };
         let matters_above = (peak.min + tolerance(peak.min)).min(allowance);
-        let may_begin = level.max > matters_above && pace.may_begin_scan(now_ns);
+        let urgent = level.max > allowance;
+        let is_resting = !urgent
+            && (is_forking || self.backoff.is_costly() && now_ns < self.backoff.due_ns(level));
+        let may_begin = level.max > matters_above && pace.may_begin_scan(now_ns) && !is_resting;
         let is_affordable = budget_bytes > 0 && now_ns >= self.rested_ns;
         let routine = is_affordable.then(|| narrowing_scan(estimator, budget_bytes, may_begin));
 
-        let forced_ns = if level.max > allowance {
+        let begins = |it: &ScanRequest| !it.groups.is_empty();
+        if routine
+            .as_ref()
+            .is_some_and(|it| it.as_ref().is_some_and(begins))
+            && !urgent
+        {
+            self.backoff.note_routine_order(now_ns, level);
+        }
+        let forced_ns = if urgent {
             self.reserve.over_limit_ns
-        } else if Bounds::new(peak.best, peak.best, level.max).is_wide() {
+        } else if !is_forking && Bounds::new(peak.best, peak.best, level.max).is_wide() {
             self.reserve.wide_ns.max(self.backoff.due_ns(level))
         } else {
             return routine.flatten();
         };
-        let urgent = level.max > allowance;
         let routine = routine.flatten();
         if routine.as_ref().is_some_and(|it| !it.pages.is_empty()) && !urgent {
             return routine;
@@ -241,7 +295,8 @@ pub fn narrowing_scan(
 /// The most doubtful groups, until the others' doubt is not worth the CPU time.
 fn doubtful_groups(estimator: &Estimator) -> BTreeSet<ExecId> {
     let (total, reused_bytes) = (estimator.level().total, estimator.level().reused_bytes);
-    let acceptable_bytes = tolerance(total.best);
+    let is_long_walk = estimator.level().rss_sum.bytes > LONG_WALK_BYTES.max(16 * total.best);
+    let acceptable_bytes = tolerance(total.best) << u32::from(is_long_walk);
     if total.width() <= acceptable_bytes {
         return BTreeSet::new();
     }

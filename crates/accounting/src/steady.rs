@@ -1,4 +1,5 @@
-//! When a quick check may stand in for a sample: many processes run, and their total stands still.
+//! When a quick check may stand in for a sample: many processes run and their total stands still,
+//! or many live and none runs.
 //!
 //! A quick check changes no figure. It only puts the next sample off, and that sample's faults and
 //! high-water marks bound the whole time since the last.
@@ -6,12 +7,11 @@
 use steptally_core::bounds::tolerance;
 use steptally_core::units::SECOND_NS;
 
-use crate::observation::{PageSizes, QuickCheck, Sample};
+use crate::memory::Level;
+use crate::observation::{CROWD, PageSizes, QuickCheck, Sample};
 
 /// Quick checks put a sample off by no more than this.
 pub const LONGEST_POSTPONEMENT_NS: u64 = 10 * SECOND_NS;
-/// With fewer running processes a sample costs little more than a quick check.
-const FEWEST_RUNNING: usize = 64;
 
 #[derive(Debug, Default)]
 pub struct SteadyState {
@@ -25,11 +25,11 @@ pub struct SteadyState {
 }
 
 impl SteadyState {
-    pub fn note_sample(&mut self, sample: &Sample, level_bytes: u64, stray_bytes: u64) {
+    pub fn note_sample(&mut self, sample: &Sample, level: Level, stray_bytes: u64) {
         self.baseline = Some(Baseline::new(
             self.baseline,
             sample,
-            level_bytes,
+            [level.total.best, level.rss_sum.processes],
             stray_bytes,
         ));
         self.end();
@@ -38,6 +38,10 @@ impl SteadyState {
     pub fn begin(&mut self, since_ns: u64, until_ns: Option<u64>, room_bytes: Option<u64>) {
         (self.since_ns, self.until_ns) = (Some(since_ns), until_ns);
         self.room_bytes = room_bytes;
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.baseline.is_some_and(|it| it.is_idle)
     }
 
     pub fn end(&mut self) {
@@ -64,16 +68,23 @@ struct Baseline {
     at_ns: u64,
     level_bytes: u64,
     totals: QuickCheck,
+    is_idle: bool,
     /// Faults a nanosecond since the sample before, if the step was steady.
     steady_rate: Option<f64>,
 }
 
 impl Baseline {
     /// `stray_bytes` is the most that processes can have touched which no sample saw.
-    fn new(before: Option<Self>, sample: &Sample, level_bytes: u64, stray_bytes: u64) -> Self {
+    fn new(
+        before: Option<Self>,
+        sample: &Sample,
+        [level_bytes, live]: [u64; 2],
+        stray_bytes: u64,
+    ) -> Self {
         let totals = QuickCheck::totals_of(sample);
+        let is_idle = !sample.job_ran() && live >= CROWD as u64;
         let is_steady = |before: &Self| {
-            sample.readings.len() >= FEWEST_RUNNING
+            (is_idle || sample.readings.len() >= CROWD)
                 && sample.gone.is_empty()
                 && before.level_bytes.abs_diff(level_bytes) <= noise(level_bytes)
                 && stray_bytes <= tolerance(level_bytes)
@@ -86,6 +97,7 @@ impl Baseline {
             at_ns: sample.at_ns,
             level_bytes,
             totals,
+            is_idle,
             steady_rate: before.filter(is_steady).map(rate),
         }
     }
@@ -109,7 +121,8 @@ impl Baseline {
         let usual_faults =
             self.steady_rate.unwrap_or(0.0) * check.at_ns.saturating_sub(self.at_ns) as f64;
         let usual_bytes = (usual_faults as u64).saturating_mul(pages.base_bytes);
-        check.resident_change_bytes <= noise
+        (!self.is_idle || check.cpu_ns == then.cpu_ns)
+            && check.resident_change_bytes <= noise
             && check.outside_bytes.abs_diff(then.outside_bytes) <= noise
             && faulted_bytes <= usual_bytes.saturating_add(usual_bytes / 2 + noise)
             && room_bytes.is_none_or(|room| faulted_bytes < room)
@@ -158,7 +171,12 @@ mod tests {
                 counted: vec![(0, Counted { cpu_ns: 0, faults })],
                 ..Sample::default()
             };
-            Baseline::new(before, &sample, mib * MIB, stray_mib * MIB)
+            Baseline::new(
+                before,
+                &sample,
+                [mib * MIB, running as u64],
+                stray_mib * MIB,
+            )
         };
         sample(Some(sample(None, 1, levels_mib[0])), 2, levels_mib[1])
     }

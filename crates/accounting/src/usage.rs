@@ -41,6 +41,20 @@ impl Usage {
         self.zip(other, u64::min)
     }
 
+    /// With at least this much CPU time. The kernel's counts have no split, so the rest is split
+    /// like the known part.
+    pub fn with_cpu_of(self, cpu_ns: u64) -> Self {
+        if cpu_ns <= self.cpu_ns {
+            return self;
+        }
+        let share = self.system_ns as f64 / self.cpu_ns.max(1) as f64;
+        Self {
+            cpu_ns,
+            system_ns: (cpu_ns as f64 * share) as u64,
+            ..self
+        }
+    }
+
     /// Rounded down.
     pub fn times(self, share: f64) -> Self {
         self.zip(self, |value, _| (value as f64 * share) as u64)

@@ -468,6 +468,7 @@ fn a_cgroup_is_read_for_the_peak_while_samples_wait_also_with_no_limit_to_watch(
         at_ns,
         cgroup: Some(holding(80)),
         anon_bytes: Vec::new(),
+        ..LimitCheck::default()
     })));
     assert!(later_ns < step.now_ns + 3 * SECOND_NS);
     assert_eq!(step.record().memory.peak_bytes, 80 * MIB);
@@ -496,6 +497,7 @@ impl Step {
             at_ns: self.now_ns,
             cgroup: None,
             anon_bytes: vec![(id(2), mib * MIB)],
+            ..LimitCheck::default()
         }));
         actions.iter().any(|it| matches!(it, Action::Count { .. }))
     }

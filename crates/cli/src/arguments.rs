@@ -9,7 +9,7 @@ use clap::{ArgAction, ArgGroup, Args, Parser, Subcommand};
 use clap_complete::Shell;
 use steptally_core::advice::Settings;
 use steptally_linux::signal::WarningSignal;
-use steptally_slurm::options::{parse_cgroup, parse_margin};
+use steptally_slurm::options::{parse_auto_or_off, parse_margin};
 
 use crate::age::Age;
 use crate::choices::{ByRule, Document, GroupBy, ProfileFormat, SortBy, Units};
@@ -74,7 +74,7 @@ pub struct RunOptions {
     #[arg(long, value_name = "TIME", value_parser = values::interval)]
     pub interval: Option<Duration>,
     /// auto: have the kernel count, in a cgroup that is the command's alone; off: read only /proc
-    #[arg(long, value_name = "auto|off", value_parser = parse_cgroup)]
+    #[arg(long, value_name = "auto|off", value_parser = parse_auto_or_off)]
     #[arg(default_value = "auto", action = ArgAction::Set)]
     pub cgroup: bool,
     /// Keep the record here [default: ~/.local/state/steptally]

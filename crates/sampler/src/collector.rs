@@ -4,6 +4,7 @@ use std::io;
 
 use steptally_accounting::input::{EnclosingCgroup, Input, Surroundings};
 use steptally_accounting::observation::{OomEvidence, QuickCheck, Reading, Sample, TaskId};
+use steptally_accounting::watch::{RollCall, RollCallTerms};
 use steptally_core::record::{Caveat, Constraint, Source};
 use steptally_linux::cgroup::{Cgroups, MemoryCgroup, Version};
 use steptally_linux::children::ReapedChildren;
@@ -76,6 +77,10 @@ impl Collector {
         self.is_quiet = config.is_quiet
             && kernel_enforces
             && (self.cgroups.read(reader)).is_some_and(|it| it.peak_bytes.is_some());
+        if !self.is_quiet {
+            self.cgroups.count_in_perfs_place(config, reader);
+        }
+        self.cgroups.open_entrance(config);
         self.processes.cursor.cgroup = self.cgroups.processes.clone();
         Surroundings {
             at_ns,
@@ -97,7 +102,15 @@ impl Collector {
             self.processes.expect_hidden(mark);
         }
         let root = self.processes.track_task(pid, task, monotonic_ns());
-        if self.is_quiet || !self.counters.attach(&self.root, task, pid) {
+        let is_counted = self.cgroups.counts_faults();
+        if self.is_quiet || is_counted || !config.may_use_perf {
+            self.counters.leave_out();
+        } else if self.counters.attach(&self.root, task, pid) {
+            return root;
+        }
+        // An only task's count is the step's.
+        let is_one_of_many = matches!(self.role, Role::Step { task_count, .. } if task_count > 1);
+        if !is_counted || is_one_of_many && self.cgroups.slurm_counts_cpu {
             self.count_by_cgroup(&Self::step_of(config), task, pid);
         }
         root
@@ -122,7 +135,9 @@ impl Collector {
     pub fn fill(&mut self, sample: &mut Sample) -> io::Result<()> {
         let reading_from_ns = monotonic_ns();
         sample.counted = self.counters.read(&mut self.processes.reader);
+        sample.step_counted = self.cgroups.count(&mut self.processes.reader);
         sample.is_cgroup_only = self.is_quiet;
+        self.processes.is_counted_by_cgroup = self.cgroups.counts_faults();
         let result = if self.is_quiet {
             Ok(())
         } else {
@@ -130,6 +145,7 @@ impl Collector {
                 .collect(sample, sample.began_ns, sample.is_thorough)
         };
         sample.is_partial = result.is_err();
+        self.cgroups.largest.choose(self.processes.tracked());
         self.read_totals(sample);
         sample.duration_ns = sample.at_ns - reading_from_ns;
         self.review_counters(sample);
@@ -137,7 +153,12 @@ impl Collector {
     }
 
     /// `None` if only a sample can tell how the step stands.
-    pub fn quick_check(&mut self, now_ns: u64, last_sample_ns: u64) -> Option<QuickCheck> {
+    pub fn quick_check(
+        &mut self,
+        now_ns: u64,
+        last_sample_ns: u64,
+        is_idle: bool,
+    ) -> Option<QuickCheck> {
         if !self.counters.has_perf() {
             return None;
         }
@@ -145,12 +166,58 @@ impl Collector {
             counted: self.counters.read(&mut self.processes.reader),
             ..Sample::default()
         };
-        let resident_change_bytes = self.processes.quick_check(now_ns, last_sample_ns)?;
+        let resident_change_bytes = match is_idle {
+            true => 0,
+            false => self.processes.quick_check(now_ns, last_sample_ns)?,
+        };
         self.read_totals(&mut totals);
         Some(QuickCheck {
             resident_change_bytes,
             ..QuickCheck::totals_of(&totals)
         })
+    }
+
+    /// `None` if only a sample can tell how the step stands.
+    pub fn roll_call(&mut self, now_ns: u64, terms: &RollCallTerms) -> Option<RollCall> {
+        let reader = &mut self.processes.reader;
+        let cpu_ns = self.cgroups.cpu_ns(reader)?;
+        // No process can begin or end without CPU time.
+        let has_run = cpu_ns != terms.cpu_ns;
+        if has_run && !terms.is_crowd {
+            return None;
+        }
+        if has_run || self.cgroups.largest.has_run(&self.root) {
+            self.cgroups.verify(now_ns, reader);
+        }
+        let known = terms
+            .if_idle
+            .filter(|_| !has_run && self.cgroups.counts_faults());
+        let cgroup =
+            (known.or_else(|| self.cgroups.read(reader))).filter(|it| terms.baseline.holds(*it))?;
+        let readings = match has_run {
+            true => self.processes.roll_call(now_ns)?,
+            false => Vec::new(),
+        };
+        let vmstat = self.vmstat.as_ref().filter(|_| !readings.is_empty());
+        Some(RollCall {
+            node: vmstat.and_then(|it| it.read(&mut self.processes.reader)),
+            at_ns: monotonic_ns(),
+            cgroup,
+            cpu_ns,
+            readings,
+        })
+    }
+
+    /// Whether the kernel can wake us when the job's memory moves.
+    pub fn has_alarm(&self) -> bool {
+        self.counters.alarm().is_some() || self.cgroups.alarm.as_ref().is_some_and(|it| it.works())
+    }
+
+    /// Whether something has counted the faults of every process, seen or not.
+    pub fn has_counted_all_faults(&self) -> bool {
+        // A hidden process may be a setuid one, whose loss of its perf event cannot be seen.
+        let has_gap = self.counters.loss().is_some() || self.processes.has_met_hidden();
+        self.counters.has_perf() && !has_gap || self.cgroups.counts_faults()
     }
 
     /// The log's lines about other processes than `pids` are left out, as they would reach a trace.
@@ -217,7 +284,10 @@ impl Collector {
         let sources = [
             (Source::Proc, !self.is_quiet),
             (Source::Perf, self.counters.had_perf()),
-            (Source::CgroupCpu, self.counters.has_cgroup_cpu()),
+            (
+                Source::CgroupCpu,
+                self.counters.has_cgroup_cpu() || self.cgroups.counts_cpu_time(),
+            ),
             (Source::FaultAlarm, self.counters.alarm().is_some()),
             (Source::Kcmp, self.processes.has_kcmp),
             (Source::CgroupProcs, self.processes.cursor.cgroup.is_some()),
@@ -231,8 +301,8 @@ impl Collector {
 
     /// The cgroup's and the node's totals, which end a sample.
     fn read_totals(&mut self, sample: &mut Sample) {
-        let (tracked, reader) = self.processes.tracked_and_reader();
-        self.cgroups.verify(sample.began_ns, tracked, reader);
+        let reader = &mut self.processes.reader;
+        self.cgroups.verify(sample.began_ns, reader);
         sample.cgroup = self.cgroups.read(reader);
         sample.node = (self.vmstat.as_ref()).and_then(|it| it.read(reader));
         sample.at_ns = monotonic_ns();
@@ -243,6 +313,9 @@ impl Collector {
 
     /// Replaces perf events that processes have lost. A cgroup has counted their time all along.
     fn review_counters(&mut self, sample: &mut Sample) {
+        if sample.counted.is_empty() {
+            return;
+        }
         let activities = self.processes.take_activity();
         for task in self.counters.review(&self.root, sample, &activities) {
             if let Some(pid) = activities.get(&task).and_then(|it| it.pids.first()) {

@@ -1,6 +1,7 @@
 //! What a host program gives the sampler.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use steptally_accounting::input::Setup;
@@ -8,6 +9,7 @@ use steptally_accounting::proof::Proof;
 use steptally_accounting::warning::Warning;
 use steptally_core::limit::{Limits, Policy};
 use steptally_core::record::{Event, Record};
+use steptally_linux::cgroup::Entrance;
 use steptally_linux::clock::monotonic_ns;
 use steptally_linux::mark::Mark;
 use steptally_linux::procfs::node;
@@ -38,6 +40,10 @@ pub struct Config {
     pub is_quiet: bool,
     /// Whether to make a memory cgroup, if the step has none of its own.
     pub makes_cgroup: bool,
+    /// Whether tasks may get perf events, where no cgroup counts in their place.
+    pub may_use_perf: bool,
+    /// How the tasks can enter a cgroup of ours by themselves, if the host has them try.
+    pub entrance: Option<Arc<Entrance>>,
     pub limits: Limits,
     pub policy: Policy,
     pub warning: Option<WarningSignal>,

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver, TryRecvError};
 
 use steptally_accounting::detail::DetailScan;
-use steptally_accounting::observation::{ExecId, ProcessId};
+use steptally_accounting::observation::{CROWD, ExecId, ProcessId};
 use steptally_core::runtime::Runtime;
 use steptally_core::units::{MIB, MILLISECOND_NS, SECOND_NS};
 use steptally_linux::clock::thread_cpu_ns;
@@ -19,8 +19,15 @@ use steptally_linux::worker::Worker;
 /// Between these, the gap is a twentieth of the step's age.
 const SHORTEST_GAP_NS: u64 = 200 * MILLISECOND_NS;
 const LONGEST_GAP_NS: u64 = 10 * SECOND_NS;
-/// Scans may cost this, and a thousandth of the step's age.
-const FREE_SPENDING_NS: u64 = 50 * MILLISECOND_NS;
+/// Scans may cost this, and these parts of the step's age and of its CPU time, up to two cores'.
+const FREE_SPENDING_NS: u64 = 10 * MILLISECOND_NS;
+const AGE_DIVISOR: u64 = 10_000;
+const CPU_TIME_DIVISOR: u64 = 2000;
+/// Of a crowd, the busiest are scanned if they have used slight CPU time since they last were, and
+/// the rest only for notable time.
+const BUSIEST_SCANNED: usize = 16;
+const SLIGHT_CPU_NS: u64 = 2 * MILLISECOND_NS;
+const NOTABLE_CPU_NS: u64 = 20 * MILLISECOND_NS;
 /// A process that has not run for this long is idle, frozen or stuck, and not waiting for I/O.
 const IDLE_NS: u64 = 10 * SECOND_NS;
 /// Less than this of reads, or of mapped pages, changes no advice.
@@ -31,6 +38,9 @@ const NOTABLE_MAJOR_FAULTS: u64 = 64;
 /// A process's figures when each of its parts was last asked for.
 #[derive(Debug, Clone, Copy, Default)]
 struct Asked {
+    cpu_ns: u64,
+    /// The scan found a thread of it waiting for a CPU or a disk.
+    was_waiting: bool,
     read_bytes: u64,
     file_bytes: u64,
     major_faults: u64,
@@ -47,6 +57,9 @@ pub struct DetailScans {
     started_ns: u64,
     ordered_ns: u64,
     spent_ns: u64,
+    /// The step's CPU time when the last scan was due, and whether that found a thread waiting.
+    job_cpu_ns: u64,
+    has_waiting: bool,
 }
 
 impl DetailScans {
@@ -59,6 +72,8 @@ impl DetailScans {
             started_ns,
             ordered_ns: started_ns,
             spent_ns: 0,
+            job_cpu_ns: 0,
+            has_waiting: false,
         }
     }
 
@@ -67,7 +82,16 @@ impl DetailScans {
         let result = self.pending.as_ref()?.try_recv();
         self.pending
             .take_if(|_| !matches!(result, Err(TryRecvError::Empty)));
-        result.ok().inspect(|(_, cpu_ns)| self.spent_ns += cpu_ns)
+        let (found, cpu_ns) = result.ok()?;
+        self.spent_ns += cpu_ns;
+        for process in &found.processes {
+            if let Some(asked) = self.asked.get_mut(&process.id) {
+                asked.was_waiting =
+                    (process.threads.iter()).any(|it| it.is_runnable || it.is_blocked);
+                self.has_waiting |= asked.was_waiting;
+            }
+        }
+        Some((found, cpu_ns))
     }
 
     /// Leaves the time until now out of the next scan. On cgroup v1, frozen threads look blocked.
@@ -75,31 +99,72 @@ impl DetailScans {
         self.ordered_ns = now_ns;
     }
 
-    pub fn order_if_due(&mut self, now_ns: u64, processes: &[TrackedProcess]) {
+    /// `has_readings` says whether the look has read any process.
+    pub fn order_if_due(
+        &mut self,
+        now_ns: u64,
+        processes: &[TrackedProcess],
+        has_readings: bool,
+        job_cpu_ns: u64,
+    ) {
         let age_ns = now_ns.saturating_sub(self.started_ns);
-        if self.pending.is_some() || self.spent_ns > FREE_SPENDING_NS + age_ns / 1000 {
+        let earned_ns = age_ns / AGE_DIVISOR + job_cpu_ns.min(2 * age_ns) / CPU_TIME_DIVISOR;
+        let is_at_rest = job_cpu_ns == self.job_cpu_ns && !self.has_waiting;
+        if self.pending.is_some() || is_at_rest || self.spent_ns > FREE_SPENDING_NS + earned_ns {
             return;
         }
         let gap_ns = (age_ns / 20).clamp(SHORTEST_GAP_NS, LONGEST_GAP_NS);
         // A runtime may not last until the next scan.
-        if now_ns < self.ordered_ns + gap_ns
-            && !processes.iter().any(|it| self.new_runtime(it).is_some())
-        {
+        let has_runtime =
+            || has_readings && processes.iter().any(|it| self.new_runtime(it).is_some());
+        if now_ns < self.ordered_ns + gap_ns && !has_runtime() {
             return;
         }
+        (self.job_cpu_ns, self.has_waiting) = (job_cpu_ns, false);
         let span_ns = now_ns.saturating_sub(std::mem::replace(&mut self.ordered_ns, now_ns));
-        let since_ns = now_ns.saturating_sub(span_ns.max(IDLE_NS));
+        let [since_ns, idle_ns] =
+            [span_ns, span_ns.max(IDLE_NS)].map(|it| now_ns.saturating_sub(it));
         let live = || processes.iter().filter(|it| it.space().is_some());
-        let targets: Vec<_> = (live().filter(|it| it.ran_ns >= since_ns))
+        let chosen = self.busiest(live(), [since_ns, idle_ns], processes.len() >= CROWD);
+        if chosen.is_empty() {
+            return;
+        }
+        let targets: Vec<_> = chosen
+            .into_iter()
             .filter_map(|it| self.target(it))
             .collect();
         self.asked = live()
             .filter_map(|it| self.asked.remove_entry(&it.id))
             .collect();
         let thread_count = live().map(|it| it.threads).sum();
-        if !targets.is_empty() {
-            self.submit(targets, thread_count, span_ns);
-        }
+        self.submit(targets, thread_count, span_ns);
+    }
+
+    fn busiest<'a>(
+        &self,
+        processes: impl Iterator<Item = &'a TrackedProcess>,
+        [since_ns, idle_ns]: [u64; 2],
+        is_crowd: bool,
+    ) -> Vec<&'a TrackedProcess> {
+        // One that slept at its last scan and has not run since has nothing new to show.
+        let with_gain = |it: &'a TrackedProcess| {
+            let asked = self.asked.get(&it.id).copied().unwrap_or_default();
+            let gain_ns = it.cpu_ns().saturating_sub(asked.cpu_ns);
+            let has_run = it.ran_ns >= since_ns && gain_ns > 0;
+            (has_run || asked.was_waiting && it.ran_ns >= idle_ns).then_some((gain_ns, it))
+        };
+        let mut ranked: Vec<_> = processes.filter_map(with_gain).collect();
+        ranked.sort_unstable_by_key(|(gain_ns, _)| std::cmp::Reverse(*gain_ns));
+        let is_chosen = |(rank, (gain_ns, it)): &(usize, (u64, &TrackedProcess))| {
+            let least_ns = match (is_crowd, *rank < BUSIEST_SCANNED) {
+                (false, _) => 0,
+                (true, true) => SLIGHT_CPU_NS,
+                (true, false) => NOTABLE_CPU_NS,
+            };
+            *gain_ns >= least_ns || self.new_runtime(it).is_some()
+        };
+        let chosen = ranked.into_iter().enumerate().filter(is_chosen);
+        chosen.map(|(_, (_, it))| it).collect()
     }
 
     fn submit(&mut self, targets: Vec<DetailTarget>, thread_count: u64, span_ns: u64) {
@@ -142,6 +207,7 @@ impl DetailScans {
                 || own.major_faults >= 2 * asked.major_faults + NOTABLE_MAJOR_FAULTS,
             runtime,
         };
+        asked.cpu_ns = process.cpu_ns();
         if target.wants_open_files {
             asked.read_bytes = own.read_bytes;
         }

@@ -18,6 +18,7 @@ use crate::config::Config;
 /// A host must store a new checkpoint well within this time, or readers take the step for dead.
 const CHECKPOINT_LIFE_MS: u64 = 30 * 60 * 1000;
 const SHORTEST_GAP_NS: u64 = 100 * MILLISECOND_NS;
+const BUSY_GAP_NS: u64 = 10 * SECOND_NS;
 const IDLE_GAP_NS: u64 = 60 * SECOND_NS;
 /// Far more than passes between our reads of two clocks.
 const CLOCK_JUMP_SECONDS: f64 = 30.0;
@@ -114,8 +115,9 @@ impl Recording {
         was_suspended != is_suspended
     }
 
-    pub fn count_quick_check(&mut self, at_ns: u64) {
-        self.count_sample(at_ns, false);
+    /// A quick check or a roll call.
+    pub fn count_glance(&mut self, at_ns: u64, has_readings: bool) {
+        self.count_sample(at_ns, has_readings);
         self.record.effort.glances += 1;
     }
 
@@ -181,10 +183,8 @@ impl Recording {
     /// Returns whether a checkpoint is due, and if so takes it as done.
     pub fn take_checkpoint_turn(&mut self, now_ns: u64, account: &Account) -> bool {
         // A cgroup's figures can go on moving after the job has come to rest.
-        let (level, shown) = (
-            account.memory().level().total.best,
-            self.record.now.as_ref(),
-        );
+        let (level, shown) = (account.memory_now_bytes(), self.record.now.as_ref());
+        let cpu_seconds = seconds(account.usage().cpu_ns);
         self.is_outdated |= shown.is_some_and(|it| it.memory_bytes.abs_diff(level) > MIB);
         // What would explain a kill must be on record before the kill.
         let stored = self.record.memory;
@@ -194,12 +194,19 @@ impl Recording {
                     .limit_bytes
                     .is_some_and(|limit| then <= limit && now > limit)
         };
+        // A sum of RSS that is far over the limit already explains any kill by Slurm.
+        let is_past_killing =
+            (stored.limit_bytes).is_some_and(|it| stored.rss_sum_peak_bytes / 2 > it);
         let gap_ns = if has_risen(account.memory().peak().best, stored.peak_bytes)
-            || has_risen(account.rss_sum_peak_bytes(), stored.rss_sum_peak_bytes)
+            || !is_past_killing
+                && has_risen(account.rss_sum_peak_bytes(), stored.rss_sum_peak_bytes)
         {
             SHORTEST_GAP_NS
         } else if self.is_outdated {
-            ((account.elapsed_seconds() / 20.0).clamp(0.5, 10.0) * SECOND_NS as f64) as u64
+            ((account.elapsed_seconds() / 20.0).clamp(0.5, seconds(BUSY_GAP_NS)) * SECOND_NS as f64)
+                as u64
+        } else if cpu_seconds > self.record.cpu.total_seconds() + 0.001 {
+            BUSY_GAP_NS
         } else {
             IDLE_GAP_NS
         };
@@ -228,9 +235,7 @@ impl Recording {
             Assumption::PlainHugePages,
             Assumption::PlainFaults,
         ];
-        // A hidden process may be a setuid one, whose loss of its perf event cannot be seen.
-        let has_gap = collector.counters.loss().is_some() || collector.processes.has_met_hidden();
-        if has_gap || !collector.counters.has_perf() {
+        if !collector.has_counted_all_faults() {
             record.assumptions.push(Assumption::UnseenAreWaitedFor);
         }
         record.effort.reads = collector.processes.reader.reads;

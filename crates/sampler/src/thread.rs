@@ -71,6 +71,7 @@ fn sleep(engine: &mut Engine, waker: &Waker) {
         Some(waker.fd()),
         engine.collector.counters.alarm().filter(|_| listens),
         engine.sibling_questions(),
+        (engine.collector.cgroups.alarm.as_ref()).and_then(|it| it.fd()),
     ];
     let mut polled: Vec<PollFd<'_>> = sources
         .iter()
@@ -79,7 +80,7 @@ fn sleep(engine: &mut Engine, waker: &Waker) {
         .collect();
     let _ = poll(&mut polled, Some(&timeout));
     let mut is_ready = polled.iter().map(|it| !it.revents().is_empty());
-    let [was_woken, alarmed, was_asked] =
+    let [was_woken, alarmed, was_asked, has_moved] =
         sources.map(|it| it.is_some() && is_ready.next() == Some(true));
 
     if was_woken {
@@ -93,5 +94,8 @@ fn sleep(engine: &mut Engine, waker: &Waker) {
     }
     if was_asked {
         engine.answer_sibling(now_ns);
+    }
+    if has_moved {
+        engine.heed_usage_alarm();
     }
 }

@@ -39,8 +39,8 @@ pub fn parse_margin(text: &str) -> Result<f64, String> {
     }
 }
 
-/// Whether steptally may make a cgroup.
-pub fn parse_cgroup(text: &str) -> Result<bool, String> {
+/// Whether steptally may make a cgroup, or attach perf events.
+pub fn parse_auto_or_off(text: &str) -> Result<bool, String> {
     match text.to_ascii_lowercase().as_str() {
         "auto" => Ok(true),
         "off" => Ok(false),
@@ -102,6 +102,8 @@ pub struct Options {
     pub is_quiet: bool,
     /// Whether to make a memory cgroup for a step to which Slurm gives none.
     pub makes_cgroup: bool,
+    /// Whether tasks may get perf events, where no cgroup counts in their place.
+    pub may_use_perf: bool,
     /// A job that goes well and is shorter than this leaves no record.
     pub record_after: Duration,
     /// What advice adds to a need, unless a user says otherwise.
@@ -127,6 +129,7 @@ impl Options {
             interval: DEFAULT_INTERVAL,
             is_quiet: false,
             makes_cgroup: true,
+            may_use_perf: true,
             record_after: Duration::ZERO,
             margins: Margins::default(),
             trace: None,
@@ -217,7 +220,8 @@ impl Options {
                     _ => return Err("use full or quiet".into()),
                 }
             }
-            "cgroup" => self.makes_cgroup = parse_cgroup(value)?,
+            "cgroup" => self.makes_cgroup = parse_auto_or_off(value)?,
+            "perf" => self.may_use_perf = parse_auto_or_off(value)?,
             "enforce" => {
                 self.policy.enforce = match value.to_ascii_lowercase().as_str() {
                     "off" => Enforce::Off,
@@ -227,7 +231,7 @@ impl Options {
                 }
             }
             _ => {
-                return Err("the options are dir=, enforce=, summary=, interval=, margin=, grace=, mode=, cgroup=, \
+                return Err("the options are dir=, enforce=, summary=, interval=, margin=, grace=, mode=, cgroup=, perf=, \
                      state=, srun_summary=, later_release=, record_after=, trace=, mem_margin=, time_margin=, rule_pattern=, partitions=, accounts=, kill_partitions= and kill_accounts="
                     .into());
             }
@@ -254,7 +258,7 @@ mod tests {
     #[test]
     fn every_option_is_read() {
         let options = parse(
-            "dir=/r state=/s Enforce=KILL summary=step interval=250ms margin=5% grace=2 mode=quiet cgroup=OFF \
+            "dir=/r state=/s Enforce=KILL summary=step interval=250ms margin=5% grace=2 mode=quiet cgroup=OFF perf=off \
              srun_summary=Terminal later_release=stable record_after=1m trace=/t mem_margin=20% time_margin=150 rule_pattern=^wf-(.*) partitions=a,b accounts=c kill_partitions=a kill_accounts=d",
         );
         let policy = Policy {
@@ -279,6 +283,7 @@ mod tests {
                 interval,
                 is_quiet: true,
                 makes_cgroup: false,
+                may_use_perf: false,
                 record_after: Duration::from_secs(60),
                 margins: Margins {
                     memory: Some(0.2),

@@ -84,6 +84,7 @@ pub struct Command {
 #[derive(Debug, Deserialize)]
 pub struct Now {
     pub memory_bytes: u64,
+    pub live_processes: u64,
 }
 
 #[derive(Debug, Deserialize)]

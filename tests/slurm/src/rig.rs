@@ -46,6 +46,10 @@ pub const OWN_CGROUP: Need = Need {
     what: "a cluster where steptally makes the cgroup",
     is_met: || memory_cgroup() == "steptally",
 };
+pub const COUNTING_CGROUPS: Need = Need {
+    what: "cgroups that count in perf's place",
+    is_met: cgroups_replace_perf,
+};
 pub const CGROUP_TRACKING: Need = Need {
     what: "proctrack/cgroup",
     is_met: || setting("RIG_PROCTRACK") == "cgroup",
@@ -91,6 +95,12 @@ pub fn memory_cgroup() -> String {
 /// Whether the kernel counts a step's memory, in Slurm's cgroup or in ours.
 pub fn kernel_counts() -> bool {
     memory_cgroup() != "none"
+}
+
+/// Whether cgroups count a step's CPU time and faults too, and keep its peak.
+pub fn cgroups_replace_perf() -> bool {
+    let has_cpuacct = Path::new("/sys/fs/cgroup/cpuacct/tasks").exists();
+    kernel_counts() && (has_cpuacct || (GUEST.is_met)())
 }
 
 /// Whether slurmd runs with `source` denied to it (see `workload deny`).

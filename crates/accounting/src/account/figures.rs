@@ -50,7 +50,7 @@ impl Account {
             None => Default::default(),
         };
         record.now = Some(Now {
-            memory_bytes: self.memory.level().total.best,
+            memory_bytes: self.totals.memory_bytes,
             live_processes,
             dead_processes,
             live,
@@ -132,7 +132,7 @@ impl Account {
         let (named, others) = commands.top(COMMANDS_KEPT);
         let seen = others.usage + named.iter().map(|(_, total)| total.usage).sum();
         let unseen = Total {
-            usage: self.usage().minus(seen),
+            usage: self.sampled_usage().minus(seen),
             ..Total::default()
         };
         let named = named

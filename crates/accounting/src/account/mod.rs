@@ -1,6 +1,8 @@
 //! One step's running account: the table, and all that is worked out from it.
 
+mod between_samples;
 mod climb;
+mod cut_short;
 mod figures;
 mod growers;
 mod lasting;

@@ -37,11 +37,32 @@ impl Snapshot {
     /// Adopts an earlier snapshot's processes, if they account for clearly more memory than its own.
     pub fn take_processes_of(&mut self, earlier: &Self) {
         if earlier.owned_bytes() > self.owned_bytes() + tolerance(self.bytes) {
-            self.proven_anon_bytes = earlier.proven_anon_bytes;
-            self.process_count = earlier.process_count;
-            self.tree = earlier.tree.clone();
-            self.task_weights = earlier.task_weights.clone();
+            self.take_processes(earlier);
         }
+    }
+
+    pub fn take_processes(&mut self, other: &Self) {
+        self.proven_anon_bytes = other.proven_anon_bytes;
+        self.process_count = other.process_count;
+        self.tree = other.tree.clone();
+        self.task_weights = other.task_weights.clone();
+    }
+
+    /// Adds anonymous memory to a process. Returns its new size, if it is among those kept.
+    pub fn grow(&mut self, pid: u32, bytes: u64) -> Option<u64> {
+        let process = self.tree.iter_mut().find(|it| it.pid == pid)?;
+        let weight = self.task_weights.entry(process.task).or_default();
+        let (size, own) = (&mut process.size_bytes, &mut process.own_bytes);
+        let totals = [
+            &mut self.bytes,
+            &mut self.breakdown.anonymous_bytes,
+            &mut self.proven_anon_bytes,
+        ];
+        totals
+            .into_iter()
+            .chain([weight, size, own])
+            .for_each(|it| *it += bytes);
+        Some(process.size_bytes)
     }
 
     pub fn for_event(&self) -> ProcessSnapshot {
@@ -68,12 +89,18 @@ impl Snapshot {
     ) -> Self {
         let level = memory.level();
         let spike_bytes = bytes.saturating_sub(level.total.best);
+        // A process's counter falls before a cgroup's does, so more of the spike may have left it.
+        let shown_bytes = level.proven_anon_bytes + level.shared_bytes();
+        let fallen_bytes = match level.cgroup.filter(|_| spike_bytes > 0) {
+            Some(_) => spike_bytes.max(bytes.saturating_sub(shown_bytes)),
+            None => spike_bytes,
+        };
         let mut task_weights = BTreeMap::new();
         let mut live = Vec::new();
         for prec in table.iter().filter(|prec| prec.is_live()) {
             let held = prec.space().map_or(0, |it| it.footprint.held_bytes());
             let anon = prec.space().map_or(0, |it| it.footprint.anon_bytes);
-            let spiked = prec.largest_bytes.saturating_sub(held).min(spike_bytes);
+            let spiked = prec.largest_bytes.saturating_sub(held).min(fallen_bytes);
             let own = memory.added_bytes(prec) + spiked;
             *task_weights.entry(prec.task).or_default() += own + (held - anon);
             live.push((prec, held + spiked, own));

@@ -15,6 +15,7 @@ use crate::cpu::{Ledger, Unseen};
 use crate::detail::{DetailScan, Details};
 use crate::memory::{Estimator, Interval};
 use crate::observation::{Exit, PageSizes, ProcessId, Reading, Sample, ScanRequest, TaskId};
+use crate::step_count::StepFaults;
 use crate::table::{Change, Prec, Table};
 use crate::timeline::Timeline;
 use crate::totals::{Commands, RssSum, Total};
@@ -31,10 +32,20 @@ pub(super) struct TaskAccount {
     pub(super) departed: Total,
 }
 
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Totals {
+    pub(super) at_ns: u64,
+    pub(super) memory_bytes: u64,
+    /// The cgroup's count, as last read between samples.
+    pub(super) cpu_ns: u64,
+}
+
 #[derive(Debug)]
 pub struct Account {
     started_ns: u64,
     sampled_ns: u64,
+    /// When the totals were last brought up to date, by a sample or from the cgroup, and what they were.
+    pub(super) totals: Totals,
     /// The time of the sample that is being taken in, or else of the last.
     polled_ns: u64,
     pub(super) table: Table,
@@ -45,6 +56,10 @@ pub struct Account {
     unattributed: Usage,
     pub(super) recently_dead: RecentlyDead,
     pub(super) memory: Estimator,
+    step_faults: StepFaults,
+    /// Whether the last sample found that a process had ended.
+    has_turnover: bool,
+    births: usize,
     largest_child_bytes: u64,
     growers: Growers,
     page_bytes: u64,
@@ -53,7 +68,7 @@ pub struct Account {
     pub(super) with_unchecked_peak: LastingPeak,
     pub(super) at_peak: Snapshot,
     /// The top of the latest climb, which is where a process that the kernel killed last showed.
-    at_top: Snapshot,
+    pub(super) at_top: Snapshot,
     climb: Climb,
     pub(super) timeline: Timeline,
     pub(super) details: Details,
@@ -64,6 +79,10 @@ impl Account {
         Self {
             started_ns,
             sampled_ns: started_ns,
+            totals: Totals {
+                at_ns: started_ns,
+                ..Totals::default()
+            },
             polled_ns: started_ns,
             table: Table::default(),
             tasks: BTreeMap::new(),
@@ -72,6 +91,9 @@ impl Account {
             unattributed: Usage::default(),
             recently_dead: RecentlyDead::default(),
             memory: Estimator::new(pages),
+            step_faults: StepFaults::default(),
+            has_turnover: false,
+            births: 0,
             largest_child_bytes: 0,
             growers: Growers::default(),
             page_bytes: pages.base_bytes,
@@ -115,23 +137,33 @@ impl Account {
     /// Poll: takes in one look at the step.
     pub fn poll(&mut self, sample: &Sample) -> Interval {
         self.polled_ns = sample.at_ns;
+        let climber = sample.step_counted.and_then(|_| self.growers(true).next());
         self.memory.begin(sample.node);
-        for reading in &sample.readings {
-            let change = self.table.update(reading);
-            self.apply(&change);
-        }
-        let departed: Vec<Prec> = sample
+        self.births = self.take_readings(&sample.readings);
+        let mut departed: Vec<Prec> = sample
             .gone
             .iter()
             .filter_map(|id| self.remove(*id))
             .collect();
         let unseen = self.settle(sample);
-        self.fold(departed, sample.at_ns.saturating_sub(self.sampled_ns));
+        // slurmstepd can be in the cgroup, so faults with no known parent tell nothing.
+        self.has_turnover = !sample.gone.is_empty() || unseen.is_waited_for;
         let usage = self.usage();
         let interval = self.memory.finish(sample, &self.table, unseen, usage);
+        climber.inspect(|it| self.finish_climb(*it, &mut departed, &interval));
+        self.fold(departed, sample.at_ns.saturating_sub(self.sampled_ns));
         self.memory.note_largest_child(self.largest_child_bytes);
         self.note_level(sample.at_ns, &interval);
         interval
+    }
+
+    pub fn has_turnover(&self) -> bool {
+        self.has_turnover
+    }
+
+    /// How many new processes the last sample found.
+    pub fn births(&self) -> usize {
+        self.births
     }
 
     pub fn table(&self) -> &Table {
@@ -173,6 +205,11 @@ impl Account {
 
     /// Of all processes, live and dead.
     pub fn usage(&self) -> Usage {
+        self.sampled_usage().with_cpu_of(self.totals.cpu_ns)
+    }
+
+    /// The same as of the last sample, which is the sum over the tasks.
+    pub(super) fn sampled_usage(&self) -> Usage {
         self.tasks.values().map(|task| task.ledger.total()).sum()
     }
 
@@ -199,7 +236,7 @@ impl Account {
     }
 
     pub fn elapsed_seconds(&self) -> f64 {
-        seconds(self.sampled_ns - self.started_ns)
+        seconds(self.totals.at_ns - self.started_ns)
     }
 
     pub fn snapshot_now(&self) -> ProcessSnapshot {
@@ -211,7 +248,7 @@ impl Account {
         self.at_top.for_event()
     }
 
-    fn snapshot(&self, bytes: u64) -> Snapshot {
+    pub(super) fn snapshot(&self, bytes: u64) -> Snapshot {
         Snapshot::take(
             &self.table,
             &self.memory,
@@ -219,6 +256,17 @@ impl Account {
             self.elapsed_seconds(),
             self.climb.start(),
         )
+    }
+
+    /// Returns how many are of new processes.
+    pub(super) fn take_readings(&mut self, readings: &[Reading]) -> usize {
+        let mut births = 0;
+        for reading in readings {
+            let change = self.table.update(reading);
+            births += usize::from(change.before.is_none());
+            self.apply(&change);
+        }
+        births
     }
 
     fn apply(&mut self, change: &Change) {
@@ -262,7 +310,7 @@ impl Account {
     /// Folds departed precs into the totals. Usage that came to light with their departure is
     /// taken for their last moments, as far as one core each could have used it.
     fn fold(&mut self, departed: Vec<Prec>, gap_ns: u64) {
-        let unattributed = self.usage().minus(self.attributed);
+        let unattributed = self.sampled_usage().minus(self.attributed);
         let fresh = unattributed.minus(self.unattributed);
         let share =
             (gap_ns as f64 / fresh.cpu_ns.max(1) as f64).min(1.0 / departed.len().max(1) as f64);
@@ -273,7 +321,7 @@ impl Account {
             self.commands.add(&prec);
             self.recently_dead.add(prec);
         }
-        self.unattributed = self.usage().minus(self.attributed);
+        self.unattributed = self.sampled_usage().minus(self.attributed);
     }
 
     /// Ends the sample in each task's ledger, and returns what they show of processes that it missed.
@@ -295,8 +343,28 @@ impl Account {
                 .settle(sample.at_ns, sample.duration_ns, hold_debts);
             unseen.faults += of_task.faults;
             unseen.has_unknown_parent |= of_task.has_unknown_parent;
+            unseen.is_waited_for |= of_task.is_waited_for;
         }
-        unseen
+        let Some(counted) = sample.step_counted else {
+            return unseen;
+        };
+        self.share_out(counted.cpu_ns);
+        let watched = self.tasks.values().map(|it| it.ledger.watched_faults());
+        (self.step_faults).settle(counted.faults, watched.sum(), unseen, sample.duration_ns)
+    }
+
+    /// Gives what the step's cgroup has counted beyond its tasks to those whose processes have ended.
+    fn share_out(&mut self, counted_ns: u64) {
+        let mut rest_ns = counted_ns.saturating_sub(self.sampled_usage().cpu_ns);
+        let has_departed = self.tasks.values().any(|it| it.departed.count > 0);
+        let weight = |it: &TaskAccount| it.departed.count.max(u64::from(!has_departed));
+        let mut weights: u64 = self.tasks.values().map(weight).sum();
+        for task in self.tasks.values_mut().filter(|it| weight(it) > 0) {
+            let part_ns =
+                (u128::from(rest_ns) * u128::from(weight(task)) / u128::from(weights)) as u64;
+            (rest_ns, weights) = (rest_ns - part_ns, weights - weight(task));
+            task.ledger.add_unclaimed(part_ns);
+        }
     }
 
     /// A count has shown that the peak was estimated this much too high.
@@ -313,6 +381,11 @@ impl Account {
             self.retract(interval.retracted_bytes);
         }
         let level = self.memory.level();
+        self.totals = Totals {
+            at_ns: self.sampled_ns.max(self.totals.at_ns),
+            memory_bytes: level.total.best,
+            ..self.totals
+        };
         let reached = interval.reached.best.max(level.total.best);
         self.rss_sum_peak = self.rss_sum_peak.max(level.rss_sum);
         // All `MADV_FREE` pages are unchecked for a moment, until the next scan.
@@ -344,9 +417,14 @@ impl Account {
         }
         let usage = self.usage();
         (self.details).note_level(&self.table, level.cgroup, with_kernel, usage);
+        self.add_point(reached);
+    }
+
+    pub(super) fn add_point(&mut self, memory_bytes: u64) {
+        let (level, usage) = (self.memory.level(), self.usage());
         let point = Point {
             seconds: self.elapsed_seconds(),
-            memory_bytes: reached,
+            memory_bytes,
             shared_bytes: level.breakdown.shared_bytes,
             hugetlb_bytes: level.breakdown.hugetlb_bytes,
             swap_bytes: level.breakdown.swap_bytes,
@@ -354,6 +432,7 @@ impl Account {
             cpu_seconds: seconds(usage.cpu_ns),
             waiting: self.details.waiting_for_point(usage),
         };
-        self.timeline.add(self.sampled_ns - self.started_ns, point);
+        self.timeline
+            .add(self.totals.at_ns - self.started_ns, point);
     }
 }

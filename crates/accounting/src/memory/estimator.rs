@@ -14,7 +14,9 @@ use super::step_delta::StepDelta;
 use super::unseen::UnseenSpike;
 use super::{from_cgroup, from_proc};
 use crate::cpu::Unseen;
-use crate::observation::{AddressSpace, ExecId, NodeCounters, PageSizes, Sample, ScanRequest};
+use crate::observation::{
+    AddressSpace, CgroupMemory, ExecId, NodeCounters, PageSizes, Sample, ScanRequest,
+};
 use crate::table::{Change, Prec, Seniority, Table};
 use crate::totals::LiveSums;
 use crate::usage::Usage;
@@ -61,6 +63,16 @@ impl Estimator {
     /// Starts on a sample's changes.
     pub fn begin(&mut self, node: Option<NodeCounters>) {
         self.delta.node = self.node_lag.advance(node, self.pages);
+    }
+
+    /// Starts on changes that are found between samples. They count in the next sample's interval.
+    pub fn begin_between_samples(&mut self, node: Option<NodeCounters>) {
+        self.delta.node = self.node_lag.clone().advance(node, self.pages);
+    }
+
+    /// The cgroup was read between samples. Its peak may be of cache that is gone by the next.
+    pub fn note_cache(&mut self, cgroup: CgroupMemory) {
+        self.delta.cache_bytes = self.delta.cache_bytes.max(cgroup.cache_and_kernel_bytes());
     }
 
     /// Takes in one prec's change, and returns the size that it reached, if no sample saw it.
@@ -249,7 +261,8 @@ impl Estimator {
         // A process may be found a sample after its birth.
         let unseen_bytes = delta.node.most_faulted(delta.unseen_faults);
         let stray_bytes = self.stray.with(unseen_bytes + delta.before_exec);
-        if sample.counted.iter().any(|(_, it)| it.faults > 0) {
+        let of_tasks = sample.counted.iter().map(|(_, it)| it);
+        if of_tasks.chain(&sample.step_counted).any(|it| it.faults > 0) {
             self.groups.account_for_orphans(stray_bytes);
         } else {
             delta.sum.unsampled += self.groups.account_for_orphans(u64::MAX);

@@ -34,6 +34,21 @@ pub enum IsCache {
 }
 
 impl Interval {
+    /// One in which the level stood still, but for this much noise.
+    pub fn flat(level: Bounds, noise_bytes: u64) -> Self {
+        let level = Bounds::new(
+            level.min.saturating_sub(noise_bytes),
+            level.best,
+            level.max + noise_bytes,
+        );
+        Self {
+            level,
+            held: level,
+            reached: level,
+            ..Self::default()
+        }
+    }
+
     /// Also gives `to` the allowances for its own read window.
     pub fn between(from: &Level, to: &mut Level, delta: &StepDelta, is_cache: IsCache) -> Self {
         let (before, now, rise) = (from.total, to.total, delta.sum.rise);
@@ -81,7 +96,8 @@ impl Interval {
         // The peak is read after the processes, which may have gone on to raise it. Their faults
         // are then in the next sample.
         let lazy = from.lazy_bytes.min(to.lazy_bytes);
-        let new_peak = cgroups.and_then(|(old, new)| NewPeak::between(old, new, lazy));
+        let new_peak =
+            cgroups.and_then(|(old, new)| NewPeak::between([old, new], delta.cache_bytes, lazy));
         let possible = new_peak
             .map(|it| it.explained_by(grown.max(max) + to.window.fillable_bytes()))
             .filter(NewPeak::is_explained);

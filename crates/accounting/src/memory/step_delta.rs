@@ -25,6 +25,8 @@ pub struct StepDelta {
     pub unseen_faults: u64,
     /// At most what processes touched before an exec, and may have passed on to a child.
     pub before_exec: u64,
+    /// The most cache and kernel memory that a reading of the cgroup found between the samples.
+    pub cache_bytes: u64,
     /// Processes whose child came and went, or came and called exec.
     pub forkers: BTreeSet<u32>,
     pub has_unknown_forker: bool,

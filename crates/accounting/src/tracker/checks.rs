@@ -26,14 +26,24 @@ impl Tracker {
             .collect()
     }
 
+    /// Whether the budget has put the next look off for more than an interval.
+    pub fn is_look_overdue(&self, now_ns: u64) -> bool {
+        now_ns > self.checks.sampled_ns + self.setup.interval_ns
+    }
+
     pub(super) fn take_limit_check(&mut self, check: &LimitCheck) -> Vec<Action> {
+        let mut actions = Vec::from_iter(self.watch_check(check));
         let proof = self.proofs.take_cgroup(check.cgroup, check.began_ns);
-        let is_overdue = check.at_ns > self.checks.sampled_ns + self.setup.interval_ns;
-        if let Some(proof) = proof.filter(|_| is_overdue) {
+        let is_overdue = self.is_look_overdue(check.at_ns);
+        if let Some(proof) = proof.filter(|_| is_overdue || self.watch.is_on()) {
             self.account.note_proven(proof.bytes());
         }
+        if let Some((cgroup, cpu_ns)) = check.cgroup.zip(check.cpu_ns).filter(|_| is_overdue) {
+            self.account.note_totals(check.at_ns, cgroup, cpu_ns);
+        }
         let Some(allowance_bytes) = self.kill_allowance_bytes() else {
-            return Vec::from_iter(self.next_check(check.at_ns, 0));
+            actions.extend(self.next_check(check.at_ns, 0));
+            return actions;
         };
         let level = self.account.memory().level();
         let (then, now) = match level.cgroup.zip(check.cgroup) {
@@ -59,13 +69,12 @@ impl Tracker {
             let is_news = best <= allowance_bytes || self.proofs.is_counting();
             estimate.best > allowance_bytes && is_news
         };
-        let mut actions = Vec::new();
         if has_passed
             || evidence
                 .proof
                 .is_some_and(|it| it.bytes() > allowance_bytes)
         {
-            actions = self.enforce(enforcer::Event::Measured(evidence));
+            actions.extend(self.enforce(enforcer::Event::Measured(evidence)));
             if has_passed && !skips_sample && !self.proofs.is_counting() {
                 actions.extend(self.sample_by(check.at_ns));
             }
@@ -78,7 +87,8 @@ impl Tracker {
         let has_cgroup = self.account.memory().has_cgroup();
         // A cgroup is cheap to read, so the peak is followed also while samples wait for the budget.
         let for_peak = (has_cgroup && self.can_publish_proof()).then_some(NextCheck {
-            at_ns: now_ns + self.setup.interval_ns + self.setup.interval_ns / 8,
+            at_ns: (now_ns + self.setup.interval_ns + self.setup.interval_ns / 8)
+                .min(self.next_watch_ns(now_ns).unwrap_or(u64::MAX)),
             postpones_sample: false,
         });
         let Some(allowance_bytes) = self.kill_allowance_bytes() else {

@@ -166,7 +166,7 @@ impl Tracker {
     /// Asks for a sample by then. During a look, `end_sample` schedules it instead.
     pub(super) fn sample_by(&mut self, by_ns: u64) -> Option<Action> {
         self.due_ns = Some(self.due_ns.map_or(by_ns, |it| it.min(by_ns)));
-        self.steady.end();
+        self.need_sample();
         self.look.is_none().then_some(Action::Sample { by_ns })
     }
 

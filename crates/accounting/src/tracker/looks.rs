@@ -1,13 +1,18 @@
 //! A look at the step, from its sample or quick check to the schedule of the next.
 
 use steptally_core::limit::Enforce;
+use steptally_core::units::MILLISECOND_NS;
 
 use super::state::{Look, SampleInProgress, Tracker};
 use crate::action::Action;
 use crate::observation::{QuickCheck, Sample};
-use crate::pace::{Progress, Wait};
+use crate::pace::{MANY_BIRTHS, Progress, Wait};
 use crate::siblings::retention_ns;
 
+/// A sample of this many processes costs more than extra samples may in a second.
+const LARGE_CROWD: u64 = 256;
+/// About as long as a scan of them takes.
+const CROWDS_SCAN_NS: u64 = 50 * MILLISECOND_NS;
 /// Siblings hear of our level whenever it moves by the job's limit divided by this.
 const PUBLISH_DIVISOR: u64 = 50;
 
@@ -20,9 +25,12 @@ impl Tracker {
                 .note_result(sample.began_ns, result, &mut self.pace);
         }
         let interval = self.account.poll(sample);
+        let has_turnover = self.account.has_turnover();
+        self.watch.limit_bytes = self.limits().tightest().filter(|_| self.kernel_enforces);
+        (self.watch).note_sample(sample, interval.level.best, has_turnover);
         let memory = self.account.memory();
         self.steady
-            .note_sample(sample, interval.level.best, memory.stray_bytes());
+            .note_sample(sample, memory.level(), memory.stray_bytes());
         let mut actions = Vec::from_iter(self.oom.observe(sample, &self.account));
         if !self.has_concluded {
             self.siblings.note_sample(
@@ -48,6 +56,7 @@ impl Tracker {
             interval,
             job_ran: sample.job_ran(),
             is_partial: sample.is_partial,
+            has_unmapping: !sample.unmapping.is_empty(),
             is_judged: false,
             proof: self.proofs.take_sample(sample, memory.inflow_bytes()),
         }));
@@ -58,7 +67,7 @@ impl Tracker {
         actions
     }
 
-    fn is_exchange_due(&self) -> bool {
+    pub(super) fn is_exchange_due(&self) -> bool {
         let watched_limit =
             (self.limits().job_bytes).filter(|_| self.setup.policy.enforce != Enforce::Off);
         let step_bytes = watched_limit.map_or(u64::MAX, |it| it / PUBLISH_DIVISOR);
@@ -82,13 +91,21 @@ impl Tracker {
             Some(Look::QuickCheck { at_ns }) => {
                 let gap_ns = self.pace.after_quick_check(at_ns, cost_ns);
                 let wait = Wait {
-                    at_least_ns: gap_ns,
+                    at_least_ns: if self.steady.is_idle() {
+                        self.pace
+                            .affordable_ns(false)
+                            .saturating_sub(at_ns)
+                            .min(gap_ns)
+                    } else {
+                        gap_ns
+                    },
                     at_most_ns: gap_ns,
                 };
                 let mut actions = vec![Action::Schedule { wait, due_ns: None }];
                 actions.extend(self.next_check(at_ns, self.account.memory().level().total.best));
                 actions
             }
+            Some(Look::RollCall { at_ns }) => self.end_roll_call(at_ns, cost_ns, has_alarm),
             None => Vec::new(),
         }
     }
@@ -100,9 +117,16 @@ impl Tracker {
         has_alarm: bool,
     ) -> Vec<Action> {
         let (memory, status) = (self.account.memory(), self.limit_status());
-        let scan = self.scans.wanted(sample.at_ns, memory, status, &self.pace);
+        let is_forking = self.account.births() >= MANY_BIRTHS;
+        let scan = (self.scans).wanted(sample.at_ns, memory, status, &self.pace, is_forking);
+        let awaits_scan = scan.is_some() || self.scans.is_busy();
+        let is_large = memory.level().rss_sum.processes >= LARGE_CROWD;
+        let is_urgent = (status.allowance_bytes).is_some_and(|it| sample.interval.level.max > it);
+        // A large crowd's scan is not worth a sample of its own.
+        let scan_due_ns = self.scans.due_ns.filter(|_| !is_large || is_urgent);
         // An extern step that has adopted nothing holds only Slurm's own `sleep`.
         let is_empty = self.spared_parent_pid.is_some() && memory.level().rss_sum.processes <= 1;
+        let watched_gap_ns = self.watched_gap_ns(sample.at_ns, sample.job_ran);
         let wait = self.pace.after(Progress {
             at_ns: sample.at_ns,
             cost_ns,
@@ -110,23 +134,37 @@ impl Tracker {
             peak: memory.peak(),
             job_ran: sample.job_ran,
             has_alarm: has_alarm || is_empty,
+            watched_gap_ns,
+            has_telling_peak: self.watch.is_usage_telling(sample.at_ns),
+            births: self.account.births(),
+            routine_rest_ns: match (is_large, awaits_scan) {
+                (false, _) => 0,
+                (true, true) => CROWDS_SCAN_NS,
+                (true, false) => self.setup.interval_ns,
+            },
             headroom_bytes: status.headroom_bytes,
         });
-        let dues = [self.due_ns, self.oom.due_ns(), self.scans.due_ns];
+        let dues = [self.due_ns, self.oom.due_ns(), scan_due_ns];
         let due_ns = dues.into_iter().flatten().min();
         let is_pending = self.due_ns.or(self.oom.due_ns()).is_some();
-        if !is_pending && !sample.is_partial && wait.at_least_ns >= self.setup.interval_ns {
+        let is_settled = !is_pending && !sample.is_partial;
+        if self.watch.is_on() {
+            let is_known = !sample.has_unmapping && !self.scans.has_more_to_learn(memory);
+            if is_settled && is_known && !self.is_at_a_limit() {
+                self.watch.allow_roll_calls(cost_ns);
+            }
+        } else if is_settled && !is_forking && wait.at_least_ns >= self.setup.interval_ns {
             let highest_bytes = sample.interval.level.max;
             let room_bytes = status
                 .allowance_bytes
                 .map(|it| it.saturating_sub(highest_bytes));
-            self.steady
-                .begin(sample.began_ns, self.scans.due_ns, room_bytes);
+            self.steady.begin(sample.began_ns, scan_due_ns, room_bytes);
         }
         let schedule = Action::Schedule { wait, due_ns };
         scan.map(Action::Scan)
             .into_iter()
             .chain([schedule])
+            .chain(self.set_alarm(sample.at_ns, wait.at_most_ns, has_alarm))
             .chain(self.next_check(sample.at_ns, sample.interval.level.best))
             .collect()
     }

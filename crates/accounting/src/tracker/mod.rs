@@ -4,6 +4,7 @@ mod checks;
 mod limits;
 mod looks;
 mod proofs;
+mod roll_calls;
 mod state;
 
 pub use self::state::Tracker;

@@ -22,12 +22,14 @@ use crate::siblings::Siblings;
 use crate::steady::SteadyState;
 use crate::table::Prec;
 use crate::warning::Warning;
+use crate::watch::CgroupWatch;
 
 /// The look that has been taken in, until its `Input::LookEnded`.
 #[derive(Debug)]
 pub(super) enum Look {
     Sample(SampleInProgress),
     QuickCheck { at_ns: u64 },
+    RollCall { at_ns: u64 },
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -37,6 +39,8 @@ pub(super) struct SampleInProgress {
     pub(super) interval: Interval,
     pub(super) job_ran: bool,
     pub(super) is_partial: bool,
+    /// A process was in exit or exec.
+    pub(super) has_unmapping: bool,
     pub(super) is_judged: bool,
     pub(super) proof: Option<Proof>,
 }
@@ -53,6 +57,8 @@ pub struct Tracker {
     pub(super) pace: Pace,
     pub(super) scans: ScanPolicy,
     pub(super) steady: SteadyState,
+    pub(super) watch: CgroupWatch,
+    pub(super) kernel_enforces: bool,
     pub(super) look: Option<Look>,
     pub(super) spared_parent_pid: Option<u32>,
     pub(super) proofs: Proofs,
@@ -75,6 +81,8 @@ impl Tracker {
             pace: Pace::new(setup.interval_ns, setup.cpus),
             scans: ScanPolicy::default(),
             steady: SteadyState::default(),
+            watch: CgroupWatch::new(setup.cgroup_error_bytes),
+            kernel_enforces: false,
             look: None,
             spared_parent_pid: None,
             proofs: Proofs::new(&setup),
@@ -100,13 +108,18 @@ impl Tracker {
             Input::Began(surroundings) => {
                 self.oom = OomDetector::new(surroundings.memory_cgroup, surroundings.at_ns);
                 self.spared_parent_pid = surroundings.spared_parent_pid;
-                if surroundings.kernel_enforces {
+                self.kernel_enforces = surroundings.kernel_enforces;
+                if self.kernel_enforces {
                     return self.enforce(enforcer::Event::StopEnforcing);
                 }
             }
-            Input::TaskStarted(ref root) => self.account.start_task(root),
+            Input::TaskStarted(ref root) => {
+                self.account.start_task(root);
+                self.watch.end_roll_calls();
+            }
             Input::TaskEnded { task, exit } => {
                 self.account.end_task(task, exit);
+                self.watch.end_roll_calls();
                 if self.account.running_roots().next().is_none() {
                     return self.step(&Input::StopEnforcing);
                 }
@@ -119,7 +132,7 @@ impl Tracker {
                 self.account.add_reaped(task, usage, largest_rss_bytes);
             }
             Input::LimitsChanged(limits) if limits != self.limits() => {
-                self.steady.end();
+                self.need_sample();
                 // A limit that only becomes known has not changed.
                 let was_known = self.limits().tightest().is_some();
                 let mut actions = self.enforce(enforcer::Event::LimitsChanged(limits));
@@ -131,10 +144,14 @@ impl Tracker {
             Input::LimitsChanged(_) => {}
             Input::Sample(ref sample) => return self.take_sample(sample),
             Input::QuickCheck(ref check) => self.take_quick_check(check),
+            Input::RollCall(ref call) => return Vec::from_iter(self.take_roll_call(call)),
             Input::LimitCheck(ref check) => return self.take_limit_check(check),
             Input::Counted(ref result) => return self.take_count(result),
             Input::LookEnded { cost_ns, has_alarm } => return self.end_look(cost_ns, has_alarm),
-            Input::Alarm => self.pace.alarm(),
+            Input::Alarm => {
+                self.pace.alarm();
+                self.steady.end();
+            }
             Input::ScanStarted { at_ns, ref request } => {
                 self.scans.note_start(at_ns);
                 self.account.start_scan(request);
@@ -142,7 +159,7 @@ impl Tracker {
             Input::Details(ref scan) => self.account.take_details(scan),
             Input::SiblingAsked => {
                 self.siblings.note_question();
-                self.steady.end();
+                self.need_sample();
             }
             Input::Siblings(ref others) => {
                 self.siblings.hear(others);
@@ -190,7 +207,7 @@ impl Tracker {
         self.has_concluded
     }
 
-    /// Whether the last sample or quick check counts as a look, and so needs an `Input::LookEnded`.
+    /// Whether the last sample, quick check or roll call counts as a look, and so needs an `Input::LookEnded`.
     pub fn is_looking(&self) -> bool {
         self.look.is_some()
     }
@@ -198,6 +215,11 @@ impl Tracker {
     /// When the last sample began, if a quick check may stand in for the next.
     pub fn quick_check_since_ns(&self, now_ns: u64) -> Option<u64> {
         (self.steady.since_ns(now_ns + self.setup.interval_ns)).filter(|_| !self.scans.is_busy())
+    }
+
+    /// Whether no process ran before the last sample, so that a quick check needs only the totals.
+    pub fn is_idle(&self) -> bool {
+        self.steady.is_idle()
     }
 
     /// When the last finished scan of shared memory was ordered.
@@ -243,6 +265,12 @@ impl Tracker {
         );
         record.ranks_memory =
             has_ranks.then(|| together(self.siblings.ranks_peak.joint(), own.limit_bytes));
+    }
+
+    /// The next look is to be a sample.
+    pub(super) fn need_sample(&mut self) {
+        self.steady.end();
+        self.watch.end_roll_calls();
     }
 
     pub(super) fn live(&self) -> impl Iterator<Item = &Prec> {

@@ -52,19 +52,7 @@ impl Collector {
         sample: &mut Sample,
         (first, meanwhile): (usize, &[(usize, Op)]),
     ) {
-        for &Process { id, .. } in kernel
-            .processes
-            .iter()
-            .filter(|it| it.step == step && !it.is_unfound)
-        {
-            if self.followed.iter().all(|it| it.id != id) {
-                self.followed.push(Followed {
-                    id,
-                    last: None,
-                    host: None,
-                });
-            }
-        }
+        self.find_newcomers(kernel, step);
         let entangled = self
             .followed
             .iter()
@@ -98,6 +86,37 @@ impl Collector {
         self.followed.retain(|it| !sample.gone.contains(&it.id));
         if !meanwhile.is_empty() && self.misses_a_frame_below(old_frames, kernel, step) {
             kernel.events.note(Event::UnlistedForkKeptPages);
+        }
+    }
+
+    /// Reads the new processes, and notes those that have gone.
+    pub fn call_roll(&mut self, kernel: &mut Kernel, step: usize) -> Vec<Reading> {
+        self.find_newcomers(kernel, step);
+        let mut readings = Vec::new();
+        for index in 0..self.followed.len() {
+            let followed = &mut self.followed[index];
+            match (kernel.process(followed.id).cloned(), &mut followed.last) {
+                (Some(process), None) => readings.push(self.read(kernel, index, &process)),
+                (None, Some((last, _))) if last.state != ProcessState::Exited => {
+                    last.state = ProcessState::Exited;
+                    readings.push(*last);
+                }
+                _ => {}
+            }
+        }
+        readings
+    }
+
+    fn find_newcomers(&mut self, kernel: &Kernel, step: usize) {
+        let findable = (kernel.processes.iter()).filter(|it| it.step == step && !it.is_unfound);
+        for &Process { id, .. } in findable {
+            if self.followed.iter().all(|it| it.id != id) {
+                self.followed.push(Followed {
+                    id,
+                    last: None,
+                    host: None,
+                });
+            }
         }
     }
 

@@ -62,9 +62,10 @@ impl Job {
                 Turn::Act(..) if taken_ops > 0 => taken_ops -= 1,
                 Turn::Act(who, op) => {
                     self.node.kernel.act(who, op);
-                    self.samplers
-                        .iter_mut()
-                        .for_each(|it| it.check_limit(&mut self.node));
+                    for sampler in &mut self.samplers {
+                        sampler.check_limit(&mut self.node);
+                        sampler.call_roll(&mut self.node);
+                    }
                 }
                 Turn::Sample(step) => self.sample(step, now_ns + SAMPLE_GAP_NS, (0, &[]), check),
                 Turn::InterruptedSample(step, first, ref ops) => {

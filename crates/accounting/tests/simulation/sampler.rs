@@ -10,6 +10,7 @@ use steptally_accounting::limit_check::LimitCheck;
 use steptally_accounting::observation::*;
 use steptally_accounting::tracker::Tracker;
 use steptally_accounting::usage::Usage;
+use steptally_accounting::watch::RollCall;
 use steptally_core::limit::{Enforce, Limits, Policy};
 use steptally_core::record::Record;
 use steptally_core::units::{MILLISECOND_NS, SECOND_NS};
@@ -279,8 +280,26 @@ impl Sampler {
                 .map(anon_of)
                 .collect(),
             cgroup: self.read_cgroup(kernel),
+            ..LimitCheck::default()
         };
         self.input(node, Input::LimitCheck(check));
+    }
+
+    /// Taken whatever the tracker's terms, to try every moment for one. It ends no look.
+    pub(super) fn call_roll(&mut self, node: &mut Node) {
+        let kernel = &mut node.kernel;
+        let is_running = !node.exchange.members[self.step].has_left && self.scan.is_none();
+        if is_running && kernel.machine.counts_by_cgroup() {
+            kernel.advance_to(kernel.now_ns + 1);
+            let call = RollCall {
+                at_ns: kernel.now_ns,
+                cgroup: self.read_cgroup(kernel).unwrap(),
+                cpu_ns: kernel.steps[self.step].used.cpu_ns,
+                readings: self.collector.call_roll(kernel, self.step),
+                node: Some(procfs::node_counters(kernel)),
+            };
+            self.input(node, Input::RollCall(call));
+        }
     }
 
     fn read_cgroup(&self, kernel: &mut Kernel) -> Option<CgroupMemory> {
@@ -311,6 +330,8 @@ impl Sampler {
         interruption: (usize, &[(usize, Op)]),
     ) -> Sample {
         let Usage { cpu_ns, faults, .. } = kernel.steps[self.step].used;
+        let counted = (kernel.machine.has_perf).then_some(Counted { cpu_ns, faults });
+        let is_by_cgroup = kernel.machine.counts_by_cgroup();
         let has_pages = |it: &Scan| it.unread.len() + it.result.pages.len() > 0;
         self.collector.is_scanning = self.scan.as_ref().is_some_and(has_pages);
         let duration_ns = interruption.1.len() as u64 * OP_NS;
@@ -320,12 +341,8 @@ impl Sampler {
             duration_ns,
             is_thorough: is_last || self.tracker.has_killed(),
             is_last,
-            counted: Vec::from_iter(
-                kernel
-                    .machine
-                    .has_perf
-                    .then_some((0, Counted { cpu_ns, faults })),
-            ),
+            counted: Vec::from_iter(counted.filter(|_| !is_by_cgroup).map(|it| (0, it))),
+            step_counted: counted.filter(|_| is_by_cgroup),
             scan: self.scan.take_if(|it| it.is_done()).map(|it| it.result),
             ..Sample::default()
         };
@@ -397,7 +414,7 @@ impl Sampler {
                 (self.earliest_ns, self.latest_ns) =
                     (after(wait.at_least_ns), after(wait.at_most_ns));
             }
-            Action::Warn { .. } | Action::Note(_) | Action::Announce(_) => {}
+            Action::SetAlarm(_) | Action::Warn { .. } | Action::Note(_) | Action::Announce(_) => {}
         }
         None
     }

@@ -87,6 +87,8 @@ impl Setting {
                 interval: options.interval.unwrap_or(DEFAULT_INTERVAL),
                 is_quiet: false,
                 makes_cgroup: options.cgroup,
+                may_use_perf: true,
+                entrance: None,
                 limits,
                 policy: Policy {
                     enforce,

@@ -39,7 +39,7 @@ pub enum Source {
     CgroupV1,
     CgroupV2,
     CgroupPeak,
-    /// The cgroup's CPU time, where there are no perf counters.
+    /// The cgroup's CPU time, in the place of perf counters.
     CgroupCpu,
     /// Detached processes are found in the step's cgroup.
     CgroupProcs,
@@ -73,7 +73,7 @@ pub enum Assumption {
 #[serde(default)]
 pub struct Effort {
     pub samples: u64,
-    /// Those of the samples that only confirmed that the totals stood still.
+    /// Those of the samples that read few processes or none, and confirmed that the totals stood still.
     pub glances: u64,
     /// Files of single processes that samples read.
     pub reads: u64,

@@ -55,6 +55,11 @@ impl Cgroups {
         entries(&listing(root, pid)).any(|(_, path)| path.split('/').any(name::is_a_jobs))
     }
 
+    /// The CPU time of all of the step's tasks.
+    pub fn step_cpu(&self) -> Option<CpuFile> {
+        self.task_cpu(true)
+    }
+
     /// CPU time that is this task's alone.
     pub fn task_cpu(&self, is_only_task: bool) -> Option<CpuFile> {
         let (version, step, own) = self.cpu.as_ref()?;

@@ -40,6 +40,15 @@ impl MemoryFiles {
         files.read(reader).map(|_| files)
     }
 
+    /// The page faults of all processes that have ever been in the cgroup.
+    pub fn faults(&self, reader: &mut Reader) -> Option<u64> {
+        let key = match self.version {
+            Version::V1 => "total_pgfault",
+            Version::V2 => "pgfault",
+        };
+        values(reader.reread(&self.stat).ok()?, [key])[0]
+    }
+
     /// `None` once the cgroup has been removed.
     pub fn read(&self, reader: &mut Reader) -> Option<CgroupMemory> {
         let mut single = |file: &Option<File>| {

@@ -1,10 +1,11 @@
-//! A memory cgroup that we make for a step. It sets no limit, and only measures.
+//! A cgroup that we make for a step. It sets no limit, and only measures.
 //!
 //! Its maker holds a lock on its folder, so one that can be locked is a dead step's. A pid could
 //! not tell that, as slurmstepd may be in its job's pid namespace.
 
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, ErrorKind, Write};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::Path;
 use std::time::{Duration, Instant, SystemTime};
@@ -13,6 +14,7 @@ use rustix::fs::{FlockOperation, flock};
 use rustix::process::Pid;
 use rustix::thread::{sched_getaffinity, sched_setaffinity};
 
+use super::cpu::CpuFile;
 use super::memory::MemoryCgroup;
 use super::name;
 use super::parent::Parent;
@@ -39,6 +41,8 @@ pub struct OwnCgroup {
     parent: Place,
     place: Place,
     _lock: File,
+    /// Its open list of tasks, if they are to enter by themselves.
+    list: Option<File>,
 }
 
 impl OwnCgroup {
@@ -54,6 +58,7 @@ impl OwnCgroup {
                 parent: parent.0.clone(),
                 place,
                 _lock: lock,
+                list: None,
             };
             // The umask is the job's.
             fs::set_permissions(own.folder(), Permissions::from_mode(MODE))?;
@@ -86,13 +91,35 @@ impl OwnCgroup {
         MemoryCgroup::at(&self.root, self.place.version, self.place.folder.clone())
     }
 
-    /// Moves a held task in. What a program has touched before a move stays charged where it was.
+    pub fn cpu(&self) -> Option<CpuFile> {
+        CpuFile::open(self.place.version, self.folder())
+    }
+
+    /// Leaves the moves to the tasks, if this is v1. They then need its [`list`](Self::list).
+    pub fn let_tasks_enter(&mut self) {
+        let open = || {
+            File::options()
+                .append(true)
+                .open(self.folder().join("tasks"))
+                .ok()
+        };
+        self.list = (self.place.version == Version::V1).then(open).flatten();
+    }
+
+    pub fn list(&self) -> Option<BorrowedFd<'_>> {
+        self.list.as_ref().map(AsFd::as_fd)
+    }
+
+    /// Moves a held task in, unless it is to enter by itself. What a program has touched before a move stays charged where it was.
     pub fn admit(&self, pid: u32, reader: &mut Reader) -> Result<(), Refusal> {
         let mut check_held = || match Stat::of(pid, reader) {
             Ok(stat) if stat.forked_without_exec && !stat.is_zombie => Ok(()),
             _ => Err(Refusal::NotHeld),
         };
         check_held()?;
+        if self.list.is_some() {
+            return Ok(());
+        }
         move_process(&self.root, pid, &self.place)
             .map_err(|error| Refusal::CannotMove(self.folder().into(), error))?;
         check_held()

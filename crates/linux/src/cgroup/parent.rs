@@ -1,31 +1,36 @@
-//! The memory cgroup that a process is in, as a place for one of ours. This only reads.
+//! A cgroup that a process is in, as a place for one of ours. This only reads.
 
 use std::path::Path;
 
 use rustix::fs::{Access, access};
 
-use super::place::{Place, entries, listing, lists_memory, names};
+use super::name;
+use super::place::{Place, Whereabouts, entries, lists_memory, names};
 use super::refusal::Refusal;
 use super::version::Version;
-use crate::procfs::mounts::mounts;
 use crate::procfs::number_in;
-use crate::root::Root;
 
-/// A cgroup whose children count memory, and are bound by its limits.
+/// No v1 hierarchy has this, so it leads to v2.
+const NO_CONTROLLER: &str = "none";
+
+/// A cgroup whose children count memory or CPU time, and are bound by its limits.
 #[derive(Debug, Clone)]
 pub struct Parent(pub(super) Place);
 
 impl Parent {
-    pub fn of(root: &Root, pid: u32) -> Result<Self, Refusal> {
-        let listing = listing(root, pid);
-        let place = Place::find(&listing, &mounts(root), "memory")
+    pub fn for_memory(
+        Whereabouts {
+            listing, mounts, ..
+        }: &Whereabouts,
+    ) -> Result<Self, Refusal> {
+        let place = Place::find(listing, mounts, "memory")
             .filter(Place::has_memory)
             .ok_or(Refusal::NoHierarchy)?;
         let file = |name| place.folder.join(name);
         match place.version {
             Version::V1 => {
                 // A new cgroup would change the task's CPUs or devices as well.
-                let shared = entries(&listing).find(|it| names(it.0, "memory") && it.0 != "memory");
+                let shared = entries(listing).find(|it| names(it.0, "memory") && it.0 != "memory");
                 if let Some((controllers, _)) = shared {
                     return Err(Refusal::SharedHierarchy(controllers.into()));
                 }
@@ -43,6 +48,30 @@ impl Parent {
             Version::V2 => {}
         }
         Ok(Self(place))
+    }
+
+    /// A place where a cgroup counts CPU time and changes nothing else: `cpuacct` if v1 has it apart
+    /// from `cpu`, or else a v2 hierarchy that passes no controller on.
+    pub fn for_cpu_time(
+        Whereabouts {
+            listing, mounts, ..
+        }: &Whereabouts,
+    ) -> Option<Self> {
+        let only_counts = |place: &Place| match place.version {
+            Version::V1 => entries(listing).any(|it| it.0 == "cpuacct"),
+            Version::V2 => std::fs::read(place.folder.join("cgroup.subtree_control"))
+                .is_ok_and(|it| it.trim_ascii().is_empty()),
+        };
+        // Slurm could not remove a cgroup of its own with ours in it.
+        let is_slurms = |place: &Place| {
+            place
+                .path
+                .iter()
+                .any(|it| name::is_a_jobs(&it.to_string_lossy()))
+        };
+        let places = ["cpuacct", NO_CONTROLLER].map(|it| Place::find(listing, mounts, it));
+        let usable = |it: &Place| it.folder.exists() && only_counts(it) && !is_slurms(it);
+        places.into_iter().flatten().find(usable).map(Self)
     }
 
     pub fn folder(&self) -> &Path {

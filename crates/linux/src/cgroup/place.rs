@@ -3,14 +3,35 @@
 use std::path::{Path, PathBuf};
 
 use super::version::Version;
-use crate::procfs::mounts::Mount;
+use crate::procfs::mounts::{Mount, mounts};
 use crate::procfs::process::Stat;
 use crate::procfs::{Reader, words};
 use crate::root::Root;
 
+/// Where a process is in every hierarchy, and where those are mounted.
+#[derive(Debug, Default)]
+pub struct Whereabouts {
+    pub pid: u32,
+    /// The text of `/proc/PID/cgroup`.
+    pub listing: String,
+    pub mounts: Vec<Mount>,
+}
+
+impl Whereabouts {
+    pub fn of(root: &Root, pid: u32) -> Self {
+        Self {
+            pid,
+            listing: listing(root, pid),
+            mounts: mounts(root),
+        }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Place {
     pub version: Version,
+    /// It names the hierarchy.
+    controller: &'static str,
     /// As `/proc/PID/cgroup` spells it.
     pub path: PathBuf,
     pub folder: PathBuf,
@@ -18,7 +39,7 @@ pub struct Place {
 
 impl Place {
     /// `listing` is the text of `/proc/PID/cgroup`.
-    pub fn find(listing: &str, mounts: &[Mount], controller: &str) -> Option<Self> {
+    pub fn find(listing: &str, mounts: &[Mount], controller: &'static str) -> Option<Self> {
         let (version, path) = entry(listing, controller)?;
         let mut candidates = mounts.iter().rev().filter(|mount| match version {
             Version::V1 => mount.kind == "cgroup" && names(&mount.options, controller),
@@ -28,6 +49,7 @@ impl Place {
             .find_map(|mount| Some(mount.point.join(path.strip_prefix(&mount.root).ok()?)))?;
         Some(Self {
             version,
+            controller,
             path: path.into(),
             folder,
         })
@@ -46,15 +68,16 @@ impl Place {
     pub fn child(&self, name: impl AsRef<Path>) -> Self {
         Self {
             version: self.version,
+            controller: self.controller,
             path: self.path.join(&name),
             folder: self.folder.join(&name),
         }
     }
 
-    /// Whether a thread is in this memory cgroup or below it. `None` if that cannot be told.
+    /// Whether a thread is in this cgroup or below it. `None` if that cannot be told.
     pub fn holds(&self, thread: u32, reader: &mut Reader) -> Option<bool> {
         let listing = listing(reader.root(), thread);
-        if entry(&listing, "memory")?.1.starts_with(&self.path) {
+        if entry(&listing, self.controller)?.1.starts_with(&self.path) {
             return Some(true);
         }
         // v1 lists a thread as in the root from the moment that it begins to exit.

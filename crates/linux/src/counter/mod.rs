@@ -48,7 +48,7 @@ impl Counters {
             .then(|| TaskCounter::open(root, task, pid))
             .flatten()
         else {
-            self.uncounted_tasks += 1;
+            self.leave_out();
             return false;
         };
         if self.perf.is_empty() {
@@ -57,6 +57,11 @@ impl Counters {
         self.arm(false);
         self.perf.insert(task, counter);
         true
+    }
+
+    /// Notes a task that gets no perf event.
+    pub fn leave_out(&mut self) {
+        self.uncounted_tasks += 1;
     }
 
     /// For a task without a perf event, or one that has lost it. A cgroup counts no faults.

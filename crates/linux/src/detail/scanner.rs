@@ -7,7 +7,7 @@ use steptally_accounting::observation::ProcessId;
 use steptally_core::runtime::Runtime;
 
 use super::files::FileFinder;
-use crate::procfs::process::{Stat, exists};
+use crate::procfs::process::Stat;
 use crate::procfs::{Reader, number, numbered_entries, words};
 
 const MOST_THREADS: usize = 4096;
@@ -27,9 +27,10 @@ pub fn scan(targets: &[DetailTarget], cgroup: Option<&Path>, reader: &mut Reader
     let detail = |target: &DetailTarget| {
         let pid = target.id.pid;
         // This also passes over a process in exec, whose files may not answer.
-        exists(target.id, reader).then(|| ProcessDetail {
+        let stat = (Stat::of(pid, reader).ok()).filter(|it| it.id(pid) == target.id)?;
+        Some(ProcessDetail {
             id: target.id,
-            threads: threads(target, reader),
+            threads: threads(target, stat, reader),
             open_files: (target.wants_open_files)
                 .then(|| finder.open(pid, reader))
                 .flatten(),
@@ -46,7 +47,8 @@ pub fn scan(targets: &[DetailTarget], cgroup: Option<&Path>, reader: &mut Reader
     }
 }
 
-fn threads(target: &DetailTarget, reader: &mut Reader) -> Vec<ThreadTimes> {
+/// `stat` is the process's, which shows the state of its main thread.
+fn threads(target: &DetailTarget, stat: Stat, reader: &mut Reader) -> Vec<ThreadTimes> {
     let pid = target.id.pid;
     let tids = match target.has_more_threads {
         true => {
@@ -58,11 +60,14 @@ fn threads(target: &DetailTarget, reader: &mut Reader) -> Vec<ThreadTimes> {
         let text = reader.read_process(pid, format_args!("task/{tid}/schedstat"));
         let text = text.ok()?;
         let [run_ns, wait_ns] = [0, 1].map(|index| words(text).nth(index).and_then(number));
-        let stat = Stat::parse(
-            reader
-                .read_process(pid, format_args!("task/{tid}/stat"))
-                .ok()?,
-        )?;
+        let stat = match tid == pid {
+            true => stat,
+            false => Stat::parse(
+                reader
+                    .read_process(pid, format_args!("task/{tid}/stat"))
+                    .ok()?,
+            )?,
+        };
         Some(ThreadTimes {
             tid,
             run_ns: run_ns?,

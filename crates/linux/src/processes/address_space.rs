@@ -9,6 +9,7 @@ use crate::query;
 
 /// How many relatives an orphan is compared with, to see whether it runs in one's memory.
 const RELATIVES_TRIED: usize = 8;
+const FEW_FAULTS: u64 = 64;
 
 /// `elders` are the processes that were found before this one. `None` if `status` cannot be read.
 pub fn live_state(
@@ -29,7 +30,14 @@ pub fn live_state(
         (Some(stack), _) => ExecId(stack),
     };
     let was_owner = tracked.space().is_some();
-    let footprint = tracked.footprint(stat, exec_id, context)?;
+    let inherited = || parent()?.space().filter(|it| it.exec_id == exec_id);
+    let of_new_fork = (context.is_light && forked && !was_owner)
+        .then(|| footprint_of_new_fork(stat, &inherited()?.footprint))
+        .flatten();
+    let footprint = match of_new_fork {
+        Some(footprint) => tracked.take_footprint(footprint, stat, context.now_ns),
+        None => tracked.footprint(stat, exec_id, context)?,
+    };
     tracked.space_owner = None;
     if forked && !was_owner {
         let is_relative =
@@ -52,7 +60,8 @@ pub fn live_state(
             !Stat::of(tracked.live_thread, context.reader)
                 .is_ok_and(|it| it.start_stack == stat.start_stack)
         };
-        if owner.is_some() || has_moved() {
+        // With a cgroup such a slip changes no total, and its next reading mends it.
+        if owner.is_some() || of_new_fork.is_none() && has_moved() {
             return Some(ProcessState::Guest {
                 rss_bytes: footprint.rss_bytes(),
             });
@@ -63,6 +72,19 @@ pub fn live_state(
         forked,
         footprint,
     }))
+}
+
+/// Spares the read of `status`, for a fork that has hardly moved from a parent with plain memory.
+fn footprint_of_new_fork(stat: &Stat, parent: &Footprint) -> Option<Footprint> {
+    let [anon_bytes, file_bytes] = stat.resident_bytes?;
+    let is_plain = parent.swap_bytes + parent.shmem_bytes + parent.hugetlb_bytes == 0;
+    (is_plain && stat.faults <= FEW_FAULTS).then_some(Footprint {
+        anon_bytes,
+        file_bytes,
+        page_table_bytes: parent.page_table_bytes,
+        high_water_bytes: anon_bytes + file_bytes,
+        ..Footprint::default()
+    })
 }
 
 fn runs_in(

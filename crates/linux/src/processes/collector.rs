@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io;
 
 use rustix::time::{ClockId, clock_gettime};
-use steptally_accounting::observation::{ProcessId, ProcessState, Reading, Sample, TaskId};
+use steptally_accounting::observation::{CROWD, ProcessId, ProcessState, Reading, Sample, TaskId};
 use steptally_core::units::SECOND_NS;
 
 use super::activity::{self, TaskActivity};
@@ -18,6 +18,8 @@ use crate::procfs::process::{Stat, Unread, is_secure_program, ticks_to_ns};
 use crate::procfs::{Reader, node};
 use crate::{query, sys};
 
+/// A roll call reads every clock this often, even if no process on the node has come or gone.
+const CALLING_GAP_NS: u64 = 5 * SECOND_NS;
 /// No exec takes this long unless it waits for a file system.
 const STUCK_NS: u64 = 5 * SECOND_NS;
 
@@ -26,6 +28,11 @@ pub struct ProcessCollector {
     pub cursor: PidCursor,
     pub reader: Reader,
     pub has_kcmp: bool,
+    /// The tasks have ended by themselves, so Slurm is about to kill what is left. A crowd's small
+    /// processes then count as ended, and only their clocks are read.
+    pub is_ending: bool,
+    /// The step's cgroups count its memory, CPU time and faults.
+    pub is_counted_by_cgroup: bool,
     orphans: Orphans,
     /// Ancestors come first, so a child that a parent's counters include is seen gone in the
     /// same sample.
@@ -40,6 +47,10 @@ pub struct ProcessCollector {
     in_exec: Option<(ProcessId, u64)>,
     has_told_of_pause: bool,
     cpus: u64,
+    /// The node's census when a roll call last read every clock, and when that was.
+    called: (Option<[u32; 2]>, u64),
+    /// When the last sample began.
+    sampled_ns: u64,
     /// When the last sample ended, by the clock of processes' start times.
     sampled_since_boot_ns: u64,
     may_hide: bool,
@@ -60,7 +71,11 @@ impl ProcessCollector {
                 .and_then(|pid| query::share_address_space(reader.root(), pid, pid))
                 .is_some(),
             cpus: node::online_cpus(reader.root()).max(1),
+            called: (None, 0),
+            sampled_ns: 0,
             sampled_since_boot_ns: since_boot_ns(),
+            is_ending: false,
+            is_counted_by_cgroup: false,
             may_hide: false,
             subreaper_mark: None,
             has_met_hidden: false,
@@ -127,15 +142,29 @@ impl ProcessCollector {
             .iter()
             .filter_map(|it| Some([it.space_owner?, it.id]));
         // Page tables must not be newer than counters, and a running process's clock lags.
+        // After a scan of a crowd, the worker has waited for the clocks.
         let scanned = sample
             .scan
             .iter()
+            .filter(|it| it.pages.len() < CROWD)
             .flat_map(|it| &it.pages)
             .map(|(id, _)| *id);
         let must_read: HashSet<ProcessId> = sharing.flatten().chain(scanned).collect();
+        let last_sample_ns = std::mem::replace(&mut self.sampled_ns, now_ns);
+        let leaves_small_ones = self.is_ending && !self.may_hide && self.tracked.len() >= CROWD;
         let (mut result, mut in_exec, mut former_ids) = (Ok(()), Vec::new(), Vec::new());
         for index in 0..self.tracked.len() {
             let id = self.tracked[index].id;
+            // Without a cgroup's peak, the faults of one that has been running would widen the bounds.
+            let is_dispensable =
+                self.is_counted_by_cgroup || self.tracked[index].ran_ns < last_sample_ns;
+            if leaves_small_ones
+                && is_dispensable
+                && self.tracked[index].is_small_and_present(self.reader.root(), now_ns)
+            {
+                sample.readings.extend(self.tracked[index].end());
+                continue;
+            }
             let is_thorough = is_thorough || must_read.contains(&id);
             match self.visit(index, now_ns, is_thorough, &mut former_ids) {
                 Ok(ReadOutcome::Unchanged) => {}
@@ -146,7 +175,16 @@ impl ProcessCollector {
                     sample.readings.extend(self.tracked[index].enter_exec());
                     in_exec.push(id);
                 }
-                Ok(ReadOutcome::Gone) => sample.gone.push(id),
+                Ok(ReadOutcome::Gone) => {
+                    let tracked = &mut self.tracked[index];
+                    (sample.readings).extend(
+                        tracked
+                            .has_unread_cpu_time()
+                            .then(|| tracked.end())
+                            .flatten(),
+                    );
+                    sample.gone.push(id);
+                }
                 Err(error) => result = Err(error),
             }
         }
@@ -176,6 +214,7 @@ impl ProcessCollector {
             reader: &mut self.reader,
             now_ns,
             is_thorough: false,
+            is_light: false,
             may_hide: self.may_hide,
             spare_descriptors: &mut self.spare_descriptors,
         };
@@ -184,6 +223,37 @@ impl ProcessCollector {
         youngest_first
             .map(|it| it.resident_change_bytes(last_sample_ns, context))
             .sum()
+    }
+
+    /// Reads the new processes, and finds by their clocks those that have ended. These stay
+    /// tracked until a sample finds them gone. `None` where /proc may hide processes.
+    pub fn roll_call(&mut self, now_ns: u64) -> Option<Vec<Reading>> {
+        if self.may_hide {
+            return None;
+        }
+        let count = self.tracked.len();
+        self.find_newcomers(now_ns, false);
+        let mut readings = Vec::new();
+        let (census, (then, called_ns)) = (self.cursor.census(), self.called);
+        if census.is_some()
+            && census == then
+            && self.tracked.len() == count
+            && now_ns < called_ns + CALLING_GAP_NS
+        {
+            return Some(readings);
+        }
+        self.called = (census, now_ns);
+        for index in 0..self.tracked.len() {
+            let tracked = &mut self.tracked[index];
+            if tracked.reading.is_none() {
+                // The next sample meets the same error, and reports it.
+                let _ = self.visit(index, now_ns, false, &mut Vec::new());
+                readings.extend(self.tracked[index].reading);
+            } else if !tracked.answer_roll_call(self.reader.root(), now_ns) {
+                readings.extend(tracked.end());
+            }
+        }
+        Some(readings)
     }
 
     fn find_newcomers(&mut self, now_ns: u64, is_thorough: bool) {
@@ -227,11 +297,7 @@ impl ProcessCollector {
             reader: &mut self.reader,
         };
         let (newcomers, undecided) = search.newcomers(candidates);
-        self.admit(
-            newcomers
-                .into_iter()
-                .map(|(id, task)| TrackedProcess::new(id, task)),
-        );
+        self.admit(newcomers);
         for pid in undecided {
             self.cursor.retry(pid);
         }
@@ -329,12 +395,14 @@ impl ProcessCollector {
         is_thorough: bool,
         former_ids: &mut Vec<ProcessId>,
     ) -> io::Result<ReadOutcome> {
+        let is_light = self.is_counted_by_cgroup && self.tracked.len() >= CROWD && !is_thorough;
         let (elders, rest) = self.tracked.split_at_mut(index);
         let tracked = &mut rest[0];
         let context = &mut ReadContext {
             reader: &mut self.reader,
             now_ns,
             is_thorough,
+            is_light,
             may_hide: self.may_hide,
             spare_descriptors: &mut self.spare_descriptors,
         };

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use steptally_accounting::observation::{ProcessId, TaskId};
 
 use super::pid_cursor::Candidates;
-use super::tracked::UNKNOWN_START;
+use super::tracked::{TrackedProcess, UNKNOWN_START};
 use crate::mark::{Mark, MarkOwner};
 use crate::procfs::process::{Stat, Unread};
 use crate::procfs::{Reader, values};
@@ -39,27 +39,38 @@ pub struct MembershipSearch<'a> {
 
 impl MembershipSearch<'_> {
     /// The candidates that are the step's, ancestors first, and those that cannot be judged yet.
-    pub fn newcomers(&mut self, candidates: &Candidates) -> (Vec<(ProcessId, TaskId)>, Vec<u32>) {
+    pub fn newcomers(&mut self, candidates: &Candidates) -> (Vec<TrackedProcess>, Vec<u32>) {
         let in_cgroup: HashSet<u32> = (candidates.in_cgroup.iter().copied())
             .filter(|pid| !self.members.contains_key(pid))
             .collect();
         let (mut read, mut undecided) = (Vec::new(), HashSet::new());
+        let mut first_looks = HashMap::new();
         for &pid in candidates.pids.iter().chain(&in_cgroup) {
             let is_known = Some(pid) == self.own_pid || self.members.contains_key(&pid);
             let is_unlikely = || {
                 !candidates.is_listing && !in_cgroup.contains(&pid) && self.is_another_steps(pid)
             };
-            if is_known || is_unlikely() {
+            if is_known || first_looks.contains_key(&pid) || is_unlikely() {
                 continue;
             }
+            let clock_ns = query::process_cpu_ns(self.reader.root(), pid);
             match Stat::of(pid, self.reader) {
-                Ok(stat) => read.push((pid, stat)),
+                Ok(stat) => {
+                    read.push((pid, stat));
+                    first_looks.insert(pid, clock_ns.map(|it| (it, stat)));
+                }
                 Err(Unread::InExec) => undecided.extend([pid]),
                 Err(Unread::Gone) => {}
             }
         }
         let found = self.judge(&read, &in_cgroup, &mut undecided);
-        (found, undecided.into_iter().collect())
+        let tracked = |(id, task): (ProcessId, TaskId)| {
+            TrackedProcess::new(id, task).with_first_look(first_looks[&id.pid])
+        };
+        (
+            found.into_iter().map(tracked).collect(),
+            undecided.into_iter().collect(),
+        )
     }
 
     /// Adds to `undecided` the descendants of one that is in it or has gone since they were read.

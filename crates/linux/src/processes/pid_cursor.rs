@@ -38,6 +38,7 @@ pub struct PidCursor {
     loadavg: Option<File>,
     pid_max: u32,
     last_pid: Option<u32>,
+    threads: Option<u32>,
     /// Pids that were no process yet, or could not be judged. They are tried once more.
     to_retry: Vec<u32>,
     /// The node's fork count, and when it was read.
@@ -59,6 +60,7 @@ impl PidCursor {
             root: root.clone(),
             pid_max: number_in(root.proc("sys/kernel/pid_max")).map_or(1 << 22, |it| it as u32),
             last_pid: None,
+            threads: None,
             to_retry: Vec::new(),
             forks: (node::forks(root), now_ns),
             listed_ns: now_ns,
@@ -80,8 +82,9 @@ impl PidCursor {
     }
 
     pub fn advance(&mut self, now_ns: u64, list_anyway: bool, reader: &mut Reader) -> Candidates {
-        let newest =
-            (self.loadavg.as_ref()).and_then(|it| node::last_pid(reader.reread_lines(it).ok()?));
+        let loadavg = (self.loadavg.as_ref()).and_then(|it| reader.reread_lines(it).ok());
+        let newest = loadavg.and_then(node::last_pid);
+        self.threads = loadavg.and_then(node::thread_count);
         let range = std::mem::replace(&mut self.last_pid, newest).zip(newest);
         let width = range.map_or(u32::MAX, |(from, to)| {
             // `from` is above `pid_max` if an admin has raised that since we read it.
@@ -143,6 +146,11 @@ impl PidCursor {
             }
         }
         candidates
+    }
+
+    /// The node's last pid and its number of threads, at the last advance. Any birth or death moves one.
+    pub fn census(&self) -> Option<[u32; 2]> {
+        self.last_pid.zip(self.threads).map(Into::into)
     }
 
     /// Has the next advance list all processes.

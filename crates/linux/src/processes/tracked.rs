@@ -17,13 +17,20 @@ use steptally_core::units::{MILLISECOND_NS, SECOND_NS};
 
 use crate::procfs::process::{self, Stat, ticks_to_ns};
 use crate::procfs::{Reader, numbered_entries};
+use crate::root::Root;
 use crate::{gauges, query, sys};
 
 /// Others can change an idle process's memory: reclaim, khugepaged, a debugger.
 const IDLE_REFRESH_NS: u64 = 300 * SECOND_NS;
 /// I/O is read when a process has used this much CPU time since, or this much time has passed.
+/// A new program's is read at once, and a fork's is not.
 const IO_CPU_NS: u64 = 5 * MILLISECOND_NS;
 const IO_GAP_NS: u64 = 30 * SECOND_NS;
+
+/// In this much CPU time a process can exit, but fill only a few MiB.
+const SMALL_CPU_NS: u64 = 3 * MILLISECOND_NS;
+/// In this much it can wake and sleep again, but not start a program.
+const BARELY_NS: u64 = MILLISECOND_NS / 10;
 
 /// The start time of a process that has been hidden ever since it was found.
 pub const UNKNOWN_START: u64 = 0;
@@ -41,6 +48,8 @@ pub struct ReadContext<'a> {
     pub now_ns: u64,
     /// Whether to read everything, whatever the CPU clock says.
     pub is_thorough: bool,
+    /// A cgroup has the totals of a crowd, so a process that has hardly moved needs less reading.
+    pub is_light: bool,
     /// Whether /proc may hide a process that exists.
     pub may_hide: bool,
     /// How many more descriptors may be kept open.
@@ -59,11 +68,11 @@ impl ReadContext<'_> {
         // A file that is kept open would go on answering for a process whose others are hidden.
         let may_keep = may_keep && !self.may_hide;
         match kept {
-            Some(file) => self.reader.reread(file),
+            Some(file) => self.reader.reread_process(file),
             None if may_keep && *self.spare_descriptors > 0 => {
                 let file = kept.insert(self.reader.open(self.reader.root().process(pid, name))?);
                 *self.spare_descriptors -= 1;
-                self.reader.reread(file)
+                self.reader.reread_process(file)
             }
             None => self.reader.read_process(pid, name),
         }
@@ -103,10 +112,14 @@ pub struct TrackedProcess {
     pub(super) activity: ProcessActivity,
     /// CPU time that the table has under the id that the process had while it was hidden.
     hidden_cpu_ns: u64,
+    /// The CPU clock and then `stat`, as the search for newcomers read them.
+    first_look: Option<Box<(u64, Stat)>>,
     statm_file: Option<File>,
     stat_file: Option<File>,
     status_file: Option<File>,
+    /// The CPU clock at the last reading, and at the last roll call.
     clock_ns: u64,
+    called_clock_ns: u64,
     /// When `status` was last read, and what `stat` said then.
     full_read: (u64, [u64; 3]),
     /// The I/O of the process itself, and that of its reaped children.
@@ -131,13 +144,24 @@ impl TrackedProcess {
             threads: 1,
             activity: ProcessActivity::default(),
             hidden_cpu_ns: 0,
+            first_look: None,
             statm_file: None,
             stat_file: None,
             status_file: None,
             io_read: (0, 0),
             clock_ns: 0,
+            called_clock_ns: 0,
             full_read: Default::default(),
             io: Default::default(),
+        }
+    }
+
+    /// The clock of a thread that is on a CPU lags, and cannot vouch for `stat`.
+    pub(super) fn with_first_look(self, look: Option<(u64, Stat)>) -> Self {
+        let is_asleep = |(_, stat): &(u64, Stat)| !stat.is_runnable && stat.threads == 1;
+        Self {
+            first_look: look.filter(is_asleep).map(Box::new),
+            ..self
         }
     }
 
@@ -146,6 +170,45 @@ impl TrackedProcess {
             ProcessState::Owner(space) => Some(space),
             _ => None,
         }
+    }
+
+    /// Its CPU time, as last seen.
+    pub fn cpu_ns(&self) -> u64 {
+        self.clock_ns.max(self.called_clock_ns)
+    }
+
+    /// Reads only the CPU clock. Returns whether the process is still there.
+    pub fn answer_roll_call(&mut self, root: &Root, now_ns: u64) -> bool {
+        let clock_ns = query::process_cpu_ns(root, self.id.pid);
+        // A clock that has gone back is that of another process with the same pid.
+        let Some(clock_ns) = clock_ns.filter(|it| *it >= self.cpu_ns()) else {
+            return false;
+        };
+        if clock_ns > self.cpu_ns() {
+            (self.called_clock_ns, self.ran_ns) = (clock_ns, now_ns);
+        }
+        true
+    }
+
+    /// Whether it is still there, and has used little CPU time since the last look.
+    pub fn is_small_and_present(&mut self, root: &Root, now_ns: u64) -> bool {
+        let before_ns = self.cpu_ns();
+        self.reading.is_some()
+            && self.answer_roll_call(root, now_ns)
+            && self.cpu_ns() < before_ns + SMALL_CPU_NS
+    }
+
+    /// Whether a roll call has seen it use CPU time that no reading has.
+    pub fn has_unread_cpu_time(&self) -> bool {
+        self.called_clock_ns > self.clock_ns
+    }
+
+    /// Notes that the process has ended. Returns the new reading, if that is news.
+    pub fn end(&mut self) -> Option<Reading> {
+        let cpu_ns = self.cpu_ns().saturating_sub(self.hidden_cpu_ns);
+        let reading = (self.reading.as_mut()).filter(|it| it.state != ProcessState::Exited)?;
+        (reading.state, reading.own.cpu_ns) = (ProcessState::Exited, cpu_ns);
+        Some(*reading)
     }
 
     /// Returns how many files were open.
@@ -166,7 +229,12 @@ impl TrackedProcess {
         if self.id.start_ticks == UNKNOWN_START && !self.has_its_pid(context.reader) {
             return Ok(ReadOutcome::Gone);
         }
-        let has_run = clock_ns != self.clock_ns;
+        let has_barely_run =
+            context.is_light && (self.clock_ns..self.clock_ns + BARELY_NS).contains(&clock_ns);
+        if has_barely_run {
+            self.called_clock_ns = clock_ns;
+        }
+        let has_run = clock_ns != self.clock_ns && !has_barely_run;
         let may_be_running = context.now_ns < self.ran_ns + CLOCK_LAG_NS;
         // Spread by pid, so that processes born together are not all refreshed together.
         let refresh_ns = IDLE_REFRESH_NS + u64::from(self.id.pid % 256) * SECOND_NS;
@@ -175,7 +243,13 @@ impl TrackedProcess {
         if !(has_run || may_be_running || is_stale || is_in_doubt || context.is_thorough) {
             return Ok(ReadOutcome::Unchanged);
         }
-        let outcome = match self.read_stat(context) {
+        let first_look = self
+            .first_look
+            .take()
+            .filter(|it| it.0 == clock_ns && !context.may_hide);
+        let read =
+            first_look.map_or_else(|| self.read_stat(context), |it| Ok(ReadOutcome::Read(it.1)));
+        let outcome = match read {
             Err(error) => match error.raw_os_error() {
                 Some(libc::ENOENT | libc::EPERM | libc::EACCES) if context.may_hide => {
                     self.hidden_or_gone(context.reader)
@@ -354,8 +428,13 @@ impl TrackedProcess {
         }
         let status = context.read(&mut self.status_file, may_keep, self.live_thread, "status");
         let footprint = process::footprint(status.ok()?)?;
-        self.full_read = (context.now_ns, counters);
-        Some(footprint)
+        Some(self.take_footprint(footprint, stat, context.now_ns))
+    }
+
+    /// Notes that the counters are those of the process when `stat` was read.
+    pub fn take_footprint(&mut self, footprint: Footprint, stat: &Stat, now_ns: u64) -> Footprint {
+        self.full_read = (now_ns, [stat.faults, stat.rss_pages, stat.virtual_bytes]);
+        footprint
     }
 
     pub fn read_footprint(&self, reader: &mut Reader) -> Option<Footprint> {
@@ -369,8 +448,10 @@ impl TrackedProcess {
         state: ProcessState,
         context: &mut ReadContext<'_>,
     ) -> Reading {
-        let last_faults = self.reading.map(|it| it.reaped.faults);
-        let has_reaped = last_faults != Some(stat.children_faults);
+        let has_reaped = self.reading.map_or(0, |it| it.reaped.faults) != stat.children_faults;
+        if self.reading.is_none() && stat.forked_without_exec {
+            self.io_read.1 = context.now_ns;
+        }
         let (io_clock_ns, io_read_ns) = self.io_read;
         let is_due =
             self.clock_ns > io_clock_ns + IO_CPU_NS || context.now_ns > io_read_ns + IO_GAP_NS;

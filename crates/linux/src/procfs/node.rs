@@ -121,6 +121,14 @@ pub fn last_pid(loadavg: &[u8]) -> Option<u32> {
         .ok()
 }
 
+/// From `/proc/loadavg`: how many threads the node has.
+pub fn thread_count(loadavg: &[u8]) -> Option<u32> {
+    let running_and_all = words(loadavg).nth(3)?;
+    number(running_and_all.rsplit(|byte| *byte == b'/').next()?)?
+        .try_into()
+        .ok()
+}
+
 /// A shared memory segment.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct SysVRow {

@@ -43,6 +43,8 @@ pub struct Stat {
     pub rss_pages: u64,
     /// The stack's address is random at each exec, and kept by fork. `None` where it is hidden.
     pub start_stack: Option<u64>,
+    /// Resident anonymous memory and the rest, where `statm` was read with it.
+    pub resident_bytes: Option<[u64; 2]>,
 }
 
 /// Why a process's `stat` was not read.
@@ -92,16 +94,21 @@ impl Stat {
             virtual_bytes: field[23],
             rss_pages: field[24],
             start_stack: Some(field[28]).filter(|it| *it != 0),
+            resident_bytes: None,
         })
     }
 
     pub fn of(pid: u32, reader: &mut Reader) -> Result<Self, Unread> {
-        let statm = reader.read_process(pid, "statm");
-        if is_in_exec(statm.map_err(|_| Unread::Gone)?) {
+        let statm = (reader.read_process(pid, "statm")).map_err(|_| Unread::Gone)?;
+        if is_in_exec(statm) {
             return Err(Unread::InExec);
         }
+        let sizes = resident_anon_bytes(statm).zip(resident_bytes(statm));
         let stat = reader.read_process(pid, "stat");
-        stat.ok().and_then(Self::parse).ok_or(Unread::Gone)
+        Ok(Self {
+            resident_bytes: sizes.map(|(anon, all)| [anon, all - anon]),
+            ..stat.ok().and_then(Self::parse).ok_or(Unread::Gone)?
+        })
     }
 
     pub fn id(&self, pid: u32) -> ProcessId {

@@ -19,7 +19,7 @@ use crate::root::Root;
 pub struct Reader {
     root: Root,
     buffer: Vec<u8>,
-    /// How many files have been read with [`Reader::reread`].
+    /// How many files of single processes have been read.
     pub reads: u64,
     /// Of the processes that /proc hides. Nothing else tells them from later ones with their pids.
     pub(crate) pidfds: HashMap<ProcessId, OwnedFd>,
@@ -40,12 +40,18 @@ impl Reader {
 
     /// Reads a file in the folder of a process or thread.
     pub fn read_process(&mut self, pid: u32, name: impl Display) -> io::Result<&[u8]> {
-        self.read(self.root.process(pid, name))
+        let file = self.open(self.root.process(pid, name))?;
+        self.reread_process(&file)
+    }
+
+    /// The same for one that is kept open.
+    pub fn reread_process(&mut self, file: &File) -> io::Result<&[u8]> {
+        self.reads += 1;
+        self.reread(file)
     }
 
     /// For files that the kernel writes in one piece, so that one read gets all that fits.
     pub fn reread(&mut self, file: &File) -> io::Result<&[u8]> {
-        self.reads += 1;
         self.buffer.resize(self.buffer.len().max(4096), 0);
         loop {
             match file.read_at(&mut self.buffer, 0)? {

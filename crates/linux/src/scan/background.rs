@@ -8,7 +8,7 @@ use std::sync::mpsc::{self, Receiver, TryRecvError};
 use std::time::Duration;
 
 use steptally_accounting::memory::Activity;
-use steptally_accounting::observation::ScanResult;
+use steptally_accounting::observation::{CLOCK_LAG_NS, CROWD, ScanResult};
 use steptally_core::record::Caveat;
 use steptally_core::units::GIB;
 
@@ -108,7 +108,12 @@ impl BackgroundScanner {
                     reading.store(target.id.pid, Ordering::Relaxed);
                     !blockers.contains(&target.id.pid)
                 };
-                let _ = answer.send(run(&job, scanner, enter));
+                let outcome = run(&job, scanner, enter);
+                // Once their clocks have caught up, the next sample need read only those that ran.
+                if outcome.result.pages.len() >= CROWD {
+                    std::thread::sleep(Duration::from_nanos(CLOCK_LAG_NS));
+                }
+                let _ = answer.send(outcome);
                 done();
             });
         }

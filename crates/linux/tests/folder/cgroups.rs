@@ -5,7 +5,8 @@ use steptally_accounting::observation::CgroupMemory;
 use steptally_core::limit::Scope;
 use steptally_core::units::{GIB, MIB};
 use steptally_linux::cgroup::{
-    Cgroups, InheritedCgroup, MemoryCgroup, OwnCgroup, Parent, Refusal, Version, clear_dead,
+    Cgroups, InheritedCgroup, MemoryCgroup, OwnCgroup, Parent, Refusal, Version, Whereabouts,
+    clear_dead,
 };
 
 use crate::fake::{HOST, Node, Process, TASK};
@@ -244,7 +245,7 @@ fn in_service() -> Node {
 }
 
 fn parent(node: &Node) -> Result<Parent, Refusal> {
-    Parent::of(&node.root(), TASK)
+    Parent::for_memory(&Whereabouts::of(&node.root(), TASK))
 }
 
 fn make(node: &Node) -> OwnCgroup {
@@ -428,4 +429,36 @@ fn a_job_is_recognised_in_any_hierarchy() {
             "{listing}"
         );
     }
+}
+
+#[test]
+fn cpu_time_gets_a_cgroup_of_ours_only_where_that_changes_nothing_else() {
+    let place = |controllers: &str, path: &str, passed_on: &str| {
+        let node = Node::new();
+        node.write(
+            "proc/self/mountinfo",
+            format!(
+                "1 1 0:1 / /v1 rw - cgroup none rw,{controllers}\n2 1 0:2 / /v2 rw - cgroup2 none rw\n"
+            ),
+        );
+        node.write(
+            "proc/100/cgroup",
+            format!("3:{controllers}:/{path}\n0::/{path}\n"),
+        );
+        node.write(&format!("v1/{path}/tasks"), "");
+        node.write(&format!("v2/{path}/cgroup.subtree_control"), passed_on);
+        let parent = Parent::for_cpu_time(&Whereabouts::of(&node.root(), TASK))?;
+        Some(
+            parent
+                .folder()
+                .strip_prefix(node.path(""))
+                .ok()?
+                .to_str()?
+                .to_owned(),
+        )
+    };
+    assert_eq!(place("cpuacct", "slurmd", "\n").unwrap(), "v1/slurmd");
+    assert_eq!(place("cpu,cpuacct", "slurmd", "\n").unwrap(), "v2/slurmd");
+    assert_eq!(place("cpu,cpuacct", "slurmd", "cpu\n"), None);
+    assert_eq!(place("cpuacct", "job_7", "\n"), None);
 }

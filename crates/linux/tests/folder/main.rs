@@ -1,6 +1,7 @@
 //! The readers against folders that are laid out like /proc, /sys and /dev.
 
 mod cgroups;
+mod crowds;
 mod fake;
 mod finding;
 mod gauges;

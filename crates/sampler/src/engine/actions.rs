@@ -22,7 +22,7 @@ impl Engine {
         }
     }
 
-    fn carry_out(&mut self, action: Action) -> Option<Input> {
+    pub(super) fn carry_out(&mut self, action: Action) -> Option<Input> {
         let reader = &mut self.collector.processes.reader;
         match action {
             Action::Kill(processes) => signals::kill(processes, reader),
@@ -43,6 +43,7 @@ impl Engine {
                     self.schedule.postpone(next.at_ns);
                 }
             }
+            Action::SetAlarm(band) => self.collector.cgroups.alarm.as_mut()?.set(band),
             Action::Sample { by_ns } => self.schedule.insist(by_ns),
             Action::Exchange(own) => {
                 let retention_ns = retention_ns(self.config.interval_ns());

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use steptally_accounting::action::Action;
 use steptally_accounting::input::{CountResult, Input};
 use steptally_accounting::limit_check::LimitCheck;
 use steptally_accounting::observation::{CgroupMemory, ProcessId};
-use steptally_linux::clock::monotonic_ns;
+use steptally_linux::clock::{monotonic_ns, thread_cpu_ns};
 use steptally_linux::hold::Hold;
 use steptally_linux::procfs::process::resident_anon_bytes;
 
@@ -17,6 +18,16 @@ const LONGEST_HOLD: Duration = Duration::from_secs(1);
 
 impl Engine {
     pub fn check_limit(&mut self) {
+        self.check(false);
+    }
+
+    /// The cgroup's usage has left the alarm's band.
+    pub fn heed_usage_alarm(&mut self) {
+        self.carry_out(Action::SetAlarm(None));
+        self.check(true);
+    }
+
+    fn check(&mut self, is_alarm: bool) {
         self.check_ns = u64::MAX;
         if self.poll_off_switch() {
             return;
@@ -25,6 +36,7 @@ impl Engine {
         let processes = self.tracker.lock().checked_processes();
         let cgroup = self.read_cgroup();
         let reader = &mut self.collector.processes.reader;
+        let cpu_ns = self.collector.cgroups.cpu_ns(reader);
         let anon_of = |id: ProcessId| {
             let statm = reader.read_process(id.pid, "statm").unwrap_or_default();
             (id, resident_anon_bytes(statm).unwrap_or(0))
@@ -35,7 +47,14 @@ impl Engine {
             at_ns: monotonic_ns(),
             cgroup,
             anon_bytes,
+            cpu_ns,
+            is_alarm,
         }));
+        if cpu_ns.is_some() && self.tracker.lock().is_look_overdue(began_ns) {
+            self.checkpoint_if_due(began_ns);
+        }
+        // Checks are taken regardless of the budget, and must not make a sample seem costly.
+        self.spent_ns = thread_cpu_ns();
     }
 
     /// Takes in the result of the count under way, if it has ended or is stuck.

@@ -16,22 +16,45 @@ use super::state::Engine;
 const LAST_SCAN_DEADLINE: Duration = Duration::from_millis(300);
 
 impl Engine {
-    /// The look that is due: a quick check if that shows no change, and otherwise a sample.
+    /// The look that is due: a roll call or a quick check if that shows no change, and else a sample.
     pub fn look(&mut self) {
         let now_ns = monotonic_ns();
-        let since_ns = self.tracker.lock().quick_check_since_ns(now_ns);
         let has_changed = self.poll_suspension();
-        if let Some(since_ns) = since_ns.filter(|_| !has_changed)
-            && !self.poll_off_switch()
-            && let Some(check) = self.collector.quick_check(now_ns, since_ns)
+        if has_changed
+            || self
+                .try_roll_call(now_ns)
+                .or_else(|| self.try_quick_check(now_ns))
+                .is_none()
         {
-            self.step(Input::QuickCheck(check));
-            if self.tracker.lock().is_looking() {
-                self.recording.count_quick_check(check.at_ns);
-                return self.end_look();
-            }
+            self.take_sample(false);
         }
-        self.sample();
+    }
+
+    fn try_roll_call(&mut self, now_ns: u64) -> Option<()> {
+        let terms = self.tracker.lock().roll_call_terms(now_ns);
+        let terms = terms.filter(|_| !self.poll_off_switch())?;
+        let call = self.collector.roll_call(now_ns, &terms)?;
+        let (at_ns, has_readings) = (call.at_ns, !call.readings.is_empty());
+        self.step(Input::RollCall(call));
+        let is_confirmed = self.tracker.lock().is_looking();
+        is_confirmed.then(|| {
+            self.recording.count_glance(at_ns, has_readings);
+            self.checkpoint_if_due(at_ns);
+            self.end_look(has_readings);
+        })
+    }
+
+    fn try_quick_check(&mut self, now_ns: u64) -> Option<()> {
+        let since_ns = self.tracker.lock().quick_check_since_ns(now_ns);
+        let since_ns = since_ns.filter(|_| !self.poll_off_switch())?;
+        let is_idle = self.tracker.lock().is_idle();
+        let check = self.collector.quick_check(now_ns, since_ns, is_idle)?;
+        self.step(Input::QuickCheck(check));
+        let is_confirmed = self.tracker.lock().is_looking();
+        is_confirmed.then(|| {
+            self.recording.count_glance(check.at_ns, false);
+            self.end_look(false);
+        })
     }
 
     pub fn sample(&mut self) {
@@ -51,14 +74,14 @@ impl Engine {
         self.poll_suspension();
         self.collect_details();
         let sample = self.collect(is_thorough, is_last);
-        let at_ns = sample.at_ns;
-        self.recording.count_sample(at_ns, sample.job_ran());
+        let (at_ns, job_ran) = (sample.at_ns, sample.job_ran());
+        self.recording.count_sample(at_ns, job_ran);
         self.recording
             .add_sources(self.collector.sources_of(&sample));
         self.step(Input::Sample(sample));
         if self.tracker.lock().is_looking() {
             self.checkpoint_if_due(at_ns);
-            self.end_look();
+            self.end_look(job_ran);
         }
     }
 
@@ -99,16 +122,19 @@ impl Engine {
         }
     }
 
-    fn end_look(&mut self) {
+    fn end_look(&mut self, has_readings: bool) {
         self.collect_details();
         let processes = self.collector.processes.tracked();
         match self.recording.record.is_suspended() {
             true => self.details.skip(monotonic_ns()),
-            false => self.details.order_if_due(monotonic_ns(), processes),
+            false => {
+                let job_cpu_ns = self.tracker.lock().account().usage().cpu_ns;
+                (self.details).order_if_due(monotonic_ns(), processes, has_readings, job_cpu_ns);
+            }
         }
         let spent_ns = thread_cpu_ns();
         let cost_ns = spent_ns - std::mem::replace(&mut self.spent_ns, spent_ns);
-        let has_alarm = self.collector.counters.alarm().is_some();
+        let has_alarm = self.collector.has_alarm();
         self.step(Input::LookEnded { cost_ns, has_alarm });
     }
 
@@ -160,7 +186,7 @@ impl Engine {
         self.checkpoint_if_due(monotonic_ns());
     }
 
-    fn checkpoint_if_due(&mut self, now_ns: u64) {
+    pub(super) fn checkpoint_if_due(&mut self, now_ns: u64) {
         let request_bytes = self.tracker.lock().limits().tightest();
         self.recording
             .find_constraints(&self.collector, request_bytes);

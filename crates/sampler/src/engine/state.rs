@@ -49,7 +49,7 @@ pub struct Engine {
     pub(super) siblings: Option<SiblingExchange>,
     pub(super) recording: Recording,
     pub(super) first_task: Option<TaskId>,
-    /// This thread's CPU time at the end of the last look.
+    /// This thread's CPU time at the end of the last look or check.
     pub(super) spent_ns: u64,
     pub(super) panics: u32,
     pub(super) is_switched_off: bool,
@@ -155,6 +155,7 @@ impl Engine {
 
     pub fn conclude(&mut self) -> Record {
         self.step(Input::StopEnforcing);
+        self.collector.processes.is_ending = !self.tracker.lock().has_killed();
         // The last sample of a killed step kills whatever it finds, which may be newly forked.
         let mut signalled = Vec::new();
         for _ in 0..=MOST_KILL_ROUNDS {
@@ -170,6 +171,7 @@ impl Engine {
             self.scan_last_time();
         }
         self.step(Input::Concluded);
+        self.collector.cgroups.alarm = None;
         if let Some(mut siblings) = self.siblings.take() {
             siblings.leave();
         }

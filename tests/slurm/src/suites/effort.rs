@@ -19,6 +19,7 @@ pub fn cases() -> Vec<Case> {
         case!(programs_that_share_nothing_need_no_deep_read)
             .alone()
             .undisturbed(),
+        case!(perf_off_attaches_nothing_and_says_what_is_missing).alone(),
         case!(quiet_mode_reads_only_the_cgroup)
             .needs(rig::KERNEL_LIMIT)
             .alone()
@@ -88,6 +89,18 @@ fn programs_that_share_nothing_need_no_deep_read() -> Result<()> {
         ensure!(effort.deep_reads <= 2, "{name}: {effort:?}");
     }
     Ok(())
+}
+
+fn perf_off_attaches_nothing_and_says_what_is_missing() -> Result<()> {
+    let job = rig::with_plugin_options("perf=off", || {
+        job::srun(ROOMY, &format!("{} serial", workload()))
+    })?
+    .completed()?;
+    let node = job.report.node()?;
+    ensure!(!node.used("perf"), "it used {:?}", node.sources);
+    let is_said = job.report.expect_note("CPU time is a lower bound").is_ok();
+    ensure!(is_said != node.used("cgroup_cpu"), "{:?}", job.report.notes);
+    job.truth()?.expect_cpu(&job.report.cpu_of_work())
 }
 
 fn quiet_mode_reads_only_the_cgroup() -> Result<()> {

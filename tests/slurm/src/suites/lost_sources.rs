@@ -53,17 +53,30 @@ fn starter(mode: &str) -> String {
     format!("{PATH} starter {mode}")
 }
 
-/// Lets `brief-unwaited` start its children once the running job's report names the loss.
+/// Lets `brief-unwaited` start its children once the running job's report names the loss. A
+/// step that its cgroups count has nothing to lose.
 fn finish_when_noticed(mut job: Attached) -> Result<Ended> {
     job.process.expect("at running")?;
-    job::report_when(&job.id, |it| it.expect_note(PERF_LOST))?;
-    job.finish()?.completed()
+    if !rig::cgroups_replace_perf() {
+        job::report_when(&job.id, |it| it.expect_note(PERF_LOST))?;
+    }
+    let job = job.finish()?.completed()?;
+    let has_lost = job.report.expect_note(PERF_LOST).is_ok();
+    ensure!(
+        has_lost != rig::cgroups_replace_perf(),
+        "{:?}",
+        job.report.notes
+    );
+    Ok(job)
 }
 
 fn perf_is_replaced(mode: &str) -> Result<()> {
     let command = format!("{} workload brief-unwaited", starter(mode));
     let job = finish_when_noticed(Attached::srun(ROOMY, &command)?)?;
     job.truth()?.expect_cpu(&job.report.cpu_of_work())?;
+    if rig::cgroups_replace_perf() {
+        return Ok(());
+    }
     let has_cgroup_cpu = job.report.node()?.used("cgroup_cpu");
     job.report.expect_note(if has_cgroup_cpu {
         "CPU time is the cgroup's own count"

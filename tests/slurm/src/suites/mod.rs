@@ -38,6 +38,7 @@ mod trust;
 mod upkeep;
 mod verdicts;
 mod views;
+mod watch;
 mod workloads;
 
 use crate::case::Case;
@@ -68,6 +69,7 @@ pub fn all() -> Vec<(&'static str, Vec<Case>)> {
         ("verdicts", with_plugin(verdicts::cases())),
         ("record", with_plugin(record::cases())),
         ("effort", with_plugin(effort::cases())),
+        ("watch", with_plugin(watch::cases())),
         ("options", with_plugin(options::cases())),
         ("innocent", with_plugin(innocent::cases())),
         ("limits", with_plugin(limits::cases())),

@@ -47,9 +47,15 @@ fn the_record_names_its_sources() -> Result<()> {
     let job = job::srun(ROOMY, &format!("{} hold 100", workload()))?.completed()?;
     let node = job.report.node()?;
     ensure!(node.used("proc"), "{:?} lacks proc", node.sources);
+    let needs_perf = !rig::cgroups_replace_perf();
     ensure!(
-        node.used("perf") != rig::is_denied("perf"),
+        node.used("perf") == (needs_perf && !rig::is_denied("perf")),
         "{:?} is wrong about perf",
+        node.sources
+    );
+    ensure!(
+        needs_perf || node.used("cgroup_cpu"),
+        "{:?} lacks the cgroup's CPU time",
         node.sources
     );
     if !rig::is_denied("cgroup") {

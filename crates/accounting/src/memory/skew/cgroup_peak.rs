@@ -16,11 +16,16 @@ pub struct NewPeak {
 }
 
 impl NewPeak {
+    /// `cache_bytes` is the most cache that was seen between the two readings.
     /// `lazy_bytes` are the `MADV_FREE` pages that were there throughout, and are in the peak too.
-    pub fn between(old: CgroupMemory, new: CgroupMemory, lazy_bytes: u64) -> Option<Self> {
+    pub fn between(
+        [old, new]: [CgroupMemory; 2],
+        cache_bytes: u64,
+        lazy_bytes: u64,
+    ) -> Option<Self> {
         let risen = new.peak_bytes.filter(|_| new.peak_bytes > old.peak_bytes)?;
         let beside = (old.cache_and_kernel_bytes()).max(new.cache_and_kernel_bytes());
-        let bytes = risen.saturating_sub(beside);
+        let bytes = risen.saturating_sub(beside.max(cache_bytes));
         // Kernel memory goes with its processes, so there may have been less of it at the peak.
         let kernel = old.kernel_bytes.zip(new.kernel_bytes);
         let swing = kernel.map_or(0, |(old, new)| old.abs_diff(new));

@@ -1,18 +1,23 @@
 //! The step's cgroups, and the memory cgroup's part of each sample.
 
+mod largest;
+mod ours;
+
 use std::path::PathBuf;
 
-use steptally_accounting::observation::CgroupMemory;
+use steptally_accounting::observation::{CgroupMemory, Counted};
 use steptally_core::record::{Caveat, CgroupKind, CgroupUse};
 use steptally_core::units::SECOND_NS;
 use steptally_linux::cgroup::{
-    Cgroups, InheritedCgroup, MemoryCgroup, MemoryFiles, OwnCgroup, Parent, Refusal, clear_dead,
+    Cgroups, CpuFile, InheritedCgroup, MemoryCgroup, MemoryFiles, OwnCgroup, Refusal, UsageAlarm,
+    Whereabouts,
 };
-use steptally_linux::processes::TrackedProcess;
 use steptally_linux::procfs::Reader;
 use steptally_linux::query;
 use steptally_linux::root::Root;
 
+use self::largest::Largest;
+use self::ours::Ours;
 use crate::config::Config;
 
 const VERIFYING_GAP_NS: u64 = SECOND_NS;
@@ -42,20 +47,28 @@ pub struct StepCgroups {
     pub is_limited: bool,
     /// The top of the cgroups that hold the step's processes, and no others.
     pub processes: Option<PathBuf>,
+    pub alarm: Option<UsageAlarm>,
+    pub largest: Largest,
+    /// Slurm counts the step's CPU time in a cgroup, and perhaps each task's.
+    pub slurm_counts_cpu: bool,
     counter: Counter,
-    /// It is kept after it is lost, as moving a running job's processes would hold up a sample.
-    own: Option<OwnCgroup>,
+    /// The step's CPU time, if its cgroups count all that perf would.
+    cpu: Option<CpuFile>,
+    /// They did, until the step's processes were moved out of one.
+    has_lost_counts: bool,
+    ours: Ours,
+    /// Where the step's first process was before we moved it.
+    first: Whereabouts,
     root: Root,
-    first_pid: u32,
     verify_at_ns: u64,
 }
 
 impl StepCgroups {
-    /// Finds them from where the step's first process is, and makes one if there is need.
+    /// Finds them from where the step's first process is, and makes a memory cgroup if there is need.
     pub fn find(config: &Config, pid: u32, reader: &mut Reader) -> Self {
         let mut found = Self {
             root: reader.root().clone(),
-            first_pid: pid,
+            first: Whereabouts::of(reader.root(), pid),
             ..Self::default()
         };
         let counter = if config.role.is_command() {
@@ -68,23 +81,77 @@ impl StepCgroups {
         found
     }
 
+    /// Has cgroups count CPU time and faults, if the memory cgroup also keeps a peak: perf's alarm
+    /// would wake us for a spike that nothing else records.
+    pub fn count_in_perfs_place(&mut self, config: &Config, reader: &mut Reader) {
+        let serves = |files: &MemoryFiles| {
+            files.read(reader).is_some_and(|it| it.peak_bytes.is_some())
+                && files.faults(reader).is_some()
+        };
+        if !self.has_tasks() || !self.files().is_some_and(serves) {
+            return;
+        }
+        let slurms = self.slurms(config).step_cpu();
+        self.slurm_counts_cpu = slurms.is_some();
+        self.cpu = slurms.or_else(|| self.ours.make_for_cpu(config, &self.first, reader));
+        let memory = self.memory.as_ref().filter(|_| self.cpu.is_some());
+        self.alarm = memory.and_then(|it| UsageAlarm::new(it.folder()));
+    }
+
+    /// Call it once all cgroups are made, and before the first [`Self::admit`].
+    pub fn open_entrance(&self, config: &Config) {
+        self.ours.open_entrance(config);
+    }
+
     /// Takes in a task that is still held, the first one too.
     pub fn admit(&mut self, pid: u32) {
-        if let Some(own) = self.own.as_ref().filter(|_| pid != self.first_pid)
-            && let Err(refusal) = own.admit(pid, &mut Reader::new(self.root.clone()))
-        {
+        let [for_memory, for_cpu] = self.ours.admit(pid, pid == self.first.pid, &self.root);
+        if for_memory.is_err() || for_cpu.is_err() {
+            self.has_lost_counts |= self.cpu.is_some() && pid != self.first.pid;
+            (self.cpu, self.alarm) = (None, None);
+        }
+        if let Err(refusal) = for_memory {
             self.give_up(Counter::Absent(refusal.to_string()));
-            self.own = None;
+            self.ours.for_memory = None;
         }
     }
 
-    /// Called in each sample, before [`Self::read`].
-    pub fn verify(&mut self, now_ns: u64, processes: &[TrackedProcess], reader: &mut Reader) {
+    pub fn counts_cpu_time(&self) -> bool {
+        self.cpu.is_some()
+    }
+
+    /// They count CPU time too, so the step's tasks need no perf events.
+    pub fn counts_faults(&self) -> bool {
+        self.counts_cpu_time() && self.files().is_some()
+    }
+
+    pub fn cpu_ns(&self, reader: &mut Reader) -> Option<u64> {
+        self.cpu.as_ref()?.cpu_ns(reader)
+    }
+
+    /// A memory cgroup that has been given up counts no faults.
+    pub fn count(&self, reader: &mut Reader) -> Option<Counted> {
+        Some(Counted {
+            cpu_ns: self.cpu_ns(reader)?,
+            faults: self.files().and_then(|it| it.faults(reader)).unwrap_or(0),
+        })
+    }
+
+    /// Called in each look, before [`Self::read`].
+    pub fn verify(&mut self, now_ns: u64, reader: &mut Reader) {
         if now_ns < self.verify_at_ns {
             return;
         }
-        self.verify_at_ns = now_ns + VERIFYING_GAP_NS;
-        if let Err(refusal) = self.check(processes, reader) {
+        // The first program that runs is checked at once, as its task may have stayed outside.
+        if self.largest.is_chosen() {
+            self.verify_at_ns = now_ns + VERIFYING_GAP_NS;
+            self.ours.clear_dead(&self.root);
+        }
+        let is_outside = |own: &OwnCgroup| self.largest.check_is_in(own.place(), reader).is_err();
+        if self.cpu.is_some() && self.ours.for_cpu.as_ref().is_some_and(is_outside) {
+            (self.cpu, self.alarm, self.has_lost_counts) = (None, None, true);
+        }
+        if let Err(refusal) = self.check(reader) {
             log::info!("{refusal}; memory is worked out from /proc from now on");
             self.give_up(Counter::Lost(refusal.to_string()));
         }
@@ -121,36 +188,62 @@ impl StepCgroups {
     }
 
     pub fn caveats(&self) -> Vec<Caveat> {
-        let Some(reason) = self.loss() else {
-            return Vec::new();
-        };
-        vec![Caveat {
+        let of_memory = self.loss().map(|reason| Caveat {
             code: "cgroup_lost".into(),
             message: format!(
                 "The memory cgroup was given up, as {reason}. From then on memory was worked out \
                  from /proc."
             ),
-        }]
+        });
+        let of_counts = self.has_lost_counts.then(|| Caveat {
+            code: "cgroup_counts_lost".into(),
+            message:
+                "some processes were outside the cgroup that counted in perf's place; CPU time \
+                      is a lower bound if short-lived children were never waited for, and a brief \
+                      spike of memory can be missing"
+                    .into(),
+        });
+        of_memory.into_iter().chain(of_counts).collect()
     }
 
     /// Removes what was made for the step.
     pub fn close(&mut self) {
-        self.own = None;
+        self.ours.clear_dead(&self.root);
+        (self.alarm, self.ours) = Default::default();
+    }
+
+    fn files(&self) -> Option<&MemoryFiles> {
+        match &self.counter {
+            Counter::Slurms(files) | Counter::Own(files) => Some(files),
+            _ => None,
+        }
+    }
+
+    fn has_tasks(&self) -> bool {
+        query::own_pid(&self.root) != Some(self.first.pid)
+    }
+
+    fn slurms(&self, config: &Config) -> Cgroups {
+        let (job_id, step) = (config.record.job.job_id, &config.record.step);
+        Cgroups::from_listing(
+            &self.root,
+            &self.first.listing,
+            &self.first.mounts,
+            job_id,
+            step,
+        )
     }
 
     fn find_for_step(&mut self, config: &Config, reader: &mut Reader) -> Result<Counter, String> {
-        let (job_id, step) = (config.record.job.job_id, &config.record.step);
-        let slurms = Cgroups::of_step(&self.root, self.first_pid, job_id, step);
+        let slurms = self.slurms(config);
         (self.memory, self.processes) = (slurms.memory, slurms.processes);
         self.is_steps_own = true;
         match &self.memory {
             Some(memory) => (memory.open(reader).map(Counter::Slurms))
                 .ok_or_else(|| Refusal::Unreadable(memory.folder().into()).to_string()),
             None if !config.makes_cgroup => Err("plugstack.conf says cgroup=off".into()),
-            None if query::own_pid(&self.root) == Some(self.first_pid) => {
-                Err("the step has no tasks to put into one".into())
-            }
-            None => (self.make(Some((job_id, step)), reader)).map_err(|it| it.to_string()),
+            None if !self.has_tasks() => Err("the step has no tasks to put into one".into()),
+            None => (self.make(config, reader)).map_err(|it| it.to_string()),
         }
     }
 
@@ -164,8 +257,8 @@ impl StepCgroups {
             return Err("--cgroup off was given".into());
         }
         // Slurm could not remove a job's cgroups if we were killed and left ours in them.
-        let is_in_job = Cgroups::is_in_job(&self.root, self.first_pid);
-        let unmade = match (!is_in_job).then(|| self.make(None, reader)) {
+        let is_in_job = Cgroups::is_in_job(&self.root, self.first.pid);
+        let unmade = match (!is_in_job).then(|| self.make(config, reader)) {
             Some(Ok(counter)) => return Ok(counter),
             Some(Err(refusal)) => Some(refusal),
             None => None,
@@ -176,23 +269,15 @@ impl StepCgroups {
         }
     }
 
-    fn make(&mut self, step: Option<(u64, &str)>, reader: &mut Reader) -> Result<Counter, Refusal> {
-        let parent = Parent::of(&self.root, self.first_pid)?;
-        let own = OwnCgroup::make(&self.root, &parent, step)?;
-        let memory = own.memory();
-        let files = (memory.as_ref().and_then(|it| it.open(reader)))
-            .ok_or_else(|| Refusal::Unreadable(own.folder().into()))?;
-        own.admit(self.first_pid, reader)?;
-        clear_dead(&self.root, &parent);
-        self.processes.get_or_insert_with(|| own.folder().into());
-        (self.memory, self.is_steps_own, self.own) = (memory, true, Some(own));
+    fn make(&mut self, config: &Config, reader: &mut Reader) -> Result<Counter, Refusal> {
+        let (memory, files) = self.ours.make_for_memory(config, &self.first, reader)?;
+        self.processes.get_or_insert_with(|| memory.folder().into());
+        (self.memory, self.is_steps_own) = (Some(memory), true);
         Ok(Counter::Own(files))
     }
 
-    /// systemd moves all of a unit's processes at once, and a job's largest matters most, so that
-    /// one process stands for the rest.
-    fn check(&self, processes: &[TrackedProcess], reader: &mut Reader) -> Result<(), Refusal> {
-        let place = match (&self.counter, &self.own) {
+    fn check(&self, reader: &mut Reader) -> Result<(), Refusal> {
+        let place = match (&self.counter, &self.ours.for_memory) {
             (Counter::Own(_), Some(own)) => own.place(),
             (Counter::Inherited(cgroup), _) => {
                 cgroup.check(reader)?;
@@ -200,14 +285,7 @@ impl StepCgroups {
             }
             _ => return Ok(()),
         };
-        let sized =
-            (processes.iter()).filter_map(|it| Some((it, it.space()?.footprint.rss_bytes())));
-        match sized.max_by_key(|(_, bytes)| *bytes) {
-            Some((largest, _)) if place.holds(largest.live_thread, reader) == Some(false) => {
-                Err(Refusal::MovedOut(largest.id.pid))
-            }
-            _ => Ok(()),
-        }
+        self.largest.check_is_in(place, reader)
     }
 
     /// A reading can find a stranger before the next verification does.
@@ -222,8 +300,9 @@ impl StepCgroups {
     }
 
     fn give_up(&mut self, counter: Counter) {
-        self.counter = counter;
-        if let Some(own) = &self.own {
+        self.has_lost_counts |= self.counts_faults();
+        (self.counter, self.alarm) = (counter, None);
+        if let Some(own) = &self.ours.for_memory {
             // Its count of kills, and its list of processes, now leave some of the step out.
             self.memory = None;
             self.processes.take_if(|it| it == own.folder());

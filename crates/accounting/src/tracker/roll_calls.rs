@@ -1,0 +1,136 @@
+//! The tracker's part in [watching a step by its cgroup](crate::watch).
+
+use steptally_core::bounds::tolerance;
+
+use super::state::{Look, Tracker};
+use crate::action::Action;
+use crate::limit_check::LimitCheck;
+use crate::memory::Interval;
+use crate::pace::{WATCHFUL_GAP_NS, Wait, time_to_fill_ns};
+use crate::siblings::retention_ns;
+use crate::watch::{Movement, RollCall, RollCallTerms};
+
+/// A young step that runs is sampled at gaps of its age divided by this, and no shorter than this.
+const AGE_PER_GAP: u64 = 8;
+const YOUNG_GAP_NS: u64 = 2 * WATCHFUL_GAP_NS;
+
+impl Tracker {
+    /// `None` unless a roll call may stand in for the next sample.
+    pub fn roll_call_terms(&self, now_ns: u64) -> Option<RollCallTerms> {
+        let is_pending = self.scans.is_busy() || self.has_stopped || self.has_killed();
+        self.watch.roll_call_terms(now_ns).filter(|_| !is_pending)
+    }
+
+    pub(super) fn take_roll_call(&mut self, call: &RollCall) -> Option<Action> {
+        self.account.take_roll_call(call);
+        self.look =
+            (self.watch.take_roll_call(call)).then_some(Look::RollCall { at_ns: call.at_ns });
+        self.look.as_ref()?;
+        self.checks.sampled_ns = call.at_ns;
+        let proof = self.proofs.take_cgroup(Some(call.cgroup), call.at_ns)?;
+        self.account.note_proven(proof.bytes());
+        self.account
+            .note_totals(call.at_ns, call.cgroup, call.cpu_ns);
+        let level = self.account.memory().level();
+        self.siblings.note_sample(
+            call.at_ns,
+            &Interval::flat(level.total, self.watch.noise_bytes()),
+            level.lower.bytes().saturating_sub(self.watch.noise_bytes()),
+            level.rss_sum.bytes,
+            retention_ns(self.setup.interval_ns),
+        );
+        self.is_exchange_due().then(|| self.publish()).flatten()
+    }
+
+    pub(super) fn end_roll_call(
+        &mut self,
+        at_ns: u64,
+        cost_ns: u64,
+        has_alarm: bool,
+    ) -> Vec<Action> {
+        let level = self.account.memory().level().total;
+        let wanted_ns = self.watched_gap_ns(at_ns, false).unwrap_or(u64::MAX);
+        let gap_ns = self.pace.after_roll_call(at_ns, cost_ns, wanted_ns);
+        let wait = Wait {
+            at_least_ns: gap_ns,
+            at_most_ns: gap_ns,
+        };
+        let mut actions = vec![Action::Schedule { wait, due_ns: None }];
+        actions.extend(self.set_alarm(at_ns, gap_ns, has_alarm));
+        actions.extend(self.next_check(at_ns, level.best));
+        // Siblings may have used up the room, and only a sample is held against the limits.
+        if self.is_at_a_limit() {
+            self.watch.end_roll_calls();
+            actions.push(Action::Sample { by_ns: at_ns });
+        }
+        actions
+    }
+
+    /// Whether the step, give or take the noise that a roll call allows, may be due a verdict or a signal.
+    pub(super) fn is_at_a_limit(&self) -> bool {
+        let (status, level) = (self.limit_status(), self.account.memory().level().total);
+        let noise_bytes = self.watch.noise_bytes();
+        status
+            .allowance_bytes
+            .is_some_and(|it| level.max + noise_bytes > it)
+            || status.headroom_bytes.is_some_and(|it| it <= noise_bytes)
+    }
+
+    /// Asks for a sample if the cgroup has moved: for a new peak soon, and else as the routine
+    /// allows. A crowd's, and one for kernel memory, wait for the next look.
+    pub(super) fn watch_check(&mut self, check: &LimitCheck) -> Option<Action> {
+        let (cgroup, cpu_ns) = (check.cgroup.zip(check.cpu_ns)).filter(|_| !self.has_concluded)?;
+        self.account.note_cache(cgroup);
+        let peak_bytes = self.account.memory().peak().best;
+        let movement = self.watch.take(check.at_ns, cgroup, cpu_ns, peak_bytes);
+        if check.is_alarm {
+            self.watch.note_alarm();
+        }
+        let is_worth_a_sample = match movement {
+            Movement::NewPeak => true,
+            Movement::BelowPeak => !self.watch.is_crowd(),
+            Movement::KernelMemory => false,
+            Movement::None => check.is_alarm && !self.watch.is_crowd(),
+        };
+        if !is_worth_a_sample {
+            return None;
+        }
+        self.pace.alarm();
+        let by_ns = self.pace.affordable_ns(movement == Movement::NewPeak);
+        Some(Action::Sample { by_ns })
+    }
+
+    pub(super) fn next_watch_ns(&self, now_ns: u64) -> Option<u64> {
+        let memory = self.account.memory();
+        let room_bytes = (memory.peak().best).saturating_sub(memory.level().total.best);
+        let safe_ns = time_to_fill_ns(room_bytes + tolerance(memory.peak().best), self.setup.cpus);
+        (self.watch.next_check_ns(now_ns, safe_ns)).filter(|_| self.can_publish_proof())
+    }
+
+    /// The longest gap to the next look, if the cgroup is watched meanwhile.
+    pub(super) fn watched_gap_ns(&self, now_ns: u64, job_ran: bool) -> Option<u64> {
+        let age_ns = now_ns.saturating_sub(self.setup.started_ns);
+        let gap_ns = if self.watch.is_restless(now_ns) {
+            WATCHFUL_GAP_NS
+        } else if job_ran && !self.watch.is_crowd() {
+            YOUNG_GAP_NS.max(age_ns / AGE_PER_GAP)
+        } else {
+            self.setup.interval_ns
+        };
+        self.watch.is_on().then_some(gap_ns)
+    }
+
+    pub(super) fn set_alarm(
+        &mut self,
+        now_ns: u64,
+        gap_ns: u64,
+        has_alarm: bool,
+    ) -> Option<Action> {
+        // Removing a cgroup waits for a threshold that is being set, which a brief step would feel.
+        let is_worth_it = now_ns > self.setup.started_ns + YOUNG_GAP_NS && !self.has_stopped;
+        (self
+            .watch
+            .end_look(now_ns, now_ns + gap_ns, has_alarm && is_worth_it))
+        .map(Action::SetAlarm)
+    }
+}
