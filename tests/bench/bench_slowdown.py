@@ -46,7 +46,7 @@ def interrupts() -> None:
     def rates() -> tuple[float, float]:
         with Job("load compute 100", tasks=len(os.sched_getaffinity(0))) as job:
             job.expect("ready")
-            time.sleep(1)
+            job.wait_until_aged(10)
             before = interrupts_so_far(), wake_ups(job.stepd)
             time.sleep(WATCHED_SECONDS)
             after = interrupts_so_far(), wake_ups(job.stepd)
@@ -55,7 +55,7 @@ def interrupts() -> None:
     named = {", no plugin": None} | settings()
     for name, runs in zip(named, alternate(3, list(named.values()), rates), strict=True):
         sent, woken = (statistics.median(column) for column in zip(*runs, strict=True))
-        emit("interrupts", f"A second, with all cores computing{name}", f"{sent:.1f} between CPUs, {woken:.1f} wake-ups")
+        emit("interrupts", f"A second, all cores computing{name}", f"{sent:.1f} between CPUs, {woken:.1f} wake-ups")
 
 
 def jitter() -> None:
