@@ -24,7 +24,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use once_cell::sync::OnceCell;
 use parking_lot::Mutex;
 use steptally_core::limit::{Enforce, Limits, Policy};
-use steptally_linux::cgroup::Entrance;
+use steptally_linux::cgroup::Handover;
 use steptally_linux::mark::Mark;
 use steptally_linux::sys::with_steady_identity;
 use steptally_linux::worker;
@@ -81,7 +81,7 @@ pub struct Step {
     identity: Identity,
     ending: Ending,
     mark: Option<Mark>,
-    entrance: Option<Arc<Entrance>>,
+    handover: Option<Arc<Handover>>,
     record_path: CString,
     has_started: AtomicBool,
     /// A fault from before the sampler could be told.
@@ -147,7 +147,7 @@ impl Step {
             spank.set_env(LEAD, &job_id);
         }
         let mark = Mark::new().filter(|_| !identity.is_extern());
-        let entrance = Entrance::new().ok().map(Arc::new);
+        let handover = Handover::new().ok().map(Arc::new);
         let trace = (options.trace).map(|folder| trace_file::opener(folder, &record));
         let config = Config {
             record,
@@ -159,7 +159,7 @@ impl Step {
             is_quiet: options.is_quiet,
             makes_cgroup: options.makes_cgroup,
             may_use_perf: options.may_use_perf,
-            entrance: entrance.clone(),
+            handover: handover.clone(),
             limits,
             policy: Policy {
                 enforce: admission.enforce,
@@ -184,7 +184,7 @@ impl Step {
             ending,
             early_fault: OnceCell::new(),
             mark,
-            entrance,
+            handover,
             record_path: record_path.unwrap_or_default(),
             has_started: AtomicBool::new(false),
             running_tasks: AtomicU32::new(identity.task_count),
@@ -204,7 +204,7 @@ impl Step {
 
     /// Reads only what was fixed before the fork, and takes no lock of ours.
     pub fn prepare_forked_task(&self, spank: &Spank<'_>) {
-        self.entrance.as_ref().inspect(|it| it.enter());
+        self.handover.as_ref().inspect(|it| it.enter());
         spank.set_env(c"STEPTALLY_RECORD", &self.record_path);
         if let Some((mark, rank)) = self.mark.zip(spank.task_rank()) {
             mark.put_on_self(rank);

@@ -2,11 +2,11 @@
 
 use steptally_core::record::{Event, EventKind};
 
+use crate::by_cgroup::Band;
 use crate::limit_check::NextCheck;
 use crate::observation::{ProcessId, ScanRequest};
 use crate::pace::Wait;
 use crate::siblings::Publication;
-use crate::watch::Band;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Action {

@@ -48,6 +48,7 @@ pub struct Ledger {
     /// The kernel's count and ours at the last settlement.
     settled: (Counted, Usage),
     saw_departure: bool,
+    pub departures: u64,
     /// What the kernel's count gained on ours while we saw every process. It is time on a CPU,
     /// which includes what interrupts and a hypervisor took.
     stolen_ns: u64,
@@ -70,6 +71,7 @@ impl Ledger {
     /// A process ceased to exist, and all that we saw of it may arrive again.
     pub fn add_departed(&mut self, own: Usage, reaped: Usage) {
         self.saw_departure = true;
+        self.departures += 1;
         self.new_debt += own + reaped;
         self.reapers -= u64::from(reaped != Usage::default()).min(self.reapers);
     }

@@ -7,19 +7,19 @@ use crate::count::Count;
 use crate::detail::DetailScan;
 use crate::limit_check::LimitCheck;
 use crate::observation::{
-    CgroupMemory, Exit, OomEvidence, PageSizes, QuickCheck, Reading, Sample, ScanRequest, TaskId,
+    CgroupMemory, Exit, OomEvidence, PageSizes, PresenceCheck, QuickCheck, Reading, Sample,
+    ScanRequest, TaskId,
 };
 use crate::siblings::Sibling;
 use crate::usage::Usage;
 use crate::warning::Warning;
-use crate::watch::RollCall;
 
 /// What is fixed before a step's first task starts.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Setup {
     pub started_ns: u64,
     pub pages: PageSizes,
-    /// The longest gap between samples.
+    /// The longest gap between looks.
     pub interval_ns: u64,
     /// How many CPUs the step can fill memory with.
     pub cpus: u64,
@@ -91,7 +91,7 @@ pub enum Input {
     /// Poll.
     Sample(Sample),
     QuickCheck(QuickCheck),
-    RollCall(RollCall),
+    PresenceCheck(PresenceCheck),
     /// The answer to `Action::CheckLimit` and `Action::SetAlarm`.
     LimitCheck(LimitCheck),
     /// The answer to `Action::Count`.

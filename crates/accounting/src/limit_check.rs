@@ -43,6 +43,7 @@ pub struct CheckPace {
     /// When the latest sample or check was, and the room under the limit then.
     last: Option<(u64, u64)>,
     bytes_per_ns: f64,
+    /// When the last sample or presence check was.
     pub sampled_ns: u64,
     sample_duration_ns: u64,
     /// What the latest check saw processes gain since that sample.

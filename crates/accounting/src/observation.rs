@@ -248,6 +248,19 @@ impl QuickCheck {
     }
 }
 
+/// A look at the cgroup and at which processes exist, which reads only the new ones.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PresenceCheck {
+    pub at_ns: u64,
+    pub cgroup: CgroupMemory,
+    pub cpu_ns: u64,
+    /// New processes, and those that have ended with the CPU time that they last showed.
+    pub readings: Vec<Reading>,
+    /// Read only if there are any.
+    pub node: Option<NodeCounters>,
+}
+
 /// A walk over one process's page tables.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]

@@ -21,7 +21,7 @@ pub const MANY_BIRTHS: usize = 24;
 const REST_PER_BIRTHS_WORK: u64 = 20;
 const LONGEST_BIRTHS_REST_NS: u64 = 500 * MILLISECOND_NS;
 
-/// Beside a telling peak, gaps are this many times as long, and as quick to grow.
+/// Where the cgroup's peak has a climb's top, gaps are this many times as long, and as quick to grow.
 pub const SPARSENESS: u64 = 6;
 const SHORTEST_GAP_NS: u64 = MILLISECOND_NS;
 /// For a job that runs, or that could start to without raising the alarm.
@@ -46,10 +46,10 @@ pub struct Progress {
     pub job_ran: bool,
     /// Whether the kernel can wake us when the job takes page faults.
     pub has_alarm: bool,
-    /// The longest gap that is wanted, if the step's cgroup is watched meanwhile.
-    pub watched_gap_ns: Option<u64>,
+    /// The longest gap that is wanted, if the step's cgroup is followed meanwhile.
+    pub cgroup_gap_ns: Option<u64>,
     /// The cgroup's own peak tells how high a climb went, so samples need only tell whose it was.
-    pub has_telling_peak: bool,
+    pub peak_follows_memory: bool,
     pub births: usize,
     /// The shortest gap, unless the peak is rising.
     pub routine_rest_ns: u64,
@@ -76,7 +76,8 @@ pub struct Pace {
     gap_ns: u64,
     was_alarmed: bool,
     /// When the budget next allows a sample for a routine cause, and one for a new peak.
-    affordable_ns: [u64; 2],
+    routine_sample_ns: u64,
+    peak_sample_ns: u64,
     /// The peak when it last rose by more than noise, and when that was.
     noted_peak: (u64, u64),
     scan_rest_ns: u64,
@@ -95,7 +96,8 @@ impl Pace {
             refilled_ns: None,
             gap_ns: SHORTEST_GAP_NS,
             was_alarmed: false,
-            affordable_ns: [0; 2],
+            routine_sample_ns: 0,
+            peak_sample_ns: 0,
             noted_peak: (0, 0),
             scan_rest_ns: 0,
             next_scan_ns: 0,
@@ -136,14 +138,14 @@ impl Pace {
             };
             routine_ns.min(self.longest_gap_ns).max(for_peak_ns)
         };
-        let sparseness = if sample.has_telling_peak {
+        let sparseness = if sample.peak_follows_memory {
             SPARSENESS
         } else {
             1
         };
         let movement_ns = gap_for_movement(&last, &sample, elapsed_ns, sparseness);
         // A climb raises the alarm all the time, and its own speed says more.
-        let is_rising = is_climbing && movement_ns != u64::MAX && sample.watched_gap_ns.is_none();
+        let is_rising = is_climbing && movement_ns != u64::MAX && sample.cgroup_gap_ns.is_none();
         let unhurried_ns = if is_rising {
             movement_ns.min(BLIND_GAP_NS.min(self.longest_gap_ns))
         } else {
@@ -155,9 +157,7 @@ impl Pace {
             std::mem::take(&mut self.was_alarmed) || sample.interval.level != last.interval.level;
         let unprompted_ns = affordable_ns(if has_cause { 0 } else { ROUTINE_BURST_NS / 2 });
 
-        self.affordable_ns = [at_least_ns, for_peak_ns].map(|it| sample.at_ns + it);
-
-        let idle_gap_ns = match (sample.watched_gap_ns, sample.has_alarm, sample.job_ran) {
+        let idle_gap_ns = match (sample.cgroup_gap_ns, sample.has_alarm, sample.job_ran) {
             (Some(gap_ns), ..) => gap_ns,
             (None, true, false) => self.longest_gap_ns,
             (None, true, true) | (None, false, false) => WATCHFUL_GAP_NS,
@@ -172,11 +172,13 @@ impl Pace {
         if let Some(headroom) = sample.headroom_bytes {
             let guard_ns = time_to_fill_ns(headroom, self.cpus).max(rested_ns);
             at_least_ns = at_least_ns.min(guard_ns);
-            let is_blind = !sample.has_alarm && sample.watched_gap_ns.is_none();
+            let is_blind = !sample.has_alarm && sample.cgroup_gap_ns.is_none();
             if is_blind || sample.interval.level != last.interval.level {
                 at_most_ns = at_most_ns.min(guard_ns);
             }
         }
+        self.routine_sample_ns = sample.at_ns + at_least_ns;
+        self.peak_sample_ns = sample.at_ns + at_least_ns.min(for_peak_ns);
         Wait {
             at_least_ns,
             at_most_ns,
@@ -192,16 +194,20 @@ impl Pace {
     }
 
     /// Returns the gap to the next look. One of less than an interval is an extra.
-    pub fn after_roll_call(&mut self, at_ns: u64, cost_ns: u64, wanted_ns: u64) -> u64 {
+    pub fn after_presence_check(&mut self, at_ns: u64, cost_ns: u64, wanted_ns: u64) -> u64 {
         self.pay(at_ns, cost_ns, true);
         let sample_cost_ns = self.last.map_or(0, |it| it.cost_ns);
         self.gap_ns = wanted_ns.min(self.longest_gap_ns);
-        (self.gap_ns.max(self.routine.wait_ns(sample_cost_ns))).min(self.longest_gap_ns)
+        let gap_ns = self.gap_ns.max(self.routine.wait_ns(sample_cost_ns));
+        (gap_ns.min(self.longest_gap_ns)).max(self.total.wait_ns(cost_ns))
     }
 
     /// When the budget next allows a sample that something has prompted.
     pub fn affordable_ns(&self, is_new_peak: bool) -> u64 {
-        self.affordable_ns[usize::from(is_new_peak)]
+        match is_new_peak {
+            true => self.peak_sample_ns,
+            false => self.routine_sample_ns,
+        }
     }
 
     fn pay(&mut self, at_ns: u64, cost_ns: u64, is_routine: bool) {
@@ -292,8 +298,8 @@ mod tests {
             peak: level,
             job_ran: true,
             has_alarm: true,
-            watched_gap_ns: None,
-            has_telling_peak: false,
+            cgroup_gap_ns: None,
+            peak_follows_memory: false,
             births: 0,
             routine_rest_ns: 0,
             headroom_bytes: None,

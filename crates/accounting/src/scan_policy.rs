@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 
 use steptally_core::bounds::{Bounds, tolerance};
-use steptally_core::units::{GIB, MIB, MILLISECOND_NS, SECOND_NS};
+use steptally_core::units::{GIB, MIB, SECOND_NS};
 
 use crate::bucket::Bucket;
 use crate::memory::{Estimator, ForkGroup};
 use crate::observation::{ExecId, ScanRequest, ScanResult};
 use crate::pace::Pace;
+use crate::scan_backoff::{Backoff, SHORTEST_WIDE_REST_NS};
 
 /// A budget that samples cannot spend, for scans that must not wait. Half of the burst is kept for
 /// those near a limit.
@@ -16,15 +17,10 @@ const RESERVE_SHARE: f64 = 0.005;
 const RESERVE_BURST_NS: u64 = 2 * SECOND_NS;
 /// An upper bound over the limit waits no longer for a scan, unless scans take over a thirtieth of that.
 const LONGEST_LIMIT_REST_NS: u64 = 10 * SECOND_NS;
-const SHORTEST_WIDE_REST_NS: u64 = 100 * MILLISECOND_NS;
-const LONGEST_BACKOFF_NS: u64 = 10 * SECOND_NS;
+/// Forks by the dozen put a scan off for no longer than this.
+const LONGEST_FORKING_WAIT_NS: u64 = 2 * SECOND_NS;
 
-/// A scan of page tables that costs more than this, and leaves the best figure as it was, is followed by a rest of this many times as much,
-/// up to a second. While such scans teach nothing, the rest grows fourfold, up to the longest.
-const COSTLY_SCAN_NS: u64 = 10 * MILLISECOND_NS;
-const REST_PER_COSTLY_SCAN: u64 = 40;
-const LONGEST_COSTLY_BACKOFF_NS: u64 = 30 * SECOND_NS;
-/// Where a scan would walk more than this, which takes 0.2 s, and mostly shared pages, twice the doubt is put up with.
+/// Walking this takes 0.2 s. For a pool that maps more, twice the doubt is put up with.
 const LONG_WALK_BYTES: u64 = 30 * GIB;
 
 /// Even a tiny process costs a scan as much as walking this.
@@ -75,63 +71,6 @@ impl Reserve {
     }
 }
 
-/// Spaces out scans that teach nothing: processes that fill and free the same few pages widen the
-/// bounds again at once, and by the same amount.
-#[derive(Debug, Default)]
-struct Backoff {
-    /// The level for which the last scan was ordered, and when.
-    level: Bounds,
-    ordered_ns: u64,
-    rest_ns: u64,
-    /// What the reads of that scan have cost so far.
-    cost_ns: u64,
-}
-
-impl Backoff {
-    fn has_same_best(&self, level: Bounds) -> bool {
-        level.best.abs_diff(self.level.best) <= tolerance(self.level.best)
-    }
-
-    fn is_repeat(&self, level: Bounds) -> bool {
-        self.has_same_best(level) && level.max <= self.level.max + tolerance(self.level.best)
-    }
-
-    fn due_ns(&self, level: Bounds) -> u64 {
-        let repeat_ns = self.rest_ns * u64::from(self.is_repeat(level));
-        let least_ns = self.least_rest_ns() * u64::from(self.has_same_best(level));
-        self.ordered_ns + repeat_ns.max(least_ns)
-    }
-
-    fn is_costly(&self) -> bool {
-        self.cost_ns > COSTLY_SCAN_NS
-    }
-
-    fn least_rest_ns(&self) -> u64 {
-        (self.cost_ns * REST_PER_COSTLY_SCAN * u64::from(self.is_costly())).min(SECOND_NS)
-    }
-
-    /// Cheap routine scans keep to the pace's own rests.
-    fn note_routine_order(&mut self, now_ns: u64, level: Bounds) {
-        if self.is_costly() {
-            self.note_order(now_ns, level);
-        } else {
-            (self.level, self.rest_ns) = (level, 0);
-            (self.ordered_ns, self.cost_ns) = (now_ns, 0);
-        }
-    }
-
-    fn note_order(&mut self, now_ns: u64, level: Bounds) {
-        self.rest_ns = match (self.is_repeat(level), self.is_costly()) {
-            (false, _) => 0,
-            (true, false) => (2 * self.rest_ns).clamp(SHORTEST_WIDE_REST_NS, LONGEST_BACKOFF_NS),
-            (true, true) => {
-                (4 * self.rest_ns.max(self.least_rest_ns())).min(LONGEST_COSTLY_BACKOFF_NS)
-            }
-        };
-        (self.level, self.ordered_ns, self.cost_ns) = (level, now_ns, 0);
-    }
-}
-
 #[derive(Debug, Default)]
 pub struct ScanPolicy {
     /// When the scan under way was ordered.
@@ -141,6 +80,7 @@ pub struct ScanPolicy {
     rested_ns: u64,
     reserve: Reserve,
     backoff: Backoff,
+    forking_since_ns: Option<u64>,
     /// The reserve pays for the scan under way.
     is_forced: bool,
     /// When a scan that has to wait for the reserve can be ordered.
@@ -203,6 +143,9 @@ impl ScanPolicy {
         is_forking: bool,
     ) -> Option<ScanRequest> {
         self.due_ns = None;
+        self.forking_since_ns = is_forking.then(|| self.forking_since_ns.unwrap_or(now_ns));
+        let is_forking =
+            (self.forking_since_ns).is_some_and(|it| now_ns < it + LONGEST_FORKING_WAIT_NS);
         if self.is_busy() {
             return None;
         }
@@ -222,14 +165,9 @@ impl ScanPolicy {
             && (is_forking || self.backoff.is_costly() && now_ns < self.backoff.due_ns(level));
         let may_begin = level.max > matters_above && pace.may_begin_scan(now_ns) && !is_resting;
         let is_affordable = budget_bytes > 0 && now_ns >= self.rested_ns;
-        let routine = is_affordable.then(|| narrowing_scan(estimator, budget_bytes, may_begin));
-
-        let begins = |it: &ScanRequest| !it.groups.is_empty();
-        if routine
-            .as_ref()
-            .is_some_and(|it| it.as_ref().is_some_and(begins))
-            && !urgent
-        {
+        let routine =
+            (is_affordable.then(|| narrowing_scan(estimator, budget_bytes, may_begin))).flatten();
+        if routine.as_ref().is_some_and(|it| !it.groups.is_empty()) && !urgent {
             self.backoff.note_routine_order(now_ns, level);
         }
         let forced_ns = if urgent {
@@ -237,9 +175,8 @@ impl ScanPolicy {
         } else if !is_forking && Bounds::new(peak.best, peak.best, level.max).is_wide() {
             self.reserve.wide_ns.max(self.backoff.due_ns(level))
         } else {
-            return routine.flatten();
+            return routine;
         };
-        let routine = routine.flatten();
         if routine.as_ref().is_some_and(|it| !it.pages.is_empty()) && !urgent {
             return routine;
         }
@@ -296,7 +233,7 @@ pub fn narrowing_scan(
 fn doubtful_groups(estimator: &Estimator) -> BTreeSet<ExecId> {
     let (total, reused_bytes) = (estimator.level().total, estimator.level().reused_bytes);
     let is_long_walk = estimator.level().rss_sum.bytes > LONG_WALK_BYTES.max(16 * total.best);
-    let acceptable_bytes = tolerance(total.best) << u32::from(is_long_walk);
+    let acceptable_bytes = tolerance(total.best) * if is_long_walk { 2 } else { 1 };
     if total.width() <= acceptable_bytes {
         return BTreeSet::new();
     }
@@ -326,6 +263,8 @@ fn doubtful_groups(estimator: &Estimator) -> BTreeSet<ExecId> {
 
 #[cfg(test)]
 mod tests {
+    use steptally_core::units::MILLISECOND_NS;
+
     use super::*;
 
     /// Scans as often as the reserve allows for an hour. Returns the longest wait and the CPU time.
@@ -348,26 +287,6 @@ mod tests {
             [wait_ns(200), wait_ns(1000)],
             [10 * SECOND_NS, 30 * SECOND_NS]
         );
-    }
-
-    #[test]
-    fn scans_that_change_nothing_are_spaced_out_until_the_level_moves() {
-        let level = |best, max| Bounds::new(0, best * MIB, max * MIB);
-        let (mut backoff, mut now_ns) = (Backoff::default(), 0);
-        let rests_ms = [(); 10].map(|()| {
-            backoff.note_order(now_ns, level(10, 42));
-            let ordered_ns = std::mem::replace(&mut now_ns, backoff.due_ns(level(11, 43)));
-            (now_ns - ordered_ns) / MILLISECOND_NS
-        });
-        assert_eq!(
-            rests_ms,
-            [0, 100, 200, 400, 800, 1600, 3200, 6400, 10_000, 10_000]
-        );
-        for moved in [level(10, 60), level(25, 42)] {
-            assert_eq!(backoff.due_ns(moved), backoff.ordered_ns);
-        }
-        backoff.note_order(now_ns, level(25, 42));
-        assert_eq!(backoff.due_ns(level(25, 42)), now_ns);
     }
 
     #[test]

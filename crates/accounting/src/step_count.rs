@@ -1,8 +1,8 @@
-//! Holds a cgroup's count of page faults, which is of the whole step, against the processes' own.
+//! Holds a cgroup's counts, which are of the whole step, against those of its tasks.
 
 use steptally_core::units::MILLISECOND_NS;
 
-use crate::cpu::Unseen;
+use crate::cpu::{Ledger, Unseen};
 
 /// The count can be this far behind: it is batched for each CPU, and lacks a task's first moments.
 const LAGGING_FAULTS: u64 = 512;
@@ -35,6 +35,24 @@ impl StepFaults {
     }
 }
 
+/// Gives CPU time that no task has shown to the tasks, in proportion to their processes that have ended.
+pub fn share_out<'a>(mut rest_ns: u64, ledgers: impl Iterator<Item = &'a mut Ledger>) {
+    let mut ledgers: Vec<_> = ledgers.collect();
+    if ledgers.iter().any(|it| it.departures > 0) {
+        ledgers.retain(|it| it.departures > 0);
+    }
+    let mut weights: u128 = ledgers
+        .iter()
+        .map(|it| u128::from(it.departures.max(1)))
+        .sum();
+    for ledger in ledgers {
+        let weight = u128::from(ledger.departures.max(1));
+        let part_ns = (u128::from(rest_ns) * weight / weights) as u64;
+        (rest_ns, weights) = (rest_ns - part_ns, weights - weight);
+        ledger.add_unclaimed(part_ns);
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -51,6 +69,23 @@ mod tests {
             (unseen.faults, unseen.has_unknown_parent)
         };
         samples.iter().map(settle).skip(1).collect()
+    }
+
+    #[test]
+    fn unclaimed_cpu_time_goes_whole_to_the_tasks_whose_processes_end() {
+        let parts = |departures: [u64; 3]| {
+            let mut ledgers = departures.map(|count| {
+                let mut ledger = Ledger::default();
+                ledger.departures = count;
+                ledger
+            });
+            share_out(1000, ledgers.iter_mut());
+            ledgers.map(|it| it.total().cpu_ns)
+        };
+        assert_eq!(
+            [parts([0, 1, 3]), parts([0; 3])],
+            [[0, 250, 750], [333, 333, 334]]
+        );
     }
 
     #[test]

@@ -1,15 +1,15 @@
 //! Plays a minute of a job against the tracker's own schedule, and counts what it has the sampler read.
 
 use steptally_accounting::action::Action;
+use steptally_accounting::by_cgroup::Band;
 use steptally_accounting::input::{Input, Setup, Surroundings};
 use steptally_accounting::limit_check::LimitCheck;
 use steptally_accounting::observation::{
-    AddressSpace, CgroupMemory, Counted, ExecId, Footprint, NodeCounters, PageSizes, ProcessId,
-    ProcessState, Reading, Sample,
+    AddressSpace, CgroupMemory, Counted, ExecId, Footprint, NodeCounters, PageSizes, PresenceCheck,
+    ProcessId, ProcessState, Reading, Sample,
 };
 use steptally_accounting::tracker::Tracker;
 use steptally_accounting::usage::Usage;
-use steptally_accounting::watch::{Band, RollCall};
 use steptally_core::limit::Limits;
 use steptally_core::name::Name;
 use steptally_core::record::Record;
@@ -148,7 +148,7 @@ impl Sampler {
         if now_ns >= self.look_ns {
             let gap_ns = now_ns - std::mem::replace(&mut self.looked_ns, now_ns);
             self.counts.longest_gap_ms = self.counts.longest_gap_ms.max(gap_ns / MILLISECOND_NS);
-            let readings = self.roll_call().unwrap_or_else(|| self.sample()) as u64;
+            let readings = self.presence_check().unwrap_or_else(|| self.sample()) as u64;
             self.counts.readings += readings;
             self.step(Input::LookEnded {
                 cost_ns: WAKE_UP_NS + readings * READING_NS,
@@ -173,18 +173,18 @@ impl Sampler {
         }
     }
 
-    fn roll_call(&mut self) -> Option<usize> {
+    fn presence_check(&mut self) -> Option<usize> {
         let (cgroup, cpu_ns) = (self.cgroup(), self.cpu_ns());
-        let terms = self.tracker.roll_call_terms(self.now_ns)?;
+        let terms = self.tracker.presence_check_terms(self.now_ns)?;
         let is_same_crowd = terms.is_crowd && self.read.len() == self.job.processes.len();
         if !terms.baseline.holds(cgroup) || cpu_ns != terms.cpu_ns && !is_same_crowd {
             return None;
         }
-        self.step(Input::RollCall(RollCall {
+        self.step(Input::PresenceCheck(PresenceCheck {
             at_ns: self.now_ns,
             cgroup,
             cpu_ns,
-            ..RollCall::default()
+            ..PresenceCheck::default()
         }));
         self.tracker.is_looking().then_some(0)
     }

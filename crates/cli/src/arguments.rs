@@ -70,7 +70,7 @@ pub struct RunOptions {
     /// Send SIG when memory reaches SHARE of the limit, as in USR1@90%
     #[arg(long, value_name = "SIG[@SHARE]", value_parser = values::signal)]
     pub signal: Option<(WarningSignal, Option<String>)>,
-    /// The longest gap between samples [default: 1s]
+    /// The longest gap between looks at the command [default: 1s]
     #[arg(long, value_name = "TIME", value_parser = values::interval)]
     pub interval: Option<Duration>,
     /// auto: have the kernel count, in a cgroup that is the command's alone; off: read only /proc

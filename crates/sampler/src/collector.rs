@@ -2,9 +2,11 @@
 
 use std::io;
 
+use steptally_accounting::by_cgroup::PresenceCheckTerms;
 use steptally_accounting::input::{EnclosingCgroup, Input, Surroundings};
-use steptally_accounting::observation::{OomEvidence, QuickCheck, Reading, Sample, TaskId};
-use steptally_accounting::watch::{RollCall, RollCallTerms};
+use steptally_accounting::observation::{
+    OomEvidence, PresenceCheck, QuickCheck, Reading, Sample, TaskId,
+};
 use steptally_core::record::{Caveat, Constraint, Source};
 use steptally_linux::cgroup::{Cgroups, MemoryCgroup, Version};
 use steptally_linux::children::ReapedChildren;
@@ -80,7 +82,7 @@ impl Collector {
         if !self.is_quiet {
             self.cgroups.count_in_perfs_place(config, reader);
         }
-        self.cgroups.open_entrance(config);
+        self.cgroups.hand_over(config);
         self.processes.cursor.cgroup = self.cgroups.processes.clone();
         Surroundings {
             at_ns,
@@ -178,7 +180,11 @@ impl Collector {
     }
 
     /// `None` if only a sample can tell how the step stands.
-    pub fn roll_call(&mut self, now_ns: u64, terms: &RollCallTerms) -> Option<RollCall> {
+    pub fn presence_check(
+        &mut self,
+        now_ns: u64,
+        terms: &PresenceCheckTerms,
+    ) -> Option<PresenceCheck> {
         let reader = &mut self.processes.reader;
         let cpu_ns = self.cgroups.cpu_ns(reader)?;
         // No process can begin or end without CPU time.
@@ -195,11 +201,11 @@ impl Collector {
         let cgroup =
             (known.or_else(|| self.cgroups.read(reader))).filter(|it| terms.baseline.holds(*it))?;
         let readings = match has_run {
-            true => self.processes.roll_call(now_ns)?,
+            true => self.processes.presence_check(now_ns)?,
             false => Vec::new(),
         };
         let vmstat = self.vmstat.as_ref().filter(|_| !readings.is_empty());
-        Some(RollCall {
+        Some(PresenceCheck {
             node: vmstat.and_then(|it| it.read(&mut self.processes.reader)),
             at_ns: monotonic_ns(),
             cgroup,

@@ -9,7 +9,7 @@ use steptally_accounting::proof::Proof;
 use steptally_accounting::warning::Warning;
 use steptally_core::limit::{Limits, Policy};
 use steptally_core::record::{Event, Record};
-use steptally_linux::cgroup::Entrance;
+use steptally_linux::cgroup::Handover;
 use steptally_linux::clock::monotonic_ns;
 use steptally_linux::mark::Mark;
 use steptally_linux::procfs::node;
@@ -43,7 +43,7 @@ pub struct Config {
     /// Whether tasks may get perf events, where no cgroup counts in their place.
     pub may_use_perf: bool,
     /// How the tasks can enter a cgroup of ours by themselves, if the host has them try.
-    pub entrance: Option<Arc<Entrance>>,
+    pub handover: Option<Arc<Handover>>,
     pub limits: Limits,
     pub policy: Policy,
     pub warning: Option<WarningSignal>,

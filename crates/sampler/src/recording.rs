@@ -115,8 +115,8 @@ impl Recording {
         was_suspended != is_suspended
     }
 
-    /// A quick check or a roll call.
-    pub fn count_glance(&mut self, at_ns: u64, has_readings: bool) {
+    /// A quick check or a presence check.
+    pub fn count_brief_look(&mut self, at_ns: u64, has_readings: bool) {
         self.count_sample(at_ns, has_readings);
         self.record.effort.glances += 1;
     }

@@ -49,13 +49,14 @@ pub fn parse_auto_or_off(text: &str) -> Result<bool, String> {
 }
 
 /// The options that have no say in who is killed.
-const HARMLESS: [&str; 13] = [
+const HARMLESS: [&str; 14] = [
     RULE_PATTERN,
     "later_release",
     "srun_summary",
     "mem_margin",
     "time_margin",
     "cgroup",
+    "perf",
     "dir",
     "state",
     "summary",

@@ -1,13 +1,12 @@
 //! Keeps a step's totals up to date from its cgroup, between the samples that say whose they are.
 
 use super::state::{Account, Totals};
-use crate::observation::CgroupMemory;
+use crate::observation::{CgroupMemory, PresenceCheck};
 use crate::totals::LiveSums;
-use crate::watch::RollCall;
 
 impl Account {
     /// Enters the births and deaths. The dead are folded into the totals at the next sample.
-    pub fn take_roll_call(&mut self, call: &RollCall) {
+    pub fn take_presence_check(&mut self, call: &PresenceCheck) {
         self.note_cache(call.cgroup);
         if call.readings.is_empty() {
             return;

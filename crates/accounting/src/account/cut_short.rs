@@ -10,7 +10,7 @@ use crate::table::Prec;
 
 impl Account {
     /// Gives the rest of the climb to `climber`, the foremost grower before this sample, if it has
-    /// ended and the rest is no more than a gap between samples is meant to hide.
+    /// ended. A rest of over four times what the pace aims at is more likely another's, and is left.
     pub(super) fn finish_climb(
         &mut self,
         climber: ProcessId,
@@ -21,7 +21,11 @@ impl Account {
         let rest_bytes = reached.saturating_sub(self.at_top.bytes);
         let has_ended = self.table.get(climber).is_none_or(|it| !it.is_live());
         let is_past = reached > interval.level.best + noise;
-        if !has_ended || !is_past || !(1..=4 * SPARSENESS * noise).contains(&rest_bytes) {
+        if !has_ended
+            || self.births() > 0
+            || !is_past
+            || !(1..=2 * SPARSENESS * noise).contains(&rest_bytes)
+        {
             return;
         }
         let Some(size_bytes) = self.at_top.grow(climber.pid, rest_bytes) else {

@@ -15,7 +15,7 @@ use crate::cpu::{Ledger, Unseen};
 use crate::detail::{DetailScan, Details};
 use crate::memory::{Estimator, Interval};
 use crate::observation::{Exit, PageSizes, ProcessId, Reading, Sample, ScanRequest, TaskId};
-use crate::step_count::StepFaults;
+use crate::step_count::{StepFaults, share_out};
 use crate::table::{Change, Prec, Table};
 use crate::timeline::Timeline;
 use crate::totals::{Commands, RssSum, Total};
@@ -348,23 +348,10 @@ impl Account {
         let Some(counted) = sample.step_counted else {
             return unseen;
         };
-        self.share_out(counted.cpu_ns);
+        let rest_ns = counted.cpu_ns.saturating_sub(self.sampled_usage().cpu_ns);
+        share_out(rest_ns, self.tasks.values_mut().map(|it| &mut it.ledger));
         let watched = self.tasks.values().map(|it| it.ledger.watched_faults());
         (self.step_faults).settle(counted.faults, watched.sum(), unseen, sample.duration_ns)
-    }
-
-    /// Gives what the step's cgroup has counted beyond its tasks to those whose processes have ended.
-    fn share_out(&mut self, counted_ns: u64) {
-        let mut rest_ns = counted_ns.saturating_sub(self.sampled_usage().cpu_ns);
-        let has_departed = self.tasks.values().any(|it| it.departed.count > 0);
-        let weight = |it: &TaskAccount| it.departed.count.max(u64::from(!has_departed));
-        let mut weights: u64 = self.tasks.values().map(weight).sum();
-        for task in self.tasks.values_mut().filter(|it| weight(it) > 0) {
-            let part_ns =
-                (u128::from(rest_ns) * u128::from(weight(task)) / u128::from(weights)) as u64;
-            (rest_ns, weights) = (rest_ns - part_ns, weights - weight(task));
-            task.ledger.add_unclaimed(part_ns);
-        }
     }
 
     /// A count has shown that the peak was estimated this much too high.

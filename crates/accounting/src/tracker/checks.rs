@@ -32,10 +32,10 @@ impl Tracker {
     }
 
     pub(super) fn take_limit_check(&mut self, check: &LimitCheck) -> Vec<Action> {
-        let mut actions = Vec::from_iter(self.watch_check(check));
+        let mut actions = Vec::from_iter(self.take_cgroup_check(check));
         let proof = self.proofs.take_cgroup(check.cgroup, check.began_ns);
         let is_overdue = self.is_look_overdue(check.at_ns);
-        if let Some(proof) = proof.filter(|_| is_overdue || self.watch.is_on()) {
+        if let Some(proof) = proof.filter(|_| is_overdue || self.by_cgroup.is_on()) {
             self.account.note_proven(proof.bytes());
         }
         if let Some((cgroup, cpu_ns)) = check.cgroup.zip(check.cpu_ns).filter(|_| is_overdue) {
@@ -88,7 +88,7 @@ impl Tracker {
         // A cgroup is cheap to read, so the peak is followed also while samples wait for the budget.
         let for_peak = (has_cgroup && self.can_publish_proof()).then_some(NextCheck {
             at_ns: (now_ns + self.setup.interval_ns + self.setup.interval_ns / 8)
-                .min(self.next_watch_ns(now_ns).unwrap_or(u64::MAX)),
+                .min(self.next_cgroup_check_ns(now_ns).unwrap_or(u64::MAX)),
             postpones_sample: false,
         });
         let Some(allowance_bytes) = self.kill_allowance_bytes() else {

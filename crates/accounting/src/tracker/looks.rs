@@ -26,8 +26,8 @@ impl Tracker {
         }
         let interval = self.account.poll(sample);
         let has_turnover = self.account.has_turnover();
-        self.watch.limit_bytes = self.limits().tightest().filter(|_| self.kernel_enforces);
-        (self.watch).note_sample(sample, interval.level.best, has_turnover);
+        self.by_cgroup.limit_bytes = self.limits().tightest().filter(|_| self.kernel_enforces);
+        (self.by_cgroup).note_sample(sample, interval.level.best, has_turnover);
         let memory = self.account.memory();
         self.steady
             .note_sample(sample, memory.level(), memory.stray_bytes());
@@ -105,7 +105,9 @@ impl Tracker {
                 actions.extend(self.next_check(at_ns, self.account.memory().level().total.best));
                 actions
             }
-            Some(Look::RollCall { at_ns }) => self.end_roll_call(at_ns, cost_ns, has_alarm),
+            Some(Look::PresenceCheck { at_ns }) => {
+                self.end_presence_check(at_ns, cost_ns, has_alarm)
+            }
             None => Vec::new(),
         }
     }
@@ -126,7 +128,7 @@ impl Tracker {
         let scan_due_ns = self.scans.due_ns.filter(|_| !is_large || is_urgent);
         // An extern step that has adopted nothing holds only Slurm's own `sleep`.
         let is_empty = self.spared_parent_pid.is_some() && memory.level().rss_sum.processes <= 1;
-        let watched_gap_ns = self.watched_gap_ns(sample.at_ns, sample.job_ran);
+        let cgroup_gap_ns = self.cgroup_gap_ns(sample.at_ns, sample.job_ran);
         let wait = self.pace.after(Progress {
             at_ns: sample.at_ns,
             cost_ns,
@@ -134,8 +136,8 @@ impl Tracker {
             peak: memory.peak(),
             job_ran: sample.job_ran,
             has_alarm: has_alarm || is_empty,
-            watched_gap_ns,
-            has_telling_peak: self.watch.is_usage_telling(sample.at_ns),
+            cgroup_gap_ns,
+            peak_follows_memory: self.by_cgroup.usage_follows_memory(sample.at_ns),
             births: self.account.births(),
             routine_rest_ns: match (is_large, awaits_scan) {
                 (false, _) => 0,
@@ -148,10 +150,10 @@ impl Tracker {
         let due_ns = dues.into_iter().flatten().min();
         let is_pending = self.due_ns.or(self.oom.due_ns()).is_some();
         let is_settled = !is_pending && !sample.is_partial;
-        if self.watch.is_on() {
+        if self.by_cgroup.is_on() {
             let is_known = !sample.has_unmapping && !self.scans.has_more_to_learn(memory);
             if is_settled && is_known && !self.is_at_a_limit() {
-                self.watch.allow_roll_calls(cost_ns);
+                self.by_cgroup.allow_presence_checks(cost_ns);
             }
         } else if is_settled && !is_forking && wait.at_least_ns >= self.setup.interval_ns {
             let highest_bytes = sample.interval.level.max;

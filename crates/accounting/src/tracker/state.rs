@@ -8,6 +8,7 @@ use steptally_core::record::{EventKind, Memory, Record};
 use super::proofs::Proofs;
 use crate::account::Account;
 use crate::action::Action;
+use crate::by_cgroup::CgroupTracking;
 use crate::enforcer::{self, Enforcer};
 use crate::input::{Input, Setup};
 use crate::limit_check::CheckPace;
@@ -22,14 +23,13 @@ use crate::siblings::Siblings;
 use crate::steady::SteadyState;
 use crate::table::Prec;
 use crate::warning::Warning;
-use crate::watch::CgroupWatch;
 
 /// The look that has been taken in, until its `Input::LookEnded`.
 #[derive(Debug)]
 pub(super) enum Look {
     Sample(SampleInProgress),
     QuickCheck { at_ns: u64 },
-    RollCall { at_ns: u64 },
+    PresenceCheck { at_ns: u64 },
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -57,7 +57,7 @@ pub struct Tracker {
     pub(super) pace: Pace,
     pub(super) scans: ScanPolicy,
     pub(super) steady: SteadyState,
-    pub(super) watch: CgroupWatch,
+    pub(super) by_cgroup: CgroupTracking,
     pub(super) kernel_enforces: bool,
     pub(super) look: Option<Look>,
     pub(super) spared_parent_pid: Option<u32>,
@@ -81,7 +81,7 @@ impl Tracker {
             pace: Pace::new(setup.interval_ns, setup.cpus),
             scans: ScanPolicy::default(),
             steady: SteadyState::default(),
-            watch: CgroupWatch::new(setup.cgroup_error_bytes),
+            by_cgroup: CgroupTracking::new(setup.cgroup_error_bytes),
             kernel_enforces: false,
             look: None,
             spared_parent_pid: None,
@@ -115,11 +115,11 @@ impl Tracker {
             }
             Input::TaskStarted(ref root) => {
                 self.account.start_task(root);
-                self.watch.end_roll_calls();
+                self.by_cgroup.end_presence_checks();
             }
             Input::TaskEnded { task, exit } => {
                 self.account.end_task(task, exit);
-                self.watch.end_roll_calls();
+                self.by_cgroup.end_presence_checks();
                 if self.account.running_roots().next().is_none() {
                     return self.step(&Input::StopEnforcing);
                 }
@@ -144,7 +144,9 @@ impl Tracker {
             Input::LimitsChanged(_) => {}
             Input::Sample(ref sample) => return self.take_sample(sample),
             Input::QuickCheck(ref check) => self.take_quick_check(check),
-            Input::RollCall(ref call) => return Vec::from_iter(self.take_roll_call(call)),
+            Input::PresenceCheck(ref call) => {
+                return Vec::from_iter(self.take_presence_check(call));
+            }
             Input::LimitCheck(ref check) => return self.take_limit_check(check),
             Input::Counted(ref result) => return self.take_count(result),
             Input::LookEnded { cost_ns, has_alarm } => return self.end_look(cost_ns, has_alarm),
@@ -207,7 +209,7 @@ impl Tracker {
         self.has_concluded
     }
 
-    /// Whether the last sample, quick check or roll call counts as a look, and so needs an `Input::LookEnded`.
+    /// Whether the last sample, quick check or presence check counts as a look, and so needs an `Input::LookEnded`.
     pub fn is_looking(&self) -> bool {
         self.look.is_some()
     }
@@ -270,7 +272,7 @@ impl Tracker {
     /// The next look is to be a sample.
     pub(super) fn need_sample(&mut self) {
         self.steady.end();
-        self.watch.end_roll_calls();
+        self.by_cgroup.end_presence_checks();
     }
 
     pub(super) fn live(&self) -> impl Iterator<Item = &Prec> {

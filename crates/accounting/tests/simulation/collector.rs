@@ -90,7 +90,7 @@ impl Collector {
     }
 
     /// Reads the new processes, and notes those that have gone.
-    pub fn call_roll(&mut self, kernel: &mut Kernel, step: usize) -> Vec<Reading> {
+    pub fn check_presence(&mut self, kernel: &mut Kernel, step: usize) -> Vec<Reading> {
         self.find_newcomers(kernel, step);
         let mut readings = Vec::new();
         for index in 0..self.followed.len() {

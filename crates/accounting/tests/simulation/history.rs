@@ -86,8 +86,8 @@ pub struct Machine {
     pub cgroup: Cgroup,
     /// An inherited perf event counts each step's CPU time and faults.
     pub has_perf: bool,
-    /// The step's cgroup does so in its place, if there is one, and a roll call follows each op.
-    pub takes_roll_calls: bool,
+    /// The step's cgroup does so in its place, if there is one, and a presence check follows each op.
+    pub takes_presence_checks: bool,
     /// RSS counters are batched per CPU.
     pub batches_rss: bool,
     /// A scan is started after every sample, so that soundness does not rest on the scan policy.
@@ -103,7 +103,7 @@ impl Machine {
         steps: 1,
         cgroup: Cgroup::None,
         has_perf: true,
-        takes_roll_calls: false,
+        takes_presence_checks: false,
         batches_rss: false,
         scans_always: false,
         is_root: true,
@@ -111,7 +111,7 @@ impl Machine {
     };
 
     pub fn counts_by_cgroup(self) -> bool {
-        self.takes_roll_calls && self.has_perf && self.cgroup != Cgroup::None
+        self.takes_presence_checks && self.has_perf && self.cgroup != Cgroup::None
     }
 }
 
@@ -210,7 +210,7 @@ pub fn histories(always: &[Feature], sometimes: &[Feature]) -> impl Strategy<Val
                 (false, false) => Cgroup::None,
             },
             has_perf: !b,
-            takes_roll_calls: a,
+            takes_presence_checks: a,
             batches_rss: has(Feature::CounterError),
             scans_always: c,
             is_root: a == c && !has(Feature::NonDumpable),

@@ -64,7 +64,7 @@ impl Job {
                     self.node.kernel.act(who, op);
                     for sampler in &mut self.samplers {
                         sampler.check_limit(&mut self.node);
-                        sampler.call_roll(&mut self.node);
+                        sampler.check_presence(&mut self.node);
                     }
                 }
                 Turn::Sample(step) => self.sample(step, now_ns + SAMPLE_GAP_NS, (0, &[]), check),

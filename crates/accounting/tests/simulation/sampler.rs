@@ -10,7 +10,6 @@ use steptally_accounting::limit_check::LimitCheck;
 use steptally_accounting::observation::*;
 use steptally_accounting::tracker::Tracker;
 use steptally_accounting::usage::Usage;
-use steptally_accounting::watch::RollCall;
 use steptally_core::limit::{Enforce, Limits, Policy};
 use steptally_core::record::Record;
 use steptally_core::units::{MILLISECOND_NS, SECOND_NS};
@@ -286,19 +285,19 @@ impl Sampler {
     }
 
     /// Taken whatever the tracker's terms, to try every moment for one. It ends no look.
-    pub(super) fn call_roll(&mut self, node: &mut Node) {
+    pub(super) fn check_presence(&mut self, node: &mut Node) {
         let kernel = &mut node.kernel;
         let is_running = !node.exchange.members[self.step].has_left && self.scan.is_none();
         if is_running && kernel.machine.counts_by_cgroup() {
             kernel.advance_to(kernel.now_ns + 1);
-            let call = RollCall {
+            let call = PresenceCheck {
                 at_ns: kernel.now_ns,
                 cgroup: self.read_cgroup(kernel).unwrap(),
                 cpu_ns: kernel.steps[self.step].used.cpu_ns,
-                readings: self.collector.call_roll(kernel, self.step),
+                readings: self.collector.check_presence(kernel, self.step),
                 node: Some(procfs::node_counters(kernel)),
             };
-            self.input(node, Input::RollCall(call));
+            self.input(node, Input::PresenceCheck(call));
         }
     }
 

@@ -1,6 +1,6 @@
 //! Whose memory cgroup steps get: Slurm's, steptally's or none. It only reads.
 
-use steptally_linux::cgroup::{Cgroups, Parent, Refusal, Version, Whereabouts};
+use steptally_linux::cgroup::{Cgroups, Parent, ProcessCgroups, Refusal, Version};
 use steptally_linux::procfs::numbered_entries;
 use steptally_linux::root::Root;
 use steptally_slurm::enforcement::is_confined;
@@ -35,7 +35,7 @@ fn find_slurmd(root: &Root, is_root: bool) -> Option<Slurmd> {
     let is_slurmd =
         |pid: &u32| std::fs::read(root.process(*pid, "comm")).is_ok_and(|it| it == b"slurmd\n");
     let pid = numbered_entries(root.proc("")).find(is_slurmd)?;
-    let parent = Parent::for_memory(&Whereabouts::of(root, pid));
+    let parent = Parent::for_memory(&ProcessCgroups::of(root, pid));
     Some(Slurmd {
         version: Cgroups::memory_version(root, pid),
         parent: parent.and_then(|it| {

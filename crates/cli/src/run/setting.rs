@@ -88,7 +88,7 @@ impl Setting {
                 is_quiet: false,
                 makes_cgroup: options.cgroup,
                 may_use_perf: true,
-                entrance: None,
+                handover: None,
                 limits,
                 policy: Policy {
                     enforce,

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::event::{EventfdFlags, eventfd};
-use steptally_accounting::watch::Band;
+use steptally_accounting::by_cgroup::Band;
 
 use crate::procfs::number_in;
 use crate::worker::Worker;

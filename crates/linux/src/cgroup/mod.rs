@@ -1,10 +1,10 @@
 //! A step's cgroups, v1 or v2: Slurm's, one of our own, or one that `steptally run` inherits.
 //!
-//! Only `own.rs` makes or removes one, and only it and `entrance.rs` move a process.
+//! Only `own.rs` makes or removes one, and only it and `handover.rs` move a process.
 
 mod alarm;
 mod cpu;
-mod entrance;
+mod handover;
 mod inherited;
 mod locate;
 mod memory;
@@ -19,14 +19,14 @@ mod version;
 
 pub use self::alarm::UsageAlarm;
 pub use self::cpu::CpuFile;
-pub use self::entrance::Entrance;
+pub use self::handover::Handover;
 pub use self::inherited::InheritedCgroup;
 pub use self::locate::Cgroups;
 pub use self::memory::MemoryCgroup;
 pub use self::memory_files::MemoryFiles;
 pub use self::own::{OwnCgroup, clear_dead};
 pub use self::parent::Parent;
-pub use self::place::{Place, Whereabouts};
+pub use self::place::{Place, ProcessCgroups};
 pub use self::refusal::Refusal;
 pub use self::tree::processes_under;
 pub use self::version::Version;

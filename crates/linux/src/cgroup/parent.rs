@@ -5,7 +5,7 @@ use std::path::Path;
 use rustix::fs::{Access, access};
 
 use super::name;
-use super::place::{Place, Whereabouts, entries, lists_memory, names};
+use super::place::{Place, ProcessCgroups, entries, lists_memory, names};
 use super::refusal::Refusal;
 use super::version::Version;
 use crate::procfs::number_in;
@@ -19,9 +19,9 @@ pub struct Parent(pub(super) Place);
 
 impl Parent {
     pub fn for_memory(
-        Whereabouts {
+        ProcessCgroups {
             listing, mounts, ..
-        }: &Whereabouts,
+        }: &ProcessCgroups,
     ) -> Result<Self, Refusal> {
         let place = Place::find(listing, mounts, "memory")
             .filter(Place::has_memory)
@@ -53,9 +53,9 @@ impl Parent {
     /// A place where a cgroup counts CPU time and changes nothing else: `cpuacct` if v1 has it apart
     /// from `cpu`, or else a v2 hierarchy that passes no controller on.
     pub fn for_cpu_time(
-        Whereabouts {
+        ProcessCgroups {
             listing, mounts, ..
-        }: &Whereabouts,
+        }: &ProcessCgroups,
     ) -> Option<Self> {
         let only_counts = |place: &Place| match place.version {
             Version::V1 => entries(listing).any(|it| it.0 == "cpuacct"),

@@ -10,14 +10,14 @@ use crate::root::Root;
 
 /// Where a process is in every hierarchy, and where those are mounted.
 #[derive(Debug, Default)]
-pub struct Whereabouts {
+pub struct ProcessCgroups {
     pub pid: u32,
     /// The text of `/proc/PID/cgroup`.
     pub listing: String,
     pub mounts: Vec<Mount>,
 }
 
-impl Whereabouts {
+impl ProcessCgroups {
     pub fn of(root: &Root, pid: u32) -> Self {
         Self {
             pid,

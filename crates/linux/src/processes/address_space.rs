@@ -31,7 +31,7 @@ pub fn live_state(
     };
     let was_owner = tracked.space().is_some();
     let inherited = || parent()?.space().filter(|it| it.exec_id == exec_id);
-    let of_new_fork = (context.is_light && forked && !was_owner)
+    let of_new_fork = (context.spares_small_changes && forked && !was_owner)
         .then(|| footprint_of_new_fork(stat, &inherited()?.footprint))
         .flatten();
     let footprint = match of_new_fork {

@@ -18,8 +18,8 @@ use crate::procfs::process::{Stat, Unread, is_secure_program, ticks_to_ns};
 use crate::procfs::{Reader, node};
 use crate::{query, sys};
 
-/// A roll call reads every clock this often, even if no process on the node has come or gone.
-const CALLING_GAP_NS: u64 = 5 * SECOND_NS;
+/// A presence check reads every clock this often, even if no process on the node has come or gone.
+const CLOCKS_GAP_NS: u64 = 5 * SECOND_NS;
 /// No exec takes this long unless it waits for a file system.
 const STUCK_NS: u64 = 5 * SECOND_NS;
 
@@ -47,7 +47,7 @@ pub struct ProcessCollector {
     in_exec: Option<(ProcessId, u64)>,
     has_told_of_pause: bool,
     cpus: u64,
-    /// The node's census when a roll call last read every clock, and when that was.
+    /// The node's census when a presence check last read every clock, and when that was.
     called: (Option<[u32; 2]>, u64),
     /// When the last sample began.
     sampled_ns: u64,
@@ -214,7 +214,7 @@ impl ProcessCollector {
             reader: &mut self.reader,
             now_ns,
             is_thorough: false,
-            is_light: false,
+            spares_small_changes: false,
             may_hide: self.may_hide,
             spare_descriptors: &mut self.spare_descriptors,
         };
@@ -227,7 +227,7 @@ impl ProcessCollector {
 
     /// Reads the new processes, and finds by their clocks those that have ended. These stay
     /// tracked until a sample finds them gone. `None` where /proc may hide processes.
-    pub fn roll_call(&mut self, now_ns: u64) -> Option<Vec<Reading>> {
+    pub fn presence_check(&mut self, now_ns: u64) -> Option<Vec<Reading>> {
         if self.may_hide {
             return None;
         }
@@ -238,7 +238,7 @@ impl ProcessCollector {
         if census.is_some()
             && census == then
             && self.tracked.len() == count
-            && now_ns < called_ns + CALLING_GAP_NS
+            && now_ns < called_ns + CLOCKS_GAP_NS
         {
             return Some(readings);
         }
@@ -249,7 +249,7 @@ impl ProcessCollector {
                 // The next sample meets the same error, and reports it.
                 let _ = self.visit(index, now_ns, false, &mut Vec::new());
                 readings.extend(self.tracked[index].reading);
-            } else if !tracked.answer_roll_call(self.reader.root(), now_ns) {
+            } else if !tracked.is_present(self.reader.root(), now_ns) {
                 readings.extend(tracked.end());
             }
         }
@@ -395,14 +395,15 @@ impl ProcessCollector {
         is_thorough: bool,
         former_ids: &mut Vec<ProcessId>,
     ) -> io::Result<ReadOutcome> {
-        let is_light = self.is_counted_by_cgroup && self.tracked.len() >= CROWD && !is_thorough;
+        let spares_small_changes =
+            self.is_counted_by_cgroup && self.tracked.len() >= CROWD && !is_thorough;
         let (elders, rest) = self.tracked.split_at_mut(index);
         let tracked = &mut rest[0];
         let context = &mut ReadContext {
             reader: &mut self.reader,
             now_ns,
             is_thorough,
-            is_light,
+            spares_small_changes,
             may_hide: self.may_hide,
             spare_descriptors: &mut self.spare_descriptors,
         };

@@ -49,7 +49,7 @@ pub struct ReadContext<'a> {
     /// Whether to read everything, whatever the CPU clock says.
     pub is_thorough: bool,
     /// A cgroup has the totals of a crowd, so a process that has hardly moved needs less reading.
-    pub is_light: bool,
+    pub spares_small_changes: bool,
     /// Whether /proc may hide a process that exists.
     pub may_hide: bool,
     /// How many more descriptors may be kept open.
@@ -117,9 +117,9 @@ pub struct TrackedProcess {
     statm_file: Option<File>,
     stat_file: Option<File>,
     status_file: Option<File>,
-    /// The CPU clock at the last reading, and at the last roll call.
+    /// The CPU clock at the last reading, and at the last presence check.
     clock_ns: u64,
-    called_clock_ns: u64,
+    checked_clock_ns: u64,
     /// When `status` was last read, and what `stat` said then.
     full_read: (u64, [u64; 3]),
     /// The I/O of the process itself, and that of its reaped children.
@@ -150,7 +150,7 @@ impl TrackedProcess {
             status_file: None,
             io_read: (0, 0),
             clock_ns: 0,
-            called_clock_ns: 0,
+            checked_clock_ns: 0,
             full_read: Default::default(),
             io: Default::default(),
         }
@@ -174,18 +174,18 @@ impl TrackedProcess {
 
     /// Its CPU time, as last seen.
     pub fn cpu_ns(&self) -> u64 {
-        self.clock_ns.max(self.called_clock_ns)
+        self.clock_ns.max(self.checked_clock_ns)
     }
 
     /// Reads only the CPU clock. Returns whether the process is still there.
-    pub fn answer_roll_call(&mut self, root: &Root, now_ns: u64) -> bool {
+    pub fn is_present(&mut self, root: &Root, now_ns: u64) -> bool {
         let clock_ns = query::process_cpu_ns(root, self.id.pid);
         // A clock that has gone back is that of another process with the same pid.
         let Some(clock_ns) = clock_ns.filter(|it| *it >= self.cpu_ns()) else {
             return false;
         };
         if clock_ns > self.cpu_ns() {
-            (self.called_clock_ns, self.ran_ns) = (clock_ns, now_ns);
+            (self.checked_clock_ns, self.ran_ns) = (clock_ns, now_ns);
         }
         true
     }
@@ -194,13 +194,13 @@ impl TrackedProcess {
     pub fn is_small_and_present(&mut self, root: &Root, now_ns: u64) -> bool {
         let before_ns = self.cpu_ns();
         self.reading.is_some()
-            && self.answer_roll_call(root, now_ns)
+            && self.is_present(root, now_ns)
             && self.cpu_ns() < before_ns + SMALL_CPU_NS
     }
 
-    /// Whether a roll call has seen it use CPU time that no reading has.
+    /// Whether a presence check has seen it use CPU time that no reading has.
     pub fn has_unread_cpu_time(&self) -> bool {
-        self.called_clock_ns > self.clock_ns
+        self.checked_clock_ns > self.clock_ns
     }
 
     /// Notes that the process has ended. Returns the new reading, if that is news.
@@ -229,10 +229,10 @@ impl TrackedProcess {
         if self.id.start_ticks == UNKNOWN_START && !self.has_its_pid(context.reader) {
             return Ok(ReadOutcome::Gone);
         }
-        let has_barely_run =
-            context.is_light && (self.clock_ns..self.clock_ns + BARELY_NS).contains(&clock_ns);
+        let has_barely_run = context.spares_small_changes
+            && (self.clock_ns..self.clock_ns + BARELY_NS).contains(&clock_ns);
         if has_barely_run {
-            self.called_clock_ns = clock_ns;
+            self.checked_clock_ns = clock_ns;
         }
         let has_run = clock_ns != self.clock_ns && !has_barely_run;
         let may_be_running = context.now_ns < self.ran_ns + CLOCK_LAG_NS;

@@ -5,7 +5,7 @@ use steptally_accounting::observation::CgroupMemory;
 use steptally_core::limit::Scope;
 use steptally_core::units::{GIB, MIB};
 use steptally_linux::cgroup::{
-    Cgroups, InheritedCgroup, MemoryCgroup, OwnCgroup, Parent, Refusal, Version, Whereabouts,
+    Cgroups, InheritedCgroup, MemoryCgroup, OwnCgroup, Parent, ProcessCgroups, Refusal, Version,
     clear_dead,
 };
 
@@ -245,7 +245,7 @@ fn in_service() -> Node {
 }
 
 fn parent(node: &Node) -> Result<Parent, Refusal> {
-    Parent::for_memory(&Whereabouts::of(&node.root(), TASK))
+    Parent::for_memory(&ProcessCgroups::of(&node.root(), TASK))
 }
 
 fn make(node: &Node) -> OwnCgroup {
@@ -447,7 +447,7 @@ fn cpu_time_gets_a_cgroup_of_ours_only_where_that_changes_nothing_else() {
         );
         node.write(&format!("v1/{path}/tasks"), "");
         node.write(&format!("v2/{path}/cgroup.subtree_control"), passed_on);
-        let parent = Parent::for_cpu_time(&Whereabouts::of(&node.root(), TASK))?;
+        let parent = Parent::for_cpu_time(&ProcessCgroups::of(&node.root(), TASK))?;
         Some(
             parent
                 .folder()

@@ -1,4 +1,4 @@
-//! How little is read of a crowd whose totals a cgroup has: at birth, in a roll call and at the end.
+//! How little is read of a crowd whose totals a cgroup has: at birth, in a presence check and at the end.
 
 use steptally_accounting::observation::{CROWD, ProcessState};
 use steptally_core::units::SECOND_NS;
@@ -22,9 +22,13 @@ fn crowd(node: &Node, is_counted_by_cgroup: bool) -> (Step, u64) {
 }
 
 /// The pid, whether it lives, and the CPU time of each reading.
-fn call_roll(step: &mut Step) -> Vec<(u32, bool, u64)> {
+fn check_presence(step: &mut Step) -> Vec<(u32, bool, u64)> {
     step.now_ns += SECOND_NS;
-    let readings = step.collector.roll_call(step.now_ns).unwrap().into_iter();
+    let readings = step
+        .collector
+        .presence_check(step.now_ns)
+        .unwrap()
+        .into_iter();
     (readings.map(|it| (it.id.pid, it.state != ProcessState::Exited, it.own.cpu_ns))).collect()
 }
 
@@ -42,30 +46,30 @@ fn a_new_fork_costs_three_reads_and_six_without_a_cgroup() {
 }
 
 #[test]
-fn a_roll_call_reads_no_process_that_only_ran_and_the_next_sample_does() {
+fn a_presence_check_reads_no_process_that_only_ran_and_the_next_sample_does() {
     let node = Node::new();
     let (mut step, _) = crowd(&node, true);
     node.put(after_ticks(50, step.task.fork(LAST)));
     let reads = step.collector.reader.reads;
-    assert_eq!(call_roll(&mut step), []);
+    assert_eq!(check_presence(&mut step), []);
     assert_eq!(step.collector.reader.reads, reads);
     assert_eq!(step.reading_of(LAST).own.cpu_ns, ticks_to_ns(50));
 }
 
 #[test]
-fn a_roll_call_finds_births_and_deaths_and_the_dead_keep_their_cpu_time() {
+fn a_presence_check_finds_births_and_deaths_and_the_dead_keep_their_cpu_time() {
     let node = Node::new();
     let (mut step, _) = crowd(&node, true);
     let dying = node.put(after_ticks(50, step.task.fork(LAST)));
-    call_roll(&mut step);
+    check_presence(&mut step);
     node.reap(LAST);
     node.start(after_ticks(1, step.task.fork(LAST + 1)));
     let expected = [
         (LAST, false, ticks_to_ns(50)),
         (LAST + 1, true, ticks_to_ns(1)),
     ];
-    assert_eq!(call_roll(&mut step), expected);
-    assert_eq!(call_roll(&mut step), []);
+    assert_eq!(check_presence(&mut step), expected);
+    assert_eq!(check_presence(&mut step), []);
     assert_eq!(step.sample().gone, [dying.id()]);
 }
 
@@ -73,9 +77,9 @@ fn a_roll_call_finds_births_and_deaths_and_the_dead_keep_their_cpu_time() {
 fn a_death_that_the_nodes_count_of_threads_hides_is_found_within_seconds() {
     let node = Node::new();
     let (mut step, _) = crowd(&node, true);
-    call_roll(&mut step);
+    check_presence(&mut step);
     node.reap(LAST);
-    let found = [(); 5].map(|()| call_roll(&mut step).len());
+    let found = [(); 5].map(|()| check_presence(&mut step).len());
     assert_eq!(found, [0, 0, 0, 0, 1]);
 }
 

@@ -1,7 +1,7 @@
 //! The step's cgroups, and the memory cgroup's part of each sample.
 
 mod largest;
-mod ours;
+mod own;
 
 use std::path::PathBuf;
 
@@ -9,15 +9,15 @@ use steptally_accounting::observation::{CgroupMemory, Counted};
 use steptally_core::record::{Caveat, CgroupKind, CgroupUse};
 use steptally_core::units::SECOND_NS;
 use steptally_linux::cgroup::{
-    Cgroups, CpuFile, InheritedCgroup, MemoryCgroup, MemoryFiles, OwnCgroup, Refusal, UsageAlarm,
-    Whereabouts,
+    Cgroups, CpuFile, InheritedCgroup, MemoryCgroup, MemoryFiles, OwnCgroup, ProcessCgroups,
+    Refusal, UsageAlarm,
 };
 use steptally_linux::procfs::Reader;
 use steptally_linux::query;
 use steptally_linux::root::Root;
 
 use self::largest::Largest;
-use self::ours::Ours;
+use self::own::OwnCgroups;
 use crate::config::Config;
 
 const VERIFYING_GAP_NS: u64 = SECOND_NS;
@@ -56,9 +56,9 @@ pub struct StepCgroups {
     cpu: Option<CpuFile>,
     /// They did, until the step's processes were moved out of one.
     has_lost_counts: bool,
-    ours: Ours,
+    own: OwnCgroups,
     /// Where the step's first process was before we moved it.
-    first: Whereabouts,
+    first: ProcessCgroups,
     root: Root,
     verify_at_ns: u64,
 }
@@ -68,7 +68,7 @@ impl StepCgroups {
     pub fn find(config: &Config, pid: u32, reader: &mut Reader) -> Self {
         let mut found = Self {
             root: reader.root().clone(),
-            first: Whereabouts::of(reader.root(), pid),
+            first: ProcessCgroups::of(reader.root(), pid),
             ..Self::default()
         };
         let counter = if config.role.is_command() {
@@ -93,26 +93,26 @@ impl StepCgroups {
         }
         let slurms = self.slurms(config).step_cpu();
         self.slurm_counts_cpu = slurms.is_some();
-        self.cpu = slurms.or_else(|| self.ours.make_for_cpu(config, &self.first, reader));
+        self.cpu = slurms.or_else(|| self.own.make_for_cpu(config, &self.first, reader));
         let memory = self.memory.as_ref().filter(|_| self.cpu.is_some());
         self.alarm = memory.and_then(|it| UsageAlarm::new(it.folder()));
     }
 
     /// Call it once all cgroups are made, and before the first [`Self::admit`].
-    pub fn open_entrance(&self, config: &Config) {
-        self.ours.open_entrance(config);
+    pub fn hand_over(&self, config: &Config) {
+        self.own.hand_over(config);
     }
 
     /// Takes in a task that is still held, the first one too.
     pub fn admit(&mut self, pid: u32) {
-        let [for_memory, for_cpu] = self.ours.admit(pid, pid == self.first.pid, &self.root);
+        let [for_memory, for_cpu] = self.own.admit(pid, pid == self.first.pid, &self.root);
         if for_memory.is_err() || for_cpu.is_err() {
             self.has_lost_counts |= self.cpu.is_some() && pid != self.first.pid;
             (self.cpu, self.alarm) = (None, None);
         }
         if let Err(refusal) = for_memory {
             self.give_up(Counter::Absent(refusal.to_string()));
-            self.ours.for_memory = None;
+            self.own.for_memory = None;
         }
     }
 
@@ -145,10 +145,10 @@ impl StepCgroups {
         // The first program that runs is checked at once, as its task may have stayed outside.
         if self.largest.is_chosen() {
             self.verify_at_ns = now_ns + VERIFYING_GAP_NS;
-            self.ours.clear_dead(&self.root);
+            self.own.clear_dead(&self.root);
         }
         let is_outside = |own: &OwnCgroup| self.largest.check_is_in(own.place(), reader).is_err();
-        if self.cpu.is_some() && self.ours.for_cpu.as_ref().is_some_and(is_outside) {
+        if self.cpu.is_some() && self.own.for_cpu.as_ref().is_some_and(is_outside) {
             (self.cpu, self.alarm, self.has_lost_counts) = (None, None, true);
         }
         if let Err(refusal) = self.check(reader) {
@@ -208,8 +208,8 @@ impl StepCgroups {
 
     /// Removes what was made for the step.
     pub fn close(&mut self) {
-        self.ours.clear_dead(&self.root);
-        (self.alarm, self.ours) = Default::default();
+        self.own.clear_dead(&self.root);
+        (self.alarm, self.own) = Default::default();
     }
 
     fn files(&self) -> Option<&MemoryFiles> {
@@ -270,14 +270,14 @@ impl StepCgroups {
     }
 
     fn make(&mut self, config: &Config, reader: &mut Reader) -> Result<Counter, Refusal> {
-        let (memory, files) = self.ours.make_for_memory(config, &self.first, reader)?;
+        let (memory, files) = self.own.make_for_memory(config, &self.first, reader)?;
         self.processes.get_or_insert_with(|| memory.folder().into());
         (self.memory, self.is_steps_own) = (Some(memory), true);
         Ok(Counter::Own(files))
     }
 
     fn check(&self, reader: &mut Reader) -> Result<(), Refusal> {
-        let place = match (&self.counter, &self.ours.for_memory) {
+        let place = match (&self.counter, &self.own.for_memory) {
             (Counter::Own(_), Some(own)) => own.place(),
             (Counter::Inherited(cgroup), _) => {
                 cgroup.check(reader)?;
@@ -302,7 +302,7 @@ impl StepCgroups {
     fn give_up(&mut self, counter: Counter) {
         self.has_lost_counts |= self.counts_faults();
         (self.counter, self.alarm) = (counter, None);
-        if let Some(own) = &self.ours.for_memory {
+        if let Some(own) = &self.own.for_memory {
             // Its count of kills, and its list of processes, now leave some of the step out.
             self.memory = None;
             self.processes.take_if(|it| it == own.folder());

@@ -16,13 +16,13 @@ use super::state::Engine;
 const LAST_SCAN_DEADLINE: Duration = Duration::from_millis(300);
 
 impl Engine {
-    /// The look that is due: a roll call or a quick check if that shows no change, and else a sample.
+    /// The look that is due: a presence check or a quick check if that shows no change, and else a sample.
     pub fn look(&mut self) {
         let now_ns = monotonic_ns();
         let has_changed = self.poll_suspension();
         if has_changed
             || self
-                .try_roll_call(now_ns)
+                .try_presence_check(now_ns)
                 .or_else(|| self.try_quick_check(now_ns))
                 .is_none()
         {
@@ -30,15 +30,15 @@ impl Engine {
         }
     }
 
-    fn try_roll_call(&mut self, now_ns: u64) -> Option<()> {
-        let terms = self.tracker.lock().roll_call_terms(now_ns);
+    fn try_presence_check(&mut self, now_ns: u64) -> Option<()> {
+        let terms = self.tracker.lock().presence_check_terms(now_ns);
         let terms = terms.filter(|_| !self.poll_off_switch())?;
-        let call = self.collector.roll_call(now_ns, &terms)?;
+        let call = self.collector.presence_check(now_ns, &terms)?;
         let (at_ns, has_readings) = (call.at_ns, !call.readings.is_empty());
-        self.step(Input::RollCall(call));
+        self.step(Input::PresenceCheck(call));
         let is_confirmed = self.tracker.lock().is_looking();
         is_confirmed.then(|| {
-            self.recording.count_glance(at_ns, has_readings);
+            self.recording.count_brief_look(at_ns, has_readings);
             self.checkpoint_if_due(at_ns);
             self.end_look(has_readings);
         })
@@ -52,7 +52,7 @@ impl Engine {
         self.step(Input::QuickCheck(check));
         let is_confirmed = self.tracker.lock().is_looking();
         is_confirmed.then(|| {
-            self.recording.count_glance(check.at_ns, false);
+            self.recording.count_brief_look(check.at_ns, false);
             self.end_look(false);
         })
     }

@@ -4,6 +4,7 @@ mod accounting;
 mod advice;
 mod arguments;
 mod as_sacct;
+mod by_cgroup;
 mod cgroups;
 mod dead_precs;
 mod doctor;
@@ -38,7 +39,6 @@ mod trust;
 mod upkeep;
 mod verdicts;
 mod views;
-mod watch;
 mod workloads;
 
 use crate::case::Case;
@@ -69,7 +69,7 @@ pub fn all() -> Vec<(&'static str, Vec<Case>)> {
         ("verdicts", with_plugin(verdicts::cases())),
         ("record", with_plugin(record::cases())),
         ("effort", with_plugin(effort::cases())),
-        ("watch", with_plugin(watch::cases())),
+        ("by_cgroup", with_plugin(by_cgroup::cases())),
         ("options", with_plugin(options::cases())),
         ("innocent", with_plugin(innocent::cases())),
         ("limits", with_plugin(limits::cases())),

@@ -10,7 +10,7 @@ pub struct NewPeak {
     /// The level that it attests, and the highest that it can stand for.
     pub best_bytes: u64,
     pub max_bytes: u64,
-    /// The peak, less the cache and kernel memory that either sample saw.
+    /// The peak, less the cache and kernel memory that any reading saw.
     bytes: u64,
     explained_bytes: u64,
 }

@@ -1,7 +1,7 @@
 //! The cgroups that we make for a step: one for memory and one for CPU time, as far as Slurm has none.
 
 use steptally_linux::cgroup::{
-    CpuFile, MemoryCgroup, MemoryFiles, OwnCgroup, Parent, Refusal, Whereabouts, clear_dead,
+    CpuFile, MemoryCgroup, MemoryFiles, OwnCgroup, Parent, ProcessCgroups, Refusal, clear_dead,
 };
 use steptally_linux::procfs::Reader;
 use steptally_linux::root::Root;
@@ -10,19 +10,19 @@ use crate::config::Config;
 
 /// Each is kept after it is lost, as moving a running job's processes would hold up a sample.
 #[derive(Default)]
-pub struct Ours {
+pub struct OwnCgroups {
     pub for_memory: Option<OwnCgroup>,
     pub for_cpu: Option<OwnCgroup>,
     /// Where dead steps may have left theirs.
     uncleared: Vec<Parent>,
 }
 
-impl Ours {
+impl OwnCgroups {
     /// Takes in the step's first process too.
     pub fn make_for_memory(
         &mut self,
         config: &Config,
-        first: &Whereabouts,
+        first: &ProcessCgroups,
         reader: &mut Reader,
     ) -> Result<(MemoryCgroup, MemoryFiles), Refusal> {
         let own = self.make_below(Parent::for_memory(first)?, config, reader.root())?;
@@ -37,7 +37,7 @@ impl Ours {
     pub fn make_for_cpu(
         &mut self,
         config: &Config,
-        first: &Whereabouts,
+        first: &ProcessCgroups,
         reader: &mut Reader,
     ) -> Option<CpuFile> {
         if let Some(file) = self.for_memory.as_ref().and_then(OwnCgroup::cpu) {
@@ -52,16 +52,16 @@ impl Ours {
     }
 
     /// Hands them to the tasks that are to enter by themselves.
-    pub fn open_entrance(&self, config: &Config) {
+    pub fn hand_over(&self, config: &Config) {
         let both = [&self.for_memory, &self.for_cpu].into_iter().flatten();
         let lists: Vec<_> = both.filter_map(OwnCgroup::list).collect();
-        if let Some(entrance) = config.entrance.as_ref().filter(|_| !lists.is_empty()) {
+        if let Some(handover) = config.handover.as_ref().filter(|_| !lists.is_empty()) {
             // If this fails, the first verification finds the task outside.
-            let _ = entrance.open(&lists);
+            let _ = handover.open(&lists);
         }
     }
 
-    /// Takes in a task that is still held. The first must also have been so when the entrance opened.
+    /// Takes in a task that is still held. The first must also have been so when they were handed over.
     pub fn admit(&self, pid: u32, is_first: bool, root: &Root) -> [Result<(), Refusal>; 2] {
         [&self.for_memory, &self.for_cpu].map(|own| match own {
             Some(own) if !is_first || own.list().is_some() => {
@@ -87,7 +87,7 @@ impl Ours {
         let step = (config.record.job.job_id, config.record.step.as_str());
         let step = (!config.role.is_command()).then_some(step);
         let mut own = OwnCgroup::make(root, &parent, step)?;
-        if config.entrance.is_some() {
+        if config.handover.is_some() {
             own.let_tasks_enter();
         }
         self.uncleared.push(parent);

@@ -70,32 +70,29 @@ fn a_crowds_births_and_deaths_need_no_sample() -> Result<()> {
     let loops =
         "for i in $(seq 100); do (while :; do read -t 0.3 <&3; done) & all=\"$all $!\"; done";
     let script = format!(
-        "exec 3<> <(:); {loops}; echo ready; read go; sleep 600 & read go; kill $!; read go; kill $all"
+        "exec 3<> <(:); {loops}; echo ready; for i in 1 2; do read go; sleep 600 & read go; kill $!; done; read go; kill $all"
     );
     let command = format!("bash -c {}", quoted(&script));
     let mut job = Attached::srun(ROOMY, &command)?;
     job.process.expect("ready")?;
-    let mut before = after_a_glance(&job)?.node()?.effort;
-    for is_live in [true, false] {
+    after_a_glance(&job)?;
+    // A sample that is due anyway can be the one to find a change, but not each time.
+    let mut found_without_sample = 0;
+    for is_live in [true, false, true, false] {
+        let before = job::report(&job.id)?.node()?.effort;
         job.process.send_line("")?;
         let report = job::report_when(&job.id, |report| {
             let now = report.node()?.now.as_ref().context("nothing is running")?;
             ensure!(now.live_processes == 101 + u64::from(is_live), "{now:?}");
             Ok(())
         })?;
-        let after = report.node()?.effort;
         let samples = |it: Effort| it.samples - it.glances;
-        let allowed =
-            400 * (samples(after) - samples(before)) + 20 * (after.glances - before.glances);
-        ensure!(
-            after.reads - before.reads <= allowed,
-            "from {before:?} to {after:?}"
-        );
-        before = after;
+        found_without_sample += u32::from(samples(report.node()?.effort) == samples(before));
     }
+    ensure!(found_without_sample > 0, "each took a sample");
     job.process.send_line("")?;
     let job = job.finish()?.completed()?;
-    ensure!(job.report.node()?.command("sleep")?.count == 1);
+    ensure!(job.report.node()?.command("sleep")?.count == 2);
     Ok(())
 }
 

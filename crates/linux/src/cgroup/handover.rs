@@ -18,12 +18,12 @@ const MOST_CGROUPS: usize = 2;
 
 /// Make it before the tasks are forked.
 #[derive(Debug)]
-pub struct Entrance {
+pub struct Handover {
     for_us: UnixDatagram,
     for_tasks: UnixDatagram,
 }
 
-impl Entrance {
+impl Handover {
     pub fn new() -> io::Result<Self> {
         UnixDatagram::pair().map(|(for_us, for_tasks)| Self { for_us, for_tasks })
     }
@@ -57,7 +57,7 @@ impl Entrance {
         );
         for message in control.drain() {
             if let RecvAncillaryMessage::ScmRights(lists) = message {
-                // The sampler notices a task that has stayed outside.
+                // What stops one task stops all, and the sampler checks the largest at once.
                 for list in lists {
                     let _ = rustix::io::write(list, b"0");
                 }
@@ -80,12 +80,12 @@ mod tests {
                 .each_ref()
                 .map(|it| std::fs::read_to_string(it).unwrap())
         };
-        let entrance = Entrance::new().unwrap();
-        entrance.enter();
-        entrance.open(&lists.each_ref().map(AsFd::as_fd)).unwrap();
+        let handover = Handover::new().unwrap();
+        handover.enter();
+        handover.open(&lists.each_ref().map(AsFd::as_fd)).unwrap();
         assert_eq!(written(), ["", ""]);
-        entrance.enter();
-        entrance.enter();
+        handover.enter();
+        handover.enter();
         assert_eq!(written(), ["00", "00"]);
     }
 }

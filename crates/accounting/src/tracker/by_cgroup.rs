@@ -1,30 +1,35 @@
-//! The tracker's part in [watching a step by its cgroup](crate::watch).
+//! The tracker's part in [following a step by its cgroups](crate::by_cgroup).
 
 use steptally_core::bounds::tolerance;
 
 use super::state::{Look, Tracker};
 use crate::action::Action;
+use crate::by_cgroup::{CgroupChange, PresenceCheckTerms};
 use crate::limit_check::LimitCheck;
 use crate::memory::Interval;
+use crate::observation::PresenceCheck;
 use crate::pace::{WATCHFUL_GAP_NS, Wait, time_to_fill_ns};
 use crate::siblings::retention_ns;
-use crate::watch::{Movement, RollCall, RollCallTerms};
 
-/// A young step that runs is sampled at gaps of its age divided by this, and no shorter than this.
+/// A young step that runs is sampled at gaps of its age divided by this.
 const AGE_PER_GAP: u64 = 8;
+/// The shortest of those gaps.
 const YOUNG_GAP_NS: u64 = 2 * WATCHFUL_GAP_NS;
 
 impl Tracker {
-    /// `None` unless a roll call may stand in for the next sample.
-    pub fn roll_call_terms(&self, now_ns: u64) -> Option<RollCallTerms> {
+    /// `None` unless a presence check may stand in for the next sample.
+    pub fn presence_check_terms(&self, now_ns: u64) -> Option<PresenceCheckTerms> {
         let is_pending = self.scans.is_busy() || self.has_stopped || self.has_killed();
-        self.watch.roll_call_terms(now_ns).filter(|_| !is_pending)
+        self.by_cgroup
+            .presence_check_terms(now_ns)
+            .filter(|_| !is_pending)
     }
 
-    pub(super) fn take_roll_call(&mut self, call: &RollCall) -> Option<Action> {
-        self.account.take_roll_call(call);
-        self.look =
-            (self.watch.take_roll_call(call)).then_some(Look::RollCall { at_ns: call.at_ns });
+    pub(super) fn take_presence_check(&mut self, call: &PresenceCheck) -> Option<Action> {
+        self.account.take_presence_check(call);
+        let would_notice_rise = self.by_cgroup.would_notice_rise(call.cpu_ns);
+        self.look = (self.by_cgroup.take_presence_check(call))
+            .then_some(Look::PresenceCheck { at_ns: call.at_ns });
         self.look.as_ref()?;
         self.checks.sampled_ns = call.at_ns;
         let proof = self.proofs.take_cgroup(Some(call.cgroup), call.at_ns)?;
@@ -32,25 +37,32 @@ impl Tracker {
         self.account
             .note_totals(call.at_ns, call.cgroup, call.cpu_ns);
         let level = self.account.memory().level();
+        let mut interval = Interval::flat(level.total, self.by_cgroup.noise_bytes());
+        if !would_notice_rise {
+            interval.reached.max = (interval.reached.max).max(call.cgroup.peak_bytes.unwrap_or(0));
+        }
         self.siblings.note_sample(
             call.at_ns,
-            &Interval::flat(level.total, self.watch.noise_bytes()),
-            level.lower.bytes().saturating_sub(self.watch.noise_bytes()),
+            &interval,
+            level
+                .lower
+                .bytes()
+                .saturating_sub(self.by_cgroup.noise_bytes()),
             level.rss_sum.bytes,
             retention_ns(self.setup.interval_ns),
         );
         self.is_exchange_due().then(|| self.publish()).flatten()
     }
 
-    pub(super) fn end_roll_call(
+    pub(super) fn end_presence_check(
         &mut self,
         at_ns: u64,
         cost_ns: u64,
         has_alarm: bool,
     ) -> Vec<Action> {
         let level = self.account.memory().level().total;
-        let wanted_ns = self.watched_gap_ns(at_ns, false).unwrap_or(u64::MAX);
-        let gap_ns = self.pace.after_roll_call(at_ns, cost_ns, wanted_ns);
+        let wanted_ns = self.cgroup_gap_ns(at_ns, false).unwrap_or(u64::MAX);
+        let gap_ns = self.pace.after_presence_check(at_ns, cost_ns, wanted_ns);
         let wait = Wait {
             at_least_ns: gap_ns,
             at_most_ns: gap_ns,
@@ -60,16 +72,16 @@ impl Tracker {
         actions.extend(self.next_check(at_ns, level.best));
         // Siblings may have used up the room, and only a sample is held against the limits.
         if self.is_at_a_limit() {
-            self.watch.end_roll_calls();
+            self.by_cgroup.end_presence_checks();
             actions.push(Action::Sample { by_ns: at_ns });
         }
         actions
     }
 
-    /// Whether the step, give or take the noise that a roll call allows, may be due a verdict or a signal.
+    /// Whether the step, give or take the noise that a presence check allows, may be due a verdict or a signal.
     pub(super) fn is_at_a_limit(&self) -> bool {
         let (status, level) = (self.limit_status(), self.account.memory().level().total);
-        let noise_bytes = self.watch.noise_bytes();
+        let noise_bytes = self.by_cgroup.noise_bytes();
         status
             .allowance_bytes
             .is_some_and(|it| level.max + noise_bytes > it)
@@ -78,46 +90,46 @@ impl Tracker {
 
     /// Asks for a sample if the cgroup has moved: for a new peak soon, and else as the routine
     /// allows. A crowd's, and one for kernel memory, wait for the next look.
-    pub(super) fn watch_check(&mut self, check: &LimitCheck) -> Option<Action> {
+    pub(super) fn take_cgroup_check(&mut self, check: &LimitCheck) -> Option<Action> {
         let (cgroup, cpu_ns) = (check.cgroup.zip(check.cpu_ns)).filter(|_| !self.has_concluded)?;
         self.account.note_cache(cgroup);
         let peak_bytes = self.account.memory().peak().best;
-        let movement = self.watch.take(check.at_ns, cgroup, cpu_ns, peak_bytes);
+        let change = self.by_cgroup.take(check.at_ns, cgroup, cpu_ns, peak_bytes);
         if check.is_alarm {
-            self.watch.note_alarm();
+            self.by_cgroup.note_alarm();
         }
-        let is_worth_a_sample = match movement {
-            Movement::NewPeak => true,
-            Movement::BelowPeak => !self.watch.is_crowd(),
-            Movement::KernelMemory => false,
-            Movement::None => check.is_alarm && !self.watch.is_crowd(),
+        let is_worth_a_sample = match change {
+            CgroupChange::NewPeak => true,
+            CgroupChange::BelowPeak => !self.by_cgroup.is_crowd(),
+            CgroupChange::KernelMemory => false,
+            CgroupChange::None => check.is_alarm && !self.by_cgroup.is_crowd(),
         };
         if !is_worth_a_sample {
             return None;
         }
         self.pace.alarm();
-        let by_ns = self.pace.affordable_ns(movement == Movement::NewPeak);
+        let by_ns = self.pace.affordable_ns(change == CgroupChange::NewPeak);
         Some(Action::Sample { by_ns })
     }
 
-    pub(super) fn next_watch_ns(&self, now_ns: u64) -> Option<u64> {
+    pub(super) fn next_cgroup_check_ns(&self, now_ns: u64) -> Option<u64> {
         let memory = self.account.memory();
         let room_bytes = (memory.peak().best).saturating_sub(memory.level().total.best);
         let safe_ns = time_to_fill_ns(room_bytes + tolerance(memory.peak().best), self.setup.cpus);
-        (self.watch.next_check_ns(now_ns, safe_ns)).filter(|_| self.can_publish_proof())
+        (self.by_cgroup.next_check_ns(now_ns, safe_ns)).filter(|_| self.can_publish_proof())
     }
 
-    /// The longest gap to the next look, if the cgroup is watched meanwhile.
-    pub(super) fn watched_gap_ns(&self, now_ns: u64, job_ran: bool) -> Option<u64> {
+    /// The longest gap to the next look, if the cgroup is followed meanwhile.
+    pub(super) fn cgroup_gap_ns(&self, now_ns: u64, job_ran: bool) -> Option<u64> {
         let age_ns = now_ns.saturating_sub(self.setup.started_ns);
-        let gap_ns = if self.watch.is_restless(now_ns) {
+        let gap_ns = if self.by_cgroup.needs_close_samples(now_ns) {
             WATCHFUL_GAP_NS
-        } else if job_ran && !self.watch.is_crowd() {
+        } else if job_ran && !self.by_cgroup.is_crowd() {
             YOUNG_GAP_NS.max(age_ns / AGE_PER_GAP)
         } else {
             self.setup.interval_ns
         };
-        self.watch.is_on().then_some(gap_ns)
+        self.by_cgroup.is_on().then_some(gap_ns)
     }
 
     pub(super) fn set_alarm(
@@ -128,9 +140,9 @@ impl Tracker {
     ) -> Option<Action> {
         // Removing a cgroup waits for a threshold that is being set, which a brief step would feel.
         let is_worth_it = now_ns > self.setup.started_ns + YOUNG_GAP_NS && !self.has_stopped;
-        (self
-            .watch
-            .end_look(now_ns, now_ns + gap_ns, has_alarm && is_worth_it))
-        .map(Action::SetAlarm)
+        let before = self.by_cgroup.band();
+        self.by_cgroup
+            .end_look(now_ns, now_ns + gap_ns, has_alarm && is_worth_it);
+        (self.by_cgroup.band() != before).then_some(Action::SetAlarm(self.by_cgroup.band()))
     }
 }
