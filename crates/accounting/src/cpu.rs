@@ -26,6 +26,8 @@ pub struct Unseen {
     pub faults: u64,
     /// Some were waited for by no process that we follow.
     pub has_unknown_parent: bool,
+    /// This many more may be theirs, though a count that lags is the likelier cause.
+    pub possible_faults: u64,
     /// Some were waited for by one that we do.
     pub is_waited_for: bool,
 }
@@ -49,6 +51,8 @@ pub struct Ledger {
     settled: (Counted, Usage),
     saw_departure: bool,
     pub departures: u64,
+    /// The faults of departed processes that no parent's counters ever showed.
+    unwaited_faults: u64,
     /// What the kernel's count gained on ours while we saw every process. It is time on a CPU,
     /// which includes what interrupts and a hypervisor took.
     stolen_ns: u64,
@@ -93,6 +97,11 @@ impl Ledger {
         self.report();
     }
 
+    /// Of departed processes that no parent has been seen to wait for.
+    pub fn unwaited_faults(&self) -> u64 {
+        self.unwaited_faults + self.old_debt.faults + self.new_debt.faults
+    }
+
     pub fn watched_faults(&self) -> u64 {
         self.watched.faults
     }
@@ -112,6 +121,7 @@ impl Ledger {
                 system_ns: rounding_ns,
                 ..Usage::default()
             });
+            self.unwaited_faults += self.old_debt.faults;
             self.old_debt = still_due + std::mem::take(&mut self.new_debt);
             self.old_debt_since_ns = now_ns;
         }
@@ -134,6 +144,7 @@ impl Ledger {
         Unseen {
             faults: found.faults.max(beyond(early.min(MOST_EARLY_FAULTS))),
             has_unknown_parent: beyond(early) > found.faults,
+            possible_faults: 0,
             is_waited_for: found.faults > 0,
         }
     }

@@ -25,30 +25,29 @@ impl StepFaults {
         let (counted_before, watched_before) = before.unwrap_or((counted, watched));
         let gain = counted.saturating_sub(counted_before);
         let known = self.early + watched.saturating_sub(watched_before) + unseen.faults;
+        let without_early = gain.saturating_sub(known - self.early);
         let most_early = LAGGING_FAULTS + sample_ns * FAULTS_A_MILLISECOND / MILLISECOND_NS;
         self.early = known.saturating_sub(gain).min(most_early);
         Unseen {
             faults: unseen.faults + gain.saturating_sub(known),
             has_unknown_parent: unseen.has_unknown_parent || gain > known,
+            possible_faults: without_early - gain.saturating_sub(known),
             ..unseen
         }
     }
 }
 
-/// Gives CPU time that no task has shown to the tasks, in proportion to their processes that have ended.
+/// Gives CPU time that no task has shown to those whose processes end with nobody waiting for them.
+/// If none is known, it goes to those whose processes end at all, or else to all alike.
 pub fn share_out<'a>(mut rest_ns: u64, ledgers: impl Iterator<Item = &'a mut Ledger>) {
-    let mut ledgers: Vec<_> = ledgers.collect();
-    if ledgers.iter().any(|it| it.departures > 0) {
-        ledgers.retain(|it| it.departures > 0);
-    }
-    let mut weights: u128 = ledgers
-        .iter()
-        .map(|it| u128::from(it.departures.max(1)))
-        .sum();
-    for ledger in ledgers {
-        let weight = u128::from(ledger.departures.max(1));
-        let part_ns = (u128::from(rest_ns) * weight / weights) as u64;
-        (rest_ns, weights) = (rest_ns - part_ns, weights - weight);
+    let ledgers: Vec<_> = ledgers.collect();
+    let measures: [fn(&Ledger) -> u64; 2] = [Ledger::unwaited_faults, |it| it.departures];
+    let measure = (measures.into_iter()).find(|measure| ledgers.iter().any(|it| measure(it) > 0));
+    let weight_of = |it: &Ledger| u128::from(measure.map_or(1, |measure| measure(it)));
+    let mut weights: u128 = ledgers.iter().map(|it| weight_of(it)).sum();
+    for ledger in ledgers.into_iter().filter(|it| weight_of(it) > 0) {
+        let part_ns = (u128::from(rest_ns) * weight_of(ledger) / weights) as u64;
+        (rest_ns, weights) = (rest_ns - part_ns, weights - weight_of(ledger));
         ledger.add_unclaimed(part_ns);
     }
 }
@@ -56,6 +55,7 @@ pub fn share_out<'a>(mut rest_ns: u64, ledgers: impl Iterator<Item = &'a mut Led
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::usage::Usage;
 
     /// Each sample is the cgroup's count, the processes' own, and what parents showed of others.
     fn unseen_in(samples: &[(u64, u64, u64)]) -> Vec<(u64, bool)> {
@@ -86,6 +86,31 @@ mod tests {
             [parts([0, 1, 3]), parts([0; 3])],
             [[0, 250, 750], [333, 333, 334]]
         );
+    }
+
+    #[test]
+    fn a_task_that_waits_for_its_children_gets_none_beside_one_that_does_not() {
+        let child = Usage {
+            faults: 30,
+            ..Usage::default()
+        };
+        let mut ledgers = [Usage::default(), child].map(|reaped| {
+            let mut ledger = Ledger::default();
+            ledger.add_departed(child, Usage::default());
+            ledger.add_reaped(Usage::default(), reaped);
+            ledger.settle(0, 0, false);
+            ledger
+        });
+        share_out(1000, ledgers.iter_mut());
+        assert_eq!(ledgers.map(|it| it.total().cpu_ns), [1000, 0]);
+    }
+
+    #[test]
+    fn faults_that_are_put_down_to_the_lag_stay_possible() {
+        let mut faults = StepFaults::default();
+        let [.., last] = [(0, 0), (0, 400), (150, 400)]
+            .map(|(counted, watched)| faults.settle(counted, watched, Unseen::default(), 0));
+        assert_eq!((last.faults, last.possible_faults), (0, 150));
     }
 
     #[test]

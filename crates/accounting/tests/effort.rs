@@ -337,3 +337,24 @@ fn cache_that_comes_and_goes_between_a_crowds_samples_is_no_spike() {
     let record = Sampler::play(true, job).1;
     assert!(record.memory.peak_bytes < 24 * MIB, "{:?}", record.memory);
 }
+
+#[test]
+fn a_crowds_spike_of_20_ms_is_found_under_a_peak_that_cache_has_left() {
+    // A sample of this crowd takes 4 ms, in which the spike gains up to 100 MiB.
+    let job = |ms: u64| {
+        let mut moment = crowd(100, 2000)(ms);
+        moment.cache_bytes = if (1000..2000).contains(&ms) {
+            500 * MIB
+        } else {
+            0
+        };
+        let age_ms = ms.checked_sub(30_400).filter(|it| *it <= 20);
+        (moment.processes).extend(age_ms.map(|it| (it * it * 3 * MIB / 4, it * MILLISECOND_NS)));
+        moment
+    };
+    let memory = Sampler::play(true, job).1.memory;
+    assert!(
+        memory.peak_bytes > 200 * MIB && memory.peak_max_bytes >= 303 * MIB,
+        "{memory:?}"
+    );
+}

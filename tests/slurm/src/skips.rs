@@ -22,6 +22,11 @@ const EXPECTED: &[Skip] = &[
             "run_workloads::swap",
         ],
     },
+    Skip {
+        need: "a machine that is not emulated",
+        legs: &["v2"],
+        cases: &["by_cgroup::a_crowds_*"],
+    },
     // These are about the kernel's limit, and these clusters set none.
     Skip {
         need: "ConstrainRAMSpace",

@@ -34,9 +34,11 @@ impl Snapshot {
         self.task_weights.values().sum()
     }
 
-    /// Adopts an earlier snapshot's processes, if they account for clearly more memory than its own.
+    /// Adopts an earlier snapshot's processes, if it has none or they account for clearly more memory.
     pub fn take_processes_of(&mut self, earlier: &Self) {
-        if earlier.owned_bytes() > self.owned_bytes() + tolerance(self.bytes) {
+        if self.tree.is_empty()
+            || earlier.owned_bytes() > self.owned_bytes() + tolerance(self.bytes)
+        {
             self.take_processes(earlier);
         }
     }

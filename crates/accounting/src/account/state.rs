@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use steptally_core::bounds::tolerance;
 use steptally_core::record::{Point, ProcessSnapshot};
-use steptally_core::units::seconds;
+use steptally_core::units::{MILLISECOND_NS, seconds};
 
 use super::climb::Climb;
 use super::growers::Growers;
@@ -14,12 +14,15 @@ use super::snapshot::Snapshot;
 use crate::cpu::{Ledger, Unseen};
 use crate::detail::{DetailScan, Details};
 use crate::memory::{Estimator, Interval};
-use crate::observation::{Exit, PageSizes, ProcessId, Reading, Sample, ScanRequest, TaskId};
+use crate::observation::{CROWD, Exit, PageSizes, ProcessId, Reading, Sample, ScanRequest, TaskId};
 use crate::step_count::{StepFaults, share_out};
 use crate::table::{Change, Prec, Table};
 use crate::timeline::Timeline;
 use crate::totals::{Commands, RssSum, Total};
 use crate::usage::Usage;
+
+/// About what a small process takes to exit.
+const EXIT_NS: u64 = MILLISECOND_NS / 2;
 
 #[derive(Debug, Default)]
 pub(super) struct TaskAccount {
@@ -314,9 +317,17 @@ impl Account {
         let fresh = unattributed.minus(self.unattributed);
         let share =
             (gap_ns as f64 / fresh.cpu_ns.max(1) as f64).min(1.0 / departed.len().max(1) as f64);
+        // A crowd that ends together may have been idle while others came and went unseen.
+        let is_crowd = departed.len() >= CROWD / 4;
         for mut prec in departed {
-            prec.own += fresh.times(share);
-            self.attributed += fresh.times(share);
+            let most_share = (prec.own.cpu_ns + EXIT_NS) as f64 / fresh.cpu_ns.max(1) as f64;
+            let last_moments = fresh.times(if is_crowd {
+                share.min(most_share)
+            } else {
+                share
+            });
+            prec.own += last_moments;
+            self.attributed += last_moments;
             self.tasks.entry(prec.task).or_default().departed.add(&prec);
             self.commands.add(&prec);
             self.recently_dead.add(prec);

@@ -15,6 +15,10 @@ const IDLE_GAP_NS: u64 = 100 * MILLISECOND_NS;
 const SETTLING_NS: u64 = 50 * MILLISECOND_NS;
 /// Cache that has moved, or processes that have come and gone, are expected to go on for this long.
 const RECENT_NS: u64 = 2 * SECOND_NS;
+/// A process that has come or gone with this much CPU time is worth a sample.
+const NOTABLE_CPU_NS: u64 = 5 * MILLISECOND_NS;
+/// No alarm is set for this long after the cache has moved, as it would be raised by the cache.
+const CACHE_PAUSE_NS: u64 = 300 * MILLISECOND_NS;
 /// `memory.stat` can be this far behind.
 const BREAKDOWN_LAG_NS: u64 = 2500 * MILLISECOND_NS;
 /// Presence checks put a costly sample off for this many times its cost.
@@ -127,6 +131,14 @@ impl CgroupTracking {
     pub fn take_presence_check(&mut self, call: &PresenceCheck) -> bool {
         self.take(call.at_ns, call.cgroup, call.cpu_ns, u64::MAX);
         self.looked_cpu_ns = call.cpu_ns;
+        // Only samples follow a command's sizes, its I/O and its last moments.
+        if call
+            .readings
+            .iter()
+            .any(|it| it.own.cpu_ns >= NOTABLE_CPU_NS)
+        {
+            (self.turnover_ns, self.postponed_ns) = (Some(call.at_ns), None);
+        }
         let has_new_kill = (call.node).is_some_and(|it| Some(it.oom_kills) != self.oom_kills);
         self.postponed_ns.is_some() && !has_new_kill
     }
@@ -146,7 +158,8 @@ impl CgroupTracking {
     pub fn allow_presence_checks(&mut self, sample_cost_ns: u64) {
         let postponement_ns = (sample_cost_ns.saturating_mul(POSTPONEMENT_PER_COST))
             .clamp(LONGEST_POSTPONEMENT_NS, MOST_POSTPONEMENT_NS);
-        self.postponed_ns = Some(self.sampled_ns + postponement_ns);
+        let has_turnover = self.is_crowd && is_recent(self.turnover_ns, self.sampled_ns);
+        self.postponed_ns = (!has_turnover).then_some(self.sampled_ns + postponement_ns);
         self.due_cpu_ns = self.cpu_ns + sample_cost_ns * CPU_TIME_PER_COST;
     }
 
@@ -175,7 +188,8 @@ impl CgroupTracking {
 
     /// Whether samples within an interval are likely to find commands, or files, that others would miss.
     pub fn needs_close_samples(&self, now_ns: u64) -> bool {
-        !self.is_crowd && is_recent(self.turnover_ns.max(self.cache_moved_ns), now_ns)
+        is_recent(self.turnover_ns, now_ns)
+            || !self.is_crowd && is_recent(self.cache_moved_ns, now_ns)
     }
 
     /// How far the level may move without a sample.
@@ -187,14 +201,33 @@ impl CgroupTracking {
         self.is_crowd
     }
 
-    /// Whether the usage and its peak move with memory in use. They include cache, whose place that
-    /// can take: while the cache moves, and close to the limit, where the kernel reclaims.
-    pub fn usage_follows_memory(&self, now_ns: u64) -> bool {
+    /// Whether less is in use, at the latest reading, than at the last sample.
+    pub fn has_fallen(&self) -> bool {
+        self.baseline
+            .is_some_and(|it| it.latest.charged_bytes() < it.sampled.charged_bytes())
+    }
+
+    /// Whether the cgroup's peak would have the top of a climb past the step's `peak_bytes`. Cache
+    /// that has gone may have left it far higher.
+    pub fn peak_follows_memory(&self, now_ns: u64, peak_bytes: u64) -> bool {
+        let is_current = |it: CgroupBaseline| {
+            let with_cache_bytes = peak_bytes + it.latest.cache_and_kernel_bytes();
+            it.latest.peak_bytes <= Some(with_cache_bytes + 2 * it.noise_bytes)
+        };
+        self.usage_follows_memory(now_ns, RECENT_NS) && self.baseline.is_some_and(is_current)
+    }
+
+    /// The usage includes cache, whose place memory in use can take: if the cache has moved
+    /// `within_ns`, and close to the limit, where the kernel reclaims.
+    fn usage_follows_memory(&self, now_ns: u64, within_ns: u64) -> bool {
         let is_far_from_limit = |it: CgroupBaseline| {
             let highest_bytes = it.latest.usage_bytes.unwrap_or(0) + it.noise_bytes;
             (self.limit_bytes).is_none_or(|limit| highest_bytes < limit - limit / 16)
         };
-        self.baseline.is_some_and(is_far_from_limit) && !is_recent(self.cache_moved_ns, now_ns)
+        self.baseline.is_some_and(is_far_from_limit)
+            && self
+                .cache_moved_ns
+                .is_none_or(|it| now_ns >= it + within_ns)
     }
 
     pub fn band(&self) -> Option<Band> {
@@ -205,7 +238,8 @@ impl CgroupTracking {
     pub fn end_look(&mut self, now_ns: u64, next_look_ns: u64, has_alarm: bool) {
         self.next_look_ns = next_look_ns;
         let usage_bytes = self.baseline.and_then(|it| it.latest.usage_bytes);
-        match usage_bytes.filter(|_| has_alarm && self.usage_follows_memory(now_ns)) {
+        match usage_bytes.filter(|_| has_alarm && self.usage_follows_memory(now_ns, CACHE_PAUSE_NS))
+        {
             Some(bytes) => {
                 let is_worth_setting = next_look_ns > now_ns + SETTLING_NS;
                 self.band
@@ -223,7 +257,8 @@ impl CgroupTracking {
             false => IDLE_GAP_NS,
         };
         let at_ns = now_ns.saturating_add(gap_ns.max(safe_ns));
-        let is_covered = self.band().is_some() || (now_ns..=at_ns).contains(&self.next_look_ns);
+        let is_alarm_enough = self.band().is_some() && self.usage_follows_memory(now_ns, RECENT_NS);
+        let is_covered = is_alarm_enough || (now_ns..=at_ns).contains(&self.next_look_ns);
         (self.is_on() && !is_covered).then_some(at_ns)
     }
 }

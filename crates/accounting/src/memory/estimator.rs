@@ -250,6 +250,10 @@ impl Estimator {
     fn close_delta(&mut self, sample: &Sample, unseen: Unseen) -> StepDelta {
         let mut delta = std::mem::take(&mut self.delta);
         delta.unseen_faults += unseen.faults;
+        // A few faults are noise, unless they can have brought huge pages.
+        if delta.node.huge_bytes > 0 {
+            delta.unseen_faults += unseen.possible_faults;
+        }
         delta.has_unknown_forker |= unseen.has_unknown_parent;
         delta.ran |= unseen.faults > 0;
         self.delta.has_ever_unmapped = delta.has_ever_unmapped;

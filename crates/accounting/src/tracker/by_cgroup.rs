@@ -1,6 +1,7 @@
 //! The tracker's part in [following a step by its cgroups](crate::by_cgroup).
 
 use steptally_core::bounds::tolerance;
+use steptally_core::units::SECOND_NS;
 
 use super::state::{Look, Tracker};
 use crate::action::Action;
@@ -89,7 +90,7 @@ impl Tracker {
     }
 
     /// Asks for a sample if the cgroup has moved: for a new peak soon, and else as the routine
-    /// allows. A crowd's, and one for kernel memory, wait for the next look.
+    /// allows. A crowd's fall, and a change in kernel memory, wait for the next look.
     pub(super) fn take_cgroup_check(&mut self, check: &LimitCheck) -> Option<Action> {
         let (cgroup, cpu_ns) = (check.cgroup.zip(check.cpu_ns)).filter(|_| !self.has_concluded)?;
         self.account.note_cache(cgroup);
@@ -98,17 +99,23 @@ impl Tracker {
         if check.is_alarm {
             self.by_cgroup.note_alarm();
         }
+        let has_fallen = self.by_cgroup.has_fallen();
         let is_worth_a_sample = match change {
             CgroupChange::NewPeak => true,
-            CgroupChange::BelowPeak => !self.by_cgroup.is_crowd(),
+            CgroupChange::BelowPeak => !has_fallen || !self.by_cgroup.is_crowd(),
             CgroupChange::KernelMemory => false,
-            CgroupChange::None => check.is_alarm && !self.by_cgroup.is_crowd(),
+            // The alarm can come before the breakdown has moved as far as the usage.
+            CgroupChange::None => check.is_alarm,
         };
         if !is_worth_a_sample {
             return None;
         }
         self.pace.alarm();
-        let by_ns = self.pace.affordable_ns(change == CgroupChange::NewPeak);
+        let may_pass_peak =
+            !has_fallen && cgroup.charged_bytes() + self.by_cgroup.noise_bytes() > peak_bytes;
+        let by_ns = self
+            .pace
+            .affordable_ns(change == CgroupChange::NewPeak || may_pass_peak);
         Some(Action::Sample { by_ns })
     }
 
@@ -129,7 +136,8 @@ impl Tracker {
         } else {
             self.setup.interval_ns
         };
-        self.by_cgroup.is_on().then_some(gap_ns)
+        // No alarm tells of processes that work without moving memory.
+        self.by_cgroup.is_on().then_some(gap_ns.min(SECOND_NS))
     }
 
     pub(super) fn set_alarm(

@@ -123,6 +123,8 @@ impl Tracker {
         let scan = (self.scans).wanted(sample.at_ns, memory, status, &self.pace, is_forking);
         let awaits_scan = scan.is_some() || self.scans.is_busy();
         let is_large = memory.level().rss_sum.processes >= LARGE_CROWD;
+        let has_turnover =
+            self.account.has_turnover() || self.by_cgroup.needs_close_samples(sample.at_ns);
         let is_urgent = (status.allowance_bytes).is_some_and(|it| sample.interval.level.max > it);
         // A large crowd's scan is not worth a sample of its own.
         let scan_due_ns = self.scans.due_ns.filter(|_| !is_large || is_urgent);
@@ -137,9 +139,11 @@ impl Tracker {
             job_ran: sample.job_ran,
             has_alarm: has_alarm || is_empty,
             cgroup_gap_ns,
-            peak_follows_memory: self.by_cgroup.usage_follows_memory(sample.at_ns),
+            peak_follows_memory: self
+                .by_cgroup
+                .peak_follows_memory(sample.at_ns, memory.peak().best),
             births: self.account.births(),
-            routine_rest_ns: match (is_large, awaits_scan) {
+            routine_rest_ns: match (is_large && !has_turnover, awaits_scan) {
                 (false, _) => 0,
                 (true, true) => CROWDS_SCAN_NS,
                 (true, false) => self.setup.interval_ns,

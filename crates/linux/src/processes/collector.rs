@@ -48,7 +48,7 @@ pub struct ProcessCollector {
     has_told_of_pause: bool,
     cpus: u64,
     /// The node's census when a presence check last read every clock, and when that was.
-    called: (Option<[u32; 2]>, u64),
+    clocks_read: (Option<[u32; 2]>, u64),
     /// When the last sample began.
     sampled_ns: u64,
     /// When the last sample ended, by the clock of processes' start times.
@@ -71,7 +71,7 @@ impl ProcessCollector {
                 .and_then(|pid| query::share_address_space(reader.root(), pid, pid))
                 .is_some(),
             cpus: node::online_cpus(reader.root()).max(1),
-            called: (None, 0),
+            clocks_read: (None, 0),
             sampled_ns: 0,
             sampled_since_boot_ns: since_boot_ns(),
             is_ending: false,
@@ -234,15 +234,15 @@ impl ProcessCollector {
         let count = self.tracked.len();
         self.find_newcomers(now_ns, false);
         let mut readings = Vec::new();
-        let (census, (then, called_ns)) = (self.cursor.census(), self.called);
+        let (census, (then, read_ns)) = (self.cursor.census(), self.clocks_read);
         if census.is_some()
             && census == then
             && self.tracked.len() == count
-            && now_ns < called_ns + CLOCKS_GAP_NS
+            && now_ns < read_ns + CLOCKS_GAP_NS
         {
             return Some(readings);
         }
-        self.called = (census, now_ns);
+        self.clocks_read = (census, now_ns);
         for index in 0..self.tracked.len() {
             let tracked = &mut self.tracked[index];
             if tracked.reading.is_none() {

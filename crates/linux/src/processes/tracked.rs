@@ -31,6 +31,8 @@ const IO_GAP_NS: u64 = 30 * SECOND_NS;
 const SMALL_CPU_NS: u64 = 3 * MILLISECOND_NS;
 /// In this much it can wake and sleep again, but not start a program.
 const BARELY_NS: u64 = MILLISECOND_NS / 10;
+/// A fork that has used less than this has done little but start.
+const NEW_FORK_NS: u64 = MILLISECOND_NS;
 
 /// The start time of a process that has been hidden ever since it was found.
 pub const UNKNOWN_START: u64 = 0;
@@ -229,7 +231,10 @@ impl TrackedProcess {
         if self.id.start_ticks == UNKNOWN_START && !self.has_its_pid(context.reader) {
             return Ok(ReadOutcome::Gone);
         }
+        // A new fork often wakes once more before it settles.
+        let is_new_fork = self.space().is_some_and(|it| it.forked) && self.clock_ns < NEW_FORK_NS;
         let has_barely_run = context.spares_small_changes
+            && is_new_fork
             && (self.clock_ns..self.clock_ns + BARELY_NS).contains(&clock_ns);
         if has_barely_run {
             self.checked_clock_ns = clock_ns;

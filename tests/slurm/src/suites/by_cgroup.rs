@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::case::{Case, case};
+use crate::case::{Case, Need, case};
 use crate::job::{self, Attached, ROOMY};
 use crate::process::quoted;
 use crate::report::{Effort, Node, Report};
@@ -17,11 +17,23 @@ use crate::truth::{Truth, expect_bytes};
 const FILE_IO: &str =
     "f=$(mktemp -p .); while dd if=/dev/zero of=$f bs=1M count=600 status=none; do :; done";
 
+/// Emulated, starting any program takes CPU time enough to be worth a sample.
+const REAL_SPEED: Need = Need {
+    what: "a machine that is not emulated",
+    is_met: || !(rig::GUEST.is_met)(),
+};
+
 pub fn cases() -> Vec<Case> {
     let cases = [
         case!(nothing_is_attached_and_no_cgroup_is_left),
         case!(unwaited_children_of_several_tasks_count_once),
-        case!(a_crowds_births_and_deaths_need_no_sample).alone(),
+        case!(a_crowds_births_and_deaths_need_no_sample)
+            .needs(REAL_SPEED)
+            .alone()
+            .undisturbed(),
+        case!(a_crowds_brief_commands_keep_their_cpu_time)
+            .needs(REAL_SPEED)
+            .undisturbed(),
         case!(an_idle_steps_brief_spike_is_named).undisturbed(),
         case!(so_is_one_beside_heavy_file_io).undisturbed(),
     ];
@@ -93,6 +105,19 @@ fn a_crowds_births_and_deaths_need_no_sample() -> Result<()> {
     job.process.send_line("")?;
     let job = job.finish()?.completed()?;
     ensure!(job.report.node()?.command("sleep")?.count == 2);
+    Ok(())
+}
+
+fn a_crowds_brief_commands_keep_their_cpu_time() -> Result<()> {
+    let script = "for i in $(seq 80); do sleep 600 & all=\"$all $!\"; done; sleep 3; \
+                  workload --scale 100 serial; workload --scale 100 serial; kill $all; wait";
+    let job = Attached::start(&format!("srun {ROOMY}"), script)?
+        .finish()?
+        .completed()?;
+    let (node, truth) = (job.report.node()?, job.truth()?.cpu_seconds);
+    let [idle, working] =
+        [node.command("sleep")?, node.command("workload")?].map(|it| it.cpu.seconds());
+    ensure!(idle < 0.4 && working > truth * 0.6, "{:?}", node.commands);
     Ok(())
 }
 
