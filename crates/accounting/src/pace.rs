@@ -273,7 +273,7 @@ pub fn time_to_fill_ns(headroom_bytes: u64, cpus: u64) -> u64 {
 fn gap_for_movement(last: &Progress, now: &Progress, elapsed_ns: u64, sparseness: u64) -> u64 {
     let interval = &now.interval;
     let moved = interval.reached.max.saturating_sub(last.interval.level.max);
-    let noise = tolerance(now.peak.best) * sparseness;
+    let noise = tolerance(now.peak.best.saturating_mul(sparseness));
     let room = (now.peak.best.saturating_sub(interval.level.best) + noise) / 2;
     match moved {
         0 => u64::MAX,

@@ -11,6 +11,8 @@ use crate::steady::LONGEST_POSTPONEMENT_NS;
 /// Where no alarm can serve, the cgroup is read this often while the step runs, and while it is idle.
 const RUNNING_GAP_NS: u64 = 40 * MILLISECOND_NS;
 const IDLE_GAP_NS: u64 = 100 * MILLISECOND_NS;
+/// The same while the step is too young for an alarm.
+const STARTING_GAP_NS: u64 = 5 * MILLISECOND_NS;
 /// Sooner after a sample than this, neither an alarm nor a presence check saves anything.
 const SETTLING_NS: u64 = 50 * MILLISECOND_NS;
 /// Cache that has moved, or processes that have come and gone, are expected to go on for this long.
@@ -251,8 +253,9 @@ impl CgroupTracking {
 
     /// When to read the cgroup, if no alarm is set and no look comes soon enough. The step cannot
     /// pass its peak within `safe_ns`.
-    pub fn next_check_ns(&self, now_ns: u64, safe_ns: u64) -> Option<u64> {
+    pub fn next_check_ns(&self, now_ns: u64, safe_ns: u64, is_starting: bool) -> Option<u64> {
         let gap_ns = match self.ran_ns == self.read_ns {
+            _ if is_starting => STARTING_GAP_NS,
             true => RUNNING_GAP_NS,
             false => IDLE_GAP_NS,
         };

@@ -5,7 +5,7 @@ use steptally_core::units::MILLISECOND_NS;
 /// A climb has ended after a pause of this long.
 const CLIMB_NS: u64 = 400 * MILLISECOND_NS;
 /// During a climb, the band reaches this many times the noise above the usage.
-const CLIMBING_NOISES: u64 = 4;
+const CLIMBING_NOISES: u64 = 3;
 
 /// The alarm is to be raised when the cgroup's usage leaves this range.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -73,6 +73,6 @@ mod tests {
                 .map(|it| (it.low_bytes, it.high_bytes))
                 .unwrap()
         });
-        assert_eq!(bands, [(95, 120), (95, 120), (98, 108), (98, 108)]);
+        assert_eq!(bands, [(95, 115), (95, 115), (98, 108), (98, 108)]);
     }
 }

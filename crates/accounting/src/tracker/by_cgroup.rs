@@ -123,7 +123,10 @@ impl Tracker {
         let memory = self.account.memory();
         let room_bytes = (memory.peak().best).saturating_sub(memory.level().total.best);
         let safe_ns = time_to_fill_ns(room_bytes + tolerance(memory.peak().best), self.setup.cpus);
-        (self.by_cgroup.next_check_ns(now_ns, safe_ns)).filter(|_| self.can_publish_proof())
+        (self
+            .by_cgroup
+            .next_check_ns(now_ns, safe_ns, self.is_starting(now_ns)))
+        .filter(|_| self.can_publish_proof())
     }
 
     /// The longest gap to the next look, if the cgroup is followed meanwhile.
@@ -140,14 +143,18 @@ impl Tracker {
         self.by_cgroup.is_on().then_some(gap_ns.min(SECOND_NS))
     }
 
+    /// No alarm is set yet: removing a cgroup waits for one that is being set, which a brief step would feel.
+    fn is_starting(&self, now_ns: u64) -> bool {
+        now_ns < self.setup.started_ns + YOUNG_GAP_NS / 2
+    }
+
     pub(super) fn set_alarm(
         &mut self,
         now_ns: u64,
         gap_ns: u64,
         has_alarm: bool,
     ) -> Option<Action> {
-        // Removing a cgroup waits for a threshold that is being set, which a brief step would feel.
-        let is_worth_it = now_ns > self.setup.started_ns + YOUNG_GAP_NS && !self.has_stopped;
+        let is_worth_it = !self.is_starting(now_ns) && !self.has_stopped;
         let before = self.by_cgroup.band();
         self.by_cgroup
             .end_look(now_ns, now_ns + gap_ns, has_alarm && is_worth_it);
