@@ -232,6 +232,11 @@ impl CgroupTracking {
                 .is_none_or(|it| now_ns >= it + within_ns)
     }
 
+    /// Whether the last look found a climb, and chose a band for it.
+    pub fn is_climbing(&self) -> bool {
+        self.band.is_for_climb
+    }
+
     pub fn band(&self) -> Option<Band> {
         self.band.current
     }

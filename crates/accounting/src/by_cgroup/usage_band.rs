@@ -24,7 +24,7 @@ impl Band {
 pub(super) struct BandChoice {
     /// The band that the alarm is set to.
     pub(super) current: Option<Band>,
-    is_for_climb: bool,
+    pub(super) is_for_climb: bool,
     /// The highest usage beside the cache, and until when its last rise counts as a climb.
     highest_bytes: u64,
     climb_end_ns: u64,

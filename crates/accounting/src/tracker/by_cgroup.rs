@@ -110,7 +110,12 @@ impl Tracker {
         if !is_worth_a_sample {
             return None;
         }
-        self.pace.alarm();
+        // In a climb that the pace has measured, this is no news of its speed.
+        let is_expected = self.by_cgroup.is_climbing()
+            && self.by_cgroup.peak_follows_memory(check.at_ns, peak_bytes);
+        if !is_expected {
+            self.pace.alarm();
+        }
         let may_pass_peak =
             !has_fallen && cgroup.charged_bytes() + self.by_cgroup.noise_bytes() > peak_bytes;
         let by_ns = self

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeSet;
 
-use steptally_core::bounds::Bounds;
+use steptally_core::bounds::{Bounds, tolerance};
 
 use crate::memory::lower::GroupLowerBound;
 use crate::memory::process_delta::ProcessDelta;
@@ -171,6 +171,12 @@ impl ForkGroup {
         if let Some(scan) = self.scan.take_if(|it| it.unread.is_empty()) {
             let Bounds { best, max, .. } = scan.before;
             let confirmed = self.lower.finish_scan().saturating_sub(best);
+            // What is only the counters' noise would be multiplied by all later faults.
+            let confirmed = if confirmed > tolerance(0) {
+                confirmed
+            } else {
+                0
+            };
             self.confirmed_share = (confirmed as f64 / (max - best).max(1) as f64).min(1.0);
             self.anon.best = self.lower.proven().anon_bytes;
             self.anon.max = self.anon.max.min(scan.at_most_bytes);
