@@ -74,11 +74,13 @@ static struct truth orphan_exec(char **arguments)
 static struct truth unwaited(char **arguments)
 {
     (void)arguments;
-    hold(mib(100));
+    char *memory = hold(mib(100));
     signal(SIGCHLD, SIG_IGN);
     for (int i = 0; i < 100; i++) {
         if (forked()) {
             burn(0.03);
+            /* Left to the exit, this would take time that the ledger misses and a cgroup counts. */
+            release(memory, mib(100));
             leave_unwaited();
         }
         /* With SIGCHLD ignored this returns when the child is gone, but collects nothing from it. */

@@ -1,5 +1,7 @@
 //! Keeps a step's totals up to date from its cgroup, between the samples that say whose they are.
 
+use steptally_core::units::seconds;
+
 use super::state::{Account, Totals};
 use crate::observation::{CgroupMemory, PresenceCheck};
 use crate::totals::LiveSums;
@@ -23,6 +25,12 @@ impl Account {
             self.at_peak
                 .take_processes(&self.snapshot(self.at_peak.bytes));
         }
+    }
+
+    /// Memory in use has stood still from the last sample until then.
+    pub fn note_pause(&mut self, until_ns: u64) {
+        self.climb
+            .stay(seconds(until_ns.saturating_sub(self.started_ns)));
     }
 
     pub fn note_cache(&mut self, cgroup: CgroupMemory) {

@@ -40,6 +40,13 @@ impl Climb {
         }
     }
 
+    /// Memory has stayed where it was until then.
+    pub fn stay(&mut self, seconds: f64) {
+        if let Some(top) = self.levels.last_mut() {
+            top.seconds = top.seconds.max(seconds);
+        }
+    }
+
     /// The climb covers the last fifth of the way, and goes on down to the first long pause.
     pub fn start(&self) -> PastLevel {
         let top = self.levels.last().copied().unwrap_or_default();
@@ -83,6 +90,19 @@ mod tests {
                 seconds: 60.0
             }
         );
+    }
+
+    #[test]
+    fn a_pause_that_ends_between_two_samples_counts_whole() {
+        let mut climb = Climb::default();
+        for (seconds, mib) in [(1.0, 200), (2.0, 400), (2.5, 400)] {
+            climb.advance(seconds, mib * MIB);
+        }
+        climb.stay(3.0);
+        for (seconds, mib) in [(3.0, 410), (4.0, 600), (5.0, 800)] {
+            climb.advance(seconds, mib * MIB);
+        }
+        assert_eq!(climb.start().bytes, 400 * MIB);
     }
 
     #[test]

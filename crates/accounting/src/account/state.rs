@@ -45,7 +45,7 @@ pub(super) struct Totals {
 
 #[derive(Debug)]
 pub struct Account {
-    started_ns: u64,
+    pub(super) started_ns: u64,
     sampled_ns: u64,
     /// When the totals were last brought up to date, by a sample or from the cgroup, and what they were.
     pub(super) totals: Totals,
@@ -72,7 +72,7 @@ pub struct Account {
     pub(super) at_peak: Snapshot,
     /// The top of the latest climb, which is where a process that the kernel killed last showed.
     pub(super) at_top: Snapshot,
-    climb: Climb,
+    pub(super) climb: Climb,
     pub(super) timeline: Timeline,
     pub(super) details: Details,
 }

@@ -96,6 +96,9 @@ impl Tracker {
         self.account.note_cache(cgroup);
         let peak_bytes = self.account.memory().peak().best;
         let change = self.by_cgroup.take(check.at_ns, cgroup, cpu_ns, peak_bytes);
+        if change == CgroupChange::None || check.is_alarm && !self.by_cgroup.is_climbing() {
+            self.account.note_pause(check.at_ns);
+        }
         if check.is_alarm {
             self.by_cgroup.note_alarm();
         }
