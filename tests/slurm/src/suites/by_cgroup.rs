@@ -40,14 +40,11 @@ pub fn cases() -> Vec<Case> {
     cases.map(|it| it.needs(COUNTING_CGROUPS)).into()
 }
 
-fn after_a_glance(job: &Attached) -> Result<Report> {
-    let glances = job::report_when(&job.id, |_| Ok(()))?
-        .node()?
-        .effort
-        .glances;
+/// A young step is sampled too often for any sample to read a crowd.
+fn wait_until_mature(job: &Attached) -> Result<Report> {
     job::report_when(&job.id, |report| {
-        let effort = report.node()?.effort;
-        ensure!(effort.glances > glances, "{effort:?}");
+        let node = report.node()?;
+        ensure!(node.elapsed_seconds > 8.0, "{:?}", node.effort);
         Ok(())
     })
 }
@@ -87,7 +84,7 @@ fn a_crowds_births_and_deaths_need_no_sample() -> Result<()> {
     let command = format!("bash -c {}", quoted(&script));
     let mut job = Attached::srun(ROOMY, &command)?;
     job.process.expect("ready")?;
-    after_a_glance(&job)?;
+    wait_until_mature(&job)?;
     // A sample that is due anyway can be the one to find a change, but not each time.
     let mut found_without_sample = 0;
     for is_live in [true, false, true, false] {
