@@ -95,13 +95,16 @@ mod tests {
     #[test]
     fn a_pause_that_ends_between_two_samples_counts_whole() {
         let mut climb = Climb::default();
-        for (seconds, mib) in [(1.0, 200), (2.0, 400), (2.5, 400)] {
-            climb.advance(seconds, mib * MIB);
-        }
+        let rise = |climb: &mut Climb, from_seconds: f64, from_mib: u64| {
+            for step in 0..=8_u32 {
+                let mib = from_mib + 50 * u64::from(step);
+                climb.advance(from_seconds + 0.25 * f64::from(step), mib * MIB);
+            }
+        };
+        rise(&mut climb, 0.0, 0);
+        climb.advance(2.5, 400 * MIB);
         climb.stay(3.0);
-        for (seconds, mib) in [(3.0, 410), (4.0, 600), (5.0, 800)] {
-            climb.advance(seconds, mib * MIB);
-        }
+        rise(&mut climb, 3.0, 410);
         assert_eq!(climb.start().bytes, 400 * MIB);
     }
 
