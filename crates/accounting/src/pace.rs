@@ -113,22 +113,12 @@ impl Pace {
     pub fn after(&mut self, sample: Progress) -> Wait {
         let last = self.last.replace(sample).unwrap_or(sample);
         let elapsed_ns = sample.at_ns - last.at_ns;
-        if sample.peak.best > self.noted_peak.0 + tolerance(self.noted_peak.0) {
-            self.noted_peak = (sample.peak.best, sample.at_ns);
-            self.scan_rest_ns = 0;
-            self.next_scan_ns = self.next_scan_ns.min(sample.at_ns + WATCHFUL_GAP_NS);
-        }
-        let is_climbing = sample.at_ns < self.noted_peak.1 + WATCHFUL_GAP_NS;
-
+        let is_climbing = self.note_peak(sample.at_ns, sample.peak.best);
         self.pay(sample.at_ns, sample.cost_ns, !is_climbing);
 
         let cost_ns = sample.cost_ns;
         let rested_ns = self.rest_ns(cost_ns).max(cost_ns).max(SHORTEST_GAP_NS);
-        let settled_ns = match sample.births >= MANY_BIRTHS {
-            true => (cost_ns * REST_PER_BIRTHS_WORK)
-                .min(LONGEST_BIRTHS_REST_NS.min(self.longest_gap_ns)),
-            false => 0,
-        };
+        let settled_ns = rest_for_births_ns(&sample).min(self.longest_gap_ns);
         let for_peak_ns = (self.total.wait_ns(cost_ns).max(rested_ns)).max(settled_ns);
         let affordable_ns = |reserve_ns: u64| {
             let routine_ns = if is_climbing {
@@ -157,16 +147,10 @@ impl Pace {
             std::mem::take(&mut self.was_alarmed) || sample.interval.level != last.interval.level;
         let unprompted_ns = affordable_ns(if has_cause { 0 } else { ROUTINE_BURST_NS / 2 });
 
-        let idle_gap_ns = match (sample.cgroup_gap_ns, sample.has_alarm, sample.job_ran) {
-            (Some(gap_ns), ..) => gap_ns,
-            (None, true, false) => self.longest_gap_ns,
-            (None, true, true) | (None, false, false) => WATCHFUL_GAP_NS,
-            (None, false, true) => BLIND_GAP_NS,
-        };
-        self.gap_ns = (self.gap_ns * sparseness.max(2)).min(movement_ns).clamp(
-            SHORTEST_GAP_NS,
-            idle_gap_ns.min(self.longest_gap_ns).max(SHORTEST_GAP_NS),
-        );
+        self.gap_ns = (self.gap_ns * sparseness.max(2))
+            .min(movement_ns)
+            .min(gap_at_rest_ns(&sample).min(self.longest_gap_ns))
+            .max(SHORTEST_GAP_NS);
         let mut at_most_ns = self.gap_ns.max(unprompted_ns).max(unhurried_ns);
 
         if let Some(headroom) = sample.headroom_bytes {
@@ -208,6 +192,16 @@ impl Pace {
             true => self.peak_sample_ns,
             false => self.routine_sample_ns,
         }
+    }
+
+    /// Returns whether the peak has lately risen by more than noise.
+    fn note_peak(&mut self, at_ns: u64, peak_bytes: u64) -> bool {
+        if peak_bytes > self.noted_peak.0 + tolerance(self.noted_peak.0) {
+            self.noted_peak = (peak_bytes, at_ns);
+            self.scan_rest_ns = 0;
+            self.next_scan_ns = self.next_scan_ns.min(at_ns + WATCHFUL_GAP_NS);
+        }
+        at_ns < self.noted_peak.1 + WATCHFUL_GAP_NS
     }
 
     fn pay(&mut self, at_ns: u64, cost_ns: u64, is_routine: bool) {
@@ -267,6 +261,23 @@ impl Pace {
 /// How soon a job can be noticeably past a limit.
 pub fn time_to_fill_ns(headroom_bytes: u64, cpus: u64) -> u64 {
     headroom_bytes.saturating_add(OVERSHOOT_BYTES) / (FILL_BYTES_PER_NS * cpus.max(1))
+}
+
+fn rest_for_births_ns(sample: &Progress) -> u64 {
+    match sample.births >= MANY_BIRTHS {
+        true => (sample.cost_ns * REST_PER_BIRTHS_WORK).min(LONGEST_BIRTHS_REST_NS),
+        false => 0,
+    }
+}
+
+/// The longest gap while memory stands still, by what would tell us that it moves.
+fn gap_at_rest_ns(sample: &Progress) -> u64 {
+    match (sample.cgroup_gap_ns, sample.has_alarm, sample.job_ran) {
+        (Some(gap_ns), ..) => gap_ns,
+        (None, true, false) => u64::MAX,
+        (None, true, true) | (None, false, false) => WATCHFUL_GAP_NS,
+        (None, false, true) => BLIND_GAP_NS,
+    }
 }
 
 /// The gap in which the job, moving as it just did, cannot pass its peak by more than noise.

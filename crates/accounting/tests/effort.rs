@@ -33,11 +33,13 @@ struct Counts {
     samples: u64,
     readings: u64,
     longest_gap_ms: u64,
+    oldest_totals_seconds: f64,
 }
 
 struct Sampler {
     tracker: Tracker,
     has_alarm: bool,
+    reading_ns: u64,
     now_ns: u64,
     look_ns: u64,
     looked_ns: u64,
@@ -84,8 +86,16 @@ fn reading(index: usize, (anon_bytes, cpu_ns): (u64, u64)) -> Reading {
 }
 
 impl Sampler {
-    /// `job` gives the moment at each millisecond. Its youngest processes end first.
     fn play(has_alarm: bool, job: impl Fn(u64) -> Moment) -> (Counts, Record) {
+        Self::play_at_cost(READING_NS, has_alarm, job)
+    }
+
+    /// `job` gives the moment at each millisecond. Its youngest processes end first.
+    fn play_at_cost(
+        reading_ns: u64,
+        has_alarm: bool,
+        job: impl Fn(u64) -> Moment,
+    ) -> (Counts, Record) {
         let mut sampler = Self {
             tracker: Tracker::new(Setup {
                 started_ns: 0,
@@ -101,6 +111,7 @@ impl Sampler {
                 warning: None,
             }),
             has_alarm,
+            reading_ns,
             now_ns: 0,
             look_ns: 0,
             looked_ns: 0,
@@ -116,6 +127,8 @@ impl Sampler {
         sampler.step(Input::TaskStarted(reading(0, (0, 0))));
         for ms in 0..60_000 {
             sampler.advance(ms * MILLISECOND_NS, job(ms));
+            let age = ms as f64 / 1000.0 - sampler.tracker.account().elapsed_seconds();
+            sampler.counts.oldest_totals_seconds = sampler.counts.oldest_totals_seconds.max(age);
         }
         let mut record = Record::default();
         sampler.tracker.fill(&mut record, false);
@@ -151,7 +164,7 @@ impl Sampler {
             let readings = self.presence_check().unwrap_or_else(|| self.sample()) as u64;
             self.counts.readings += readings;
             self.step(Input::LookEnded {
-                cost_ns: WAKE_UP_NS + readings * READING_NS,
+                cost_ns: WAKE_UP_NS + readings * self.reading_ns,
                 has_alarm: self.has_alarm,
             });
         }
@@ -176,7 +189,7 @@ impl Sampler {
     fn presence_check(&mut self) -> Option<usize> {
         let (cgroup, cpu_ns) = (self.cgroup(), self.cpu_ns());
         let terms = self.tracker.presence_check_terms(self.now_ns)?;
-        let is_same_crowd = terms.is_crowd && self.read.len() == self.job.processes.len();
+        let is_same_crowd = terms.has_read_crowd && self.read.len() == self.job.processes.len();
         if !terms.baseline.holds(cgroup) || cpu_ns != terms.cpu_ns && !is_same_crowd {
             return None;
         }
@@ -297,6 +310,15 @@ fn ten_times_the_processes_cost_at_most_ten_times_the_readings() {
     let [few, many] = [200, 2000].map(|count| Sampler::play(true, crowd(count, 500)).0);
     assert!(many.readings <= 10 * few.readings, "{few:?}, {many:?}");
     assert!(many.longest_gap_ms <= 1000, "{many:?}");
+}
+
+#[test]
+fn the_totals_stay_fresh_while_the_budget_puts_looks_off() {
+    for cpu_ns in [0, 500] {
+        let (counts, _) = Sampler::play_at_cost(30 * READING_NS, true, crowd(2000, cpu_ns));
+        assert!(counts.longest_gap_ms > 4000, "{counts:?}");
+        assert!(counts.oldest_totals_seconds < 1.13, "{counts:?}");
+    }
 }
 
 #[test]

@@ -41,4 +41,5 @@ pub mod siblings;
 pub mod signal;
 #[allow(unsafe_code)]
 pub mod sys;
+pub mod waker;
 pub mod worker;

@@ -8,7 +8,7 @@ use steptally_accounting::observation::{
     OomEvidence, PresenceCheck, QuickCheck, Reading, Sample, TaskId,
 };
 use steptally_core::record::{Caveat, Constraint, Source};
-use steptally_linux::cgroup::{Cgroups, MemoryCgroup, Version};
+use steptally_linux::cgroup::{MemoryCgroup, Version};
 use steptally_linux::children::ReapedChildren;
 use steptally_linux::clock::monotonic_ns;
 use steptally_linux::counter::{Counters, PerfLoss};
@@ -31,8 +31,6 @@ pub struct Collector {
     role: Role,
     children: ReapedChildren,
     vmstat: Option<Vmstat>,
-    /// The job's id and the step's name, by which their cgroups are known.
-    step: (u64, String),
     has_mark: bool,
 }
 
@@ -58,7 +56,6 @@ impl Collector {
             cgroups: StepCgroups::default(),
             role: config.role,
             vmstat: Vmstat::open(&root),
-            step: Self::step_of(config),
             has_mark: matches!(config.role, Role::Step { mark: Some(_), .. }),
             root,
         }
@@ -113,14 +110,14 @@ impl Collector {
         // An only task's count is the step's.
         let is_one_of_many = matches!(self.role, Role::Step { task_count, .. } if task_count > 1);
         if !is_counted || is_one_of_many && self.cgroups.slurm_counts_cpu {
-            self.count_by_cgroup(&Self::step_of(config), task, pid);
+            self.count_by_cgroup(task, pid);
         }
         root
     }
 
-    pub fn start_adopting(&mut self, config: &Config) {
+    pub fn start_adopting(&mut self) {
         self.processes.cursor.adopts = true;
-        self.count_by_cgroup(&Self::step_of(config), 0, std::process::id());
+        self.count_by_cgroup(0, std::process::id());
     }
 
     /// What the host has collected by waiting for its children, since the last call.
@@ -189,7 +186,7 @@ impl Collector {
         let cpu_ns = self.cgroups.cpu_ns(reader)?;
         // No process can begin or end without CPU time.
         let has_run = cpu_ns != terms.cpu_ns;
-        if has_run && !terms.is_crowd {
+        if has_run && !terms.has_read_crowd {
             return None;
         }
         if has_run || self.cgroups.largest.has_run(&self.root) {
@@ -325,21 +322,16 @@ impl Collector {
         let activities = self.processes.take_activity();
         for task in self.counters.review(&self.root, sample, &activities) {
             if let Some(pid) = activities.get(&task).and_then(|it| it.pids.first()) {
-                self.count_by_cgroup(&self.step.clone(), task, *pid);
+                self.count_by_cgroup(task, *pid);
             }
         }
     }
 
-    fn step_of(config: &Config) -> (u64, String) {
-        (config.record.job.job_id, config.record.step.clone())
-    }
-
-    fn count_by_cgroup(&mut self, (job_id, step): &(u64, String), task: TaskId, pid: u32) {
-        if let Role::Step { task_count, .. } = self.role {
-            let cgroups = Cgroups::of_step(&self.root, pid, *job_id, step);
-            if let Some(file) = cgroups.task_cpu(task_count <= 1) {
-                self.counters.attach_cgroup(task, file);
-            }
+    fn count_by_cgroup(&mut self, task: TaskId, pid: u32) {
+        if let Role::Step { task_count, .. } = self.role
+            && let Some(file) = self.cgroups.task_cpu(pid, task_count <= 1)
+        {
+            self.counters.attach_cgroup(task, file);
         }
     }
 }

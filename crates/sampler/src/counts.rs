@@ -13,9 +13,8 @@ use steptally_linux::clock::{monotonic_ns, thread_cpu_ns};
 use steptally_linux::pages::ProcPages;
 use steptally_linux::root::Root;
 use steptally_linux::scan::{OwnObjects, ProgressWatch};
+use steptally_linux::waker::Waker;
 use steptally_linux::worker::Worker;
-
-use crate::schedule::Waker;
 
 /// Each abandoned worker is a thread that may never end.
 const MOST_ABANDONED: usize = 8;
@@ -29,7 +28,7 @@ pub struct OpenCount {
 }
 
 pub struct Counts {
-    waker: Waker,
+    waker: Arc<Waker>,
     /// Most steps never need one.
     worker: Option<Worker<()>>,
     pending: Option<Receiver<CountResult>>,
@@ -41,7 +40,7 @@ pub struct Counts {
 }
 
 impl Counts {
-    pub fn new(waker: Waker) -> Self {
+    pub fn new(waker: Arc<Waker>) -> Self {
         Self {
             waker,
             worker: None,

@@ -11,11 +11,11 @@ use steptally_accounting::observation::{Exit, TaskId};
 use steptally_accounting::tracker::Tracker;
 use steptally_core::limit::Limits;
 use steptally_core::record::Record;
+use steptally_linux::waker::Waker;
 use steptally_linux::worker::{self, DeadlineCaller, Job};
 
 use crate::config::{Config, Host, OpenTrace};
 use crate::engine::Engine;
-use crate::schedule::Waker;
 use crate::thread;
 
 /// How long the host waits for the sampler, at most, before it carries on without an answer.
@@ -24,7 +24,7 @@ pub const DEADLINE: Duration = Duration::from_secs(2);
 #[derive(Debug)]
 pub struct Sampler {
     orders: mpsc::Sender<Job<Engine>>,
-    waker: Waker,
+    waker: Arc<Waker>,
     tracker: Arc<Mutex<Tracker>>,
     caller: DeadlineCaller,
 }
@@ -34,7 +34,7 @@ impl Sampler {
     pub fn spawn(config: Config, host: impl Host, trace: Option<OpenTrace>) -> io::Result<Self> {
         let tracker = Arc::new(Mutex::new(Tracker::new(config.setup())));
         let (orders, queue) = mpsc::channel();
-        let waker = Waker::new()?;
+        let waker = Arc::new(Waker::new()?);
         let parts = (tracker.clone(), waker.clone());
         worker::spawn("tally-sample", move || {
             let (tracker, waker) = parts;

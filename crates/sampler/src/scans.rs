@@ -1,6 +1,7 @@
 //! Hands the slow reads of page tables and shared memory to their worker, and collects the results.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use steptally_accounting::observation::{ScanRequest, ScanResult};
@@ -9,18 +10,18 @@ use steptally_core::record::Source;
 use steptally_core::units::SECOND_NS;
 use steptally_linux::processes::TrackedProcess;
 use steptally_linux::scan::{BackgroundScanner, OwnObjects, ScanConfig, ScanJob, ScanTarget};
+use steptally_linux::waker::Waker;
 
 use crate::recording::Recording;
-use crate::schedule::Waker;
 
 #[derive(Debug)]
 pub struct Scans {
     worker: BackgroundScanner,
-    waker: Waker,
+    waker: Arc<Waker>,
 }
 
 impl Scans {
-    pub fn new(setup: ScanConfig, waker: Waker) -> Self {
+    pub fn new(setup: ScanConfig, waker: Arc<Waker>) -> Self {
         Self {
             worker: BackgroundScanner::start(setup),
             waker,

@@ -1,37 +1,7 @@
-//! When the sampler's thread next looks at the step, and how other threads wake it.
+//! When the sampler's thread next looks at the step.
 
-use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::Arc;
-
-use rustix::event::{EventfdFlags, eventfd};
 use steptally_accounting::pace::Wait;
 use steptally_linux::clock::{monotonic_ns, unix_ns};
-
-/// Wakes the sampler's thread.
-#[derive(Debug, Clone)]
-pub struct Waker(Arc<OwnedFd>);
-
-impl Waker {
-    pub fn new() -> io::Result<Self> {
-        Ok(Self(Arc::new(eventfd(
-            0,
-            EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK,
-        )?)))
-    }
-
-    pub fn fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
-    }
-
-    pub fn clear(&self) {
-        let _ = rustix::io::read(&self.0, &mut [0; 8]);
-    }
-
-    pub fn wake(&self) {
-        let _ = rustix::io::write(&self.0, &1_u64.to_ne_bytes());
-    }
-}
 
 /// When the next sample may be taken, and when it must be.
 #[derive(Debug, Clone, Copy)]

@@ -8,10 +8,11 @@ use steptally_accounting::input::Input;
 use steptally_core::units::{MILLISECOND_NS, SECOND_NS};
 use steptally_linux::clock::monotonic_ns;
 use steptally_linux::sys::with_steady_identity;
+use steptally_linux::waker::Waker;
 use steptally_linux::worker::Job;
 
 use crate::engine::Engine;
-use crate::schedule::{Schedule, Waker};
+use crate::schedule::Schedule;
 
 /// For a shorter sleep the alarm gains nothing, and costs the job interrupts.
 const SHORTEST_ARMED_NS: u64 = 3 * MILLISECOND_NS;

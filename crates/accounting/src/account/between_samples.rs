@@ -8,13 +8,13 @@ use crate::totals::LiveSums;
 
 impl Account {
     /// Enters the births and deaths. The dead are folded into the totals at the next sample.
-    pub fn take_presence_check(&mut self, call: &PresenceCheck) {
-        self.note_cache(call.cgroup);
-        if call.readings.is_empty() {
+    pub fn take_presence_check(&mut self, check: &PresenceCheck) {
+        self.note_cache(check.cgroup);
+        if check.readings.is_empty() {
             return;
         }
-        self.memory.begin_between_samples(call.node);
-        if self.take_readings(&call.readings) == 0 {
+        self.memory.begin_between_samples(check.node);
+        if self.take_readings(&check.readings) == 0 {
             return;
         }
         let rss_sum = LiveSums::over(&self.table).rss;

@@ -34,7 +34,7 @@ const MOST_POSTPONEMENT_NS: u64 = 60 * SECOND_NS;
 pub struct PresenceCheckTerms {
     pub baseline: CgroupBaseline,
     /// The last sample read a crowd. Any other step that has run gets a sample, which costs little more.
-    pub is_crowd: bool,
+    pub has_read_crowd: bool,
     /// The step has run if its CPU time is no longer this.
     pub cpu_ns: u64,
     /// What the cgroup holds if the step has not run, as the alarm has been silent.
@@ -52,7 +52,7 @@ pub struct CgroupTracking {
     sampled_ns: u64,
     /// The CPU time from which a sample is worth its cost again.
     due_cpu_ns: u64,
-    is_crowd: bool,
+    has_read_crowd: bool,
     oom_kills: Option<u64>,
     cpu_ns: u64,
     /// When the cgroup was last read, and when its CPU time was last found to have moved.
@@ -95,7 +95,7 @@ impl CgroupTracking {
             noise_bytes: tolerance(level_bytes).max(self.error_bytes),
         });
         (self.sampled_ns, self.looked_cpu_ns) = (sample.at_ns, counted.cpu_ns);
-        self.is_crowd = sample.readings.len() >= CROWD;
+        self.has_read_crowd = sample.readings.len() >= CROWD;
         self.oom_kills = sample.node.map(|it| it.oom_kills);
         self.turnover_ns = has_turnover.then_some(sample.at_ns).or(self.turnover_ns);
         self.take(sample.at_ns, cgroup, counted.cpu_ns, u64::MAX);
@@ -130,18 +130,18 @@ impl CgroupTracking {
     }
 
     /// Returns whether the presence check can stand in for a sample.
-    pub fn take_presence_check(&mut self, call: &PresenceCheck) -> bool {
-        self.take(call.at_ns, call.cgroup, call.cpu_ns, u64::MAX);
-        self.looked_cpu_ns = call.cpu_ns;
+    pub fn take_presence_check(&mut self, check: &PresenceCheck) -> bool {
+        self.take(check.at_ns, check.cgroup, check.cpu_ns, u64::MAX);
+        self.looked_cpu_ns = check.cpu_ns;
         // Only samples follow a command's sizes, its I/O and its last moments.
-        if call
+        if check
             .readings
             .iter()
             .any(|it| it.own.cpu_ns >= NOTABLE_CPU_NS)
         {
-            (self.turnover_ns, self.postponed_ns) = (Some(call.at_ns), None);
+            (self.turnover_ns, self.postponed_ns) = (Some(check.at_ns), None);
         }
-        let has_new_kill = (call.node).is_some_and(|it| Some(it.oom_kills) != self.oom_kills);
+        let has_new_kill = (check.node).is_some_and(|it| Some(it.oom_kills) != self.oom_kills);
         self.postponed_ns.is_some() && !has_new_kill
     }
 
@@ -160,7 +160,7 @@ impl CgroupTracking {
     pub fn allow_presence_checks(&mut self, sample_cost_ns: u64) {
         let postponement_ns = (sample_cost_ns.saturating_mul(POSTPONEMENT_PER_COST))
             .clamp(LONGEST_POSTPONEMENT_NS, MOST_POSTPONEMENT_NS);
-        let has_turnover = self.is_crowd && is_recent(self.turnover_ns, self.sampled_ns);
+        let has_turnover = self.has_read_crowd && is_recent(self.turnover_ns, self.sampled_ns);
         self.postponed_ns = (!has_turnover).then_some(self.sampled_ns + postponement_ns);
         self.due_cpu_ns = self.cpu_ns + sample_cost_ns * CPU_TIME_PER_COST;
     }
@@ -183,7 +183,7 @@ impl CgroupTracking {
         Some(PresenceCheckTerms {
             baseline,
             if_idle: self.band().and(has_settled.then_some(baseline.latest)),
-            is_crowd: self.is_crowd,
+            has_read_crowd: self.has_read_crowd,
             cpu_ns: self.looked_cpu_ns,
         })
     }
@@ -191,7 +191,7 @@ impl CgroupTracking {
     /// Whether samples within an interval are likely to find commands, or files, that others would miss.
     pub fn needs_close_samples(&self, now_ns: u64) -> bool {
         is_recent(self.turnover_ns, now_ns)
-            || !self.is_crowd && is_recent(self.cache_moved_ns, now_ns)
+            || !self.has_read_crowd && is_recent(self.cache_moved_ns, now_ns)
     }
 
     /// How far the level may move without a sample.
@@ -199,8 +199,8 @@ impl CgroupTracking {
         self.baseline.map_or(0, |it| it.noise_bytes)
     }
 
-    pub fn is_crowd(&self) -> bool {
-        self.is_crowd
+    pub fn has_read_crowd(&self) -> bool {
+        self.has_read_crowd
     }
 
     /// Whether less is in use, at the latest reading, than at the last sample.

@@ -1,7 +1,7 @@
 //! The tracker's part in [following a step by its cgroups](crate::by_cgroup).
 
 use steptally_core::bounds::tolerance;
-use steptally_core::units::SECOND_NS;
+use steptally_core::units::{MILLISECOND_NS, SECOND_NS};
 
 use super::state::{Look, Tracker};
 use crate::action::Action;
@@ -16,6 +16,8 @@ use crate::siblings::retention_ns;
 const AGE_PER_GAP: u64 = 8;
 /// The shortest of those gaps.
 const YOUNG_GAP_NS: u64 = 2 * WATCHFUL_GAP_NS;
+/// No alarm is set at first: removing a cgroup waits for one that is being set, which a brief step would feel.
+const STARTING_NS: u64 = 100 * MILLISECOND_NS;
 
 impl Tracker {
     /// `None` unless a presence check may stand in for the next sample.
@@ -26,24 +28,24 @@ impl Tracker {
             .filter(|_| !is_pending)
     }
 
-    pub(super) fn take_presence_check(&mut self, call: &PresenceCheck) -> Option<Action> {
-        self.account.take_presence_check(call);
-        let would_notice_rise = self.by_cgroup.would_notice_rise(call.cpu_ns);
-        self.look = (self.by_cgroup.take_presence_check(call))
-            .then_some(Look::PresenceCheck { at_ns: call.at_ns });
+    pub(super) fn take_presence_check(&mut self, check: &PresenceCheck) -> Option<Action> {
+        self.account.take_presence_check(check);
+        let would_notice_rise = self.by_cgroup.would_notice_rise(check.cpu_ns);
+        self.look = (self.by_cgroup.take_presence_check(check))
+            .then_some(Look::PresenceCheck { at_ns: check.at_ns });
         self.look.as_ref()?;
-        self.checks.sampled_ns = call.at_ns;
-        let proof = self.proofs.take_cgroup(Some(call.cgroup), call.at_ns)?;
+        self.checks.sampled_ns = check.at_ns;
+        let proof = self.proofs.take_cgroup(Some(check.cgroup), check.at_ns)?;
         self.account.note_proven(proof.bytes());
         self.account
-            .note_totals(call.at_ns, call.cgroup, call.cpu_ns);
+            .note_totals(check.at_ns, check.cgroup, check.cpu_ns);
         let level = self.account.memory().level();
         let mut interval = Interval::flat(level.total, self.by_cgroup.noise_bytes());
         if !would_notice_rise {
-            interval.reached.max = (interval.reached.max).max(call.cgroup.peak_bytes.unwrap_or(0));
+            interval.reached.max = (interval.reached.max).max(check.cgroup.peak_bytes.unwrap_or(0));
         }
         self.siblings.note_sample(
-            call.at_ns,
+            check.at_ns,
             &interval,
             level
                 .lower
@@ -105,7 +107,7 @@ impl Tracker {
         let has_fallen = self.by_cgroup.has_fallen();
         let is_worth_a_sample = match change {
             CgroupChange::NewPeak => true,
-            CgroupChange::BelowPeak => !has_fallen || !self.by_cgroup.is_crowd(),
+            CgroupChange::BelowPeak => !has_fallen || !self.by_cgroup.has_read_crowd(),
             CgroupChange::KernelMemory => false,
             // The alarm can come before the breakdown has moved as far as the usage.
             CgroupChange::None => check.is_alarm,
@@ -142,7 +144,7 @@ impl Tracker {
         let age_ns = now_ns.saturating_sub(self.setup.started_ns);
         let gap_ns = if self.by_cgroup.needs_close_samples(now_ns) {
             WATCHFUL_GAP_NS
-        } else if job_ran && !self.by_cgroup.is_crowd() {
+        } else if job_ran && !self.by_cgroup.has_read_crowd() {
             YOUNG_GAP_NS.max(age_ns / AGE_PER_GAP)
         } else {
             self.setup.interval_ns
@@ -151,9 +153,8 @@ impl Tracker {
         self.by_cgroup.is_on().then_some(gap_ns.min(SECOND_NS))
     }
 
-    /// No alarm is set yet: removing a cgroup waits for one that is being set, which a brief step would feel.
     fn is_starting(&self, now_ns: u64) -> bool {
-        now_ns < self.setup.started_ns + YOUNG_GAP_NS / 2
+        now_ns < self.setup.started_ns + STARTING_NS
     }
 
     pub(super) fn set_alarm(

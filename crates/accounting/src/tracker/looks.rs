@@ -119,18 +119,12 @@ impl Tracker {
         has_alarm: bool,
     ) -> Vec<Action> {
         let (memory, status) = (self.account.memory(), self.limit_status());
-        let is_forking = self.account.births() >= MANY_BIRTHS;
-        let scan = (self.scans).wanted(sample.at_ns, memory, status, &self.pace, is_forking);
-        let awaits_scan = scan.is_some() || self.scans.is_busy();
-        let is_large = memory.level().rss_sum.processes >= LARGE_CROWD;
-        let has_turnover =
-            self.account.has_turnover() || self.by_cgroup.needs_close_samples(sample.at_ns);
+        let scan = (self.scans).wanted(sample.at_ns, memory, status, &self.pace, self.is_forking());
         let is_urgent = (status.allowance_bytes).is_some_and(|it| sample.interval.level.max > it);
         // A large crowd's scan is not worth a sample of its own.
-        let scan_due_ns = self.scans.due_ns.filter(|_| !is_large || is_urgent);
+        let scan_due_ns = (self.scans.due_ns).filter(|_| !self.is_large_crowd() || is_urgent);
         // An extern step that has adopted nothing holds only Slurm's own `sleep`.
         let is_empty = self.spared_parent_pid.is_some() && memory.level().rss_sum.processes <= 1;
-        let cgroup_gap_ns = self.cgroup_gap_ns(sample.at_ns, sample.job_ran);
         let wait = self.pace.after(Progress {
             at_ns: sample.at_ns,
             cost_ns,
@@ -138,34 +132,18 @@ impl Tracker {
             peak: memory.peak(),
             job_ran: sample.job_ran,
             has_alarm: has_alarm || is_empty,
-            cgroup_gap_ns,
-            peak_follows_memory: self
-                .by_cgroup
+            cgroup_gap_ns: self.cgroup_gap_ns(sample.at_ns, sample.job_ran),
+            peak_follows_memory: (self.by_cgroup)
                 .peak_follows_memory(sample.at_ns, memory.peak().best),
             births: self.account.births(),
-            routine_rest_ns: match (is_large && !has_turnover, awaits_scan) {
-                (false, _) => 0,
-                (true, true) => CROWDS_SCAN_NS,
-                (true, false) => self.setup.interval_ns,
-            },
+            routine_rest_ns: self.routine_rest_ns(sample.at_ns, scan.is_some()),
             headroom_bytes: status.headroom_bytes,
         });
-        let dues = [self.due_ns, self.oom.due_ns(), scan_due_ns];
-        let due_ns = dues.into_iter().flatten().min();
-        let is_pending = self.due_ns.or(self.oom.due_ns()).is_some();
-        let is_settled = !is_pending && !sample.is_partial;
-        if self.by_cgroup.is_on() {
-            let is_known = !sample.has_unmapping && !self.scans.has_more_to_learn(memory);
-            if is_settled && is_known && !self.is_at_a_limit() {
-                self.by_cgroup.allow_presence_checks(cost_ns);
-            }
-        } else if is_settled && !is_forking && wait.at_least_ns >= self.setup.interval_ns {
-            let highest_bytes = sample.interval.level.max;
-            let room_bytes = status
-                .allowance_bytes
-                .map(|it| it.saturating_sub(highest_bytes));
-            self.steady.begin(sample.began_ns, scan_due_ns, room_bytes);
+        let pending_ns = [self.due_ns, self.oom.due_ns()].into_iter().flatten().min();
+        if pending_ns.is_none() && !sample.is_partial {
+            self.allow_brief_looks(sample, cost_ns, wait, scan_due_ns);
         }
+        let due_ns = pending_ns.into_iter().chain(scan_due_ns).min();
         let schedule = Action::Schedule { wait, due_ns };
         scan.map(Action::Scan)
             .into_iter()
@@ -173,5 +151,47 @@ impl Tracker {
             .chain(self.set_alarm(sample.at_ns, wait.at_most_ns, has_alarm))
             .chain(self.next_check(sample.at_ns, sample.interval.level.best))
             .collect()
+    }
+
+    fn is_forking(&self) -> bool {
+        self.account.births() >= MANY_BIRTHS
+    }
+
+    fn is_large_crowd(&self) -> bool {
+        self.account.memory().level().rss_sum.processes >= LARGE_CROWD
+    }
+
+    /// Only a large crowd that keeps its members has a shortest gap.
+    fn routine_rest_ns(&self, now_ns: u64, wants_scan: bool) -> u64 {
+        let has_turnover =
+            self.account.has_turnover() || self.by_cgroup.needs_close_samples(now_ns);
+        if !self.is_large_crowd() || has_turnover {
+            0
+        } else if wants_scan || self.scans.is_busy() {
+            CROWDS_SCAN_NS
+        } else {
+            self.setup.interval_ns
+        }
+    }
+
+    /// Lets presence checks or quick checks follow a whole sample that has left nothing pending.
+    fn allow_brief_looks(
+        &mut self,
+        sample: &SampleInProgress,
+        cost_ns: u64,
+        wait: Wait,
+        scan_due_ns: Option<u64>,
+    ) {
+        if self.by_cgroup.is_on() {
+            let is_known =
+                !sample.has_unmapping && !self.scans.has_more_to_learn(self.account.memory());
+            if is_known && !self.is_at_a_limit() {
+                self.by_cgroup.allow_presence_checks(cost_ns);
+            }
+        } else if !self.is_forking() && wait.at_least_ns >= self.setup.interval_ns {
+            let allowance_bytes = self.limit_status().allowance_bytes;
+            let room_bytes = allowance_bytes.map(|it| it.saturating_sub(sample.interval.level.max));
+            self.steady.begin(sample.began_ns, scan_due_ns, room_bytes);
+        }
     }
 }

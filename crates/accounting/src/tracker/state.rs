@@ -144,8 +144,8 @@ impl Tracker {
             Input::LimitsChanged(_) => {}
             Input::Sample(ref sample) => return self.take_sample(sample),
             Input::QuickCheck(ref check) => self.take_quick_check(check),
-            Input::PresenceCheck(ref call) => {
-                return Vec::from_iter(self.take_presence_check(call));
+            Input::PresenceCheck(ref check) => {
+                return Vec::from_iter(self.take_presence_check(check));
             }
             Input::LimitCheck(ref check) => return self.take_limit_check(check),
             Input::Counted(ref result) => return self.take_count(result),

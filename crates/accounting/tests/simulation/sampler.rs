@@ -290,14 +290,14 @@ impl Sampler {
         let is_running = !node.exchange.members[self.step].has_left && self.scan.is_none();
         if is_running && kernel.machine.counts_by_cgroup() {
             kernel.advance_to(kernel.now_ns + 1);
-            let call = PresenceCheck {
+            let check = PresenceCheck {
                 at_ns: kernel.now_ns,
                 cgroup: self.read_cgroup(kernel).unwrap(),
                 cpu_ns: kernel.steps[self.step].used.cpu_ns,
                 readings: self.collector.check_presence(kernel, self.step),
                 node: Some(procfs::node_counters(kernel)),
             };
-            self.input(node, Input::PresenceCheck(call));
+            self.input(node, Input::PresenceCheck(check));
         }
     }
 

@@ -2,15 +2,15 @@
 
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use rustix::event::{EventfdFlags, eventfd};
 use steptally_accounting::by_cgroup::Band;
 
 use crate::procfs::number_in;
+use crate::waker::Waker;
 use crate::worker::Worker;
 
 const CONTROL: &str = "cgroup.event_control";
@@ -22,7 +22,7 @@ pub struct UsageAlarm {
     /// The kernel keeps whoever sets a threshold waiting for tens of milliseconds.
     worker: Option<Worker<()>>,
     /// Closing it removes its thresholds.
-    event: Option<Arc<OwnedFd>>,
+    event: Option<Arc<Waker>>,
     has_failed: Arc<AtomicBool>,
 }
 
@@ -42,7 +42,7 @@ impl UsageAlarm {
 
     /// Readable once the usage has left the band, or the kernel has refused a threshold.
     pub fn fd(&self) -> Option<BorrowedFd<'_>> {
-        self.event.as_deref().map(AsFd::as_fd)
+        self.event.as_deref().map(Waker::fd)
     }
 
     pub fn set(&mut self, band: Option<Band>) {
@@ -57,8 +57,7 @@ impl UsageAlarm {
             Some(worker) => worker,
             None => self.worker.insert(Worker::start("tally-alarm", || ())?),
         };
-        let event = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
-        let wanted = Arc::downgrade(self.event.insert(Arc::new(event)));
+        let wanted = Arc::downgrade(self.event.insert(Arc::new(Waker::new()?)));
         let (folder, has_failed) = (self.folder.clone(), self.has_failed.clone());
         worker.submit(move |()| {
             let Some(event) = wanted.upgrade() else {
@@ -69,20 +68,20 @@ impl UsageAlarm {
             // A threshold that was passed before it was set stays silent.
             let is_inside = number_in(folder.join(USAGE)).is_some_and(|it| band.contains(it));
             if has_failed_now || !is_inside {
-                let _ = rustix::io::write(&event, &1_u64.to_ne_bytes());
+                event.wake();
             }
         });
         Ok(())
     }
 }
 
-fn register(folder: &Path, event: &Arc<OwnedFd>, band: Band) -> io::Result<()> {
+fn register(folder: &Path, event: &Arc<Waker>, band: Band) -> io::Result<()> {
     let usage = File::open(folder.join(USAGE))?;
     let mut control = File::options().append(true).open(folder.join(CONTROL))?;
     for bytes in [band.high_bytes, band.low_bytes] {
         let is_still_wanted = Arc::strong_count(event) > 1;
         if bytes > 0 && is_still_wanted {
-            let line = format!("{} {} {bytes}\n", event.as_raw_fd(), usage.as_raw_fd());
+            let line = format!("{} {} {bytes}\n", event.fd().as_raw_fd(), usage.as_raw_fd());
             control.write_all(line.as_bytes())?;
         }
     }

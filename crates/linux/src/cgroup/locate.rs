@@ -4,10 +4,9 @@ use std::path::{Path, PathBuf};
 
 use super::cpu::CpuFile;
 use super::memory::MemoryCgroup;
-use super::name;
-use super::place::{Place, entries, listing};
+use super::place::{Place, ProcessCgroups, listing};
 use super::version::Version;
-use crate::procfs::mounts::{Mount, mounts};
+use crate::procfs::mounts::mounts;
 use crate::query;
 use crate::root::Root;
 
@@ -21,11 +20,6 @@ pub struct Cgroups {
 }
 
 impl Cgroups {
-    /// The cgroups of this very step. One that slurmd itself runs in is never taken for them.
-    pub fn of_step(root: &Root, pid: u32, job_id: u64, step: &str) -> Self {
-        Self::from_listing(root, &listing(root, pid), &mounts(root), job_id, step)
-    }
-
     /// The memory cgroup that we are in, whatever else it holds.
     pub fn enclosing_memory(root: &Root) -> Option<MemoryCgroup> {
         let Place {
@@ -50,39 +44,24 @@ impl Cgroups {
         place.has_memory().then_some(place.version)
     }
 
-    /// Whether a process is in a job's cgroup, in any hierarchy.
-    pub fn is_in_job(root: &Root, pid: u32) -> bool {
-        entries(&listing(root, pid)).any(|(_, path)| path.split('/').any(name::is_a_jobs))
-    }
-
     /// The CPU time of all of the step's tasks.
     pub fn step_cpu(&self) -> Option<CpuFile> {
-        self.task_cpu(true)
+        let (version, step, _) = self.cpu.as_ref()?;
+        CpuFile::open(*version, step)
     }
 
-    /// CPU time that is this task's alone.
-    pub fn task_cpu(&self, is_only_task: bool) -> Option<CpuFile> {
-        let (version, step, own) = self.cpu.as_ref()?;
-        let rank = own.file_name()?.to_str()?.strip_prefix("task_");
-        let is_its_own = rank.is_some_and(|rank| rank.parse::<u32>().is_ok());
-        let folder = if is_only_task {
-            step
-        } else {
-            Some(own).filter(|_| is_its_own)?
-        };
-        CpuFile::open(*version, folder)
+    /// The CPU time of this task, if it has a cgroup of its own.
+    pub fn task_cpu(&self) -> Option<CpuFile> {
+        let (version, _, own) = self.cpu.as_ref()?;
+        let rank = own.file_name()?.to_str()?.strip_prefix("task_")?;
+        rank.parse::<u32>().ok()?;
+        CpuFile::open(*version, own)
     }
 
-    /// `listing` is the text of `/proc/PID/cgroup`.
-    pub fn from_listing(
-        root: &Root,
-        listing: &str,
-        mounts: &[Mount],
-        job_id: u64,
-        step: &str,
-    ) -> Self {
+    /// The cgroups of this very step. One that slurmd itself runs in is never taken for them.
+    pub fn of_step(root: &Root, process: &ProcessCgroups, job_id: u64, step: &str) -> Self {
         let locate = |controller| {
-            let place = Place::find(listing, mounts, controller)?;
+            let place = Place::find(&process.listing, &process.mounts, controller)?;
             Some((
                 place.version,
                 step_folder(&place, job_id, step)?,
@@ -132,7 +111,12 @@ mod tests {
                             2 1 0:2 /pod /cg/unified rw - cgroup2 none rw\n";
 
     fn processes(listing: &str, step: &str) -> Option<PathBuf> {
-        Cgroups::from_listing(&Root::SYSTEM, listing, &parse(MOUNTS), 7, step).processes
+        let process = ProcessCgroups {
+            pid: 1,
+            listing: listing.into(),
+            mounts: parse(MOUNTS).into(),
+        };
+        Cgroups::of_step(&Root::SYSTEM, &process, 7, step).processes
     }
 
     #[test]

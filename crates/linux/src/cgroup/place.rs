@@ -1,7 +1,9 @@
 //! Where a process is in a hierarchy: from its line of `/proc/PID/cgroup` to a folder.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use super::name;
 use super::version::Version;
 use crate::procfs::mounts::{Mount, mounts};
 use crate::procfs::process::Stat;
@@ -14,7 +16,7 @@ pub struct ProcessCgroups {
     pub pid: u32,
     /// The text of `/proc/PID/cgroup`.
     pub listing: String,
-    pub mounts: Vec<Mount>,
+    pub mounts: Arc<[Mount]>,
 }
 
 impl ProcessCgroups {
@@ -22,8 +24,22 @@ impl ProcessCgroups {
         Self {
             pid,
             listing: listing(root, pid),
-            mounts: mounts(root),
+            mounts: mounts(root).into(),
         }
+    }
+
+    /// The same for another process, without reading the mounts again.
+    pub fn of_other(&self, root: &Root, pid: u32) -> Self {
+        Self {
+            pid,
+            listing: listing(root, pid),
+            mounts: self.mounts.clone(),
+        }
+    }
+
+    /// Whether the process is in a job's cgroup, in any hierarchy.
+    pub fn is_in_job(&self) -> bool {
+        entries(&self.listing).any(|(_, path)| path.split('/').any(name::is_a_jobs))
     }
 }
 

@@ -2,6 +2,7 @@
 
 use steptally_accounting::observation::{AddressSpace, ExecId, Footprint, ProcessState};
 
+use super::members::Elders;
 use super::tracked::{ReadContext, TrackedProcess};
 use crate::procfs::Reader;
 use crate::procfs::process::Stat;
@@ -11,15 +12,15 @@ use crate::query;
 const RELATIVES_TRIED: usize = 8;
 const FEW_FAULTS: u64 = 64;
 
-/// `elders` are the processes that were found before this one. `None` if `status` cannot be read.
+/// `None` if `status` cannot be read.
 pub fn live_state(
     tracked: &mut TrackedProcess,
     stat: &Stat,
-    elders: &[TrackedProcess],
+    elders: &Elders<'_>,
     context: &mut ReadContext<'_>,
 ) -> Option<ProcessState> {
     let forked = stat.forked_without_exec;
-    let parent = || elders.iter().rev().find(|it| it.id.pid == stat.parent_pid);
+    let parent = || elders.with_pid(stat.parent_pid);
     let exec_id = match (stat.start_stack, tracked.space()) {
         // The kernel hides a non-dumpable process's stack, so go by what is known of it.
         (None, Some(space)) if space.forked == forked => space.exec_id,
@@ -44,7 +45,7 @@ pub fn live_state(
             |it: &&TrackedProcess| it.space().is_some_and(|space| space.exec_id == exec_id);
         let owners: Vec<_> = match parent().filter(is_relative) {
             Some(parent) => vec![parent],
-            None => elders
+            None => (elders.all)
                 .iter()
                 .rev()
                 .filter(is_relative)

@@ -1,6 +1,6 @@
 //! One sample of the step's processes: finds new ones, reads those that ran, notes those that left.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::io;
 
 use rustix::time::{ClockId, clock_gettime};
@@ -9,17 +9,16 @@ use steptally_core::units::SECOND_NS;
 
 use super::activity::{self, TaskActivity};
 use super::address_space::live_state;
-use super::hidden::{HiddenSearch, credit_hidden_parents};
-use super::membership::{MembershipSearch, Orphans};
-use super::pid_cursor::{Candidates, PidCursor};
+use super::hidden::credit_hidden_parents;
+use super::members::Members;
+use super::membership::Orphans;
+use super::pid_cursor::PidCursor;
 use super::tracked::{ReadContext, ReadOutcome, TrackedProcess};
 use crate::mark::Mark;
-use crate::procfs::process::{Stat, Unread, is_secure_program, ticks_to_ns};
+use crate::procfs::process::{Stat, is_secure_program, ticks_to_ns};
 use crate::procfs::{Reader, node};
 use crate::{query, sys};
 
-/// A presence check reads every clock this often, even if no process on the node has come or gone.
-const CLOCKS_GAP_NS: u64 = 5 * SECOND_NS;
 /// No exec takes this long unless it waits for a file system.
 const STUCK_NS: u64 = 5 * SECOND_NS;
 
@@ -33,31 +32,28 @@ pub struct ProcessCollector {
     pub is_ending: bool,
     /// The step's cgroups count its memory, CPU time and faults.
     pub is_counted_by_cgroup: bool,
-    orphans: Orphans,
-    /// Ancestors come first, so a child that a parent's counters include is seen gone in the
-    /// same sample.
-    tracked: Vec<TrackedProcess>,
-    members: HashMap<u32, (ProcessId, TaskId)>,
-    first_task: Option<TaskId>,
-    own_pid: Option<u32>,
+    pub(super) orphans: Orphans,
+    pub(super) tracked: Members,
+    pub(super) first_task: Option<TaskId>,
+    pub(super) own_pid: Option<u32>,
     /// A fork that still has our stack is a task that has not started its program.
     own_stack: Option<u64>,
-    spare_descriptors: usize,
+    pub(super) spare_descriptors: usize,
     /// A process that is in exec, and since when.
     in_exec: Option<(ProcessId, u64)>,
     has_told_of_pause: bool,
     cpus: u64,
     /// The node's census when a presence check last read every clock, and when that was.
-    clocks_read: (Option<[u32; 2]>, u64),
+    pub(super) clocks_read: (Option<[u32; 2]>, u64),
     /// When the last sample began.
     sampled_ns: u64,
     /// When the last sample ended, by the clock of processes' start times.
     sampled_since_boot_ns: u64,
-    may_hide: bool,
-    subreaper_mark: Option<Mark>,
+    pub(super) may_hide: bool,
+    pub(super) subreaper_mark: Option<Mark>,
     has_met_hidden: bool,
     /// Hidden processes that may yet turn out to be the step's.
-    passed_over: HashSet<u32>,
+    pub(super) passed_over: HashSet<u32>,
 }
 
 impl ProcessCollector {
@@ -83,8 +79,7 @@ impl ProcessCollector {
             cursor,
             reader,
             orphans,
-            tracked: Vec::new(),
-            members: HashMap::new(),
+            tracked: Members::default(),
             first_task: None,
             in_exec: None,
             has_told_of_pause: false,
@@ -120,10 +115,8 @@ impl ProcessCollector {
     pub fn track_task(&mut self, pid: u32, task: TaskId, now_ns: u64) -> Option<Reading> {
         let id = Stat::of(pid, &mut self.reader).ok()?.id(pid);
         self.first_task.get_or_insert(task);
-        if self.members.insert(pid, (id, task)).is_none() {
-            self.tracked.push(TrackedProcess::new(id, task));
-        }
-        let index = self.tracked.iter().rposition(|it| it.id == id)?;
+        self.tracked.add([TrackedProcess::new(id, task)]);
+        let index = (self.tracked.position(pid)).filter(|it| self.tracked[*it].id == id)?;
         self.visit(index, now_ns, true, &mut Vec::new()).ok()?;
         self.tracked[index].reading
     }
@@ -206,150 +199,9 @@ impl ProcessCollector {
         }
     }
 
-    /// How far the processes' resident sizes are from their last readings, summed. `None` if one
-    /// has come or gone, or is in a state that only a sample can make sense of.
-    pub fn quick_check(&mut self, now_ns: u64, last_sample_ns: u64) -> Option<u64> {
-        self.find_newcomers(now_ns, false);
-        let context = &mut ReadContext {
-            reader: &mut self.reader,
-            now_ns,
-            is_thorough: false,
-            spares_small_changes: false,
-            may_hide: self.may_hide,
-            spare_descriptors: &mut self.spare_descriptors,
-        };
-        // Newcomers are last, and one of them ends the check at once.
-        let youngest_first = self.tracked.iter_mut().rev();
-        youngest_first
-            .map(|it| it.resident_change_bytes(last_sample_ns, context))
-            .sum()
-    }
-
-    /// Reads the new processes, and finds by their clocks those that have ended. These stay
-    /// tracked until a sample finds them gone. `None` where /proc may hide processes.
-    pub fn presence_check(&mut self, now_ns: u64) -> Option<Vec<Reading>> {
-        if self.may_hide {
-            return None;
-        }
-        let count = self.tracked.len();
-        self.find_newcomers(now_ns, false);
-        let mut readings = Vec::new();
-        let (census, (then, read_ns)) = (self.cursor.census(), self.clocks_read);
-        if census.is_some()
-            && census == then
-            && self.tracked.len() == count
-            && now_ns < read_ns + CLOCKS_GAP_NS
-        {
-            return Some(readings);
-        }
-        self.clocks_read = (census, now_ns);
-        for index in 0..self.tracked.len() {
-            let tracked = &mut self.tracked[index];
-            if tracked.reading.is_none() {
-                // The next sample meets the same error, and reports it.
-                let _ = self.visit(index, now_ns, false, &mut Vec::new());
-                readings.extend(self.tracked[index].reading);
-            } else if !tracked.is_present(self.reader.root(), now_ns) {
-                readings.extend(tracked.end());
-            }
-        }
-        Some(readings)
-    }
-
-    fn find_newcomers(&mut self, now_ns: u64, is_thorough: bool) {
-        let candidates = self.cursor.advance(
-            now_ns,
-            is_thorough && self.cursor.cgroup.is_some(),
-            &mut self.reader,
-        );
-        if self.may_hide {
-            let handed_out: HashSet<_> = candidates
-                .pids
-                .iter()
-                .filter(|_| !candidates.is_listing)
-                .collect();
-            for tracked in &mut self.tracked {
-                tracked.may_be_reused |= candidates.is_lost || handed_out.contains(&tracked.id.pid);
-            }
-        }
-        if self.may_hide {
-            self.find_hidden_and_visible(&candidates);
-        } else {
-            self.find_visible(&candidates);
-        }
-    }
-
-    fn find_visible(&mut self, candidates: &Candidates) {
-        let is_hidden = |id, reader: &Reader| {
-            let is_it = |it: &TrackedProcess| {
-                it.id == id && matches!(it.hidden_or_gone(reader), ReadOutcome::Hidden(_))
-            };
-            self.may_hide && self.tracked.iter().any(is_it)
-        };
-        let mut search = MembershipSearch {
-            subreaper_mark: self.subreaper_mark,
-            is_hidden: &is_hidden,
-            orphans: self.orphans,
-            own_pid: self.own_pid,
-            members: &self.members,
-            first_task: self.first_task.unwrap_or(0),
-            adopts: self.cursor.adopts,
-            reader: &mut self.reader,
-        };
-        let (newcomers, undecided) = search.newcomers(candidates);
-        self.admit(newcomers);
-        for pid in undecided {
-            self.cursor.retry(pid);
-        }
-    }
-
-    /// Hidden and visible processes can be each other's parents, so the two searches take turns.
-    fn find_hidden_and_visible(&mut self, candidates: &Candidates) {
-        // The hidden are listed before and after, so that one which changes meanwhile escapes neither search.
-        let (mut pids, mut shown): (Vec<u32>, Vec<u32>) = (candidates.pids.iter())
-            .filter(|pid| !self.members.contains_key(pid))
-            .partition(|pid| Stat::of(**pid, &mut self.reader) == Err(Unread::Gone));
-        loop {
-            self.find_visible(candidates);
-            pids.extend(shown.drain(..).filter(|pid| {
-                !self.members.contains_key(pid)
-                    && Stat::of(*pid, &mut self.reader) == Err(Unread::Gone)
-            }));
-            pids.retain(|pid| !self.members.contains_key(pid));
-            let mut search = HiddenSearch {
-                mark: self.subreaper_mark,
-                own_pid: self.own_pid,
-                members: &self.members,
-                first_task: self.first_task.unwrap_or(0),
-                passed_over: &self.passed_over,
-                reader: &mut self.reader,
-            };
-            let newcomers = search.newcomers(&pids);
-            if newcomers.is_empty() {
-                pids.retain(|pid| search.deserves_another_look(*pid));
-                break;
-            }
-            self.admit(newcomers);
-        }
-        pids.iter().for_each(|pid| self.cursor.retry(*pid));
-        self.passed_over = pids.into_iter().collect();
-    }
-
-    fn admit(&mut self, newcomers: impl IntoIterator<Item = TrackedProcess>) {
-        for process in newcomers {
-            if self
-                .members
-                .insert(process.id.pid, (process.id, process.task))
-                .is_none()
-            {
-                self.tracked.push(process);
-            }
-        }
-    }
-
     /// The host needs descriptors more than we do. What was missed is found by a full listing.
     fn release_descriptors(&mut self) {
-        for tracked in &mut self.tracked {
+        for tracked in self.tracked.iter_mut() {
             tracked.close_files();
         }
         self.spare_descriptors = 0;
@@ -375,20 +227,15 @@ impl ProcessCollector {
             return;
         }
         for id in gone {
-            self.members.remove(&id.pid);
             self.spare_descriptors += usize::from(self.reader.pidfds.remove(id).is_some());
             // Its pid may already be another process's, which the search passed over.
             self.cursor.retry(id.pid);
         }
-        self.tracked.retain_mut(|tracked| {
-            let stays = self.members.contains_key(&tracked.id.pid);
-            self.spare_descriptors += if stays { 0 } else { tracked.close_files() };
-            stays
-        });
+        self.spare_descriptors += self.tracked.remove(gone.iter().map(|it| it.pid));
     }
 
     /// A process that takes another id adds its old one to `former_ids`.
-    fn visit(
+    pub(super) fn visit(
         &mut self,
         index: usize,
         now_ns: u64,
@@ -397,8 +244,7 @@ impl ProcessCollector {
     ) -> io::Result<ReadOutcome> {
         let spares_small_changes =
             self.is_counted_by_cgroup && self.tracked.len() >= CROWD && !is_thorough;
-        let (elders, rest) = self.tracked.split_at_mut(index);
-        let tracked = &mut rest[0];
+        let (tracked, elders) = self.tracked.with_elders(index);
         let context = &mut ReadContext {
             reader: &mut self.reader,
             now_ns,
@@ -428,11 +274,7 @@ impl ProcessCollector {
             }
             other => return Ok(other),
         };
-        if let Some(former_id) = tracked.reveal(&stat, context) {
-            former_ids.push(former_id);
-            self.members
-                .insert(former_id.pid, (tracked.id, tracked.task));
-        }
+        former_ids.extend(tracked.reveal(&stat, context));
         let is_paused_task = stat.is_stopped && Some(stat.parent_pid) == self.own_pid;
         if is_paused_task && !std::mem::replace(&mut self.has_told_of_pause, true) {
             log::info!("the step is suspended or stopped");
@@ -445,7 +287,7 @@ impl ProcessCollector {
             Some(stat) if stat.forked_without_exec && stat.start_stack == self.own_stack => {
                 Some(ProcessState::Guest { rss_bytes: 0 })
             }
-            Some(stat) => live_state(tracked, &stat, elders, context),
+            Some(stat) => live_state(tracked, &stat, &elders, context),
         };
         let program_before = tracked.space().map(|it| (it.exec_id, it.forked));
         match state {

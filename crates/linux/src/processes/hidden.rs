@@ -3,10 +3,11 @@
 //! Such a /proc hides a user's own processes too, if they are setuid or otherwise not dumpable.
 //! A hidden process still has a CPU clock, and its parent still lists it as a child.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 
 use steptally_accounting::observation::{ProcessId, Sample, TaskId};
 
+use super::members::Members;
 use super::tracked::{TrackedProcess, UNKNOWN_START};
 use crate::mark::{Mark, MarkOwner};
 use crate::procfs::process::exists;
@@ -25,7 +26,7 @@ pub fn proc_hides_processes(root: &Root) -> bool {
 pub struct HiddenSearch<'a> {
     pub mark: Option<Mark>,
     pub own_pid: Option<u32>,
-    pub members: &'a HashMap<u32, (ProcessId, TaskId)>,
+    pub members: &'a Members,
     pub first_task: TaskId,
     /// Pids that an earlier search could not claim. No visible parent lists them.
     pub passed_over: &'a HashSet<u32>,
@@ -48,13 +49,13 @@ impl HiddenSearch<'_> {
                 unclaimed.insert(pid, None);
             }
         }
-        for (parent, task) in self.members.values() {
+        for parent in self.members.iter() {
             if unclaimed.is_empty() {
                 break;
             }
-            let children = children_of(*parent, self.reader).into_iter();
+            let children = children_of(parent.id, self.reader).into_iter();
             let claimed = children.filter(|it| unclaimed.remove(it).is_some());
-            found.extend(claimed.map(|pid| (pid, *task, Some(parent.pid))));
+            found.extend(claimed.map(|pid| (pid, parent.task, Some(parent.id.pid))));
         }
         found.extend((unclaimed.into_iter()).filter_map(|(pid, task)| Some((pid, task?, None))));
         let track = |(pid, task, parent_pid)| {
@@ -77,9 +78,8 @@ impl HiddenSearch<'_> {
     /// Other users' processes are all hidden, and must not each cost a look at every member.
     fn is_in_a_session_of_ours(&self, pid: u32) -> bool {
         let session = |pid| query::session(self.reader.root(), pid);
-        session(pid).is_some_and(|it| {
-            self.members.contains_key(&it) || self.own_pid.and_then(session) == Some(it)
-        })
+        session(pid)
+            .is_some_and(|it| self.members.has(it) || self.own_pid.and_then(session) == Some(it))
     }
 }
 
@@ -103,7 +103,7 @@ fn children_of(parent: ProcessId, reader: &mut Reader) -> Vec<u32> {
 
 /// A hidden parent's `cutime` cannot be read, so it is taken to have waited for the children that
 /// have gone. Otherwise their time would count again when it is waited for itself.
-pub fn credit_hidden_parents(root: &Root, tracked: &mut [TrackedProcess], sample: &mut Sample) {
+pub fn credit_hidden_parents(root: &Root, tracked: &mut Members, sample: &mut Sample) {
     let gone: HashSet<ProcessId> = sample.gone.iter().copied().collect();
     for child in 0..tracked.len() {
         if let Some(last) = tracked[child].reading.filter(|it| gone.contains(&it.id))
@@ -122,16 +122,16 @@ pub fn credit_hidden_parents(root: &Root, tracked: &mut [TrackedProcess], sample
 /// be the eldest hidden one.
 fn surviving_ancestor(
     root: &Root,
-    tracked: &[TrackedProcess],
+    tracked: &Members,
     mut index: usize,
     gone: &HashSet<ProcessId>,
 ) -> Option<usize> {
     let is_hidden =
         |pid| Some(pid) != query::own_pid(root) && query::process_cpu_ns(root, pid).is_some();
     // Pids that were reused could make the parents form a ring.
-    for _ in tracked {
+    for _ in tracked.iter() {
         let parent_pid = tracked[index].parent_pid;
-        index = match tracked.iter().position(|it| Some(it.id.pid) == parent_pid) {
+        index = match parent_pid.and_then(|it| tracked.position(it)) {
             Some(parent) => parent,
             None if parent_pid.is_none_or(is_hidden) => {
                 (tracked.iter()).position(|it| it.is_hidden && !gone.contains(&it.id))?

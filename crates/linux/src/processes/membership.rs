@@ -4,8 +4,9 @@ use std::collections::{HashMap, HashSet};
 
 use steptally_accounting::observation::{ProcessId, TaskId};
 
+use super::members::Members;
 use super::pid_cursor::Candidates;
-use super::tracked::{TrackedProcess, UNKNOWN_START};
+use super::tracked::{ReadOutcome, TrackedProcess, UNKNOWN_START};
 use crate::mark::{Mark, MarkOwner};
 use crate::procfs::process::{Stat, Unread};
 use crate::procfs::{Reader, values};
@@ -25,15 +26,15 @@ pub enum Orphans {
 pub struct MembershipSearch<'a> {
     pub orphans: Orphans,
     pub own_pid: Option<u32>,
-    pub members: &'a HashMap<u32, (ProcessId, TaskId)>,
+    pub members: &'a Members,
     /// The task of a process whose own task cannot be told.
     pub first_task: TaskId,
     /// Whether this is a step without tasks of its own.
     pub adopts: bool,
     /// The mark that a subreaper has set, to find the children of parents that /proc hides.
     pub subreaper_mark: Option<Mark>,
-    /// Whether a member is hidden, and known to be still there.
-    pub is_hidden: &'a dyn Fn(ProcessId, &Reader) -> bool,
+    /// Whether /proc may hide a member that is still there.
+    pub may_hide: bool,
     pub reader: &'a mut Reader,
 }
 
@@ -41,12 +42,12 @@ impl MembershipSearch<'_> {
     /// The candidates that are the step's, ancestors first, and those that cannot be judged yet.
     pub fn newcomers(&mut self, candidates: &Candidates) -> (Vec<TrackedProcess>, Vec<u32>) {
         let in_cgroup: HashSet<u32> = (candidates.in_cgroup.iter().copied())
-            .filter(|pid| !self.members.contains_key(pid))
+            .filter(|pid| !self.members.has(*pid))
             .collect();
         let (mut read, mut undecided) = (Vec::new(), HashSet::new());
         let mut first_looks = HashMap::new();
         for &pid in candidates.pids.iter().chain(&in_cgroup) {
-            let is_known = Some(pid) == self.own_pid || self.members.contains_key(&pid);
+            let is_known = Some(pid) == self.own_pid || self.members.has(pid);
             let is_unlikely = || {
                 !candidates.is_listing && !in_cgroup.contains(&pid) && self.is_another_steps(pid)
             };
@@ -116,18 +117,21 @@ impl MembershipSearch<'_> {
         };
         let root = self.reader.root();
         mark.by_prlimit(root, pid) == Some(MarkOwner::AnotherStep)
-            && !query::process_group(root, pid).is_some_and(|it| self.members.contains_key(&it))
+            && !query::process_group(root, pid).is_some_and(|it| self.members.has(it))
     }
 
     /// The member may have died since the last sample, and a stranger may have its pid.
     fn task_of_member(&mut self, pid: u32) -> Option<TaskId> {
-        let (id, task) = *self.members.get(&pid)?;
+        let member = self.members.with_pid(pid)?;
         let is_there = match Stat::of(pid, self.reader) {
-            Ok(stat) if id.start_ticks != UNKNOWN_START => stat.id(pid) == id,
+            Ok(stat) if member.id.start_ticks != UNKNOWN_START => stat.id(pid) == member.id,
             Err(Unread::InExec) => true,
-            Ok(_) | Err(Unread::Gone) => (self.is_hidden)(id, self.reader),
+            Ok(_) | Err(Unread::Gone) => {
+                self.may_hide
+                    && matches!(member.hidden_or_gone(self.reader), ReadOutcome::Hidden(_))
+            }
         };
-        is_there.then_some(task)
+        is_there.then_some(member.task)
     }
 
     fn task_of_orphan(&mut self, pid: u32, is_our_child: bool) -> Option<TaskId> {
@@ -174,11 +178,11 @@ mod tests {
         let mut search = MembershipSearch {
             orphans: Orphans::Reparented,
             own_pid: Some(std::process::id()),
-            members: &HashMap::new(),
+            members: &Members::default(),
             first_task: 0,
             adopts: false,
             subreaper_mark: None,
-            is_hidden: &|_, _| false,
+            may_hide: false,
             reader: &mut reader,
         };
         let read = [(CHILD, Stat { parent_pid, ..stat })];

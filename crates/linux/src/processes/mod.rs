@@ -2,9 +2,13 @@
 
 mod activity;
 mod address_space;
+mod brief;
 mod collector;
 mod hidden;
+mod hidden_process;
+mod members;
 mod membership;
+mod newcomers;
 mod pid_cursor;
 mod tracked;
 

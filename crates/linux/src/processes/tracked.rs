@@ -5,20 +5,16 @@
 use std::fmt;
 use std::fs::File;
 use std::io;
-use std::os::fd::AsFd;
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use steptally_accounting::observation::{
     AddressSpace, CLOCK_LAG_NS, ExecId, Footprint, ProcessId, ProcessState, Reading, TaskId,
 };
 use steptally_accounting::usage::Usage;
-use steptally_core::name::Name;
 use steptally_core::units::{MILLISECOND_NS, SECOND_NS};
 
 use crate::procfs::process::{self, Stat, ticks_to_ns};
 use crate::procfs::{Reader, numbered_entries};
-use crate::root::Root;
-use crate::{gauges, query, sys};
+use crate::{gauges, query};
 
 /// Others can change an idle process's memory: reclaim, khugepaged, a debugger.
 const IDLE_REFRESH_NS: u64 = 300 * SECOND_NS;
@@ -27,9 +23,7 @@ const IDLE_REFRESH_NS: u64 = 300 * SECOND_NS;
 const IO_CPU_NS: u64 = 5 * MILLISECOND_NS;
 const IO_GAP_NS: u64 = 30 * SECOND_NS;
 
-/// In this much CPU time a process can exit, but fill only a few MiB.
-const SMALL_CPU_NS: u64 = 3 * MILLISECOND_NS;
-/// In this much it can wake and sleep again, but not start a program.
+/// In this much CPU time a process can wake and sleep again, but not start a program.
 const BARELY_NS: u64 = MILLISECOND_NS / 10;
 /// A fork that has used less than this has done little but start.
 const NEW_FORK_NS: u64 = MILLISECOND_NS;
@@ -60,7 +54,7 @@ pub struct ReadContext<'a> {
 
 impl ReadContext<'_> {
     /// Reading a file that is kept open costs half as much as opening it again.
-    fn read(
+    pub(super) fn read(
         &mut self,
         kept: &mut Option<File>,
         may_keep: bool,
@@ -113,17 +107,17 @@ pub struct TrackedProcess {
     pub threads: u64,
     pub(super) activity: ProcessActivity,
     /// CPU time that the table has under the id that the process had while it was hidden.
-    hidden_cpu_ns: u64,
+    pub(super) hidden_cpu_ns: u64,
     /// The CPU clock and then `stat`, as the search for newcomers read them.
     first_look: Option<Box<(u64, Stat)>>,
-    statm_file: Option<File>,
+    pub(super) statm_file: Option<File>,
     stat_file: Option<File>,
     status_file: Option<File>,
     /// The CPU clock at the last reading, and at the last presence check.
-    clock_ns: u64,
-    checked_clock_ns: u64,
+    pub(super) clock_ns: u64,
+    pub(super) checked_clock_ns: u64,
     /// When `status` was last read, and what `stat` said then.
-    full_read: (u64, [u64; 3]),
+    pub(super) full_read: (u64, [u64; 3]),
     /// The I/O of the process itself, and that of its reaped children.
     io: (Usage, Usage),
     /// The process's CPU clock and our own clock when `io` was read.
@@ -177,40 +171,6 @@ impl TrackedProcess {
     /// Its CPU time, as last seen.
     pub fn cpu_ns(&self) -> u64 {
         self.clock_ns.max(self.checked_clock_ns)
-    }
-
-    /// Reads only the CPU clock. Returns whether the process is still there.
-    pub fn is_present(&mut self, root: &Root, now_ns: u64) -> bool {
-        let clock_ns = query::process_cpu_ns(root, self.id.pid);
-        // A clock that has gone back is that of another process with the same pid.
-        let Some(clock_ns) = clock_ns.filter(|it| *it >= self.cpu_ns()) else {
-            return false;
-        };
-        if clock_ns > self.cpu_ns() {
-            (self.checked_clock_ns, self.ran_ns) = (clock_ns, now_ns);
-        }
-        true
-    }
-
-    /// Whether it is still there, and has used little CPU time since the last look.
-    pub fn is_small_and_present(&mut self, root: &Root, now_ns: u64) -> bool {
-        let before_ns = self.cpu_ns();
-        self.reading.is_some()
-            && self.is_present(root, now_ns)
-            && self.cpu_ns() < before_ns + SMALL_CPU_NS
-    }
-
-    /// Whether a presence check has seen it use CPU time that no reading has.
-    pub fn has_unread_cpu_time(&self) -> bool {
-        self.checked_clock_ns > self.clock_ns
-    }
-
-    /// Notes that the process has ended. Returns the new reading, if that is news.
-    pub fn end(&mut self) -> Option<Reading> {
-        let cpu_ns = self.cpu_ns().saturating_sub(self.hidden_cpu_ns);
-        let reading = (self.reading.as_mut()).filter(|it| it.state != ProcessState::Exited)?;
-        (reading.state, reading.own.cpu_ns) = (ProcessState::Exited, cpu_ns);
-        Some(*reading)
     }
 
     /// Returns how many files were open.
@@ -272,108 +232,11 @@ impl TrackedProcess {
         Ok(outcome)
     }
 
-    /// Whether the pid is still this process's, for one whose start time cannot be read.
-    pub fn has_its_pid(&self, reader: &Reader) -> bool {
-        match reader.pidfds.get(&self.id) {
-            Some(pidfd) => !sys::is_reaped(pidfd.as_fd()),
-            None => !self.may_be_reused,
-        }
-    }
-
-    /// For a process whose files cannot be opened.
-    pub fn hidden_or_gone(&self, reader: &Reader) -> ReadOutcome {
-        query::process_cpu_ns(reader.root(), self.id.pid)
-            .filter(|it| *it >= self.clock_ns && self.has_its_pid(reader))
-            .map_or(ReadOutcome::Gone, ReadOutcome::Hidden)
-    }
-
-    /// Makes and remembers the reading of a hidden process: its CPU time, and no memory.
-    pub fn make_hidden_reading(&mut self, clock_ns: u64, context: &mut ReadContext<'_>) -> Reading {
-        if !std::mem::replace(&mut self.is_hidden, true)
-            && *context.spare_descriptors > 0
-            && let Some(pidfd) = query::open_pidfd(context.reader.root(), self.id.pid)
-        {
-            *context.spare_descriptors -= 1;
-            context.reader.pidfds.insert(self.id, pidfd);
-        }
-        self.note_clock(clock_ns, context.now_ns);
-        // It may be in exit, which perf does not count.
-        self.activity.clock_gain_ns = 0;
-        (self.space_owner, self.is_unmapping) = (None, false);
-        let has_exited = context.reader.pidfds.get(&self.id).is_some_and(|pidfd| {
-            let polled = &mut [PollFd::new(pidfd, PollFlags::IN)];
-            poll(polled, Some(&Timespec::default())) == Ok(1)
-        });
-        self.full_read.0 = context.now_ns;
-        if query::is_own_child(context.reader.root(), self.id.pid) {
-            self.parent_pid = query::own_pid(context.reader.root());
-        }
-        let before = self.reading;
-        *self.reading.insert(Reading {
-            id: self.id,
-            parent_pid: self.parent_pid.unwrap_or(0),
-            task: self.task,
-            name: Name::new(b"(hidden)"),
-            state: if has_exited {
-                ProcessState::Exited
-            } else {
-                ProcessState::Guest { rss_bytes: 0 }
-            },
-            own: Usage {
-                cpu_ns: clock_ns.saturating_sub(self.hidden_cpu_ns),
-                ..before.map(|it| it.own).unwrap_or_default()
-            },
-            reaped: before.map(|it| it.reaped).unwrap_or_default(),
-            gauges: before.map(|it| it.gauges).unwrap_or_default(),
-        })
-    }
-
-    /// Notes that /proc shows the process. If its start time is news, it takes its true id, and
-    /// the old one is returned. The new id has then reaped the old, so its time counts once.
-    pub fn reveal(&mut self, stat: &Stat, context: &mut ReadContext<'_>) -> Option<ProcessId> {
-        if std::mem::take(&mut self.is_hidden) && context.reader.pidfds.remove(&self.id).is_some() {
-            *context.spare_descriptors += 1;
-        }
-        let id = stat.id(self.id.pid);
-        (id != self.id).then(|| {
-            self.hidden_cpu_ns = self.reading.take().map_or(0, |it| it.own.cpu_ns);
-            std::mem::replace(&mut self.id, id)
-        })
-    }
-
-    fn note_clock(&mut self, clock_ns: u64, now_ns: u64) {
+    pub(super) fn note_clock(&mut self, clock_ns: u64, now_ns: u64) {
         if clock_ns != self.clock_ns {
             self.activity.clock_gain_ns += clock_ns.saturating_sub(self.clock_ns);
             (self.clock_ns, self.ran_ns) = (clock_ns, now_ns);
         }
-    }
-
-    /// How far the resident size is from the last reading. `None` if `statm` cannot tell.
-    pub fn resident_change_bytes(
-        &mut self,
-        last_sample_ns: u64,
-        context: &mut ReadContext<'_>,
-    ) -> Option<u64> {
-        let state = self.reading?.state;
-        // A process that was running at the last sample has most likely run again.
-        if self.ran_ns < last_sample_ns
-            && query::process_cpu_ns(context.reader.root(), self.id.pid)? == self.clock_ns
-        {
-            return Some(0);
-        }
-        let ProcessState::Owner(space) = state else {
-            return None;
-        };
-        let resident = process::resident_bytes(
-            context
-                .read(&mut self.statm_file, true, self.id.pid, "statm")
-                .ok()?,
-        );
-        Some(
-            resident
-                .filter(|it| *it > 0)?
-                .abs_diff(space.footprint.rss_bytes()),
-        )
     }
 
     /// Notes that the old program's memory is gone. Returns the new reading, if that is news.

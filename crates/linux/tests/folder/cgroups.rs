@@ -71,7 +71,12 @@ fn v2() -> Node {
 }
 
 fn cgroups(node: &Node) -> Cgroups {
-    Cgroups::of_step(&node.root(), TASK, 7, "0")
+    of_step(node, 7, "0")
+}
+
+fn of_step(node: &Node, job_id: u64, step: &str) -> Cgroups {
+    let root = node.root();
+    Cgroups::of_step(&root, &ProcessCgroups::of(&root, TASK), job_id, step)
 }
 
 fn memory(node: &Node) -> MemoryCgroup {
@@ -150,14 +155,8 @@ fn a_masked_missing_or_unmounted_cgroup_is_no_source() {
 
 #[test]
 fn another_jobs_or_steps_cgroup_is_not_used() {
-    assert_eq!(
-        Cgroups::of_step(&v1().root(), TASK, 8, "0"),
-        Cgroups::default()
-    );
-    assert_eq!(
-        Cgroups::of_step(&v2().root(), TASK, 7, "1"),
-        Cgroups::default()
-    );
+    assert_eq!(of_step(&v1(), 8, "0"), Cgroups::default());
+    assert_eq!(of_step(&v2(), 7, "1"), Cgroups::default());
 }
 
 #[test]
@@ -175,13 +174,10 @@ fn a_tasks_cpu_time_is_read_in_nanoseconds() {
         ("step_0/user/task_0/cpu.stat", "usage_usec 5\n"),
     ];
     fill(&v2, V2_JOB, &files);
-    let cpu_ns = |node, is_only_task| {
-        cgroups(node)
-            .task_cpu(is_only_task)?
-            .cpu_ns(&mut node.reader())
-    };
-    assert_eq!([cpu_ns(&v1, false), cpu_ns(&v2, false)], [Some(5000); 2]);
-    assert_eq!([cpu_ns(&v1, true), cpu_ns(&v2, true)], [None, Some(9000)]);
+    let of_task = |node| cgroups(node).task_cpu()?.cpu_ns(&mut node.reader());
+    let of_step = |node| cgroups(node).step_cpu()?.cpu_ns(&mut node.reader());
+    assert_eq!([&v1, &v2].map(of_task), [Some(5000); 2]);
+    assert_eq!([&v1, &v2].map(of_step), [None, Some(9000)]);
 }
 
 #[test]
@@ -424,7 +420,7 @@ fn a_job_is_recognised_in_any_hierarchy() {
     ] {
         node.write("proc/100/cgroup", listing);
         assert_eq!(
-            Cgroups::is_in_job(&node.root(), TASK),
+            ProcessCgroups::of(&node.root(), TASK).is_in_job(),
             is_in_job,
             "{listing}"
         );

@@ -59,6 +59,9 @@ pub struct StepCgroups {
     own: OwnCgroups,
     /// Where the step's first process was before we moved it.
     first: ProcessCgroups,
+    slurms: Cgroups,
+    /// The job's id and the step's name, by which Slurm's cgroups are known.
+    step: (u64, String),
     root: Root,
     verify_at_ns: u64,
 }
@@ -66,9 +69,13 @@ pub struct StepCgroups {
 impl StepCgroups {
     /// Finds them from where the step's first process is, and makes a memory cgroup if there is need.
     pub fn find(config: &Config, pid: u32, reader: &mut Reader) -> Self {
+        let (root, job_id) = (reader.root().clone(), config.record.job.job_id);
+        let first = ProcessCgroups::of(&root, pid);
         let mut found = Self {
-            root: reader.root().clone(),
-            first: ProcessCgroups::of(reader.root(), pid),
+            slurms: Cgroups::of_step(&root, &first, job_id, &config.record.step),
+            step: (job_id, config.record.step.clone()),
+            root,
+            first,
             ..Self::default()
         };
         let counter = if config.role.is_command() {
@@ -91,7 +98,7 @@ impl StepCgroups {
         if !self.has_tasks() || !self.files().is_some_and(serves) {
             return;
         }
-        let slurms = self.slurms(config).step_cpu();
+        let slurms = self.slurms.step_cpu();
         self.slurm_counts_cpu = slurms.is_some();
         self.cpu = slurms.or_else(|| self.own.make_for_cpu(config, &self.first, reader));
         let memory = self.memory.as_ref().filter(|_| self.cpu.is_some());
@@ -113,6 +120,16 @@ impl StepCgroups {
         if let Err(refusal) = for_memory {
             self.give_up(Counter::Absent(refusal.to_string()));
             self.own.for_memory = None;
+        }
+    }
+
+    /// Slurm's count of the CPU time of the task that `pid` belongs to.
+    pub fn task_cpu(&self, pid: u32, is_only_task: bool) -> Option<CpuFile> {
+        let (process, (job_id, step)) = (self.first.of_other(&self.root, pid), &self.step);
+        let slurms = Cgroups::of_step(&self.root, &process, *job_id, step);
+        match is_only_task {
+            true => slurms.step_cpu(),
+            false => slurms.task_cpu(),
         }
     }
 
@@ -223,20 +240,9 @@ impl StepCgroups {
         query::own_pid(&self.root) != Some(self.first.pid)
     }
 
-    fn slurms(&self, config: &Config) -> Cgroups {
-        let (job_id, step) = (config.record.job.job_id, &config.record.step);
-        Cgroups::from_listing(
-            &self.root,
-            &self.first.listing,
-            &self.first.mounts,
-            job_id,
-            step,
-        )
-    }
-
     fn find_for_step(&mut self, config: &Config, reader: &mut Reader) -> Result<Counter, String> {
-        let slurms = self.slurms(config);
-        (self.memory, self.processes) = (slurms.memory, slurms.processes);
+        self.memory = self.slurms.memory.clone();
+        self.processes = self.slurms.processes.clone();
         self.is_steps_own = true;
         match &self.memory {
             Some(memory) => (memory.open(reader).map(Counter::Slurms))
@@ -257,7 +263,7 @@ impl StepCgroups {
             return Err("--cgroup off was given".into());
         }
         // Slurm could not remove a job's cgroups if we were killed and left ours in them.
-        let is_in_job = Cgroups::is_in_job(&self.root, self.first.pid);
+        let is_in_job = self.first.is_in_job();
         let unmade = match (!is_in_job).then(|| self.make(config, reader)) {
             Some(Ok(counter)) => return Ok(counter),
             Some(Err(refusal)) => Some(refusal),

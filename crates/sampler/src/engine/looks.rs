@@ -18,42 +18,34 @@ const LAST_SCAN_DEADLINE: Duration = Duration::from_millis(300);
 impl Engine {
     /// The look that is due: a presence check or a quick check if that shows no change, and else a sample.
     pub fn look(&mut self) {
-        let now_ns = monotonic_ns();
         let has_changed = self.poll_suspension();
-        if has_changed
-            || self
-                .try_presence_check(now_ns)
-                .or_else(|| self.try_quick_check(now_ns))
-                .is_none()
-        {
-            self.take_sample(false);
+        if has_changed || self.poll_off_switch() || self.try_brief_look().is_none() {
+            self.sample();
         }
     }
 
-    fn try_presence_check(&mut self, now_ns: u64) -> Option<()> {
+    /// `None` if only a sample can tell how the step stands.
+    fn try_brief_look(&mut self) -> Option<()> {
+        let now_ns = monotonic_ns();
         let terms = self.tracker.lock().presence_check_terms(now_ns);
-        let terms = terms.filter(|_| !self.poll_off_switch())?;
-        let call = self.collector.presence_check(now_ns, &terms)?;
-        let (at_ns, has_readings) = (call.at_ns, !call.readings.is_empty());
-        self.step(Input::PresenceCheck(call));
+        let (at_ns, has_readings, input) = if let Some(terms) = terms {
+            let check = self.collector.presence_check(now_ns, &terms)?;
+            (
+                check.at_ns,
+                !check.readings.is_empty(),
+                Input::PresenceCheck(check),
+            )
+        } else {
+            let since_ns = self.tracker.lock().quick_check_since_ns(now_ns)?;
+            let is_idle = self.tracker.lock().is_idle();
+            let check = self.collector.quick_check(now_ns, since_ns, is_idle)?;
+            (check.at_ns, false, Input::QuickCheck(check))
+        };
+        self.step(input);
         let is_confirmed = self.tracker.lock().is_looking();
         is_confirmed.then(|| {
             self.recording.count_brief_look(at_ns, has_readings);
-            self.checkpoint_if_due(at_ns);
-            self.end_look(has_readings);
-        })
-    }
-
-    fn try_quick_check(&mut self, now_ns: u64) -> Option<()> {
-        let since_ns = self.tracker.lock().quick_check_since_ns(now_ns);
-        let since_ns = since_ns.filter(|_| !self.poll_off_switch())?;
-        let is_idle = self.tracker.lock().is_idle();
-        let check = self.collector.quick_check(now_ns, since_ns, is_idle)?;
-        self.step(Input::QuickCheck(check));
-        let is_confirmed = self.tracker.lock().is_looking();
-        is_confirmed.then(|| {
-            self.recording.count_brief_look(check.at_ns, false);
-            self.end_look(false);
+            self.end_look(at_ns, has_readings);
         })
     }
 
@@ -80,8 +72,7 @@ impl Engine {
             .add_sources(self.collector.sources_of(&sample));
         self.step(Input::Sample(sample));
         if self.tracker.lock().is_looking() {
-            self.checkpoint_if_due(at_ns);
-            self.end_look(job_ran);
+            self.end_look(at_ns, job_ran);
         }
     }
 
@@ -122,7 +113,8 @@ impl Engine {
         }
     }
 
-    fn end_look(&mut self, has_readings: bool) {
+    fn end_look(&mut self, at_ns: u64, has_readings: bool) {
+        self.checkpoint_if_due(at_ns);
         self.collect_details();
         let processes = self.collector.processes.tracked();
         match self.recording.record.is_suspended() {

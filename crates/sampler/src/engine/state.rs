@@ -14,6 +14,7 @@ use steptally_linux::clock::monotonic_ns;
 use steptally_linux::root::Root;
 use steptally_linux::scan::ScanConfig;
 use steptally_linux::siblings::{Participant, SiblingExchange};
+use steptally_linux::waker::Waker;
 
 use crate::collector::Collector;
 use crate::config::{Config, Host, OpenTrace};
@@ -21,7 +22,7 @@ use crate::counts::{Counts, OpenCount};
 use crate::details::DetailScans;
 use crate::recording::Recording;
 use crate::scans::Scans;
-use crate::schedule::{Schedule, Waker};
+use crate::schedule::Schedule;
 use crate::trace_writer::TraceWriter;
 
 /// We share the job's CPUs, and must get one when the job is filling memory on all of them.
@@ -61,7 +62,7 @@ impl Engine {
         mut host: Box<dyn Host>,
         trace: Option<OpenTrace>,
         tracker: Arc<Mutex<Tracker>>,
-        waker: Waker,
+        waker: Arc<Waker>,
     ) -> Self {
         let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), NICENESS);
         let (at_ns, setup) = (monotonic_ns(), tracker.lock().setup());
@@ -133,7 +134,7 @@ impl Engine {
     pub fn start_adopting(&mut self) {
         let own_pid = std::process::id();
         self.begin(0, own_pid, Some(own_pid));
-        self.collector.start_adopting(&self.config);
+        self.collector.start_adopting();
     }
 
     pub fn end_task(&mut self, task: TaskId, exit: Exit) {
