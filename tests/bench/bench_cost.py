@@ -7,9 +7,23 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from bench_jobs import HAS_CGROUP, IS_OURS, METER, MIB, RIG, Job, cpu_seconds, emit, figures_of, plugin, wake_ups
+from bench_jobs import (
+    HAS_CGROUP,
+    IS_OURS,
+    METER,
+    MIB,
+    RIG,
+    Job,
+    cpu_seconds,
+    emit,
+    figures_of,
+    plugin,
+    threads_ms,
+    wake_ups,
+)
 
 LIFE_SECONDS = float(os.environ.get("LIFE", "60"))
+SETTLING_SECONDS = 2
 LOADS = {
     "idle": ("2,000 idle processes", "idle 2000"),
     "busy": ("500 busy processes", "busy 500"),
@@ -51,8 +65,13 @@ def prmon_if_meter(task: int) -> Iterator[int | None]:
 def whole_life(name: str) -> None:
     case, load = LOADS[name]
     with Job(f"load {load}") as job, prmon_if_meter(job.task) as prmon:
+        job.expect("filled")
+        _, filled_ms = threads_ms(job.stepd)
         job.expect("ready")
+        time.sleep(SETTLING_SECONDS)
+        _, settled_ms = threads_ms(job.stepd)
         job.wait_until_aged(LIFE_SECONDS)
+        slurms_ms, ours_ms = threads_ms(job.stepd)
         prmon_ms = 1000 * cpu_seconds(prmon) if prmon else 0
         truth, woken = (true_bytes(job.task), wake_ups(job.stepd)) if IS_OURS else (0, 0)
     spent_ms = job.stepd_ms() + prmon_ms
@@ -61,6 +80,15 @@ def whole_life(name: str) -> None:
         return
     record = job.record()
     effort = record["effort"]
+    parts = {
+        "slurmstepd's own threads": slurms_ms,
+        "our start, and following the climb": filled_ms,
+        "births": settled_ms - filled_ms,
+        "at rest": ours_ms - settled_ms,
+        "the step's end, Slurm's part and ours": spent_ms - slurms_ms - ours_ms,
+    }
+    for part, part_ms in parts.items():
+        emit("profile", f"{case}: {part}", round(part_ms))
     low, best, high = (record["memory"][f"peak{part}_bytes"] / MIB for part in ("_min", "", "_max"))
     emit("peak in MiB", case, f"{best:.0f} ({low:.0f} to {high:.0f}); true {truth / MIB:.0f}")
     samples = effort["samples"] - effort["glances"]

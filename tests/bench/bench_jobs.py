@@ -34,6 +34,14 @@ def wake_ups(pid: int) -> int:
     return sum(int(text.split("\nvoluntary_ctxt_switches:")[1].split()[0]) for text in statuses)
 
 
+def threads_ms(pid: int) -> tuple[float, float]:
+    """The CPU time so far of a slurmstepd's own threads, and of ours."""
+    threads = Path(f"/proc/{pid}/task").iterdir()
+    ours = (it for it in threads if (it / "comm").read_text().startswith("tally-"))
+    ours_ms = sum(int((it / "schedstat").read_text().split()[0]) for it in ours) / 1e6
+    return 1000 * cpu_seconds(pid) - ours_ms, ours_ms
+
+
 @contextmanager
 def plugin(options: str | None) -> Iterator[None]:
     """Adds options to the plugin's line, or with None removes the line."""

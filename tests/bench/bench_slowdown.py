@@ -80,15 +80,18 @@ def stall() -> None:
 def launch() -> None:
     # The kernel turns perf off again a second after its last use.
     timed = "a=$(date +%s%N); srun true; echo $(($(date +%s%N) - a))"
-    script = f"sleep 1.2; for i in 1 2 3 4 5 6; do {timed}; done"
+    script = f"sleep 1.2; for i in $(seq 16); do {timed}; done"
+    # These tell which part of the time is whose.
+    parts = {", loaded and measuring nothing": "partitions=none", ", no cgroup or perf": "cgroup=off perf=off"}
+    named = settings() | (parts if os.environ["RIG_MEMORY_CGROUP"] == "steptally" else {})
 
     def times_ms() -> tuple[float, float]:
         output = subprocess.check_output(["as-user", "salloc", "-Q", "sh", "-c", script], stderr=subprocess.DEVNULL)
         first, *later = (int(line) / 1e6 for line in output.split())
         return statistics.median(later), first
 
-    without, *loaded = alternate(PAIRS // 2, [None, *settings().values()], times_ms)
-    for name, runs in zip(settings(), loaded, strict=True):
+    without, *loaded = alternate(PAIRS // 2, [None, *named.values()], times_ms)
+    for name, runs in zip(named, loaded, strict=True):
         for index, case in enumerate(("`srun true`", "The first on an idle node")):
             longer = [after[index] - before[index] for before, after in zip(without, runs, strict=True)]
             usual = statistics.median(run[index] for run in without)

@@ -1,5 +1,6 @@
 /* usage: load KIND COUNT
- * The benchmark's jobs. Those that stay print "ready" and end when their input does.
+ * The benchmark's jobs. Those that stay print "filled" once they have their memory and "ready" once
+ * they have their processes, and end when their input does.
  * Those that time themselves print "figure NAME VALUE" lines. */
 #define _GNU_SOURCE
 #include <fcntl.h>
@@ -45,10 +46,15 @@ static void *touched(size_t bytes)
     return memory;
 }
 
+static void say(const char *line)
+{
+    puts(line);
+    fflush(stdout);
+}
+
 static void stay(void)
 {
-    puts("ready");
-    fflush(stdout);
+    say("ready");
     while (getchar() != EOF)
         ;
 }
@@ -140,6 +146,7 @@ static void compute(long mib)
 {
     pthread_t thread;
     CHECK(pthread_create(&thread, NULL, keep_adding, touched(mib * MIB)) == 0);
+    say("filled");
     stay();
 }
 
@@ -253,12 +260,13 @@ int main(int argc, char **argv)
     if (!strcmp(kind, "idle") || !strcmp(kind, "busy") || !strcmp(kind, "pool")) {
         size_t bytes = strcmp(kind, "pool") ? 4096 : 1000 * MIB;
         void *memory = touched(bytes);
+        say("filled");
         populate(count, !strcmp(kind, "busy"), NULL);
         stay();
         munmap(memory, bytes);
     } else if (!strcmp(kind, "churn")) {
         fork_many(count / 10);
-        puts("ready");
+        say("ready");
         fork_many(count - count / 10);
         stay();
     } else if (!strcmp(kind, "forks")) {
