@@ -6,7 +6,9 @@ use std::path::Path;
 use libfuzzer_sys::{fuzz_mutator, fuzz_target};
 use steptally_fuzz::mutate::with_extreme_numbers;
 use steptally_fuzz::{parts, scratch};
-use steptally_linux::cgroup::{Cgroups, CpuFile, MemoryCgroup, Version, processes_under};
+use steptally_linux::cgroup::{
+    Cgroups, CpuFile, MemoryCgroup, ProcessCgroups, Version, processes_under,
+};
 use steptally_linux::procfs::{Reader, mounts, words};
 use steptally_linux::root::Root;
 
@@ -35,7 +37,12 @@ fn only_the_steps_own_is_found(listing: &str) {
         b"1 1 0:1 / /absent/v1 rw - cgroup none rw,freezer,memory,cpuacct\n\
           2 1 0:2 /pod /absent/v2 rw - cgroup2 none rw\n",
     );
-    if let Some(folder) = Cgroups::from_listing(&Root::SYSTEM, listing, &mounts, 7, "0").processes {
+    let process = ProcessCgroups {
+        pid: 1,
+        listing: listing.into(),
+        mounts: mounts.into(),
+    };
+    if let Some(folder) = Cgroups::of_step(&Root::SYSTEM, &process, 7, "0").processes {
         let has = |name| folder.to_string_lossy().contains(name);
         assert!(has("/step_0") && (folder.starts_with("/absent/v2") || has("/job_7/")));
     }

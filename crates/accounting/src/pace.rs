@@ -149,7 +149,7 @@ impl Pace {
 
         self.gap_ns = (self.gap_ns * sparseness.max(2))
             .min(movement_ns)
-            .min(gap_at_rest_ns(&sample).min(self.longest_gap_ns))
+            .min(steady_gap_ns(&sample).min(self.longest_gap_ns))
             .max(SHORTEST_GAP_NS);
         let mut at_most_ns = self.gap_ns.max(unprompted_ns).max(unhurried_ns);
 
@@ -194,7 +194,7 @@ impl Pace {
         }
     }
 
-    /// Returns whether the peak has lately risen by more than noise.
+    /// Returns whether the peak has lately risen by more than noise. A rise ends the scans' back-off.
     fn note_peak(&mut self, at_ns: u64, peak_bytes: u64) -> bool {
         if peak_bytes > self.noted_peak.0 + tolerance(self.noted_peak.0) {
             self.noted_peak = (peak_bytes, at_ns);
@@ -270,8 +270,8 @@ fn rest_for_births_ns(sample: &Progress) -> u64 {
     }
 }
 
-/// The longest gap while memory stands still, by what would tell us that it moves.
-fn gap_at_rest_ns(sample: &Progress) -> u64 {
+/// The longest gap while memory stands still. It is short unless something would wake us for a rise.
+fn steady_gap_ns(sample: &Progress) -> u64 {
     match (sample.cgroup_gap_ns, sample.has_alarm, sample.job_ran) {
         (Some(gap_ns), ..) => gap_ns,
         (None, true, false) => u64::MAX,

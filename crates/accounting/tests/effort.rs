@@ -317,6 +317,7 @@ fn the_totals_stay_fresh_while_the_budget_puts_looks_off() {
     for cpu_ns in [0, 500] {
         let (counts, _) = Sampler::play_at_cost(30 * READING_NS, true, crowd(2000, cpu_ns));
         assert!(counts.longest_gap_ms > 4000, "{counts:?}");
+        // A check stands in for a look that is an eighth of an interval late.
         assert!(counts.oldest_totals_seconds < 1.13, "{counts:?}");
     }
 }

@@ -161,7 +161,7 @@ impl Tracker {
         self.account.memory().level().rss_sum.processes >= LARGE_CROWD
     }
 
-    /// Only a large crowd that keeps its members has a shortest gap.
+    /// The least time between samples that find no new peak. It is 0 but for a large, unchanging crowd.
     fn routine_rest_ns(&self, now_ns: u64, wants_scan: bool) -> u64 {
         let has_turnover =
             self.account.has_turnover() || self.by_cgroup.needs_close_samples(now_ns);

@@ -21,7 +21,10 @@ pub struct TaskActivity {
     pub has_unlisted: bool,
 }
 
-pub fn take(processes: &mut [TrackedProcess], cpus: u64) -> BTreeMap<TaskId, TaskActivity> {
+pub fn take<'a>(
+    processes: impl Iterator<Item = &'a mut TrackedProcess>,
+    cpus: u64,
+) -> BTreeMap<TaskId, TaskActivity> {
     let mut tasks = BTreeMap::<TaskId, TaskActivity>::new();
     for process in processes {
         let own = std::mem::take(&mut process.activity);

@@ -33,7 +33,7 @@ pub struct ProcessCollector {
     /// The step's cgroups count its memory, CPU time and faults.
     pub is_counted_by_cgroup: bool,
     pub(super) orphans: Orphans,
-    pub(super) tracked: Members,
+    pub(super) members: Members,
     pub(super) first_task: Option<TaskId>,
     pub(super) own_pid: Option<u32>,
     /// A fork that still has our stack is a task that has not started its program.
@@ -79,7 +79,7 @@ impl ProcessCollector {
             cursor,
             reader,
             orphans,
-            tracked: Members::default(),
+            members: Members::default(),
             first_task: None,
             in_exec: None,
             has_told_of_pause: false,
@@ -88,11 +88,11 @@ impl ProcessCollector {
     }
 
     pub fn tracked(&self) -> &[TrackedProcess] {
-        &self.tracked
+        &self.members
     }
 
     pub fn tracked_and_reader(&mut self) -> (&[TrackedProcess], &mut Reader) {
-        (&self.tracked, &mut self.reader)
+        (&self.members, &mut self.reader)
     }
 
     /// From now on a process that has a clock and no files is hidden, and not gone. The task's
@@ -108,17 +108,17 @@ impl ProcessCollector {
 
     /// What each task's processes have done since the last call.
     pub fn take_activity(&mut self) -> BTreeMap<TaskId, TaskActivity> {
-        activity::take(&mut self.tracked, self.cpus)
+        activity::take(self.members.iter_mut(), self.cpus)
     }
 
     /// Tracks a task's first process, and reads it.
     pub fn track_task(&mut self, pid: u32, task: TaskId, now_ns: u64) -> Option<Reading> {
         let id = Stat::of(pid, &mut self.reader).ok()?.id(pid);
         self.first_task.get_or_insert(task);
-        self.tracked.add([TrackedProcess::new(id, task)]);
-        let index = (self.tracked.position(pid)).filter(|it| self.tracked[*it].id == id)?;
+        self.members.add([TrackedProcess::new(id, task)]);
+        let index = (self.members.position(pid)).filter(|it| self.members[*it].id == id)?;
         self.visit(index, now_ns, true, &mut Vec::new()).ok()?;
-        self.tracked[index].reading
+        self.members[index].reading
     }
 
     /// Fills in the sample's readings and departures. After an error they are incomplete.
@@ -131,7 +131,7 @@ impl ProcessCollector {
         self.find_newcomers(now_ns, is_thorough);
         // A vfork child changes its owner's memory without the owner running.
         let sharing = self
-            .tracked
+            .members
             .iter()
             .filter_map(|it| Some([it.space_owner?, it.id]));
         // Page tables must not be newer than counters, and a running process's clock lags.
@@ -144,32 +144,32 @@ impl ProcessCollector {
             .map(|(id, _)| *id);
         let must_read: HashSet<ProcessId> = sharing.flatten().chain(scanned).collect();
         let last_sample_ns = std::mem::replace(&mut self.sampled_ns, now_ns);
-        let leaves_small_ones = self.is_ending && !self.may_hide && self.tracked.len() >= CROWD;
+        let leaves_small_ones = self.is_ending && !self.may_hide && self.members.len() >= CROWD;
         let (mut result, mut in_exec, mut former_ids) = (Ok(()), Vec::new(), Vec::new());
-        for index in 0..self.tracked.len() {
-            let id = self.tracked[index].id;
+        for index in 0..self.members.len() {
+            let id = self.members[index].id;
             // Without a cgroup's peak, the faults of one that has been running would widen the bounds.
             let is_dispensable =
-                self.is_counted_by_cgroup || self.tracked[index].ran_ns < last_sample_ns;
+                self.is_counted_by_cgroup || self.members[index].ran_ns < last_sample_ns;
             if leaves_small_ones
                 && is_dispensable
-                && self.tracked[index].is_small_and_present(self.reader.root(), now_ns)
+                && self.members[index].is_small_and_present(self.reader.root(), now_ns)
             {
-                sample.readings.extend(self.tracked[index].end());
+                sample.readings.extend(self.members[index].end());
                 continue;
             }
             let is_thorough = is_thorough || must_read.contains(&id);
             match self.visit(index, now_ns, is_thorough, &mut former_ids) {
                 Ok(ReadOutcome::Unchanged) => {}
                 Ok(ReadOutcome::Read(_) | ReadOutcome::Hidden(_)) => {
-                    sample.readings.extend(self.tracked[index].reading)
+                    sample.readings.extend(self.members[index].reading)
                 }
                 Ok(ReadOutcome::InExec) => {
-                    sample.readings.extend(self.tracked[index].enter_exec());
+                    sample.readings.extend(self.members[index].enter_exec());
                     in_exec.push(id);
                 }
                 Ok(ReadOutcome::Gone) => {
-                    let tracked = &mut self.tracked[index];
+                    let tracked = &mut self.members[index];
                     (sample.readings).extend(
                         tracked
                             .has_unread_cpu_time()
@@ -182,12 +182,12 @@ impl ProcessCollector {
             }
         }
         if self.has_met_hidden {
-            credit_hidden_parents(self.reader.root(), &mut self.tracked, sample);
+            credit_hidden_parents(self.reader.root(), &mut self.members, sample);
         }
         self.forget(&sample.gone);
         sample.gone.extend(former_ids);
         self.sampled_since_boot_ns = since_boot_ns();
-        let unmapping = self.tracked.iter().filter(|it| it.is_unmapping);
+        let unmapping = self.members.iter().filter(|it| it.is_unmapping);
         sample.unmapping = unmapping.map(|it| it.id).collect();
         self.warn_if_stuck(&in_exec, now_ns);
         match self.reader.take_shortage() {
@@ -201,7 +201,7 @@ impl ProcessCollector {
 
     /// The host needs descriptors more than we do. What was missed is found by a full listing.
     fn release_descriptors(&mut self) {
-        for tracked in self.tracked.iter_mut() {
+        for tracked in self.members.iter_mut() {
             tracked.close_files();
         }
         self.spare_descriptors = 0;
@@ -227,11 +227,14 @@ impl ProcessCollector {
             return;
         }
         for id in gone {
+            if let Some(position) = self.members.position(id.pid) {
+                self.spare_descriptors += self.members[position].close_files();
+            }
             self.spare_descriptors += usize::from(self.reader.pidfds.remove(id).is_some());
             // Its pid may already be another process's, which the search passed over.
             self.cursor.retry(id.pid);
         }
-        self.spare_descriptors += self.tracked.remove(gone.iter().map(|it| it.pid));
+        self.members.remove(gone.iter().map(|it| it.pid));
     }
 
     /// A process that takes another id adds its old one to `former_ids`.
@@ -243,8 +246,8 @@ impl ProcessCollector {
         former_ids: &mut Vec<ProcessId>,
     ) -> io::Result<ReadOutcome> {
         let spares_small_changes =
-            self.is_counted_by_cgroup && self.tracked.len() >= CROWD && !is_thorough;
-        let (tracked, elders) = self.tracked.with_elders(index);
+            self.is_counted_by_cgroup && self.members.len() >= CROWD && !is_thorough;
+        let (tracked, elders) = self.members.with_elders(index);
         let context = &mut ReadContext {
             reader: &mut self.reader,
             now_ns,

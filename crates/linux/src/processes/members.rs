@@ -1,7 +1,7 @@
 //! The step's processes, in the order in which they were found, and by pid.
 
 use std::collections::HashMap;
-use std::ops::{Deref, DerefMut};
+use std::ops::{Deref, Index, IndexMut};
 
 use super::tracked::TrackedProcess;
 
@@ -41,21 +41,22 @@ impl Members {
         }
     }
 
-    /// Returns how many files the removed processes had open.
-    pub fn remove(&mut self, pids: impl IntoIterator<Item = u32>) -> usize {
+    pub fn remove(&mut self, pids: impl IntoIterator<Item = u32>) {
         for pid in pids {
             self.positions.remove(&pid);
         }
-        let (mut kept, mut closed) = (0, 0);
-        self.processes.retain_mut(|process| {
+        let mut kept = 0;
+        self.processes.retain(|process| {
             let Some(position) = self.positions.get_mut(&process.id.pid) else {
-                closed += process.close_files();
                 return false;
             };
             (*position, kept) = (kept, kept + 1);
             true
         });
-        closed
+    }
+
+    pub fn iter_mut(&mut self) -> impl DoubleEndedIterator<Item = &mut TrackedProcess> {
+        self.processes.iter_mut()
     }
 
     pub fn with_elders(&mut self, position: usize) -> (&mut TrackedProcess, Elders<'_>) {
@@ -79,9 +80,17 @@ impl Deref for Members {
     }
 }
 
-impl DerefMut for Members {
-    fn deref_mut(&mut self) -> &mut Self::Target {
-        &mut self.processes
+impl Index<usize> for Members {
+    type Output = TrackedProcess;
+
+    fn index(&self, position: usize) -> &TrackedProcess {
+        &self.processes[position]
+    }
+}
+
+impl IndexMut<usize> for Members {
+    fn index_mut(&mut self, position: usize) -> &mut TrackedProcess {
+        &mut self.processes[position]
     }
 }
 

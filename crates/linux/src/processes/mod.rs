@@ -2,7 +2,7 @@
 
 mod activity;
 mod address_space;
-mod brief;
+mod brief_looks;
 mod collector;
 mod hidden;
 mod hidden_process;

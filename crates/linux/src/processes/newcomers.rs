@@ -21,11 +21,9 @@ impl ProcessCollector {
                 .iter()
                 .filter(|_| !candidates.is_listing)
                 .collect();
-            for tracked in self.tracked.iter_mut() {
+            for tracked in self.members.iter_mut() {
                 tracked.may_be_reused |= candidates.is_lost || handed_out.contains(&tracked.id.pid);
             }
-        }
-        if self.may_hide {
             self.find_hidden_and_visible(&candidates);
         } else {
             self.find_visible(&candidates);
@@ -38,13 +36,13 @@ impl ProcessCollector {
             may_hide: self.may_hide,
             orphans: self.orphans,
             own_pid: self.own_pid,
-            members: &self.tracked,
+            members: &self.members,
             first_task: self.first_task.unwrap_or(0),
             adopts: self.cursor.adopts,
             reader: &mut self.reader,
         };
         let (newcomers, undecided) = search.newcomers(candidates);
-        self.tracked.add(newcomers);
+        self.members.add(newcomers);
         for pid in undecided {
             self.cursor.retry(pid);
         }
@@ -54,18 +52,18 @@ impl ProcessCollector {
     fn find_hidden_and_visible(&mut self, candidates: &Candidates) {
         // The hidden are listed before and after, so that one which changes meanwhile escapes neither search.
         let (mut pids, mut shown): (Vec<u32>, Vec<u32>) = (candidates.pids.iter())
-            .filter(|pid| !self.tracked.has(**pid))
+            .filter(|pid| !self.members.has(**pid))
             .partition(|pid| Stat::of(**pid, &mut self.reader) == Err(Unread::Gone));
         loop {
             self.find_visible(candidates);
             pids.extend(shown.drain(..).filter(|pid| {
-                !self.tracked.has(*pid) && Stat::of(*pid, &mut self.reader) == Err(Unread::Gone)
+                !self.members.has(*pid) && Stat::of(*pid, &mut self.reader) == Err(Unread::Gone)
             }));
-            pids.retain(|pid| !self.tracked.has(*pid));
+            pids.retain(|pid| !self.members.has(*pid));
             let mut search = HiddenSearch {
                 mark: self.subreaper_mark,
                 own_pid: self.own_pid,
-                members: &self.tracked,
+                members: &self.members,
                 first_task: self.first_task.unwrap_or(0),
                 passed_over: &self.passed_over,
                 reader: &mut self.reader,
@@ -75,7 +73,7 @@ impl ProcessCollector {
                 pids.retain(|pid| search.deserves_another_look(*pid));
                 break;
             }
-            self.tracked.add(newcomers);
+            self.members.add(newcomers);
         }
         pids.iter().for_each(|pid| self.cursor.retry(*pid));
         self.passed_over = pids.into_iter().collect();

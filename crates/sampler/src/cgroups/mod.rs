@@ -59,9 +59,10 @@ pub struct StepCgroups {
     own: OwnCgroups,
     /// Where the step's first process was before we moved it.
     first: ProcessCgroups,
+    /// What Slurm has made for the step, which it names by these two.
     slurms: Cgroups,
-    /// The job's id and the step's name, by which Slurm's cgroups are known.
-    step: (u64, String),
+    job_id: u64,
+    step: String,
     root: Root,
     verify_at_ns: u64,
 }
@@ -73,7 +74,8 @@ impl StepCgroups {
         let first = ProcessCgroups::of(&root, pid);
         let mut found = Self {
             slurms: Cgroups::of_step(&root, &first, job_id, &config.record.step),
-            step: (job_id, config.record.step.clone()),
+            job_id,
+            step: config.record.step.clone(),
             root,
             first,
             ..Self::default()
@@ -123,13 +125,13 @@ impl StepCgroups {
         }
     }
 
-    /// Slurm's count of the CPU time of the task that `pid` belongs to.
+    /// Slurm's count of the CPU time of `pid`'s task. For an only task that is the step's.
     pub fn task_cpu(&self, pid: u32, is_only_task: bool) -> Option<CpuFile> {
-        let (process, (job_id, step)) = (self.first.of_other(&self.root, pid), &self.step);
-        let slurms = Cgroups::of_step(&self.root, &process, *job_id, step);
+        let process = self.first.of_other(&self.root, pid);
+        let cgroups = Cgroups::of_step(&self.root, &process, self.job_id, &self.step);
         match is_only_task {
-            true => slurms.step_cpu(),
-            false => slurms.task_cpu(),
+            true => cgroups.step_cpu(),
+            false => cgroups.task_cpu(),
         }
     }
 

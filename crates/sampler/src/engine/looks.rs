@@ -19,7 +19,7 @@ impl Engine {
     /// The look that is due: a presence check or a quick check if that shows no change, and else a sample.
     pub fn look(&mut self) {
         let has_changed = self.poll_suspension();
-        if has_changed || self.poll_off_switch() || self.try_brief_look().is_none() {
+        if has_changed || self.try_brief_look().is_none() {
             self.sample();
         }
     }
@@ -28,6 +28,10 @@ impl Engine {
     fn try_brief_look(&mut self) -> Option<()> {
         let now_ns = monotonic_ns();
         let terms = self.tracker.lock().presence_check_terms(now_ns);
+        let since_ns = self.tracker.lock().quick_check_since_ns(now_ns);
+        if terms.is_none() && since_ns.is_none() || self.poll_off_switch() {
+            return None;
+        }
         let (at_ns, has_readings, input) = if let Some(terms) = terms {
             let check = self.collector.presence_check(now_ns, &terms)?;
             (
@@ -36,16 +40,19 @@ impl Engine {
                 Input::PresenceCheck(check),
             )
         } else {
-            let since_ns = self.tracker.lock().quick_check_since_ns(now_ns)?;
             let is_idle = self.tracker.lock().is_idle();
-            let check = self.collector.quick_check(now_ns, since_ns, is_idle)?;
+            let check = self.collector.quick_check(now_ns, since_ns?, is_idle)?;
             (check.at_ns, false, Input::QuickCheck(check))
         };
         self.step(input);
         let is_confirmed = self.tracker.lock().is_looking();
         is_confirmed.then(|| {
             self.recording.count_brief_look(at_ns, has_readings);
-            self.end_look(at_ns, has_readings);
+            // A quick check changes no figure, and must not use up a checkpoint's turn.
+            if terms.is_some() {
+                self.checkpoint_if_due(at_ns);
+            }
+            self.end_look(has_readings);
         })
     }
 
@@ -72,7 +79,8 @@ impl Engine {
             .add_sources(self.collector.sources_of(&sample));
         self.step(Input::Sample(sample));
         if self.tracker.lock().is_looking() {
-            self.end_look(at_ns, job_ran);
+            self.checkpoint_if_due(at_ns);
+            self.end_look(job_ran);
         }
     }
 
@@ -113,8 +121,7 @@ impl Engine {
         }
     }
 
-    fn end_look(&mut self, at_ns: u64, has_readings: bool) {
-        self.checkpoint_if_due(at_ns);
+    fn end_look(&mut self, has_readings: bool) {
         self.collect_details();
         let processes = self.collector.processes.tracked();
         match self.recording.record.is_suspended() {

@@ -1,4 +1,4 @@
-//! Looks that read only processes' clocks or sizes: presence checks, quick checks and a crowd's end.
+//! Presence checks and quick checks, which read only the clocks or sizes of known processes.
 
 use steptally_accounting::observation::{ProcessState, Reading};
 use steptally_core::units::{MILLISECOND_NS, SECOND_NS};
@@ -28,7 +28,7 @@ impl ProcessCollector {
             spare_descriptors: &mut self.spare_descriptors,
         };
         // Newcomers are last, and one of them ends the check at once.
-        let youngest_first = self.tracked.iter_mut().rev();
+        let youngest_first = self.members.iter_mut().rev();
         youngest_first
             .map(|it| it.resident_change_bytes(last_sample_ns, context))
             .sum()
@@ -40,24 +40,24 @@ impl ProcessCollector {
         if self.may_hide {
             return None;
         }
-        let count = self.tracked.len();
+        let count = self.members.len();
         self.find_newcomers(now_ns, false);
         let mut readings = Vec::new();
         let (census, (then, read_ns)) = (self.cursor.census(), self.clocks_read);
         if census.is_some()
             && census == then
-            && self.tracked.len() == count
+            && self.members.len() == count
             && now_ns < read_ns + CLOCKS_GAP_NS
         {
             return Some(readings);
         }
         self.clocks_read = (census, now_ns);
-        for index in 0..self.tracked.len() {
-            let tracked = &mut self.tracked[index];
+        for index in 0..self.members.len() {
+            let tracked = &mut self.members[index];
             if tracked.reading.is_none() {
                 // The next sample meets the same error, and reports it.
                 let _ = self.visit(index, now_ns, false, &mut Vec::new());
-                readings.extend(self.tracked[index].reading);
+                readings.extend(self.members[index].reading);
             } else if !tracked.is_present(self.reader.root(), now_ns) {
                 readings.extend(tracked.end());
             }
