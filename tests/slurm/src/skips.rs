@@ -24,7 +24,7 @@ const EXPECTED: &[Skip] = &[
     },
     Skip {
         need: "a machine that is not emulated",
-        legs: &["v2"],
+        legs: &["v2-by-cgroup"],
         cases: &["by_cgroup::a_crowds_*"],
     },
     // These are about the kernel's limit, and these clusters set none.

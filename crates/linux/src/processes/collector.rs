@@ -9,6 +9,7 @@ use steptally_core::units::SECOND_NS;
 
 use super::activity::{self, TaskActivity};
 use super::address_space::live_state;
+use super::exec_watch::ExecWatch;
 use super::hidden::credit_hidden_parents;
 use super::members::Members;
 use super::membership::Orphans;
@@ -18,9 +19,6 @@ use crate::mark::Mark;
 use crate::procfs::process::{Stat, is_secure_program, ticks_to_ns};
 use crate::procfs::{Reader, node};
 use crate::{query, sys};
-
-/// No exec takes this long unless it waits for a file system.
-const STUCK_NS: u64 = 5 * SECOND_NS;
 
 #[derive(Debug)]
 pub struct ProcessCollector {
@@ -39,8 +37,7 @@ pub struct ProcessCollector {
     /// A fork that still has our stack is a task that has not started its program.
     own_stack: Option<u64>,
     pub(super) spare_descriptors: usize,
-    /// A process that is in exec, and since when.
-    in_exec: Option<(ProcessId, u64)>,
+    pub exec_watch: ExecWatch,
     has_told_of_pause: bool,
     cpus: u64,
     /// The node's census when a presence check last read every clock, and when that was.
@@ -81,7 +78,7 @@ impl ProcessCollector {
             orphans,
             members: Members::default(),
             first_task: None,
-            in_exec: None,
+            exec_watch: ExecWatch::default(),
             has_told_of_pause: false,
             spare_descriptors: sys::descriptor_allowance(),
         }
@@ -128,7 +125,7 @@ impl ProcessCollector {
         now_ns: u64,
         is_thorough: bool,
     ) -> io::Result<()> {
-        self.find_newcomers(now_ns, is_thorough);
+        let mut in_exec = self.find_newcomers(now_ns, is_thorough);
         // A vfork child changes its owner's memory without the owner running.
         let sharing = self
             .members
@@ -145,7 +142,7 @@ impl ProcessCollector {
         let must_read: HashSet<ProcessId> = sharing.flatten().chain(scanned).collect();
         let last_sample_ns = std::mem::replace(&mut self.sampled_ns, now_ns);
         let leaves_small_ones = self.is_ending && !self.may_hide && self.members.len() >= CROWD;
-        let (mut result, mut in_exec, mut former_ids) = (Ok(()), Vec::new(), Vec::new());
+        let (mut result, mut former_ids) = (Ok(()), Vec::new());
         for index in 0..self.members.len() {
             let id = self.members[index].id;
             // Without a cgroup's peak, the faults of one that has been running would widen the bounds.
@@ -166,7 +163,7 @@ impl ProcessCollector {
                 }
                 Ok(ReadOutcome::InExec) => {
                     sample.readings.extend(self.members[index].enter_exec());
-                    in_exec.push(id);
+                    in_exec.push(id.pid);
                 }
                 Ok(ReadOutcome::Gone) => {
                     let tracked = &mut self.members[index];
@@ -189,7 +186,7 @@ impl ProcessCollector {
         self.sampled_since_boot_ns = since_boot_ns();
         let unmapping = self.members.iter().filter(|it| it.is_unmapping);
         sample.unmapping = unmapping.map(|it| it.id).collect();
-        self.warn_if_stuck(&in_exec, now_ns);
+        self.exec_watch.note_sample(&in_exec, now_ns);
         match self.reader.take_shortage() {
             Some(shortage) => {
                 self.release_descriptors();
@@ -206,20 +203,6 @@ impl ProcessCollector {
         }
         self.spare_descriptors = 0;
         self.cursor.lose_track();
-    }
-
-    fn warn_if_stuck(&mut self, in_exec: &[ProcessId], now_ns: u64) {
-        let still = self.in_exec.filter(|(id, _)| in_exec.contains(id));
-        self.in_exec = still.or(in_exec.first().map(|id| (*id, now_ns)));
-        if let Some((id, since_ns)) = &mut self.in_exec
-            && now_ns.saturating_sub(*since_ns) > STUCK_NS
-        {
-            log::warn!(
-                "process {} is stuck in exec, and is not read until it gets further",
-                id.pid
-            );
-            *since_ns = u64::MAX;
-        }
     }
 
     fn forget(&mut self, gone: &[ProcessId]) {

@@ -38,9 +38,17 @@ pub struct MembershipSearch<'a> {
     pub reader: &'a mut Reader,
 }
 
+pub struct Newcomers {
+    /// The candidates that are the step's, ancestors first.
+    pub processes: Vec<TrackedProcess>,
+    /// Those that cannot be judged yet.
+    pub undecided: HashSet<u32>,
+    /// Those of the undecided that are in exec, and have the step's mark.
+    pub marked_in_exec: Vec<u32>,
+}
+
 impl MembershipSearch<'_> {
-    /// The candidates that are the step's, ancestors first, and those that cannot be judged yet.
-    pub fn newcomers(&mut self, candidates: &Candidates) -> (Vec<TrackedProcess>, Vec<u32>) {
+    pub fn newcomers(&mut self, candidates: &Candidates) -> Newcomers {
         let in_cgroup: HashSet<u32> = (candidates.in_cgroup.iter().copied())
             .filter(|pid| !self.members.has(*pid))
             .collect();
@@ -64,14 +72,18 @@ impl MembershipSearch<'_> {
                 Err(Unread::Gone) => {}
             }
         }
+        let marked_in_exec = (undecided.iter().copied())
+            .filter(|pid| self.marked_task(*pid).is_some())
+            .collect();
         let found = self.judge(&read, &in_cgroup, &mut undecided);
         let tracked = |(id, task): (ProcessId, TaskId)| {
             TrackedProcess::new(id, task).with_first_look(first_looks[&id.pid])
         };
-        (
-            found.into_iter().map(tracked).collect(),
-            undecided.into_iter().collect(),
-        )
+        Newcomers {
+            processes: found.into_iter().map(tracked).collect(),
+            undecided,
+            marked_in_exec,
+        }
     }
 
     /// Adds to `undecided` the descendants of one that is in it or has gone since they were read.
@@ -143,17 +155,23 @@ impl MembershipSearch<'_> {
                     MarkOwner::AnotherStep | MarkOwner::Unmarked => None,
                 }
             }
-            Orphans::Marked { mark, uid } => {
-                let MarkOwner::Ours(task) = mark
-                    .by_prlimit(self.reader.root(), pid)
-                    .unwrap_or_else(|| mark.by_limits_file(pid, self.reader))
-                else {
-                    return None;
-                };
+            Orphans::Marked { uid, .. } => {
+                let task = self.marked_task(pid)?;
                 let status = self.reader.read_process(pid, "status").ok()?;
                 (values(status, ["Uid"]) == [Some(uid.into())]).then_some(task)
             }
             Orphans::Unmarked => None,
+        }
+    }
+
+    fn marked_task(&mut self, pid: u32) -> Option<TaskId> {
+        let Orphans::Marked { mark, .. } = self.orphans else {
+            return None;
+        };
+        let owner = mark.by_prlimit(self.reader.root(), pid);
+        match owner.unwrap_or_else(|| mark.by_limits_file(pid, self.reader)) {
+            MarkOwner::Ours(task) => Some(task),
+            MarkOwner::AnotherStep | MarkOwner::Unmarked => None,
         }
     }
 

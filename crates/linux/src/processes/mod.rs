@@ -4,6 +4,7 @@ mod activity;
 mod address_space;
 mod brief_looks;
 mod collector;
+mod exec_watch;
 mod hidden;
 mod hidden_process;
 mod members;

@@ -9,7 +9,8 @@ use super::pid_cursor::Candidates;
 use crate::procfs::process::{Stat, Unread};
 
 impl ProcessCollector {
-    pub(super) fn find_newcomers(&mut self, now_ns: u64, is_thorough: bool) {
+    /// Returns those that have the step's mark, but cannot be read as they are in exec.
+    pub(super) fn find_newcomers(&mut self, now_ns: u64, is_thorough: bool) -> Vec<u32> {
         let candidates = self.cursor.advance(
             now_ns,
             is_thorough && self.cursor.cgroup.is_some(),
@@ -25,12 +26,14 @@ impl ProcessCollector {
                 tracked.may_be_reused |= candidates.is_lost || handed_out.contains(&tracked.id.pid);
             }
             self.find_hidden_and_visible(&candidates);
+            // Only `steptally run` meets hidden processes, and it has no such mark.
+            Vec::new()
         } else {
-            self.find_visible(&candidates);
+            self.find_visible(&candidates)
         }
     }
 
-    fn find_visible(&mut self, candidates: &Candidates) {
+    fn find_visible(&mut self, candidates: &Candidates) -> Vec<u32> {
         let mut search = MembershipSearch {
             subreaper_mark: self.subreaper_mark,
             may_hide: self.may_hide,
@@ -41,11 +44,12 @@ impl ProcessCollector {
             adopts: self.cursor.adopts,
             reader: &mut self.reader,
         };
-        let (newcomers, undecided) = search.newcomers(candidates);
-        self.members.add(newcomers);
-        for pid in undecided {
+        let found = search.newcomers(candidates);
+        self.members.add(found.processes);
+        for pid in found.undecided {
             self.cursor.retry(pid);
         }
+        found.marked_in_exec
     }
 
     /// Hidden and visible processes can be each other's parents, so the two searches take turns.

@@ -186,6 +186,31 @@ fn a_newcomer_in_exec_and_its_child_are_found_when_the_exec_ends() {
 }
 
 #[test]
+fn a_process_is_found_stuck_in_exec_even_if_it_was_never_read_but_a_stranger_is_not() {
+    for (is_ours, was_read) in [(true, true), (true, false), (false, false)] {
+        let node = Node::new();
+        let (mut step, mark) = marked(&node);
+        let process = node.start(match is_ours {
+            true => with_limit(mark.limit(0), Process::new(101, TASK)),
+            false => Process::new(101, 1),
+        });
+        if was_read {
+            step.sample();
+        }
+        node.put(Process {
+            cpu_ticks: 5,
+            ..process
+        });
+        node.enter_exec(101);
+        let stuck = [(); 8].map(|()| {
+            step.sample();
+            step.collector.exec_watch.stuck_pid()
+        });
+        assert_eq!((stuck[4], stuck[7]), (None, is_ours.then_some(101)));
+    }
+}
+
+#[test]
 fn a_newcomer_whose_parent_has_just_gone_is_found_once_it_is_reparented() {
     let node = Node::new();
     let mut step = Step::with(&node, Orphans::Reparented);

@@ -51,7 +51,10 @@ pub fn cases() -> Vec<Case> {
         case!(cpus_follow_the_busiest_phase)
             .needs(rig::KERNEL_LIMIT)
             .alone(),
-        case!(pool_survives_over_memory_kill).needs(OVER_MEMORY_KILL),
+        // With no cgroup, other jobs' shared memory raises the upper bound, and so the need.
+        case!(pool_survives_over_memory_kill)
+            .needs(OVER_MEMORY_KILL)
+            .undisturbed(),
     ]);
     cases
 }
