@@ -283,7 +283,14 @@ fn steady_gap_ns(sample: &Progress) -> u64 {
 /// The gap in which the job, moving as it just did, cannot pass its peak by more than noise.
 fn gap_for_movement(last: &Progress, now: &Progress, elapsed_ns: u64, sparseness: u64) -> u64 {
     let interval = &now.interval;
-    let moved = interval.reached.max.saturating_sub(last.interval.level.max);
+    // Faults raise the upper bound, but hide no new peak while the cgroup's would show it.
+    let moved = match now.peak_follows_memory {
+        true => interval
+            .reached
+            .best
+            .saturating_sub(last.interval.level.best),
+        false => interval.reached.max.saturating_sub(last.interval.level.max),
+    };
     let noise = tolerance(now.peak.best.saturating_mul(sparseness));
     let room = (now.peak.best.saturating_sub(interval.level.best) + noise) / 2;
     match moved {
@@ -346,6 +353,26 @@ mod tests {
             now_ns += gaps[gaps.len() - 1];
         }
         assert_eq!(gaps[12..], [SECOND_NS; 8]);
+    }
+
+    #[test]
+    fn faults_alone_hurry_samples_only_if_no_cgroup_would_show_a_new_peak() {
+        let gaps = [true, false].map(|peak_follows_memory| {
+            let mut pace = Pace::new(SECOND_NS, 2);
+            let (mut now_ns, mut gap_ns) = (0, 0);
+            for _ in 0..20 {
+                let mut forking = Progress {
+                    cgroup_gap_ns: Some(WATCHFUL_GAP_NS),
+                    peak_follows_memory,
+                    ..sample(now_ns, 50_000, MIB)
+                };
+                forking.interval.reached.max = 5 * MIB;
+                gap_ns = pace.after(forking).at_most_ns;
+                now_ns += gap_ns;
+            }
+            gap_ns
+        });
+        assert_eq!(gaps, [WATCHFUL_GAP_NS, SHORTEST_GAP_NS]);
     }
 
     #[test]
