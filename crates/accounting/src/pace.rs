@@ -16,8 +16,6 @@ const ROUTINE_BURST_NS: u64 = 400 * MILLISECOND_NS;
 /// The first part of the burst is spent without pauses, which is all that a short job needs.
 const FREE_SPENDING_NS: u64 = 300 * MILLISECOND_NS;
 
-/// While this many are born between two samples, waiting lets each be read once, when it has settled.
-pub const MANY_BIRTHS: usize = 24;
 const REST_PER_BIRTHS_WORK: u64 = 20;
 const LONGEST_BIRTHS_REST_NS: u64 = 500 * MILLISECOND_NS;
 
@@ -50,7 +48,8 @@ pub struct Progress {
     pub cgroup_gap_ns: Option<u64>,
     /// The cgroup's own peak tells how high a climb went, so samples need only tell whose it was.
     pub peak_follows_memory: bool,
-    pub births: usize,
+    /// Many were born since the last sample. Waiting lets each be read once, when it has settled.
+    pub is_forking: bool,
     /// The shortest gap, unless the peak is rising.
     pub routine_rest_ns: u64,
     /// The room under a limit that we enforce.
@@ -264,7 +263,7 @@ pub fn time_to_fill_ns(headroom_bytes: u64, cpus: u64) -> u64 {
 }
 
 fn rest_for_births_ns(sample: &Progress) -> u64 {
-    match sample.births >= MANY_BIRTHS {
+    match sample.is_forking {
         true => (sample.cost_ns * REST_PER_BIRTHS_WORK).min(LONGEST_BIRTHS_REST_NS),
         false => 0,
     }
@@ -318,7 +317,7 @@ mod tests {
             has_alarm: true,
             cgroup_gap_ns: None,
             peak_follows_memory: false,
-            births: 0,
+            is_forking: false,
             routine_rest_ns: 0,
             headroom_bytes: None,
         }

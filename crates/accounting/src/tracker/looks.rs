@@ -6,9 +6,11 @@ use steptally_core::units::MILLISECOND_NS;
 use super::state::{Look, SampleInProgress, Tracker};
 use crate::action::Action;
 use crate::observation::{QuickCheck, Sample};
-use crate::pace::{MANY_BIRTHS, Progress, Wait};
+use crate::pace::{Progress, Wait};
 use crate::siblings::retention_ns;
 
+/// A step is forking while this many are born between two samples.
+const MANY_BIRTHS: usize = 24;
 /// A sample of this many processes costs more than extra samples may in a second.
 const LARGE_CROWD: u64 = 256;
 /// About as long as a scan of them takes.
@@ -135,7 +137,7 @@ impl Tracker {
             cgroup_gap_ns: self.cgroup_gap_ns(sample.at_ns, sample.job_ran),
             peak_follows_memory: (self.by_cgroup)
                 .peak_follows_memory(sample.at_ns, memory.peak().best),
-            births: self.account.births(),
+            is_forking: self.is_forking(),
             routine_rest_ns: self.routine_rest_ns(sample.at_ns, scan.is_some()),
             headroom_bytes: status.headroom_bytes,
         });

@@ -9,7 +9,8 @@ const STUCK_NS: u64 = 5 * SECOND_NS;
 pub struct ExecWatch {
     /// A process that is in exec, and since when.
     watched: Option<(u32, u64)>,
-    is_stuck: bool,
+    /// The watched process, once it has stayed too long.
+    pub stuck_pid: Option<u32>,
 }
 
 impl ExecWatch {
@@ -18,13 +19,9 @@ impl ExecWatch {
         let still = self.watched.filter(|(pid, _)| in_exec.contains(pid));
         self.watched = still.or(in_exec.first().map(|pid| (*pid, now_ns)));
         let stuck = still.filter(|(_, since_ns)| now_ns > since_ns + STUCK_NS);
-        let was_stuck = std::mem::replace(&mut self.is_stuck, stuck.is_some());
-        if let Some((pid, _)) = stuck.filter(|_| !was_stuck) {
+        let before = std::mem::replace(&mut self.stuck_pid, stuck.map(|(pid, _)| pid));
+        if let (None, Some(pid)) = (before, self.stuck_pid) {
             log::warn!("process {pid} is stuck in exec, and is not read until it gets further");
         }
-    }
-
-    pub fn stuck_pid(&self) -> Option<u32> {
-        self.watched.filter(|_| self.is_stuck).map(|(pid, _)| pid)
     }
 }

@@ -204,7 +204,7 @@ fn a_process_is_found_stuck_in_exec_even_if_it_was_never_read_but_a_stranger_is_
         node.enter_exec(101);
         let stuck = [(); 8].map(|()| {
             step.sample();
-            step.collector.exec_watch.stuck_pid()
+            step.collector.exec_watch.stuck_pid
         });
         assert_eq!((stuck[4], stuck[7]), (None, is_ours.then_some(101)));
     }

@@ -59,8 +59,9 @@ pub struct StepCgroups {
     own: OwnCgroups,
     /// Where the step's first process was before we moved it.
     first: ProcessCgroups,
-    /// What Slurm has made for the step, which it names by these two.
+    /// What Slurm has made for the step.
     slurms: Cgroups,
+    /// Slurm names its cgroups by the job's id and the step's name.
     job_id: u64,
     step: String,
     root: Root,
