@@ -97,6 +97,11 @@ fn note_srun_options() {
     let mut others = parts.iter().flat_map(|it| &it.others);
     let sets_cpus = others.any(|(name, value)| name == "tres-per-task" && value.contains("cpu"));
     names.extend(sets_cpus.then_some("cpus-per-task"));
+    let mut others = parts.iter().flat_map(|it| &it.others);
+    let sets_gpus = others.any(|(name, value)| {
+        name == "ntasks-per-gpu" || name == "tres-per-task" && value.contains("gpu")
+    });
+    names.extend(sets_gpus.then_some("gpus-per-task"));
     names.extend(std::env::var_os("SRUN_CPUS_PER_TASK").map(|_| "cpus-per-task"));
     set_variable(SRUN_VARIABLE.as_bytes(), names.join(",").as_bytes());
 }

@@ -8,7 +8,7 @@ source scripts/lib/releases.sh
 
 # Builds what the legs need. The arguments go to the test program: a name filter, say.
 prepare_legs() {
-  local program
+  local program for_gpus
   test_arguments=("$@")
   need_staged_prefix
   build_workloads
@@ -23,6 +23,8 @@ prepare_legs() {
   for program in tests/workloads/programs/pool.py build/mpi-ring build/share; do
     [[ ! -e $program ]] || contents+=(--add "$program")
   done
+  for_gpus=$(tests/gpus/build)
+  for program in $for_gpus; do contents+=(--add "$program"); done
 }
 
 end_legs() {

@@ -1,6 +1,9 @@
 //! Looks up functions and variables at run time, as not every host program has them.
 
-use std::ffi::{CStr, c_void};
+use std::ffi::{CStr, OsStr, c_void};
+use std::mem::MaybeUninit;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 
 /// Looks up a symbol that not every host program or release has.
 ///
@@ -13,6 +16,17 @@ pub unsafe fn symbol<T: Copy>(library: *mut c_void, name: &CStr) -> Option<T> {
         let address = libc::dlsym(library, name.as_ptr());
         (!address.is_null()).then(|| std::mem::transmute_copy(&address))
     }
+}
+
+/// The file from which Slurm loaded the plugin.
+pub fn own_file() -> Option<PathBuf> {
+    let mut info = MaybeUninit::<libc::Dl_info>::uninit();
+    // SAFETY: dladdr fills `info` if it succeeds, with a name that lasts as long as the library.
+    let name = unsafe {
+        let is_found = libc::dladdr(own_file as *const c_void, info.as_mut_ptr()) != 0;
+        is_found.then(|| CStr::from_ptr(info.assume_init().dli_fname))
+    };
+    Some(OsStr::from_bytes(name?.to_bytes()).into())
 }
 
 /// Looks up a [`symbol`] in the host program.

@@ -10,6 +10,7 @@ use steptally_sampler::Host;
 use steptally_slurm::rollout::Selection;
 
 use super::delivery::RecordDelivery;
+use super::gpus;
 use super::identity::Identity;
 use super::requested_limit::RequestedLimit;
 use super::slurmctld::SlurmctldClient;
@@ -28,11 +29,14 @@ pub struct StepdHost {
     /// How to find a limit, if Slurm has given none.
     pub requested_limit: Option<RequestedLimit>,
     pub has_killed: Arc<AtomicBool>,
+    /// Where the job's steps on this node meet, once this one has entered it.
+    pub job_folder: Option<PathBuf>,
 }
 
 impl Host for StepdHost {
     fn job_state_dir(&mut self) -> Result<Option<PathBuf>, String> {
         let folder = self.delivery.enter();
+        self.job_folder = folder.as_ref().ok().cloned();
         if let Some(limit) = self.requested_limit.take() {
             limit.find(folder.as_deref().ok());
         }
@@ -62,6 +66,10 @@ impl Host for StepdHost {
         if is_kill && self.identity.node_count > 1 && !self.identity.is_job_long() {
             self.slurmctld.kill_on_other_nodes();
         }
+    }
+
+    fn tell_idle_gpus(&mut self, line: &str) {
+        gpus::tell_once(line, self.job_folder.as_deref(), self.tells_user);
     }
 
     fn is_switched_off(&mut self) -> bool {

@@ -28,13 +28,15 @@ pub struct Identity {
     pub leads: bool,
     /// The job certainly ends with this step.
     pub is_whole_job: bool,
+    /// It runs under the job's batch script.
+    pub is_in_script: bool,
     /// Its job is a component of a heterogeneous one, and not the one with the script.
     pub is_later_component: bool,
 }
 
 impl Identity {
     /// Identifies the step, and returns the part of its record that is known from the start.
-    pub fn of(spank: &Spank<'_>, margins: Margins) -> Option<(Self, Record)> {
+    pub fn of(spank: &Spank<'_>, conf: &SlurmConf, margins: Margins) -> Option<(Self, Record)> {
         let (job_id, step_id) = (spank.job_id()?, spank.step_id()?);
         let lead = spank.label(&LEAD.to_string_lossy());
         let is_taken = lead
@@ -52,13 +54,11 @@ impl Identity {
             node_count: spank.node_count().filter(|_| !is_batch).unwrap_or(1).max(1),
             is_first_node: is_batch || spank.node_index().is_none_or(|index| index == 0),
             leads: is_batch || !is_taken && matches!(step_id, 0 | SLURM_INTERACTIVE_STEP),
+            is_in_script: !is_batch && lead == Some(job_id.to_string()),
             is_later_component: spank.component(job_id.into()) > Some(0),
             is_whole_job: is_batch || step_id == 0 && lead.as_deref() == Some("srun"),
         };
 
-        // slurmstepd's own environment is the admin's, unlike the job's.
-        let release = Release::running().year_and_month();
-        let conf = SlurmConf::find().unwrap_or_default().on(Some(release));
         let cluster = conf.cluster().unwrap_or_else(|| "cluster".into());
         let cpus = if identity.is_job_long() {
             spank.cpus().map(u32::from)
@@ -76,9 +76,9 @@ impl Identity {
         let partition =
             (job.partition.as_ref()).filter(|_| identity.leads && identity.is_first_node);
         let site = Site {
-            partition: partition.map(|it| site::partition_rules(&conf, it, &node)),
+            partition: partition.map(|it| site::partition_rules(conf, it, &node)),
             margins,
-            ..site::find(&conf, spank, job_id.into(), gatherer_counts_cache)
+            ..site::find(conf, spank, job_id.into(), gatherer_counts_cache)
         };
         let mut request = request::find(spank, job_id.into(), inherited);
         if let Some(request) = request

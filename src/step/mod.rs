@@ -7,6 +7,7 @@ mod components;
 mod copier;
 mod delivery;
 mod ending;
+mod gpus;
 mod host;
 mod identity;
 mod requested_limit;
@@ -29,6 +30,7 @@ use steptally_linux::mark::Mark;
 use steptally_linux::sys::with_steady_identity;
 use steptally_linux::worker;
 use steptally_sampler::{Config, Role, Sampler};
+use steptally_slurm::conf::SlurmConf;
 use steptally_slurm::options::{Options, Summary};
 use steptally_slurm::rollout::Membership;
 
@@ -43,6 +45,7 @@ use self::requested_limit::RequestedLimit;
 pub use self::requested_limit::enforcement_caveat;
 use self::slurmctld::SlurmctldClient;
 use crate::client::LEAD;
+use crate::slurm::release::Release;
 use crate::slurm::{Spank, logging};
 use crate::{summary_choice, user_options};
 
@@ -96,8 +99,11 @@ impl Step {
         if off_switch.exists() {
             return Err(StartError::SwitchedOff(off_switch));
         }
+        // slurmstepd's own environment is the admin's, unlike the job's.
+        let release = Release::running().year_and_month();
+        let conf = SlurmConf::find().unwrap_or_default().on(Some(release));
         let (identity, record) =
-            Identity::of(spank, options.margins).ok_or(StartError::Unidentified)?;
+            Identity::of(spank, &conf, options.margins).ok_or(StartError::Unidentified)?;
         if identity.is_extern() {
             // Slurm 24.11 changes its user as this step ends, and so do other releases for X11.
             worker::ignore_changes_of_user();
@@ -108,6 +114,7 @@ impl Step {
         let admission = admission::admit(&options, claim, is_proven, || slurmctld.membership())
             .ok_or(StartError::NotChosen)?;
         logging::start_writer()?;
+        let gpus = gpus::start_helper(spank, &options, &conf, &record);
         let chosen = user_options::chosen();
         let site_summary = match options.summary_needs_terminal && !identity.is_batch() {
             true => summary_choice::for_terminal_only(options.summary, spank),
@@ -137,6 +144,7 @@ impl Step {
                 apply: set_limits,
             }),
             has_killed: Arc::default(),
+            job_folder: None,
         };
         let copier = user_options::copy_folder()
             .and_then(|folder| Copier::start(folder, identity.owner, spank.groups()).ok());
@@ -166,6 +174,9 @@ impl Step {
                 ..options.policy
             },
             warning: chosen.warning,
+            // A step sees all of its job's use of a GPU, so the script can speak for its steps.
+            gpu_idle_notice: (options.gpu_idle)
+                .filter(|_| identity.is_first_node && !identity.is_in_script),
         };
         let ending = Ending {
             identity,
@@ -179,7 +190,7 @@ impl Step {
             ended: Mutex::new(None),
         };
         Ok(Self {
-            sampler: Sampler::spawn(config, host, trace)?,
+            sampler: Sampler::spawn(config, host, trace, gpus)?,
             identity,
             ending,
             early_fault: OnceCell::new(),

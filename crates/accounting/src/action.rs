@@ -3,6 +3,7 @@
 use steptally_core::record::{Event, EventKind};
 
 use crate::by_cgroup::Band;
+use crate::gpu::IdleGpus;
 use crate::limit_check::NextCheck;
 use crate::observation::{ProcessId, ScanRequest};
 use crate::pace::Wait;
@@ -21,6 +22,8 @@ pub enum Action {
     Note(EventKind),
     /// Put the event into the record, and tell the user.
     Announce(Event),
+    /// Tell the user that GPUs are idle.
+    TellIdleGpus(IdleGpus),
     /// Start these slow reads, and answer with `Input::ScanStarted`.
     Scan(ScanRequest),
     /// Count the step's pages, and answer with `Input::Counted`. These processes may be stopped meanwhile.

@@ -5,6 +5,7 @@ use steptally_core::limit::{Limits, Policy};
 
 use crate::count::Count;
 use crate::detail::DetailScan;
+use crate::gpu::{GpuMessage, GpuSetup};
 use crate::limit_check::LimitCheck;
 use crate::observation::{
     CgroupMemory, Exit, OomEvidence, PageSizes, PresenceCheck, QuickCheck, Reading, Sample,
@@ -114,6 +115,10 @@ pub enum Input {
     },
     /// What a worker found of threads and files. No memory figure or limit depends on it.
     Details(DetailScan),
+    /// The GPU helper has been told to begin.
+    GpusOrdered(GpuSetup),
+    /// What that helper says. No memory figure or limit depends on it.
+    Gpus(GpuMessage),
     /// A sibling has joined, or needs to know exactly what this step holds.
     SiblingAsked,
     /// The answer to `Action::Exchange`.

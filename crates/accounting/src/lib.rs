@@ -19,6 +19,7 @@ pub mod detail;
 pub mod enforceable;
 pub mod enforcer;
 pub mod gauge;
+pub mod gpu;
 pub mod input;
 pub mod limit_check;
 pub mod memory;

@@ -36,7 +36,7 @@ pub struct Arguments {
 pub enum Command {
     /// Run a command and measure it, with no root and no plugin
     Run(RunOptions),
-    /// Show the memory and CPU that a job really used
+    /// Show the memory, CPU and GPUs that a job really used
     Report(ReportOptions),
     /// Say why a job ended or was slow, or why Slurm's figure differs
     Explain(Query),
@@ -57,6 +57,9 @@ pub enum Command {
     /// Write the man pages to a folder
     #[command(hide = true)]
     ManPages { folder: PathBuf },
+    /// Read GPUs for the plugin, or for another of these commands
+    #[command(hide = true)]
+    GpuHelper,
 }
 
 #[derive(Debug, Args)]
@@ -77,6 +80,10 @@ pub struct RunOptions {
     #[arg(long, value_name = "auto|off", value_parser = parse_auto_or_off)]
     #[arg(default_value = "auto", action = ArgAction::Set)]
     pub cgroup: bool,
+    /// auto: measure the GPUs that the command uses, or that its job has; off: touch no GPU
+    #[arg(long, value_name = "auto|off", value_parser = parse_auto_or_off)]
+    #[arg(default_value = "auto", action = ArgAction::Set)]
+    pub gpus: bool,
     /// Keep the record here [default: ~/.local/state/steptally]
     #[arg(long)]
     pub dir: Option<PathBuf>,

@@ -66,6 +66,10 @@ pub enum SortBy {
     WastedMem,
     #[value(aliases = ["idle core-h", "idle-core-h", "idle-cpu", "wasted_core_hours"])]
     WastedCpu,
+    #[value(aliases = ["gpu", "gpu-use", "gpu_efficiency"])]
+    GpuEff,
+    #[value(aliases = ["idle gpu-h", "idle-gpu-h", "idle-gpu", "wasted_gpu_hours"])]
+    WastedGpu,
 }
 
 /// In rising order, each 1024 of the one before.

@@ -48,6 +48,8 @@ pub enum Field {
     CpuShare,
     IdleMemory,
     IdleCpu,
+    GpuShare,
+    IdleGpu,
     Rule,
     Workflow,
     /// A field of `--json`, as it stands there.
@@ -131,6 +133,9 @@ pub const USUAL: [(&str, Field); 11] = [
     ("Started", Field::Start),
 ];
 
+/// That table has these too if any of its jobs has them.
+pub const OF_GPUS: [(&str, Field); 2] = [("GPU", Field::GpuShare), ("Idle GPU-h", Field::IdleGpu)];
+
 pub const BRIEF: [(&str, Field); 3] = [
     ("JobID", Field::JobId),
     ("State", Field::State),
@@ -138,7 +143,7 @@ pub const BRIEF: [(&str, Field); 3] = [
 ];
 
 /// The fields of `--json` and `--csv` that no title above spells.
-const JSON: [&str; 13] = [
+const JSON: [&str; 16] = [
     "job_id",
     "node_count",
     "started_ms",
@@ -152,6 +157,9 @@ const JSON: [&str; 13] = [
     "wasted_gib_hours",
     "allocated_core_hours",
     "wasted_core_hours",
+    "gpu_efficiency",
+    "allocated_gpu_hours",
+    "wasted_gpu_hours",
 ];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -210,6 +218,7 @@ impl Column {
                 .chain(OTHERS)
                 .chain(json)
                 .chain(OF_WORKFLOWS)
+                .chain(OF_GPUS)
         };
         // `job_id` is the plain number, and `jobid` is sacct's.
         let found = (json.into_iter().find(|it| it.0 == name))
@@ -226,6 +235,7 @@ pub fn titles() -> impl Iterator<Item = &'static str> {
     SACCT
         .into_iter()
         .chain(own)
+        .chain(OF_GPUS)
         .chain(OF_WORKFLOWS)
         .map(|it| it.0)
         .chain(JSON)

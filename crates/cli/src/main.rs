@@ -71,6 +71,9 @@ fn main() -> ExitCode {
         Command::Schema { document } => reference::print_schema(document),
         Command::Completions { shell } => reference::print_completions(shell),
         Command::ManPages { folder } => reference::write_man_pages(&folder),
+        Command::GpuHelper => steptally_gpu::serve()
+            .map(|()| ExitCode::SUCCESS)
+            .map_err(Into::into),
     };
     let code = result.unwrap_or_else(|error| {
         // A reader such as `head` has seen enough.

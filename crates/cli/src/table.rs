@@ -10,16 +10,17 @@ pub const WIDEST_COLUMN: usize = 1024;
 
 /// The first `text_columns` are aligned left, and the rest, which hold figures, right.
 /// A narrow terminal gets shorter text, and then loses the last columns.
-pub fn table<const N: usize>(
-    heading: [&str; N],
+pub fn table<'a>(
+    heading: impl AsRef<[&'a str]>,
     text_columns: usize,
-    rows: Vec<[String; N]>,
+    rows: Vec<impl AsRef<[String]>>,
 ) -> Vec<String> {
+    let heading = heading.as_ref();
     let layout = Layout::fit(heading, text_columns, &rows, terminal::width());
-    let heading = layout.line(&heading);
+    let heading = layout.line(heading);
     [heading]
         .into_iter()
-        .chain(rows.into_iter().map(|it| layout.line(&it)))
+        .chain(rows.into_iter().map(|it| layout.line(it.as_ref())))
         .collect()
 }
 
@@ -54,16 +55,16 @@ struct Layout {
 }
 
 impl Layout {
-    fn fit<const N: usize>(
-        heading: [&str; N],
+    fn fit(
+        heading: &[&str],
         text_columns: usize,
-        rows: &[[String; N]],
+        rows: &[impl AsRef<[String]>],
         room: Option<usize>,
     ) -> Self {
         const SHORTEST_TEXT: usize = 13;
-        let mut widths = heading.map(str::len).to_vec();
+        let mut widths = Vec::from_iter(heading.iter().map(|it| it.len()));
         for row in rows {
-            for (width, cell) in widths.iter_mut().zip(row) {
+            for (width, cell) in widths.iter_mut().zip(row.as_ref()) {
                 *width = cell.width().min(WIDEST_COLUMN).max(*width);
             }
         }

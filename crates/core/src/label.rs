@@ -49,3 +49,12 @@ pub fn name_jobs(labels: &[&str]) -> String {
         ),
     }
 }
+
+/// `its GPU`, `its 4 GPUs`, or `2 of its 4 GPUs`.
+pub fn name_gpus(count: usize, all: usize) -> String {
+    match (count, all) {
+        (_, 1) => "its GPU".into(),
+        _ if count == all => format!("its {all} GPUs"),
+        _ => format!("{count} of its {all} GPUs"),
+    }
+}

@@ -9,6 +9,8 @@
 pub mod advice;
 pub mod bounds;
 pub mod finding;
+pub mod gpu_allocation;
+pub mod gpu_timeline;
 mod label;
 pub mod limit;
 pub mod name;

@@ -26,6 +26,7 @@ pub mod children;
 pub mod clock;
 pub mod constraints;
 pub mod counter;
+pub mod detached;
 pub mod detail;
 pub mod gauges;
 pub mod hold;

@@ -221,6 +221,26 @@ pub(crate) fn fork(action: impl FnOnce()) -> io::Result<Pid> {
     forked
 }
 
+/// For a child of [`fork`], which never drops the values that own those descriptors.
+pub(crate) fn close_all_but_stdio() {
+    let open = Vec::from_iter(crate::procfs::numbered_entries("/proc/self/fd"));
+    for fd in open.into_iter().filter(|it| *it > 2) {
+        // SAFETY: it takes only a number, and the child has no other thread that could use it.
+        unsafe { libc::close(fd as c_int) };
+    }
+}
+
+/// A program that [`fork`]'s child has started has them all blocked.
+pub fn unblock_signals() {
+    change_raw_mask(libc::SIG_SETMASK, 0);
+}
+
+/// Ends all threads, and runs none of a library's exit handlers, which may hang.
+pub fn exit_at_once() -> ! {
+    // SAFETY: it takes only a number.
+    unsafe { libc::_exit(0) }
+}
+
 /// Makes this thread, and no other, use files as `uid` and `gid`. Returns the previous pair.
 pub fn set_file_identity(uid: u32, gid: u32) -> io::Result<(u32, u32)> {
     // SAFETY: these take only numbers. They report no errors; -1 asks what is now in force.

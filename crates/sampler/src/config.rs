@@ -47,6 +47,8 @@ pub struct Config {
     pub limits: Limits,
     pub policy: Policy,
     pub warning: Option<WarningSignal>,
+    /// After so long an idle time of a GPU, the host is to tell the user.
+    pub gpu_idle_notice: Option<Duration>,
 }
 
 impl Config {
@@ -86,6 +88,8 @@ pub trait Host: Send + 'static {
     fn checkpoint(&mut self, record: &Record);
     /// Tells the user of an event, once.
     fn announce(&mut self, record: &Record, event: &Event);
+    /// Tells the user that GPUs are idle, unless another step of the job has.
+    fn tell_idle_gpus(&mut self, _line: &str) {}
     /// Asked before samples. Once it is true, nothing more is measured.
     fn is_switched_off(&mut self) -> bool {
         false

@@ -16,6 +16,7 @@ use steptally_linux::worker::{self, DeadlineCaller, Job};
 
 use crate::config::{Config, Host, OpenTrace};
 use crate::engine::Engine;
+use crate::gpu_helper::GpuHelper;
 use crate::thread;
 
 /// How long the host waits for the sampler, at most, before it carries on without an answer.
@@ -31,7 +32,12 @@ pub struct Sampler {
 
 impl Sampler {
     /// Starts the thread. It touches nothing until the first task starts.
-    pub fn spawn(config: Config, host: impl Host, trace: Option<OpenTrace>) -> io::Result<Self> {
+    pub fn spawn(
+        config: Config,
+        host: impl Host,
+        trace: Option<OpenTrace>,
+        gpus: Option<GpuHelper>,
+    ) -> io::Result<Self> {
         let tracker = Arc::new(Mutex::new(Tracker::new(config.setup())));
         let (orders, queue) = mpsc::channel();
         let waker = Arc::new(Waker::new()?);
@@ -39,7 +45,7 @@ impl Sampler {
         worker::spawn("tally-sample", move || {
             let (tracker, waker) = parts;
             thread::run(&queue, &waker.clone(), || {
-                Engine::new(config, Box::new(host), trace, tracker, waker)
+                Engine::new(config, Box::new(host), trace, gpus, tracker, waker)
             });
         })?;
         Ok(Self {

@@ -13,6 +13,7 @@ mod config;
 mod counts;
 mod details;
 mod engine;
+mod gpu_helper;
 mod handle;
 mod recording;
 mod scans;
@@ -22,4 +23,5 @@ mod thread;
 mod trace_writer;
 
 pub use self::config::{Config, Host, OpenTrace, Role};
+pub use self::gpu_helper::GpuHelper;
 pub use self::handle::{DEADLINE, Sampler};

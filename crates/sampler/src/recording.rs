@@ -89,6 +89,12 @@ impl Recording {
         self.worker_cpu_ns += cpu_ns;
     }
 
+    /// A GPU can be at work while no CPU is, so its readings outdate a checkpoint too.
+    pub fn count_gpu_readings(&mut self, cpu_ns: u64) {
+        self.count_worker_cpu(cpu_ns);
+        self.is_outdated = true;
+    }
+
     pub fn count_sample(&mut self, at_ns: u64, job_ran: bool) {
         let gap = seconds(at_ns - self.sampled_ns.replace(at_ns).unwrap_or(at_ns));
         let effort = &mut self.record.effort;

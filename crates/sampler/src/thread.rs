@@ -16,6 +16,8 @@ use crate::schedule::Schedule;
 
 /// For a shorter sleep the alarm gains nothing, and costs the job interrupts.
 const SHORTEST_ARMED_NS: u64 = 3 * MILLISECOND_NS;
+/// The GPU helper's messages wait for the next look, unless so many could come that they fill the socket.
+const LONGEST_DEAF_NS: u64 = 5 * SECOND_NS;
 
 pub fn run(orders: &Receiver<Job<Engine>>, waker: &Waker, make_engine: impl FnOnce() -> Engine) {
     // While slurmstepd launches tasks, all its threads have the user's identity: stay idle.
@@ -73,6 +75,7 @@ fn sleep(engine: &mut Engine, waker: &Waker) {
         engine.collector.counters.alarm().filter(|_| listens),
         engine.sibling_questions(),
         (engine.collector.cgroups.alarm.as_ref()).and_then(|it| it.fd()),
+        (engine.gpus.as_ref()).and_then(|it| it.fd().filter(|_| sleep_ns > LONGEST_DEAF_NS)),
     ];
     let mut polled: Vec<PollFd<'_>> = sources
         .iter()
@@ -81,7 +84,7 @@ fn sleep(engine: &mut Engine, waker: &Waker) {
         .collect();
     let _ = poll(&mut polled, Some(&timeout));
     let mut is_ready = polled.iter().map(|it| !it.revents().is_empty());
-    let [was_woken, alarmed, was_asked, has_moved] =
+    let [was_woken, alarmed, was_asked, has_moved, has_gpu_news] =
         sources.map(|it| it.is_some() && is_ready.next() == Some(true));
 
     if was_woken {
@@ -98,5 +101,8 @@ fn sleep(engine: &mut Engine, waker: &Waker) {
     }
     if has_moved {
         engine.heed_usage_alarm();
+    }
+    if has_gpu_news {
+        engine.collect_gpus();
     }
 }

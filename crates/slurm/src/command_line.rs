@@ -1,7 +1,7 @@
 //! Reads the options of sbatch and srun as their `getopt_long` does, as far as resources go.
 
 /// The options that advice may set or drop.
-pub const RESOURCES: [&str; 9] = [
+pub const RESOURCES: [&str; 14] = [
     "mem",
     "mem-per-cpu",
     "mem-per-gpu",
@@ -11,7 +11,18 @@ pub const RESOURCES: [&str; 9] = [
     "ntasks-per-node",
     "nodes",
     "time",
+    "gres",
+    "gpus",
+    "gpus-per-node",
+    "gpus-per-task",
+    "gpus-per-socket",
 ];
+
+/// Whether one of [`RESOURCES`] is a way to ask for GPUs.
+pub fn is_for_gpus(name: &str) -> bool {
+    name == "gres" || name.starts_with("gpus")
+}
+
 const SHORT_NAMES: [(char, &str); 8] = [
     ('c', "cpus-per-task"),
     ('n', "ntasks"),

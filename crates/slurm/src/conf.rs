@@ -180,6 +180,11 @@ impl SlurmConf {
         self.entries("nodeset")
     }
 
+    /// The lines of a gres.conf that hold for every node.
+    pub fn resources(&self) -> impl Iterator<Item = Entry> {
+        self.entries("name")
+    }
+
     /// Each has the values of the `DEFAULT` lines before it.
     fn entries(&self, kind: &'static str) -> impl Iterator<Item = Entry> {
         let lines = self.entries.iter().filter(move |(key, _)| key == kind);
@@ -277,7 +282,7 @@ impl SlurmConf {
                 _ => {
                     let key = plain_key(line.split('=').next().unwrap_or_default());
                     match key.as_str() {
-                        "nodename" | "partitionname" | "nodeset" | "downnodes" => {
+                        "nodename" | "partitionname" | "nodeset" | "downnodes" | "name" => {
                             self.entries.push((key, line))
                         }
                         _ => self.settings.extend(settings_on(&line)),

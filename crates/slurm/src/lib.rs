@@ -9,6 +9,7 @@ pub mod command_line;
 pub mod conf;
 pub mod enforcement;
 pub mod environment;
+pub mod gres;
 pub mod host_list;
 pub mod options;
 pub mod plugstack;

@@ -1,6 +1,6 @@
 //! The site's options, from the plugin's line in plugstack.conf.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -39,7 +39,7 @@ pub fn parse_margin(text: &str) -> Result<f64, String> {
     }
 }
 
-/// Whether steptally may make a cgroup, or attach perf events.
+/// Whether steptally may make a cgroup, attach perf events, or read GPUs.
 pub fn parse_auto_or_off(text: &str) -> Result<bool, String> {
     match text.to_ascii_lowercase().as_str() {
         "auto" => Ok(true),
@@ -49,7 +49,10 @@ pub fn parse_auto_or_off(text: &str) -> Result<bool, String> {
 }
 
 /// The options that have no say in who is killed.
-const HARMLESS: [&str; 14] = [
+const HARMLESS: [&str; 17] = [
+    "gpus",
+    "gpu_idle",
+    "gpu_helper",
     RULE_PATTERN,
     "later_release",
     "srun_summary",
@@ -105,6 +108,11 @@ pub struct Options {
     pub makes_cgroup: bool,
     /// Whether tasks may get perf events, where no cgroup counts in their place.
     pub may_use_perf: bool,
+    pub reads_gpus: bool,
+    /// A running job is told once that a GPU of its has been idle for this long.
+    pub gpu_idle: Option<Duration>,
+    /// The `steptally` command, if it is not where the plugin looks for it.
+    pub gpu_helper: Option<PathBuf>,
     /// A job that goes well and is shorter than this leaves no record.
     pub record_after: Duration,
     /// What advice adds to a need, unless a user says otherwise.
@@ -131,6 +139,9 @@ impl Options {
             is_quiet: false,
             makes_cgroup: true,
             may_use_perf: true,
+            reads_gpus: true,
+            gpu_idle: None,
+            gpu_helper: None,
             record_after: Duration::ZERO,
             margins: Margins::default(),
             trace: None,
@@ -162,6 +173,24 @@ impl Options {
 
     pub fn off_switch(&self) -> PathBuf {
         self.state.join(OFF_SWITCH)
+    }
+
+    /// Where to look for the program that reads GPUs, given the plugin's own file.
+    pub fn gpu_helpers(&self, plugin: &Path) -> Vec<PathBuf> {
+        // Only a prefix that the plugin was installed under is to be trusted as it is.
+        let layouts = ["lib/slurm", "lib64/slurm"];
+        let is_installed = |folder: &&Path| layouts.iter().any(|it| folder.ends_with(it));
+        let prefix = plugin
+            .parent()
+            .filter(is_installed)
+            .and_then(|it| it.ancestors().nth(2));
+        let prefixes = prefix
+            .into_iter()
+            .chain(["/usr/local", "/usr"].map(Path::new));
+        match &self.gpu_helper {
+            Some(named) => vec![named.clone()],
+            None => prefixes.map(|it| it.join("bin/steptally")).collect(),
+        }
     }
 
     fn set(&mut self, key: &str, value: &str) -> Result<(), String> {
@@ -223,6 +252,16 @@ impl Options {
             }
             "cgroup" => self.makes_cgroup = parse_auto_or_off(value)?,
             "perf" => self.may_use_perf = parse_auto_or_off(value)?,
+            "gpus" => self.reads_gpus = parse_auto_or_off(value)?,
+            "gpu_idle" if value.eq_ignore_ascii_case("off") => self.gpu_idle = None,
+            "gpu_idle" => {
+                let time = parse_time(value).map_err(|it| format!("{it}, or off"))?;
+                self.gpu_idle = Some(time).filter(|it| !it.is_zero());
+            }
+            "gpu_helper" => {
+                let path = folder().map_err(|_| "give the absolute path of the steptally command");
+                self.gpu_helper = Some(path?);
+            }
             "enforce" => {
                 self.policy.enforce = match value.to_ascii_lowercase().as_str() {
                     "off" => Enforce::Off,
@@ -232,7 +271,7 @@ impl Options {
                 }
             }
             _ => {
-                return Err("the options are dir=, enforce=, summary=, interval=, margin=, grace=, mode=, cgroup=, perf=, \
+                return Err("the options are dir=, enforce=, summary=, interval=, margin=, grace=, mode=, cgroup=, perf=, gpus=, gpu_idle=, gpu_helper=, \
                      state=, srun_summary=, later_release=, record_after=, trace=, mem_margin=, time_margin=, rule_pattern=, partitions=, accounts=, kill_partitions= and kill_accounts="
                     .into());
             }
@@ -259,7 +298,7 @@ mod tests {
     #[test]
     fn every_option_is_read() {
         let options = parse(
-            "dir=/r state=/s Enforce=KILL summary=step interval=250ms margin=5% grace=2 mode=quiet cgroup=OFF perf=off \
+            "dir=/r state=/s Enforce=KILL summary=step interval=250ms margin=5% grace=2 mode=quiet cgroup=OFF perf=off gpus=off gpu_idle=30m gpu_helper=/h \
              srun_summary=Terminal later_release=stable record_after=1m trace=/t mem_margin=20% time_margin=150 rule_pattern=^wf-(.*) partitions=a,b accounts=c kill_partitions=a kill_accounts=d",
         );
         let policy = Policy {
@@ -285,6 +324,9 @@ mod tests {
                 is_quiet: true,
                 makes_cgroup: false,
                 may_use_perf: false,
+                reads_gpus: false,
+                gpu_idle: Some(Duration::from_secs(1800)),
+                gpu_helper: Some("/h".into()),
                 record_after: Duration::from_secs(60),
                 margins: Margins {
                     memory: Some(0.2),

@@ -4,8 +4,9 @@ use steptally_core::name::escape;
 use steptally_core::record::{MemoryRequest, MemoryUnit, Request};
 use steptally_core::units::{parse_size, parse_time};
 
-use crate::command_line::RESOURCES;
+use crate::command_line::{RESOURCES, is_for_gpus};
 use crate::environment::Environment;
+use crate::gres::is_shared_gres;
 
 /// The plugin in sbatch, salloc or srun puts the job's options here, as [`encode`] spells them.
 pub const REQUEST_VARIABLE: &str = "SLURM_STEPTALLY_REQUEST";
@@ -15,13 +16,6 @@ pub const SRUN_VARIABLE: &str = "SLURM_STEPTALLY_SRUN";
 /// Nextflow from another.
 pub const SUBMITTER_VARIABLE: &str = "SLURM_STEPTALLY_SUBMITTER";
 
-const GPU_OPTIONS: [&str; 5] = [
-    "gres",
-    "gpus",
-    "gpus-per-node",
-    "gpus-per-task",
-    "gpus-per-socket",
-];
 /// The comment is last, as it alone can hold the separator.
 const FURTHER: [&str; 4] = ["threads-per-core", "exclusive", "qos", "comment"];
 const LONGEST_VALUE: usize = 256;
@@ -38,8 +32,8 @@ fn others() -> impl Iterator<Item = &'static str> {
 
 /// `value_of` gives the value of an option that is set.
 pub fn encode(value_of: impl Fn(&str) -> Option<Vec<u8>>) -> Vec<u8> {
-    let with_values = (RESOURCES.into_iter()).chain(GPU_OPTIONS).chain(FURTHER);
-    let named = others().filter(|it| !GPU_OPTIONS.contains(it) && value_of(it).is_some());
+    let with_values = RESOURCES.into_iter().chain(FURTHER);
+    let named = others().filter(|it| !is_for_gpus(it) && value_of(it).is_some());
     let valued = with_values.filter_map(|name| {
         let mut value = value_of(name)?;
         value.truncate(LONGEST_VALUE);
@@ -95,11 +89,14 @@ pub fn set(request: &mut Request, name: &str, value: &str) {
         let bytes = parse_size(value.trim_end_matches('?')).ok();
         request.memory = bytes.map(|bytes| MemoryRequest { per, bytes });
     }
-    let is_gpus = GPU_OPTIONS.contains(&name) && (name != "gres" || value.contains("gpu"));
-    if is_gpus && request.gpus.len() < GPU_OPTIONS.len() {
+    if is_for_gpus(name) && RESOURCES.contains(&name) {
         // Slurm has put its own prefix before each name.
         let value = value.replace("gres/", "").replace("gres:", "");
-        request.gpus.push(format!("--{name}={value}"));
+        // Of an option that is given twice, the last counts.
+        (request.gpus).retain(|it| !it.starts_with(&format!("--{name}=")));
+        if name != "gres" || value.contains("gpu") || value.split(',').any(is_shared_gres) {
+            request.gpus.push(format!("--{name}={value}"));
+        }
     }
     if others().any(|it| it == name) && !request.has_any(&[name]) {
         request.others.push(name.into());

@@ -9,6 +9,8 @@ source "$1"
 shift
 # shellcheck source=tests/rig/lib/configure.sh
 source "${BASH_SOURCE[0]%/*}/configure.sh"
+# shellcheck source=tests/rig/lib/gpus.sh
+source "${BASH_SOURCE[0]%/*}/gpus.sh"
 # shellcheck source=tests/rig/lib/hide.sh
 source "${BASH_SOURCE[0]%/*}/hide.sh"
 
@@ -124,6 +126,7 @@ mount_tree
 mkdir "$dir/state" "$dir/records"
 install -m 755 "${BASH_SOURCE[0]%/*}/restart-slurm" "$dir/prefix/bin"
 write_configuration
+((gpus == 0)) || add_gpus
 start_daemons
 
 # This shell stays, to reap orphans as init does on a real node.

@@ -10,6 +10,7 @@ use crate::account::Account;
 use crate::action::Action;
 use crate::by_cgroup::CgroupTracking;
 use crate::enforcer::{self, Enforcer};
+use crate::gpu::GpuLedger;
 use crate::input::{Input, Setup};
 use crate::limit_check::CheckPace;
 use crate::memory::Interval;
@@ -49,6 +50,7 @@ pub(super) struct SampleInProgress {
 pub struct Tracker {
     pub(super) setup: Setup,
     pub(super) account: Account,
+    pub(super) gpus: GpuLedger,
     pub(super) enforcer: Enforcer,
     /// `None` once it is sent.
     pub(super) warning: Option<Warning>,
@@ -74,6 +76,7 @@ impl Tracker {
         Self {
             setup,
             account: Account::new(setup.pages, setup.started_ns),
+            gpus: GpuLedger::default(),
             enforcer: Enforcer::new(setup.policy, setup.limits),
             warning: setup.warning,
             siblings: Siblings::default(),
@@ -159,6 +162,13 @@ impl Tracker {
                 self.account.start_scan(request);
             }
             Input::Details(ref scan) => self.account.take_details(scan),
+            Input::GpusOrdered(ref setup) => {
+                self.gpus = GpuLedger::new(setup, self.setup.started_ns);
+            }
+            Input::Gpus(ref message) => {
+                let idle = self.gpus.take(message).filter(|_| !self.has_stopped);
+                return Vec::from_iter(idle.map(Action::TellIdleGpus));
+            }
             Input::SiblingAsked => {
                 self.siblings.note_question();
                 self.need_sample();
@@ -256,6 +266,9 @@ impl Tracker {
         record.memory.limit_bytes = limits.tightest();
         self.account.fill(record);
         self.proofs.fill(record);
+        record.gpus = self
+            .gpus
+            .figures(self.account.running_roots().next().is_some());
         let own = record.memory;
         let together = |joint: Joint, limit_bytes: Option<u64>| Memory {
             limit_bytes,

@@ -413,7 +413,11 @@ impl Sampler {
                 (self.earliest_ns, self.latest_ns) =
                     (after(wait.at_least_ns), after(wait.at_most_ns));
             }
-            Action::SetAlarm(_) | Action::Warn { .. } | Action::Note(_) | Action::Announce(_) => {}
+            Action::SetAlarm(_)
+            | Action::Warn { .. }
+            | Action::Note(_)
+            | Action::Announce(_)
+            | Action::TellIdleGpus(_) => {}
         }
         None
     }

@@ -5,7 +5,7 @@ use std::io::{ErrorKind, Read};
 use std::path::Path;
 
 use rustix::fs::{Mode, OFlags};
-use steptally_slurm::conf::SlurmConf;
+use steptally_slurm::conf::{Entry, SlurmConf};
 
 /// Whether the caller is refused a file or a folder, so that it cannot tell what is there.
 pub fn is_denied(path: &Path) -> bool {
@@ -34,8 +34,13 @@ pub fn is_controller(slurm: &SlurmConf) -> bool {
 }
 
 pub fn is_node(slurm: &SlurmConf) -> bool {
+    own_nodes(slurm).next().is_some()
+}
+
+/// The lines of slurm.conf that are about this machine.
+pub fn own_nodes(slurm: &SlurmConf) -> impl Iterator<Item = Entry> {
     let own = own_name();
-    slurm.nodes().any(|node| {
+    slurm.nodes().filter(move |node| {
         let lists = [
             node.hosts(),
             node.hosts_in("nodehostname"),

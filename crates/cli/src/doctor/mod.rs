@@ -8,6 +8,7 @@ mod default_memory;
 mod enforcement;
 mod files;
 mod folder;
+mod gpus;
 mod kernel;
 mod machine;
 mod memory;
@@ -109,12 +110,17 @@ impl Diagnosis {
             findings.extend(folder::check_state(state));
         }
         findings.extend(kernel::check());
+        let (of_gpus, unchecked_gpus) = gpus::check(site);
+        findings.extend(of_gpus);
         Self {
             format: FORMAT,
             faults: count(&findings, Severity::Fault),
             findings,
             enforcement: if starts { verdicts } else { Vec::new() },
-            not_checked: unchecked::list(site),
+            not_checked: unchecked_gpus
+                .into_iter()
+                .chain(unchecked::list(site))
+                .collect(),
         }
     }
 

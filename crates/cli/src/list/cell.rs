@@ -4,6 +4,7 @@ use steptally_core::name::printable;
 use steptally_core::record::State;
 use steptally_core::report::Report;
 use steptally_core::units::{KIB, size};
+pub use steptally_core::view::percent;
 
 use super::row::{Job, Row};
 use crate::choices::Units;
@@ -95,12 +96,10 @@ fn measured(
         Field::CpuShare => usage.cpu_efficiency.map(percent),
         Field::IdleMemory => usage.wasted_gib_hours.map(hours),
         Field::IdleCpu => usage.wasted_core_hours.map(hours),
+        Field::GpuShare => usage.gpu_efficiency.map(percent),
+        Field::IdleGpu => usage.wasted_gpu_hours.map(hours),
         _ => None,
     }
-}
-
-pub fn percent(share: f64) -> String {
-    format!("{:.0}%", 100.0 * share)
 }
 
 pub fn hours(hours: f64) -> String {

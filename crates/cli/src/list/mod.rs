@@ -54,7 +54,9 @@ pub fn print(options: &ListOptions) -> Result<ExitCode> {
     if options.group_by.is_some()
         && sort.is_some_and(|it| it != SortBy::Start && it.rank(&Usage::default()).is_none())
     {
-        bail!("groups can be sorted by start, mem-eff, cpu-eff, wasted-mem or wasted-cpu");
+        bail!(
+            "groups can be sorted by start, mem-eff, cpu-eff, gpu-eff, wasted-mem, wasted-cpu or wasted-gpu"
+        );
     }
     let places = Places::find(options.reading.dir.as_deref());
     let mut rows = find::rows(&places, options)?;

@@ -13,25 +13,37 @@ use super::columns::{aligned, delimited};
 use super::row::{Group, Job, Row, Usage};
 use crate::arguments::Layout;
 use crate::choices::GroupBy;
-use crate::fields::{Column, Field, USUAL};
+use crate::fields::{Column, Field, OF_GPUS, USUAL};
 use crate::places::Places;
 use crate::print::print_lines;
 use crate::table::table;
 use crate::{job_records, moment};
 
-const USAGE_FIELDS: [&str; 6] = [
+const USAGE_FIELDS: [&str; 9] = [
     "memory_efficiency",
     "cpu_efficiency",
     "allocated_gib_hours",
     "wasted_gib_hours",
     "allocated_core_hours",
     "wasted_core_hours",
+    "gpu_efficiency",
+    "allocated_gpu_hours",
+    "wasted_gpu_hours",
 ];
 
 /// With `names_clusters`, each id is written as `123;cluster`.
 pub fn job_table(rows: &[Row], layout: &Layout, names_clusters: bool) -> Result<()> {
+    let has_gpus =
+        |row: &Row| matches!(row, Row::Recorded(it) if it.usage.gpu_efficiency.is_some());
+    let mut columns = USUAL.to_vec();
+    if rows.iter().any(has_gpus) {
+        for (column, after) in OF_GPUS.into_iter().zip([Field::CpuShare, Field::IdleCpu]) {
+            let place = columns.iter().position(|it| it.1 == after);
+            columns.insert(place.map_or(0, |it| it + 1), column);
+        }
+    }
     let cells = |row: &Row| {
-        USUAL.map(|(_, field)| match (field, row) {
+        let cells = columns.iter().map(|&(_, field)| match (field, row) {
             (Field::JobId, _) if names_clusters => {
                 format!("{};{}", row.about().job, printable(&row.about().cluster))
             }
@@ -44,10 +56,11 @@ pub fn job_table(rows: &[Row], layout: &Layout, names_clusters: bool) -> Result<
             }
             (Field::Elapsed, _) => time(row.whole_seconds() as f64),
             _ => cell(row, field, None, None).unwrap_or("-".into()),
-        })
+        });
+        Vec::from_iter(cells)
     };
     let lines = table(
-        USUAL.map(|it| it.0),
+        Vec::from_iter(columns.iter().map(|it| it.0)),
         4,
         rows.par_iter().map(cells).collect(),
     );
@@ -109,43 +122,45 @@ fn print_delimited(titles: &[&str], rows: &[impl AsRef<[String]>], layout: &Layo
 }
 
 pub fn group_table(by: GroupBy, groups: &[Group], layout: &Layout) -> Result<()> {
-    let cells = |Group {
-                     group, jobs, usage, ..
-                 }: &Group| {
-        [
-            Some(printable(group)).filter(|it| !it.is_empty()),
-            Some(jobs.to_string()),
-            usage.memory_efficiency.map(cell::percent),
-            usage.cpu_efficiency.map(cell::percent),
-            usage.wasted_gib_hours.map(cell::hours),
-            usage.wasted_core_hours.map(cell::hours),
-        ]
-    };
+    type Cell = fn(&Group) -> Option<String>;
     let title = format!("{by:?}");
-    let heading = [&title, "Jobs", "Mem", "CPU", "Idle GiB-h", "Idle core-h"];
-    match by {
-        // An id alone does not tell which run it was.
-        GroupBy::Workflow => {
-            let rows = groups
-                .iter()
-                .map(|it| ending_with(cells(it), moment::local(it.started_ms)));
-            print_groups(ending_with(heading, "Started"), rows, layout)
-        }
-        _ => print_groups(heading, groups.iter().map(cells), layout),
+    let mut columns: Vec<(&str, Cell)> = vec![
+        (&title, |it| {
+            Some(printable(&it.group)).filter(|it| !it.is_empty())
+        }),
+        ("Jobs", |it| Some(it.jobs.to_string())),
+        ("Mem", |it| it.usage.memory_efficiency.map(cell::percent)),
+        ("CPU", |it| it.usage.cpu_efficiency.map(cell::percent)),
+        ("Idle GiB-h", |it| {
+            it.usage.wasted_gib_hours.map(cell::hours)
+        }),
+        ("Idle core-h", |it| {
+            it.usage.wasted_core_hours.map(cell::hours)
+        }),
+    ];
+    // An id alone does not tell which run it was.
+    if by == GroupBy::Workflow {
+        columns.push(("Started", |it| moment::local(it.started_ms)));
     }
-}
-
-fn ending_with<T>([a, b, c, d, e, f]: [T; 6], last: T) -> [T; 7] {
-    [a, b, c, d, e, f, last]
-}
-
-fn print_groups<const N: usize>(
-    heading: [&str; N],
-    rows: impl Iterator<Item = [Option<String>; N]>,
-    layout: &Layout,
-) -> Result<()> {
+    // Last, so that a script that cuts out the other columns finds them where they were.
+    if groups.iter().any(|it| it.usage.gpu_efficiency.is_some()) {
+        columns.push((OF_GPUS[0].0, |it| {
+            it.usage.gpu_efficiency.map(cell::percent)
+        }));
+        columns.push((OF_GPUS[1].0, |it| {
+            it.usage.wasted_gpu_hours.map(cell::hours)
+        }));
+    }
     let unknown = layout.delimiter().map_or("-", |_| "");
-    let rows = Vec::from_iter(rows.map(|row| row.map(|it| it.unwrap_or(unknown.into()))));
+    let row = |group| {
+        Vec::from_iter(
+            columns
+                .iter()
+                .map(|it| it.1(group).unwrap_or(unknown.into())),
+        )
+    };
+    let heading = Vec::from_iter(columns.iter().map(|it| it.0));
+    let rows = Vec::from_iter(groups.iter().map(row));
     match layout.delimiter() {
         Some(_) => print_delimited(&heading, &rows, layout),
         None => print_lines(&table(heading, 1, rows)[usize::from(layout.noheader)..]),
@@ -219,6 +234,9 @@ fn print_csv<const N: usize>(
             usage.wasted_gib_hours,
             usage.allocated_core_hours,
             usage.wasted_core_hours,
+            usage.gpu_efficiency,
+            usage.allocated_gpu_hours,
+            usage.wasted_gpu_hours,
         ];
         let figures = figures.map(|it| it.map(|it| format!("{it:.4}")).unwrap_or_default());
         out.write_record(cells.iter().chain(&figures))

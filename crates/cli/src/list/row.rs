@@ -2,7 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::Serialize;
-use steptally_core::record::{Cpu, Outcome, State};
+use steptally_core::record::{Cpu, GpuPart, Outcome, State};
 use steptally_core::report::Report;
 use steptally_core::units::GIB;
 use steptally_core::view;
@@ -121,6 +121,11 @@ pub struct Usage {
     pub wasted_gib_hours: Option<f64>,
     pub allocated_core_hours: Option<f64>,
     pub wasted_core_hours: Option<f64>,
+    /// The mean use of its GPUs. These three cover only the time and the GPUs whose use was measured.
+    pub gpu_efficiency: Option<f64>,
+    /// A shard is no whole GPU, and has no hours.
+    pub allocated_gpu_hours: Option<f64>,
+    pub wasted_gpu_hours: Option<f64>,
 }
 
 impl Row {
@@ -293,7 +298,19 @@ impl Usage {
         (limits, unused) = (limits + unheard, unused + unheard);
         let gib_hours = |bytes: f64| (limits > 0.0).then_some(bytes / GIB as f64 * hours);
         let (available, used) = (report.core_seconds(), report.cpu.total_seconds());
+        let gpu_hours = |share: fn(f64) -> f64| {
+            let gpus = report
+                .gpus
+                .iter()
+                .filter(|it| it.device.part != GpuPart::Shard);
+            let parts =
+                gpus.filter_map(|it| Some(share(it.mean_utilization?) * it.measured_seconds));
+            parts.reduce(|a, b| a + b).map(|it| it / 3600.0)
+        };
         Self {
+            gpu_efficiency: report.gpu_utilization(),
+            allocated_gpu_hours: gpu_hours(|_| 1.0),
+            wasted_gpu_hours: gpu_hours(|it| 1.0 - it),
             memory_efficiency: (limits > 0.0).then_some(peaks / limits),
             cpu_efficiency: available.map(|it| used / it),
             allocated_gib_hours: gib_hours(limits),
@@ -318,11 +335,14 @@ impl Usage {
         add(&mut self.wasted_gib_hours, other.wasted_gib_hours);
         add(&mut self.allocated_core_hours, other.allocated_core_hours);
         add(&mut self.wasted_core_hours, other.wasted_core_hours);
+        add(&mut self.allocated_gpu_hours, other.allocated_gpu_hours);
+        add(&mut self.wasted_gpu_hours, other.wasted_gpu_hours);
         let used = |wasted: Option<f64>, all: Option<f64>| {
             Some(1.0 - wasted? / all.filter(|it| *it > 0.0)?)
         };
         self.memory_efficiency = used(self.wasted_gib_hours, self.allocated_gib_hours);
         self.cpu_efficiency = used(self.wasted_core_hours, self.allocated_core_hours);
+        self.gpu_efficiency = used(self.wasted_gpu_hours, self.allocated_gpu_hours);
     }
 }
 
@@ -351,6 +371,8 @@ impl SortBy {
             Self::Start | Self::Job | Self::Elapsed | Self::Peak => return None,
             Self::MemEff => usage.memory_efficiency,
             Self::CpuEff => usage.cpu_efficiency,
+            Self::GpuEff => usage.gpu_efficiency,
+            Self::WastedGpu => usage.wasted_gpu_hours.map(|it| -it),
             Self::WastedMem => usage.wasted_gib_hours.map(|it| -it),
             Self::WastedCpu => usage.wasted_core_hours.map(|it| -it),
         };

@@ -16,7 +16,7 @@ use steptally_accounting::observation::Exit;
 use steptally_core::record::{Outcome, Record};
 use steptally_core::report::Report;
 use steptally_core::view;
-use steptally_sampler::Sampler;
+use steptally_sampler::{GpuHelper, Sampler};
 
 use self::child::Child;
 use self::host::RunHost;
@@ -45,6 +45,9 @@ pub fn run(options: RunOptions) -> Result<ExitCode> {
         .as_deref()
         .map(|path| create_trace(path, setting.rank))
         .transpose()?;
+    // Before we become a subreaper, or it would be our child and count as the command's.
+    let own_program = ["/proc/self/exe".into()];
+    let gpus = (setting.gpus.clone()).map(|order| GpuHelper::start(&own_program, order, false));
     let mut child = Child::fork_held(&options.command).context("cannot start the command")?;
     stderr::start_writer()?;
     let host = RunHost::start(&setting)?;
@@ -52,6 +55,7 @@ pub fn run(options: RunOptions) -> Result<ExitCode> {
         setting.config.clone(),
         host.clone(),
         trace.map(|file| Box::new(|| Ok(file)) as _),
+        gpus,
     )?;
     sampler.start_task(setting.rank, child.pid());
     child.release();

@@ -4,10 +4,12 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 use std::process::Command;
 
+use steptally_accounting::gpu::GpuOrder;
 use steptally_core::limit::{Enforce, Limits, Policy};
 use steptally_core::name::escape;
 use steptally_core::record::{FORMAT, Job, Origin, Record, Site};
 use steptally_core::units::{MIB, parse_size};
+use steptally_gpu::may_have_gpus;
 use steptally_linux::cgroup::{Cgroups, Version};
 use steptally_linux::clock::unix_ms;
 use steptally_linux::procfs::node::host_name;
@@ -17,7 +19,7 @@ use steptally_slurm::conf::SlurmConf;
 use steptally_slurm::environment::Environment;
 use steptally_slurm::options::DEFAULT_INTERVAL;
 use steptally_slurm::request::{self, Inherited};
-use steptally_slurm::site;
+use steptally_slurm::{gres, site};
 use steptally_store::{Archive, Owner};
 
 use crate::arguments::RunOptions;
@@ -36,6 +38,8 @@ impl Environment for OwnEnvironment {
 
 pub struct Setting {
     pub config: Config,
+    /// `None` if there is no GPU to read.
+    pub gpus: Option<GpuOrder>,
     pub rank: u32,
     pub is_in_job: bool,
     pub owner: Owner,
@@ -55,10 +59,23 @@ impl Setting {
         let job_id = OwnEnvironment
             .number("SLURM_JOB_ID")
             .filter(|_| OwnEnvironment.bytes("SLURMD_NODENAME").is_some());
-        let record = match job_id {
-            Some(job_id) => in_job(job_id, owner),
-            None => alone(options, owner, archive.as_ref()),
+        let (record, allocation) = match job_id {
+            Some(job_id) => {
+                let release = site::old_release(&OwnEnvironment);
+                let conf = SlurmConf::find().unwrap_or_default().on(release);
+                let record = in_job(job_id, owner, &conf);
+                let allocation = gres::allocation(&conf, &OwnEnvironment, &record);
+                (record, allocation)
+            }
+            None => (alone(options, owner, archive.as_ref()), None),
         };
+        let has_gpus = || allocation.is_some() || job_id.is_none() && may_have_gpus();
+        let gpus = (options.gpus && has_gpus()).then_some(GpuOrder {
+            allocation,
+            job_id,
+            uid: owner.uid,
+            lock: None,
+        });
         let (limits, enforce) = match options.mem {
             Some(bytes) => (
                 Limits {
@@ -95,7 +112,9 @@ impl Setting {
                     ..Policy::default()
                 },
                 warning: options.signal.as_ref().map(|it| it.0),
+                gpu_idle_notice: None,
             },
+            gpus,
             rank: job_id
                 .and_then(|_| OwnEnvironment.number("SLURM_PROCID"))
                 .unwrap_or(0),
@@ -106,10 +125,8 @@ impl Setting {
     }
 }
 
-fn in_job(job_id: u64, owner: Owner) -> Record {
+fn in_job(job_id: u64, owner: Owner, conf: &SlurmConf) -> Record {
     const INTERACTIVE: u32 = 0xffff_fffa;
-    let release = site::old_release(&OwnEnvironment);
-    let conf = SlurmConf::find().unwrap_or_default().on(release);
     let cluster = conf
         .cluster()
         .or_else(|| OwnEnvironment.label("SLURM_CLUSTER_NAME"))
@@ -124,8 +141,8 @@ fn in_job(job_id: u64, owner: Owner) -> Record {
         enforcers: conf.enforcers(job.partition.as_deref()),
         request: request::find(&OwnEnvironment, job_id, inherited),
         site: Some(Site {
-            partition: (job.partition.as_ref()).map(|it| site::partition_rules(&conf, it, &node)),
-            ..site::find(&conf, &OwnEnvironment, job_id, is_v2)
+            partition: (job.partition.as_ref()).map(|it| site::partition_rules(conf, it, &node)),
+            ..site::find(conf, &OwnEnvironment, job_id, is_v2)
         }),
         job,
         step: match step {

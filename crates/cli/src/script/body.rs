@@ -1,6 +1,6 @@
 //! What a script says about resources outside its `#SBATCH` options. None of it is ever changed.
 
-use steptally_slurm::command_line::Options;
+use steptally_slurm::command_line::{Options, is_for_gpus};
 
 use super::edit::Change;
 use super::header::Script;
@@ -97,7 +97,7 @@ impl Body {
         };
         let passed_on = self.following[followed..]
             .iter()
-            .filter(|it| !it.starts_with("mem"))
+            .filter(|it| !it.starts_with("mem") && !is_for_gpus(it))
             .count();
         self.counts += words
             .iter()
@@ -139,7 +139,8 @@ impl Body {
                 options().any(|it| it.starts_with("--cpus-per-") || it.starts_with("--ntasks="))
             }
             "ntasks" | "nodes" | "ntasks-per-node" => options().any(|it| it.starts_with("--n")),
-            name => name != "time",
+            // The advice says so itself, where one of these keeps it from lowering their number.
+            name => name != "time" && !is_for_gpus(name),
         };
         let literals = self.literals.iter().filter(is_of_note);
         let unread = self.unread_lines.iter().map(|line| {

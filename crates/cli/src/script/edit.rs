@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use steptally_core::record::MemoryUnit;
-use steptally_slurm::command_line::Given;
+use steptally_slurm::command_line::{Given, is_for_gpus};
 
 use super::header::{DIRECTIVE, Script, ScriptPart};
 
@@ -90,8 +90,18 @@ fn obstacle(script: &Script, part: &ScriptPart, change: &Change) -> Option<Strin
         |it: &str| it.chars().all(is_plain) && it.starts_with(|it: char| it.is_ascii_digit());
     let is_endless =
         |it: &str| ["unlimited", "infinite", "-1"].contains(&&*it.to_ascii_lowercase());
+    // Such as `gpu`, `a100:2` or `gpu:2,tmp:10G`.
+    let is_gres = |item: &str| {
+        let count = item.rsplit(':').next().unwrap_or_default();
+        item.chars().all(|it| is_plain(it) || "_/".contains(it))
+            && (is_figure(count) || !count.contains(char::is_uppercase) && item.starts_with("gpu"))
+    };
+    let is_literal = |it: &Given| match is_for_gpus(it.name) {
+        true => it.value.split(',').all(is_gres),
+        false => is_figure(&it.value) || is_endless(&it.value),
+    };
     let mut touched = part.options.iter().filter(is_touched);
-    if let Some(option) = touched.find(|it| !is_figure(&it.value) && !is_endless(&it.value)) {
+    if let Some(option) = touched.find(|it| !is_literal(it)) {
         let (line, value) = (part.words[option.word].line + 1, &option.value);
         return Some(format!(
             "line {line}: --{} is {value:?}, which something else fills in",

@@ -78,6 +78,7 @@ pub fn overview(report: &Report) -> Vec<(&'static str, String)> {
         ("Sum of RSS", rss_sum),
         ("CPU time", Some(view::cpu_line(report))),
         ("CPU use", efficiency),
+        ("GPU use", view::gpu_line(report)),
         (
             "I/O",
             Some(format!(
@@ -185,6 +186,8 @@ fn allocation(report: &Report) -> String {
         .map_or(report.nodes_heard().1 as u64, u64::from);
     let mut parts = vec![view::counted(nodes, "node", "nodes")];
     parts.extend(job.cpus.map(|it| view::counted(it.into(), "CPU", "CPUs")));
+    let gpus = Some(report.gpus.len() as u64).filter(|it| *it > 0);
+    parts.extend(gpus.map(|it| view::counted(it, "GPU", "GPUs")));
     let unused_bytes = report.allocated_bytes().filter(|_| report.steps.is_empty());
     parts.extend(unused_bytes.map(size));
     parts.extend(job.partition.as_ref().map(|it| format!("partition {it}")));

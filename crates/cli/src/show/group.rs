@@ -41,6 +41,9 @@ pub struct Group {
     pub peak_bytes: Spread<u64>,
     pub elapsed_seconds: Spread<f64>,
     pub cpu_seconds: Spread<f64>,
+    /// Of each one's mean use of its GPUs, from 0 to 1. Absent if none has that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpu_utilization: Option<Spread<f64>>,
     /// Those that went wrong, and those far above the median: ten at most. Every component is here.
     pub standing_out: Vec<Member>,
     /// The tasks of an array that ended without completing.
@@ -78,7 +81,9 @@ impl Group {
     pub fn of(members: &Members) -> Result<Self> {
         let (mut all, mut cut_short) = (Vec::new(), Vec::new());
         let (mut ends, mut examples) = (BTreeMap::new(), BTreeMap::new());
+        let mut gpu_shares = Vec::new();
         members.for_each(|report| {
+            gpu_shares.extend(report.gpu_utilization());
             let member = Member::of(&report);
             *ends.entry(view::end_label(&report)).or_default() += 1;
             cut_short.extend(lacked(&report).map(|option| (option, Run::of(&report))));
@@ -132,6 +137,7 @@ impl Group {
             peak_bytes: Spread::of(all.iter().map(|it| it.peak_bytes)),
             elapsed_seconds: Spread::of(all.iter().map(|it| it.elapsed_seconds)),
             cpu_seconds: Spread::of(all.iter().map(|it| it.cpu_seconds)),
+            gpu_utilization: (!gpu_shares.is_empty()).then(|| Spread::of(gpu_shares.into_iter())),
             standing_out: Vec::new(),
             rerun_options: rerun_options(&failed_tasks, cut_short),
             failed_tasks,

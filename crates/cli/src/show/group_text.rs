@@ -61,6 +61,11 @@ pub fn spreads(group: &Group) -> Table<4> {
         row("Elapsed", group.elapsed_seconds, time),
         row("CPU time", group.cpu_seconds, time),
     ];
+    rows.extend(
+        group
+            .gpu_utilization
+            .map(|it| row("GPU use", it, steptally_core::view::percent)),
+    );
     rows.retain(|_| group.kind == Kind::Array);
     Table {
         heading: ["Per task", "Least", "Median", "Most"],

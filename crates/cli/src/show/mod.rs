@@ -4,6 +4,7 @@ pub mod advise;
 pub mod explain;
 pub mod facts;
 mod full_json;
+pub mod gpus;
 mod group;
 mod group_text;
 mod html;

@@ -1,10 +1,11 @@
-//! Memory and CPU over time, in characters.
+//! Memory, CPUs and GPUs over time, in characters.
 
 use steptally_core::name::printable;
 use steptally_core::report::Report;
 use steptally_core::units::{size, time};
 use steptally_core::view;
 
+use super::gpus;
 use crate::terminal;
 
 const LABEL_WIDTH: usize = 9;
@@ -41,6 +42,7 @@ pub fn plot(report: &Report) -> Vec<String> {
     ));
     lines.push("CPUs busy".into());
     lines.extend(bars(&busy, cpus, &format!("{cpus:.0}"), CPU_ROWS));
+    lines.extend(gpu_bars(report, count));
     let (end, room) = (time(report.timeline_seconds), count - 1);
     lines.push(format!("{:LABEL_WIDTH$}  0{end:>room$}", ""));
     if report.suspended_seconds >= 1.0 {
@@ -48,6 +50,32 @@ pub fn plot(report: &Report) -> Vec<String> {
             "{:LABEL_WIDTH$}  by the clock, pauses included",
             ""
         ));
+    }
+    lines
+}
+
+fn gpu_bars(report: &Report, count: usize) -> Vec<String> {
+    let Some(series) = gpus::series(report, count) else {
+        return Vec::new();
+    };
+    let mut lines = Vec::new();
+    if let Some(shares) = series.utilization() {
+        lines.extend(terminal::wrap(
+            "",
+            "",
+            &format!("GPU use on {}", series.node),
+        ));
+        lines.extend(bars(&shares, 1.0, "100%", CPU_ROWS));
+    }
+    let memory = series.memory_bytes().unwrap_or_default();
+    if let Some(top) = memory
+        .iter()
+        .copied()
+        .reduce(f64::max)
+        .filter(|it| *it > 0.0)
+    {
+        lines.push("GPU memory".into());
+        lines.extend(bars(&memory, top, &size(top as u64), CPU_ROWS));
     }
     lines
 }

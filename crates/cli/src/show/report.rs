@@ -12,7 +12,7 @@ use steptally_core::view;
 
 use super::group::Group;
 use super::plot::plot;
-use super::{facts, group_text, html};
+use super::{facts, gpus, group_text, html};
 use crate::arguments::ReportOptions;
 use crate::lookup::{self, Kind, Subject};
 use crate::print::{labelled, print_sections};
@@ -97,7 +97,7 @@ fn print_json(report: &Report, group: Option<&Group>) -> Result<()> {
     super::full_json::print(&document, &report)
 }
 
-fn sections(report: &Report) -> [Vec<String>; 6] {
+fn sections(report: &Report) -> [Vec<String>; 8] {
     let mut overview = wrap("", "", &paint(Style::Bold, &facts::title(report)));
     overview.extend(labelled(facts::overview(report)));
     [
@@ -107,6 +107,8 @@ fn sections(report: &Report) -> [Vec<String>; 6] {
         facts::steps(report).lines(),
         facts::nodes(report).lines(),
         facts::commands(report).lines(),
+        gpus::devices(report).lines(),
+        gpus::commands(report).lines(),
     ]
 }
 

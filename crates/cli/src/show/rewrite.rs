@@ -119,6 +119,7 @@ fn completed(recorded: Option<Request>, written: &Request) -> Request {
     let mut request = recorded.unwrap_or_else(|| written.clone());
     request.others.extend(written.others.iter().cloned());
     if !request.is_as_made {
+        request.gpus.clone_from(&written.gpus);
         (request.nodes, request.max_nodes) = (written.nodes, written.max_nodes);
         (request.time_seconds, request.is_exclusive) = (written.time_seconds, written.is_exclusive);
     }
@@ -140,9 +141,11 @@ fn overriding(made: &Request, written: &Request) -> Vec<String> {
         .filter(|(_, made, written)| made != written);
     let counts = counts.filter_map(|(name, made, _)| Some(format!("--{name}={}", made?)));
     let memory = made.memory.filter(|it| Some(*it) != written.memory);
+    let gpus = made.gpus.iter().filter(|it| !written.gpus.contains(it));
     memory
         .map(|it| it.option())
         .into_iter()
         .chain(counts)
+        .chain(gpus.cloned())
         .collect()
 }

@@ -4,13 +4,13 @@ use std::cmp::Reverse;
 
 use steptally_core::bounds::Bounds;
 use steptally_core::name::printable;
-use steptally_core::record::{Memory, Now, Outcome, Record, Sighting};
-use steptally_core::report::Report;
+use steptally_core::record::{GpuFigure, Memory, Now, Outcome, Record, Sighting};
+use steptally_core::report::{GpuUse, Report};
 use steptally_core::units::{size, time};
 use steptally_core::view;
 
 use crate::print::labelled;
-use crate::show::facts;
+use crate::show::{facts, gpus};
 use crate::table::table;
 use crate::terminal::{self, wrap};
 
@@ -28,13 +28,15 @@ pub fn frame(report: &Report, height: usize) -> Vec<String> {
         .map(|(it, _)| &it.node);
     let mut lines = wrap("", "", &facts::title(report));
     let totals = |report: &Report| {
-        [
+        let mut rows = vec![
             ("Peak memory", view::memory_line(report)),
             ("CPU time", view::cpu_line(report)),
-        ]
+        ];
+        rows.extend(view::gpu_line(report).map(|it| ("GPU use", it)));
+        rows
     };
     let Some(node) = fullest else {
-        lines.extend(labelled(totals(report).into()));
+        lines.extend(labelled(totals(report)));
         lines.push(String::new());
         lines.extend(facts::commands(report).lines());
         return lines;
@@ -66,14 +68,41 @@ pub fn frame(report: &Report, height: usize) -> Vec<String> {
     rows.extend(limit_bytes.map(|it| ("", gauge(used_bytes as f64 / it.max(1) as f64))));
     rows.extend(growth(&report, limit_bytes).map(|it| ("Growing", it)));
     rows.extend(totals(&report));
+    let on_node = || report.gpus.iter().filter(|it| it.node == *node);
+    let labels = ["GPUs now"].into_iter().chain(std::iter::repeat(""));
+    rows.extend(labels.zip(on_node().filter_map(gpu_now).take(height / 3)));
     rows.push((
         "Processes",
         format!("{live} live, {dead} dead (the dead hold no memory)"),
     ));
     lines.extend(labelled(rows));
     lines.push(String::new());
+    let on_gpus = gpus::processes(on_node(), height.saturating_sub(lines.len() + 3) / 3);
+    if !on_gpus.rows.is_empty() {
+        lines.extend(table(on_gpus.heading, on_gpus.text_columns, on_gpus.rows));
+        lines.push(String::new());
+    }
     lines.extend(processes(&steps, height.saturating_sub(lines.len() + 1)));
     lines
+}
+
+fn gpu_now(gpu: &GpuUse) -> Option<String> {
+    let now = gpu.now?;
+    let total =
+        (gpu.device.total_memory_bytes).map_or(String::new(), |it| format!(" of {}", size(it)));
+    let parts = [
+        now.utilization
+            .map(|it| format!("{} busy", view::percent(it))),
+        now.memory_bytes.map(|it| format!("{}{total}", size(it))),
+        (!gpu.whole_device.iter().all(|it| *it == GpuFigure::Energy))
+            .then(|| "the whole device".into()),
+    ];
+    let parts = Vec::from_iter(parts.into_iter().flatten());
+    Some(format!(
+        "GPU {}: {}",
+        view::gpu_label(&gpu.device),
+        parts.join(", ")
+    ))
 }
 
 fn growth(report: &Report, limit_bytes: Option<u64>) -> Option<String> {

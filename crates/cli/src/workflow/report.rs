@@ -204,6 +204,14 @@ impl WorkflowReport {
                     "core-hours",
                 ),
             ),
+            (
+                "GPUs",
+                idle(
+                    usage.wasted_gpu_hours,
+                    usage.allocated_gpu_hours,
+                    "GPU-hours",
+                ),
+            ),
         ];
         rows.into_iter()
             .filter_map(|(label, text)| Some((label, text?)))

@@ -13,15 +13,16 @@ use std::process::Command;
 use serde_json::Value;
 
 /// Each crate, without `steptally-`, and the others that it may depend on.
-const LAYERS: [(&str, &str); 8] = [
+const LAYERS: [(&str, &str); 9] = [
     ("core", ""),
     ("accounting", "core"),
     ("slurm", "core"),
     ("linux", "core accounting"),
     ("store", "core accounting linux"),
     ("sampler", "core accounting linux"),
+    ("gpu", "core accounting linux"),
     ("plugin", "core accounting linux slurm store sampler"),
-    ("cli", "core accounting linux slurm store sampler"),
+    ("cli", "core accounting linux slurm store sampler gpu"),
 ];
 
 /// Cargo's description of each crate that is shipped, by its name in `LAYERS`.

@@ -15,6 +15,8 @@ pub(super) struct Plan {
     pub nodes: u32,
     pub tasks: u32,
     pub cpus_per_task: u32,
+    /// The GPUs on each node, if they are to be fewer.
+    pub fewer_gpus: Option<u32>,
     pub is_changed: bool,
 }
 
@@ -30,6 +32,7 @@ impl Plan {
             nodes: layout.nodes,
             tasks: layout.tasks,
             cpus_per_task,
+            fewer_gpus: None,
             is_changed: cpus_per_task != layout.cpus_per_task,
         }
     }
@@ -38,6 +41,7 @@ impl Plan {
 pub(super) fn advise(
     runs: &[&Run],
     latest: &Run,
+    fewer_gpus: Option<u32>,
     settings: &Settings,
     advice: &mut Advice,
 ) -> Plan {
@@ -51,8 +55,9 @@ pub(super) fn advise(
         nodes,
         tasks,
         cpus_per_task,
-        is_changed: (nodes, tasks, cpus_per_task)
-            != (layout.nodes, layout.tasks, layout.cpus_per_task),
+        fewer_gpus,
+        is_changed: (nodes, tasks, cpus_per_task, fewer_gpus)
+            != (layout.nodes, layout.tasks, layout.cpus_per_task, None),
     };
     set_options(&plan, layout, advice);
     let neediest = plans
@@ -146,6 +151,8 @@ fn why_held(run: &Run, layout: &Layout, settings: &Settings) -> Option<String> {
         format!("job {} {}", run.label, restraint.words())
     } else if run.profile.waits.starved_share.is_some() && wanted_in_all > layout.asked_cpus() / 2 {
         "its threads waited for a CPU".into()
+    } else if run.profile.gpus.may_wait_for_cpus {
+        "its GPU may be waiting for them".into()
     } else if layout.has_whole_nodes() {
         "it gets whole nodes".into()
     } else if layout.has_any(&Request::TIED_TO_CPUS)
@@ -194,16 +201,19 @@ pub(super) fn set_options(plan: &Plan, layout: &Layout, advice: &mut Advice) {
                 .push(format!("--ntasks-per-node={}", plan.tasks.div_ceil(nodes))),
         }
     }
-    if plan.cpus_per_task != layout.cpus_per_task {
+    // With fewer GPUs, each must bring more CPUs.
+    let gpus = plan
+        .fewer_gpus
+        .or(layout.site.gpus)
+        .filter(|_| is_per_gpu(layout));
+    if plan.cpus_per_task != layout.cpus_per_task || gpus.and(plan.fewer_gpus).is_some() {
         let on_node = plan
             .cpus_per_task
             .saturating_mul(plan.tasks.div_ceil(plan.nodes));
-        advice
-            .options
-            .push(match layout.site.gpus.filter(|_| is_per_gpu(layout)) {
-                Some(gpus) => format!("--cpus-per-gpu={}", on_node.div_ceil(gpus.max(1))),
-                None => cpus,
-            });
+        advice.options.push(match gpus {
+            Some(gpus) => format!("--cpus-per-gpu={}", on_node.div_ceil(gpus.max(1))),
+            None => cpus,
+        });
     }
 }
 
@@ -224,6 +234,9 @@ pub(super) fn explain(
     let conclusion = match why_held(run, layout, settings) {
         _ if next < had => format!("{} will do, and more would sit idle", cpus(next)),
         _ if next > had => format!("it used {}, more than the latest request has", cpus(next)),
+        _ if run.findings.iter().any(|it| it.code == Code::GpuStarved) => {
+            "its GPU waited for them, so more may make it faster".into()
+        }
         _ if had == 1 => "one CPU is enough".into(),
         _ if is_saturated => "more may make it faster".into(),
         Some(why) => format!("the request is not lowered, as {why}"),

@@ -2,6 +2,7 @@
 
 mod attempts;
 mod cpus;
+mod gpus;
 mod memory;
 mod memory_need;
 mod memory_words;
@@ -112,15 +113,19 @@ impl Advice {
         settings: &Settings,
     ) -> Option<()> {
         let (mut of_cpus, mut of_time) = (Self::default(), Self::default());
-        let plan = cpus::advise(runs, latest, settings, &mut of_cpus);
+        let mut of_gpus = Self::default();
+        let gpus = gpus::advise(runs, latest, settings, &mut of_gpus);
+        let plan = cpus::advise(runs, latest, gpus, settings, &mut of_cpus);
+        self.gpus_per_node = of_gpus.gpus_per_node;
         time::advise(runs, latest, settings, &mut of_time);
         plan.describe(self);
         self.time_seconds = of_time.time_seconds;
         let is_worthwhile = memory::advise(runs, latest, &plan, settings, self)?;
         if is_worthwhile || plan.is_changed {
-            self.worthwhile_options = [&self.options[..], &of_cpus.options].concat();
+            self.worthwhile_options =
+                [&self.options[..], &of_cpus.options, &of_gpus.options].concat();
         }
-        for part in [of_cpus, of_time] {
+        for part in [of_cpus, of_gpus, of_time] {
             self.options.extend(part.options);
             self.worthwhile_options.extend(part.worthwhile_options);
             self.remove.extend(part.remove);

@@ -36,6 +36,9 @@ pub struct Advice {
     pub nodes: u32,
     pub tasks: u32,
     pub cpus_per_task: u32,
+    /// The GPUs that it would have on its fullest node. Absent if it had none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpus_per_node: Option<u32>,
     /// For a rule: `--cpus-per-task` is what gives it its CPUs, and not some other option.
     #[serde(skip)]
     pub has_cpus_per_task: bool,

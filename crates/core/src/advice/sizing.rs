@@ -64,7 +64,10 @@ impl<'a> Sizing<'a> {
             MemoryUnit::Node => 1,
             MemoryUnit::Cpu if plan.is_changed && !layout.has_whole_nodes() => cpus,
             MemoryUnit::Cpu => had_units.unwrap_or(cpus),
-            MemoryUnit::Gpu => had_units.or(layout.site.gpus.map(u64::from)).unwrap_or(1),
+            MemoryUnit::Gpu => (plan.fewer_gpus.map(u64::from))
+                .or(had_units)
+                .or(layout.site.gpus.map(u64::from))
+                .unwrap_or(1),
         };
         let mut sizing = Self {
             layout,

@@ -45,7 +45,10 @@ pub fn unused_ranks(report: &Report, _: &Profile) -> Option<String> {
     let most = seconds.iter().copied().fold(0.0, f64::max);
     let idle = seconds.iter().filter(|it| **it < most / 20.0).count();
     let is_busy = most >= LEAST_CPU_SECONDS.max(step.elapsed_seconds / 4.0);
-    (is_busy && idle * 2 >= seconds.len()).then(|| {
+    // A rank that only drives a GPU may need next to no CPU time.
+    let working_gpus = report.gpus.iter().filter(|it| it.was_opened == Some(true));
+    let may_drive_gpus = working_gpus.count() > seconds.len() - idle;
+    (is_busy && idle * 2 >= seconds.len() && !may_drive_gpus).then(|| {
         format!(
             "{idle} of the {} ranks of step {} did next to nothing, while the busiest used {} of \
              CPU. Unless the program needs them, run it with --ntasks={}",

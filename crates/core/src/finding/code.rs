@@ -27,4 +27,8 @@ pub enum Code {
     UnusedRanks,
     SerialProgram,
     SiteAddedCpus,
+    GpuUnused,
+    GpuIdle,
+    GpuStarved,
+    GpuOversized,
 }

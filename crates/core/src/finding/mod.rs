@@ -2,6 +2,7 @@
 
 mod allocation;
 mod code;
+mod gpus;
 mod memory;
 mod waiting;
 
@@ -17,7 +18,10 @@ pub fn findings(report: &Report) -> Vec<Finding> {
 
 pub(crate) fn of_profile(report: &Report, profile: &Profile) -> Vec<Finding> {
     type Rule = fn(&Report, &Profile) -> Option<String>;
-    let rules: [(Code, Rule); 11] = [
+    let rules: [(Code, Rule); 15] = [
+        (Code::GpuUnused, gpus::gpu_unused),
+        (Code::GpuIdle, gpus::gpu_idle),
+        (Code::GpuStarved, gpus::gpu_starved),
         (Code::CacheThrashing, waiting::cache_thrashing),
         (Code::Swapping, waiting::swapping),
         (Code::TooManyThreads, waiting::too_many_threads),
@@ -26,6 +30,7 @@ pub(crate) fn of_profile(report: &Report, profile: &Profile) -> Vec<Finding> {
         (Code::MemoryGrowing, memory::memory_growing),
         (Code::SelfSizedHeap, memory::self_sized_heap),
         (Code::UnusedNodes, allocation::unused_nodes),
+        (Code::GpuOversized, gpus::gpu_oversized),
         (Code::UnusedRanks, allocation::unused_ranks),
         (Code::SerialProgram, allocation::serial_program),
         (Code::SiteAddedCpus, allocation::site_added_cpus),

@@ -1,6 +1,7 @@
 //! What a run's records say about its shape and its course. Findings and advice both rest on it.
 
 mod cpu_need;
+mod gpu_need;
 mod growth;
 mod layout;
 mod nodes;
@@ -8,6 +9,7 @@ mod series;
 mod waits;
 
 pub use self::cpu_need::CpuNeed;
+pub use self::gpu_need::{CpuLoad, GpuNeed, is_well_measured};
 pub use self::growth::Growth;
 pub use self::layout::Layout;
 pub use self::nodes::{by_node, is_launched, most_at_once};
@@ -19,6 +21,7 @@ use crate::report::Report;
 pub struct Profile {
     pub layout: Layout,
     pub cpus: CpuNeed,
+    pub gpus: GpuNeed,
     pub growth: Option<Growth>,
     pub waits: Waits,
 }
@@ -28,6 +31,7 @@ impl Profile {
         let layout = Layout::of(report);
         Self {
             cpus: CpuNeed::of(report, &layout),
+            gpus: GpuNeed::of(report, &layout),
             growth: Growth::of(report).filter(|_| !is_filling_a_heap(report)),
             waits: Waits::of(report, &layout),
             layout,

@@ -5,6 +5,7 @@
 
 mod event;
 mod figures;
+mod gpu;
 mod method;
 mod outcome;
 mod outline;
@@ -15,6 +16,9 @@ mod waiting;
 
 pub use self::event::{Constraint, Enforcer, Event, EventKind, ProcessSnapshot, Scope};
 pub use self::figures::{Breakdown, Command, Cpu, Io, Memory, Now, Point, Process, Sighting, Task};
+pub use self::gpu::{
+    Gpu, GpuCommand, GpuDevice, GpuFigure, GpuLevel, GpuPart, GpuProcess, GpuSpan,
+};
 pub use self::method::{
     Acquittal, Assumption, Caveat, CgroupKind, CgroupUse, Doubt, Effort, ProofMethod, Source,
 };

@@ -1,6 +1,6 @@
 //! A record's totals alone, for scans over many jobs: skipping the detail is several times faster.
 //!
-//! Only the request and the text before `commands` are parsed, provided that this holds every total.
+//! Only the request, the GPUs and the text before `commands` are parsed, provided that this holds every total.
 //! Any other line goes to the full parser, so the order of the fields can change the speed but never
 //! the result.
 
@@ -8,6 +8,7 @@ use memchr::memmem;
 use serde::Deserialize;
 
 use super::figures::{Cpu, Memory, Task};
+use super::gpu::Gpu;
 use super::outcome::Outcome;
 use super::request::Request;
 use super::slurm::{SlurmView, Suspension};
@@ -24,9 +25,11 @@ const OPTIONAL_KEYS: [&str; 6] = [
 ];
 
 const REQUEST_KEY: &[u8] = br#""request""#;
+/// The request and the site have keys of this name too, but neither holds a list of objects.
+const GPUS_KEY: &[u8] = br#""gpus":[{"#;
 
 /// No field has a default, so that parsing fails if one comes after `commands`.
-/// An optional field but `request` must be in [`OPTIONAL_KEYS`].
+/// An optional field but `request` and `gpus` must be in [`OPTIONAL_KEYS`].
 #[derive(Deserialize)]
 struct Outline {
     format: u32,
@@ -48,6 +51,7 @@ struct Outline {
     cpu: Cpu,
     tasks: Vec<Rank>,
     request: Option<Request>,
+    gpus: Option<Vec<Gpu>>,
 }
 
 impl Outline {
@@ -68,6 +72,10 @@ impl Outline {
             let is_only = keys.next().is_none() && outline.request.is_none();
             outline.request = Some(request.ok().filter(|_| is_only)?);
         }
+        if let Some(at) = memmem::find(tail, GPUS_KEY) {
+            let mut list = serde_json::Deserializer::from_slice(&tail[at + GPUS_KEY.len() - 2..]);
+            outline.gpus = Some(Vec::deserialize(&mut list).ok()?);
+        }
         (outline.format == FORMAT).then_some(outline)
     }
 }
@@ -80,7 +88,7 @@ struct Rank {
 
 impl Record {
     /// Like [`Record::from_line`], but it may leave out all except what identifies the record,
-    /// its request, and its memory and CPU totals.
+    /// its request, its GPUs, and its memory and CPU totals.
     pub fn outline_from_line(line: &[u8]) -> Result<Self, RecordError> {
         let Some(outline) = Outline::from_head(line) else {
             return Self::from_line(line);
@@ -108,6 +116,7 @@ impl Record {
             ranks_memory: outline.ranks_memory,
             cpu: outline.cpu,
             request: outline.request,
+            gpus: outline.gpus.unwrap_or_default(),
             tasks: first_task.into_iter().collect(),
             ..Self::default()
         })
@@ -165,6 +174,7 @@ mod tests {
                 comment: Some(r#""request":{}"#.into()),
                 ..Request::default()
             }),
+            gpus: vec![Gpu::default()],
             memory: memory(1),
             job_memory: memory(2),
             ranks_memory: Some(memory(3)),

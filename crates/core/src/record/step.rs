@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::event::{Constraint, Enforcer, Event};
 use super::figures::{Breakdown, Command, Cpu, Io, Memory, Now, Point, Process, Task};
+use super::gpu::Gpu;
 use super::method::{Acquittal, Assumption, Caveat, CgroupUse, Doubt, Effort, ProofMethod, Source};
 use super::outcome::Outcome;
 use super::request::{Request, Site};
@@ -92,6 +93,9 @@ pub struct Record {
     pub tasks: Vec<Task>,
     pub commands: Vec<Command>,
     pub timeline: Vec<Point>,
+    /// One for each GPU that the step was given.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub gpus: Vec<Gpu>,
     #[serde(skip_serializing_if = "Waiting::is_unmeasured")]
     pub waiting: Waiting,
     #[serde(skip_serializing_if = "Option::is_none")]

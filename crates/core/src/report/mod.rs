@@ -1,6 +1,7 @@
 //! Merges the records of a job's steps and nodes into one account of the job.
 
 mod fold;
+mod gpus;
 pub(crate) mod notes;
 mod runs;
 mod step;
@@ -13,6 +14,8 @@ use std::sync::Arc;
 use serde::Serialize;
 
 pub use self::fold::{Detail, Folded, NodeRecords, TooHeavy};
+use self::gpus::NodeGpus;
+pub use self::gpus::{GpuUse, IdleStretch};
 use self::runs::{is_plugins, split_into_runs};
 use self::step::span;
 pub use self::step::{Step, WATCHER};
@@ -56,6 +59,8 @@ pub struct Report {
     pub peak_node: String,
     pub cpu: Cpu,
     pub io: Io,
+    /// One for each GPU that a step had, in order of node and of Slurm's index.
+    pub gpus: Vec<GpuUse>,
     /// What a reader should know before trusting the figures.
     pub notes: Vec<String>,
     pub steps: Vec<Step>,
@@ -189,6 +194,16 @@ impl Report {
         Some(f64::from(self.job.cpus?) * self.elapsed_seconds).filter(|it| *it > 0.0)
     }
 
+    /// The mean use of those of its GPUs whose use was measured, from 0 to 1.
+    pub fn gpu_utilization(&self) -> Option<f64> {
+        let measured =
+            (self.gpus.iter()).filter_map(|it| Some((it.mean_utilization?, it.measured_seconds)));
+        let (busy, all) = measured.fold((0.0, 0.0), |sum, (share, seconds)| {
+            (sum.0 + share * seconds, sum.1 + seconds)
+        });
+        (all > 0.0).then(|| busy / all)
+    }
+
     fn of_run(mut records: Vec<Record>, folded: Option<Folded>, run: usize, runs: usize) -> Self {
         let timing = Timing::of(&records);
         // The batch step knows most about the job, and the extern step least.
@@ -212,6 +227,15 @@ impl Report {
                 )
             });
 
+        let on_nodes = match &folded {
+            Some(folded) => folded.gpus(),
+            None => gpus_by_node(&records),
+        };
+        let job_span = (timeline_start_ms, timeline_seconds);
+        let gpus =
+            (on_nodes.into_iter()).flat_map(|(node, it)| GpuUse::on_node(node, it, job_span));
+        let gpus = Vec::from_iter(gpus);
+
         let mut by_step: BTreeMap<_, Vec<Record>> = BTreeMap::new();
         for record in records {
             by_step
@@ -227,6 +251,10 @@ impl Report {
         Self {
             notes: (notes::on_time(&timing, &steps).into_iter())
                 .chain(notes::notes(&steps, memory, &peak_node))
+                .chain(gpus::notes(
+                    &gpus,
+                    timeline_seconds - timing.suspended_seconds,
+                ))
                 .chain(folded.iter().flat_map(Folded::notes))
                 .collect(),
             format: FORMAT,
@@ -246,6 +274,7 @@ impl Report {
             peak_node,
             cpu: steps.iter().map(|step| step.cpu).sum(),
             io: steps.iter().map(|step| step.io).sum(),
+            gpus,
             steps,
             folded: folded.map(Arc::new),
         }
@@ -262,6 +291,15 @@ fn totals_by_node<'a>(
         *cpu = [*cpu, record.cpu].into_iter().sum();
     }
     nodes
+}
+
+fn gpus_by_node(records: &[Record]) -> Vec<(&str, NodeGpus)> {
+    let mut nodes: BTreeMap<&str, Vec<&Record>> = BTreeMap::new();
+    for record in records.iter().filter(|it| NodeGpus::concerns(it)) {
+        nodes.entry(&record.node).or_default().push(record);
+    }
+    let merged = |(node, records): (_, Vec<_>)| Some((node, NodeGpus::of(records.into_iter())?));
+    nodes.into_iter().filter_map(merged).collect()
 }
 
 /// The end of the script or the allocation decides, as in Slurm, unless memory killed something on the way.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use super::gpus::{NodeGpus, as_steps_own};
 use crate::record::{Cpu, Io, Job, Memory, Outcome, Record};
 
 /// The name of the step through which `steptally top` looks into a job. Its end is not the job's.
@@ -86,6 +87,7 @@ pub(super) fn alone(record: Record) -> Record {
     Record {
         job_memory: record.memory,
         request: None,
+        gpus: record.gpus.into_iter().map(as_steps_own).collect(),
         slurm: None,
         job: Job {
             is_one_step: true,
@@ -99,7 +101,12 @@ pub(super) fn alone(record: Record) -> Record {
 pub(super) fn merge_ranks(mut ranks: Vec<Record>) -> Record {
     let (started_ms, elapsed_seconds) = span(&ranks);
     ranks.sort_by_key(|it| it.memory.peak_bytes);
+    let has_gpus = ranks.len() > 1 && ranks.iter().any(|it| !it.gpus.is_empty());
+    let gpus = has_gpus.then(|| NodeGpus::of(ranks.iter())).flatten();
     let mut merged = ranks.pop().unwrap_or_default();
+    if let Some(together) = gpus {
+        merged.gpus = together.gpus;
+    }
     merged.memory = merged
         .memory
         .higher(merged.ranks_memory.unwrap_or_default());

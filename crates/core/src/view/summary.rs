@@ -1,6 +1,7 @@
 //! The few lines that end a job's stderr.
 
 use super::difference::rss_difference;
+use super::gpus::gpu_line;
 use crate::advice::{Advice, Run};
 use crate::finding::{Code, Finding};
 use crate::label::{counted, job_label};
@@ -83,6 +84,7 @@ fn lines(subject: &str, report: &Report) -> Vec<String> {
         format!("{subject}: peak memory {}", memory_line(report)),
         format!("CPU time {}", cpu_line(report)),
     ];
+    lines.extend(gpu_line(report).map(|it| format!("GPU use {it}")));
     lines.extend(rss_difference(report));
     lines.extend(report.notes.iter().cloned());
     lines

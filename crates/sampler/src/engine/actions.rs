@@ -3,6 +3,7 @@
 use steptally_accounting::action::Action;
 use steptally_accounting::input::Input;
 use steptally_accounting::siblings::retention_ns;
+use steptally_core::view::gpu_idle_notice;
 
 use super::state::Engine;
 use crate::schedule::Schedule;
@@ -33,6 +34,11 @@ impl Engine {
                     self.fill_record();
                     self.host.announce(&self.recording.record, &event);
                 }
+            }
+            Action::TellIdleGpus(idle) => {
+                self.fill_record();
+                let line = gpu_idle_notice(&self.recording.record, idle.count, idle.seconds);
+                self.host.tell_idle_gpus(&line);
             }
             Action::Scan(request) => return Some(self.start_scan(request)),
             Action::Count { hold } => self.start_count(&hold),

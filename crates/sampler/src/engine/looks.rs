@@ -19,6 +19,7 @@ impl Engine {
     /// The look that is due: a presence check or a quick check if that shows no change, and else a sample.
     pub fn look(&mut self) {
         let has_changed = self.poll_suspension();
+        self.collect_gpus();
         if has_changed || self.try_brief_look().is_none() {
             self.sample();
         }
@@ -62,6 +63,7 @@ impl Engine {
 
     pub fn checkpoint_now(&mut self) {
         self.recording.want_checkpoint();
+        self.collect_gpus();
         self.sample();
     }
 
@@ -123,6 +125,7 @@ impl Engine {
 
     fn end_look(&mut self, has_readings: bool) {
         self.collect_details();
+        self.share_members();
         let processes = self.collector.processes.tracked();
         match self.recording.record.is_suspended() {
             true => self.details.skip(monotonic_ns()),
@@ -180,6 +183,7 @@ impl Engine {
     fn stop_measuring(&mut self) {
         self.step(Input::StopEnforcing);
         self.collector.counters = Counters::default();
+        self.end_gpus();
         self.fault("an admin switched steptally off while it ran".into());
         self.recording.want_checkpoint();
         self.checkpoint_if_due(monotonic_ns());

@@ -1,6 +1,7 @@
 //! The sampler's work: collect, step the accounting, carry out its actions.
 
 mod actions;
+mod gpus;
 mod limits;
 mod looks;
 mod state;

@@ -20,6 +20,7 @@ use crate::collector::Collector;
 use crate::config::{Config, Host, OpenTrace};
 use crate::counts::{Counts, OpenCount};
 use crate::details::DetailScans;
+use crate::gpu_helper::GpuHelper;
 use crate::recording::Recording;
 use crate::scans::Scans;
 use crate::schedule::Schedule;
@@ -37,6 +38,8 @@ pub struct Engine {
     pub schedule: Schedule,
     /// When the limit is next to be checked between samples.
     pub check_ns: u64,
+    /// `None` for a step with no GPU, and once the step has ended.
+    pub gpus: Option<GpuHelper>,
     pub(super) config: Config,
     pub(super) host: Box<dyn Host>,
     /// The host's threads read it, so its lock is never held across a system call.
@@ -61,6 +64,7 @@ impl Engine {
         config: Config,
         mut host: Box<dyn Host>,
         trace: Option<OpenTrace>,
+        gpus: Option<GpuHelper>,
         tracker: Arc<Mutex<Tracker>>,
         waker: Arc<Waker>,
     ) -> Self {
@@ -87,6 +91,7 @@ impl Engine {
         let mut engine = Self {
             collector: Collector::new(&config, Root::SYSTEM),
             schedule: Schedule::NEVER,
+            gpus,
             tracker,
             trace: trace.and_then(|open| TraceWriter::start(open, setup)),
             check_ns: u64::MAX,
@@ -128,6 +133,7 @@ impl Engine {
         }
         if let Some(root) = self.collector.start_task(&self.config, task, pid) {
             self.step(Input::TaskStarted(root));
+            self.share_members();
         }
     }
 
@@ -156,6 +162,7 @@ impl Engine {
 
     pub fn conclude(&mut self) -> Record {
         self.step(Input::StopEnforcing);
+        self.end_gpus();
         self.collector.processes.is_ending = !self.tracker.lock().has_killed();
         // The last sample of a killed step kills whatever it finds, which may be newly forked.
         let mut signalled = Vec::new();
@@ -240,6 +247,7 @@ impl Engine {
             spared_parent_pid,
             ..found
         }));
+        self.begin_gpus();
         // The task is still held, so this sample sets the node's counters before it can move them.
         self.sample();
     }

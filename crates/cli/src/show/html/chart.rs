@@ -1,10 +1,13 @@
-//! The geometry of the page's two charts.
+//! The geometry of the page's charts.
 
 use std::fmt::Write;
 
+use steptally_core::name::printable;
 use steptally_core::report::Report;
 use steptally_core::units::{size, time};
 use steptally_core::view::{self, Column};
+
+use crate::show::gpus::{self, GpuSeries};
 
 /// The plotting area, in the units of the template's `viewBox`. Only its width is stretched.
 const WIDTH: f64 = 800.0;
@@ -17,6 +20,7 @@ const TALLEST_IN_PEAKS: f64 = 4.0;
 
 pub struct Chart {
     pub title: &'static str,
+    pub node: String,
     pub height: f64,
     /// The shapes to draw, from back to front.
     pub shapes: Vec<Shape>,
@@ -99,7 +103,12 @@ pub fn charts(report: &Report) -> Vec<Chart> {
     if columns.is_empty() {
         return Vec::new();
     }
-    vec![memory(report, &columns), cpu(report, &columns)]
+    let mut charts = vec![memory(report, &columns), cpu(report, &columns)];
+    if let Some(series) = gpus::series(report, COLUMNS) {
+        charts.extend(gpu_use(report, &series));
+        charts.extend(gpu_memory(report, &series));
+    }
+    charts
 }
 
 fn memory(report: &Report, columns: &[Column]) -> Chart {
@@ -158,15 +167,10 @@ fn memory(report: &Report, columns: &[Column]) -> Chart {
     );
     Chart {
         title: "Memory in use",
+        node: printable(&report.peak_node),
         height: scale.height,
         shapes,
-        levels: scale.ticks(|it| {
-            if it > 0.0 {
-                size(it as u64)
-            } else {
-                "0".into()
-            }
-        }),
+        levels: scale.ticks(size_label),
         times: times(report),
     }
 }
@@ -188,10 +192,76 @@ fn cpu(report: &Report, columns: &[Column]) -> Chart {
     shapes.extend(cpus.map(|it| scale.line("limit", format!("Allocated: {it}"), it.into())));
     Chart {
         title: "CPUs",
+        node: printable(&report.peak_node),
         height: scale.height,
         shapes,
         levels: scale.ticks(|it| format!("{it:.0}")),
         times: times(report),
+    }
+}
+
+fn gpu_use(report: &Report, series: &GpuSeries) -> Option<Chart> {
+    let scale = Scale {
+        top: 1.15,
+        height: CPU_HEIGHT,
+    };
+    let tick = |share: f64| Tick {
+        at: scale.y(share),
+        label: view::percent(share),
+    };
+    Some(Chart {
+        title: "GPU use",
+        node: series.node.clone(),
+        height: scale.height,
+        shapes: vec![Shape {
+            class: "cpu",
+            label: "Busy, on average over its GPUs".into(),
+            path: scale.path(series.utilization()?.into_iter(), true),
+        }],
+        levels: [0.0, 0.5, 1.0].map(tick).into(),
+        times: times(report),
+    })
+}
+
+fn gpu_memory(report: &Report, series: &GpuSeries) -> Option<Chart> {
+    let held = series.memory_bytes()?;
+    let total_bytes = series.total_bytes.unwrap_or(0);
+    let scale = Scale {
+        top: 1.15
+            * held
+                .iter()
+                .copied()
+                .fold(total_bytes.max(1) as f64, f64::max),
+        height: CPU_HEIGHT,
+    };
+    let mut shapes = vec![Shape {
+        class: "own",
+        label: "In use".into(),
+        path: scale.path(held.into_iter(), true),
+    }];
+    let line = |bytes| {
+        scale.line(
+            "limit",
+            format!("On its GPUs: {}", size(bytes)),
+            bytes as f64,
+        )
+    };
+    shapes.extend(series.total_bytes.map(line));
+    Some(Chart {
+        title: "GPU memory",
+        node: series.node.clone(),
+        height: scale.height,
+        shapes,
+        levels: scale.ticks(size_label),
+        times: times(report),
+    })
+}
+
+fn size_label(bytes: f64) -> String {
+    if bytes > 0.0 {
+        size(bytes as u64)
+    } else {
+        "0".into()
     }
 }
 

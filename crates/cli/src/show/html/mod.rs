@@ -8,7 +8,6 @@ use anyhow::Result;
 use askama::Template;
 use steptally_core::advice::{Advice, Run};
 use steptally_core::finding::findings;
-use steptally_core::name::printable;
 use steptally_core::report::Report;
 use steptally_core::view;
 
@@ -16,9 +15,9 @@ use self::chart::Chart;
 use self::events::Events;
 use crate::html_section::Section;
 use crate::print::sentence;
-use crate::show::facts;
 use crate::show::group::Group;
 use crate::show::group_text;
+use crate::show::{facts, gpus};
 
 /// A large job may die the same way on every node. The list of events has more.
 const MOST_DEATHS: usize = 3;
@@ -29,7 +28,6 @@ const MOST_DEATHS: usize = 3;
 struct Page {
     whole: Option<Whole>,
     title: String,
-    node: String,
     overview: Vec<(&'static str, String)>,
     deaths: Vec<Death>,
     findings: Vec<String>,
@@ -91,13 +89,18 @@ pub fn page(own: &Report, group: Option<&Group>) -> Result<String> {
     let sections = [
         Section::of("Processes at the peak", facts::tree(at_peak)),
         Section::of("Commands", facts::commands(report)),
+        Section::of("GPUs", gpus::devices(report)),
+        Section::of("Commands on GPUs", gpus::commands(report)),
+        Section::of(
+            "Processes on GPUs",
+            gpus::processes(report.gpus.iter(), usize::MAX),
+        ),
         Section::of("Steps", facts::steps(report)),
         Section::of("Nodes", facts::nodes(report)),
     ];
     let page = Page {
         whole,
         title: facts::title(report),
-        node: printable(&report.peak_node),
         overview: facts::overview(report),
         deaths: verdicts.map(death).collect(),
         findings: findings.iter().map(|it| sentence(it)).collect(),

@@ -7,6 +7,7 @@ use super::scope::Scope;
 use super::source::{Detail, NodeRecords, TooHeavy};
 use super::totals::Totals;
 use crate::record::{ALLOCATION, Command, Cpu, Memory, Record, Waiting};
+use crate::report::gpus::NodeGpus;
 use crate::report::step::{Step, merge_ranks, step_order};
 
 #[derive(Debug)]
@@ -48,6 +49,11 @@ impl Folded {
 
     pub(crate) fn commands(&self) -> impl Iterator<Item = &Command> {
         self.totals.commands.values()
+    }
+
+    pub(in crate::report) fn gpus(&self) -> Vec<(&str, NodeGpus)> {
+        let nodes = self.totals.gpus.iter();
+        nodes.map(|(name, it)| (&name[..], it.clone())).collect()
     }
 
     pub(crate) fn waiting(&self) -> &Waiting {

@@ -110,7 +110,7 @@ impl Kept {
     pub fn add(&mut self, steps: NodeSteps, budget: &mut Budget) -> Result<(), TooHeavy> {
         let has_event = |ranks: &&Vec<Record>| ranks.iter().any(has_memory_event);
         self.memory_events += steps.values().filter(has_event).count();
-        let is_whole = (steps.values()).all(|it| self.whole_nodes.contains(&it[0].node));
+        let is_whole = self.keeps_whole(&steps);
         if !is_whole {
             self.note_leaders(&steps, budget)?;
             self.note_kinds(&steps, budget)?;
@@ -145,6 +145,10 @@ impl Kept {
             }
         }
         Ok(())
+    }
+
+    pub fn keeps_whole(&self, steps: &NodeSteps) -> bool {
+        (steps.values()).all(|it| self.whole_nodes.contains(&it[0].node))
     }
 
     /// In order of their starts.
@@ -223,4 +227,6 @@ fn shorten(record: &mut Record) {
     let point = record.timeline.iter().copied().reduce(joined);
     record.timeline = point.map_or_else(Vec::new, |it| vec![it]);
     record.peak_processes = Vec::new();
+    // The totals have them.
+    record.gpus = Vec::new();
 }

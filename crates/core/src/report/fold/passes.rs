@@ -64,6 +64,7 @@ fn fold(
         for (run, steps) in scope.divide(records) {
             let (kept, totals) = runs.entry(run).or_default();
             totals.add(&steps, &mut budget)?;
+            totals.add_gpus(&steps, kept.keeps_whole(&steps), &mut budget)?;
             kept.add(steps, &mut budget)?;
         }
         Ok(())

@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use super::scope::NodeSteps;
 use super::source::{Budget, TooHeavy};
 use crate::record::{ALLOCATION, Command, Cpu, Io, Memory, Outcome, Record, Waiting};
+use crate::report::gpus::NodeGpus;
 use crate::report::step::{Step, StepOrder, merge_ranks};
+use crate::report::weight::gpu_weight_bytes;
 
 /// Further names count as [`Command::OTHERS`].
 const MOST_COMMANDS: usize = 10_000;
@@ -16,6 +18,7 @@ pub(super) struct Totals {
     pub nodes: BTreeMap<String, (Memory, Cpu)>,
     pub commands: BTreeMap<String, Command>,
     pub waiting: Waiting,
+    pub gpus: BTreeMap<String, NodeGpus>,
 }
 
 #[derive(Debug)]
@@ -54,6 +57,25 @@ impl Totals {
             for command in ranks.iter().flat_map(|it| &it.commands) {
                 self.add_command(command, budget)?;
             }
+        }
+        Ok(())
+    }
+
+    /// `steps` are all of one node's.
+    pub fn add_gpus(
+        &mut self,
+        steps: &NodeSteps,
+        is_detailed: bool,
+        budget: &mut Budget,
+    ) -> Result<(), TooHeavy> {
+        let records = steps.values().flatten();
+        if let Some((record, mut gpus)) = records.clone().next().zip(NodeGpus::of(records)) {
+            if !is_detailed {
+                gpus.shorten();
+            }
+            // The report has a copy of each.
+            budget.spend(2 * gpus.gpus.iter().map(gpu_weight_bytes).sum::<usize>() as u64)?;
+            self.gpus.insert(record.node.clone(), gpus);
         }
         Ok(())
     }

@@ -1,0 +1,24 @@
+//! Which of a node's GPUs a step was given, in Slurm's terms.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GpuAllocation {
+    pub slots: Vec<GpuSlot>,
+    /// It has shards, or a share of MPS.
+    pub is_shared: bool,
+    /// A cgroup keeps the step from all other GPUs.
+    pub is_confined: bool,
+    /// For a confined step: the numbers in the names of the node's device files, by Slurm's index.
+    pub file_numbers: Vec<u32>,
+    /// Slurm has detected the devices, and so orders those files by PCI address instead.
+    pub is_detected: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GpuSlot {
+    /// Slurm's index on the node.
+    pub index: u32,
+    /// Slurm names MIG slices so, and whole GPUs if gres.conf asks for it.
+    pub uuid: Option<String>,
+}

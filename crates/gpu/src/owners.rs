@@ -1,0 +1,157 @@
+//! Whose each process on a GPU is.
+
+use std::collections::{HashMap, HashSet};
+
+use steptally_accounting::gpu::{Client, GpuOrder, Owner};
+use steptally_accounting::observation::ProcessId;
+use steptally_core::name::Name;
+use steptally_core::units::SECOND_NS;
+use steptally_linux::procfs::process::{Stat, Unread};
+use steptally_linux::procfs::{Reader, values};
+
+use crate::source::RawClient;
+
+/// A driver goes on naming a process for a while after it has ended.
+const REMEMBERED_NS: u64 = 5 * SECOND_NS;
+const MOST_ANCESTORS: usize = 256;
+/// It does its clients' work, and stands in no one's way. The kernel cuts its name short.
+const MPS_SERVER: &[u8] = b"nvidia-cuda-mps";
+
+struct Known {
+    id: ProcessId,
+    name: Name,
+    /// Itself, and its ancestors when it was first seen.
+    lineage: Vec<u32>,
+    owner: Owner,
+    seen_ns: u64,
+}
+
+pub struct Owners {
+    reader: Reader,
+    job_id: Option<u64>,
+    uid: u32,
+    /// Whether the same user's processes outside any job may be this job's, as after an ssh.
+    may_have_outsiders: bool,
+    members: HashSet<u32>,
+    known: HashMap<u32, Known>,
+}
+
+impl Owners {
+    pub fn new(reader: Reader, order: &GpuOrder) -> Self {
+        Self {
+            reader,
+            job_id: order.job_id,
+            uid: order.uid,
+            may_have_outsiders: order.allocation.as_ref().is_some_and(|it| !it.is_shared),
+            members: HashSet::new(),
+            known: HashMap::new(),
+        }
+    }
+
+    pub fn set_members(&mut self, pids: Vec<u32>) {
+        self.members = pids.into_iter().collect();
+    }
+
+    pub fn clients(&mut self, raw: &[RawClient], now_ns: u64) -> Vec<Client> {
+        self.known
+            .retain(|_, it| it.seen_ns + REMEMBERED_NS > now_ns);
+        let mut clients = Vec::from_iter(raw.iter().filter_map(|it| self.client(it, now_ns)));
+        // In a container, some drivers list processes by our pids and their use by the host's.
+        let is_working = |share: Option<f64>| share > Some(0.0);
+        if raw.iter().any(|it| is_working(it.utilization))
+            && !clients.iter().any(|it| is_working(it.utilization))
+        {
+            clients.iter_mut().for_each(|it| it.utilization = None);
+        }
+        clients
+    }
+
+    fn client(&mut self, raw: &RawClient, now_ns: u64) -> Option<Client> {
+        let is_live = self.refresh(raw.pid, now_ns);
+        let unknown = Client {
+            process: None,
+            owner: Owner::Unknown,
+            is_live: raw.is_listed,
+            utilization: raw.utilization,
+            memory_bytes: raw.memory_bytes,
+        };
+        // One that came and went between two readings left only its work, which the device has too.
+        let Some(known) = self.known.get_mut(&raw.pid) else {
+            return raw.is_listed.then_some(unknown);
+        };
+        known.seen_ns = now_ns;
+        if is_live && known.lineage.iter().any(|it| self.members.contains(it)) {
+            known.owner = Owner::Step;
+        }
+        (known.name.as_bytes() != MPS_SERVER).then_some(Client {
+            process: (known.owner == Owner::Step).then_some((known.id, known.name)),
+            owner: known.owner,
+            is_live: is_live && raw.is_listed,
+            ..unknown
+        })
+    }
+
+    /// Returns whether the process is live.
+    fn refresh(&mut self, pid: u32, now_ns: u64) -> bool {
+        let stat = match Stat::of(pid, &mut self.reader) {
+            Ok(stat) => stat,
+            Err(unread) => return unread == Unread::InExec,
+        };
+        match self.known.get_mut(&pid).filter(|it| it.id == stat.id(pid)) {
+            Some(known) => known.name = stat.name,
+            None => {
+                let lineage = self.lineage(pid, &stat);
+                let known = Known {
+                    id: stat.id(pid),
+                    name: stat.name,
+                    owner: self.owner(&lineage),
+                    lineage: lineage.into_iter().map(|it| it.0).collect(),
+                    seen_ns: now_ns,
+                };
+                self.known.insert(pid, known);
+            }
+        }
+        !stat.is_zombie || stat.threads > 1
+    }
+
+    fn lineage(&mut self, pid: u32, stat: &Stat) -> Vec<(u32, Name)> {
+        let (mut lineage, mut parent) = (vec![(pid, stat.name)], stat.parent_pid);
+        while lineage.len() < MOST_ANCESTORS
+            && let Ok(stat) = Stat::of(parent, &mut self.reader)
+        {
+            lineage.push((std::mem::replace(&mut parent, stat.parent_pid), stat.name));
+        }
+        lineage
+    }
+
+    fn owner(&mut self, lineage: &[(u32, Name)]) -> Owner {
+        if lineage.iter().any(|it| self.members.contains(&it.0)) {
+            return Owner::Step;
+        }
+        let pid = lineage[0].0;
+        let status = self.reader.read_process(pid, "status").unwrap_or_default();
+        let is_users = values(status, ["Uid"]) == [Some(self.uid.into())];
+        match self.job_of(lineage) {
+            Some(id) if Some(id) == self.job_id => Owner::Job,
+            None if is_users && self.may_have_outsiders => Owner::Unknown,
+            _ => Owner::Other,
+        }
+    }
+
+    /// From the title of the slurmstepd above it, `slurmstepd: [7.batch]`, or else from its cgroups.
+    fn job_of(&mut self, lineage: &[(u32, Name)]) -> Option<u64> {
+        // The topmost, as a user's own program may have any name.
+        let daemon = lineage.iter().rfind(|it| it.1.as_bytes() == b"slurmstepd");
+        let titled = daemon.and_then(|it| self.number_after(it.0, "cmdline", "slurmstepd: ["));
+        titled.or_else(|| self.number_after(lineage[0].0, "cgroup", "/job_"))
+    }
+
+    fn number_after(&mut self, pid: u32, file: &str, mark: &str) -> Option<u64> {
+        let text = String::from_utf8_lossy(self.reader.read_process(pid, file).ok()?);
+        let mut digits = text
+            .split_once(mark)?
+            .1
+            .split(|it: char| !it.is_ascii_digit());
+        digits.next()?.parse().ok()
+    }
+}

@@ -1,0 +1,162 @@
+//! The devices of one step, and a turn of reading them.
+
+use steptally_accounting::gpu::{Client, GpuMessage, GpuReading, Owner};
+use steptally_core::gpu_allocation::GpuAllocation;
+use steptally_core::record::{GpuDevice, GpuPart};
+
+use crate::choice::choose;
+use crate::owners::Owners;
+use crate::source::{Candidate, Listed};
+
+/// Keeps a message within what the socket takes. The job's own processes come first.
+const MOST_CLIENTS_IN_ALL: usize = 1000;
+/// Stands for all processes, where the driver lists none.
+const ANYBODY: Client = Client {
+    process: None,
+    owner: Owner::Unknown,
+    is_live: true,
+    utilization: None,
+    memory_bytes: None,
+};
+
+struct Slot {
+    number: usize,
+    candidate: Candidate,
+    was_opened: bool,
+    has_problem: bool,
+}
+
+pub struct Watch {
+    slots: Vec<Slot>,
+    /// The node's other devices, if the step can reach them.
+    others: Vec<Candidate>,
+    /// What the sampler has yet to be told.
+    pub news: Vec<GpuMessage>,
+}
+
+impl Watch {
+    pub fn new(allocation: Option<&GpuAllocation>, listed: Vec<Listed>) -> Self {
+        let places = match allocation {
+            Some(allocation) => choose(allocation, &listed),
+            None => {
+                let place =
+                    |(at, it): (usize, &Listed)| it.as_ref().map(|_| at).map_err(Clone::clone);
+                listed.iter().enumerate().map(place).collect()
+            }
+        };
+        let mut candidates = Vec::from_iter(listed.into_iter().map(Result::ok));
+        let (mut slots, mut news) = (Vec::new(), Vec::new());
+        for (number, place) in places.into_iter().enumerate() {
+            let taken =
+                place.and_then(|it| candidates[it].take().ok_or("it is listed twice".into()));
+            match taken {
+                Ok(mut candidate) => {
+                    let device = &mut candidate.device;
+                    device.index = allocation.map(|it| it.slots[number].index);
+                    if allocation.is_some_and(|it| it.is_shared) {
+                        device.part = GpuPart::Shard;
+                    }
+                    slots.push(Slot::new(number, candidate, &mut news));
+                }
+                Err(message) => news.push(problem(number, message)),
+            }
+        }
+        let reaches_others = allocation.is_some_and(|it| !it.is_confined);
+        Self {
+            slots,
+            others: candidates
+                .into_iter()
+                .flatten()
+                .filter(|_| reaches_others)
+                .collect(),
+            news,
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.slots.is_empty()
+    }
+
+    pub fn read(
+        &mut self,
+        owners: &mut Owners,
+        now_ns: u64,
+        is_slow_turn: bool,
+    ) -> Vec<GpuReading> {
+        let (mut readings, most_clients) = (Vec::new(), MOST_CLIENTS_IN_ALL / self.slots.len());
+        for slot in &mut self.slots {
+            let source = &mut slot.candidate.source;
+            let raw = source.read(now_ns);
+            let had_problem = std::mem::replace(&mut slot.has_problem, raw.is_err());
+            let raw = match raw {
+                Ok(raw) => raw,
+                Err(message) => {
+                    self.news
+                        .extend((!had_problem).then(|| problem(slot.number, message)));
+                    continue;
+                }
+            };
+            let mut clients = (raw.clients).map_or(vec![ANYBODY], |it| owners.clients(&it, now_ns));
+            clients.sort_by_key(|it| !is_jobs(it));
+            clients.truncate(most_clients);
+            slot.was_opened |= clients.iter().any(is_jobs);
+            readings.push(GpuReading {
+                slot: slot.number,
+                utilization: raw.utilization,
+                memory_bytes: raw.memory_bytes,
+                energy_joules: is_slow_turn.then(|| source.energy_joules()).flatten(),
+                clients,
+            });
+        }
+        readings
+    }
+
+    /// Gives an unopened slot the device on which the job runs instead. With no cgroup to hold it,
+    /// a job may set `CUDA_VISIBLE_DEVICES` itself, and CUDA may number unlike GPUs unlike Slurm.
+    pub fn follow_job(&mut self, owners: &mut Owners, now_ns: u64) {
+        for slot in self.slots.iter_mut().filter(|it| !it.was_opened) {
+            let has_step = |other: &mut Candidate| {
+                let raw = other.source.read(now_ns).ok().and_then(|it| it.clients);
+                let clients = owners.clients(&raw.unwrap_or_default(), now_ns);
+                clients.iter().any(|it| it.owner == Owner::Step)
+            };
+            let Some(place) = self.others.iter_mut().position(has_step) else {
+                return;
+            };
+            let (mut candidate, given) = (self.others.remove(place), &slot.candidate.device);
+            candidate.device = GpuDevice {
+                index: given.index,
+                is_substitute: true,
+                ..candidate.device
+            };
+            *slot = Slot::new(slot.number, candidate, &mut self.news);
+            slot.was_opened = true;
+        }
+    }
+}
+
+impl Slot {
+    fn new(number: usize, candidate: Candidate, news: &mut Vec<GpuMessage>) -> Self {
+        news.push(GpuMessage::Found {
+            slot: number,
+            device: candidate.device.clone(),
+        });
+        Self {
+            number,
+            candidate,
+            was_opened: false,
+            has_problem: false,
+        }
+    }
+}
+
+fn is_jobs(client: &Client) -> bool {
+    matches!(client.owner, Owner::Step | Owner::Job)
+}
+
+fn problem(slot: usize, message: String) -> GpuMessage {
+    GpuMessage::Problem {
+        slot: Some(slot),
+        message,
+    }
+}
