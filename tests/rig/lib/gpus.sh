@@ -5,7 +5,7 @@
 # Each node has its own files, which only ConstrainDevices holds it to.
 add_gpus() {
   local minor node
-  export FAKE_GPUS=$dir/gpus LD_LIBRARY_PATH=$dir/gpus/lib
+  export RIG_GPUS=$gpus FAKE_GPUS=$dir/gpus LD_LIBRARY_PATH=$dir/gpus/lib
   install -d "$FAKE_GPUS/lib"
   install -d -m 1777 "$FAKE_GPUS/clients"
   cp "$dir/prefix/bin/libnvidia-ml.so.1" "$FAKE_GPUS/lib"

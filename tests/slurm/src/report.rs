@@ -13,9 +13,48 @@ pub struct Report {
     pub io: Option<Io>,
     pub runs: Option<u32>,
     #[serde(default)]
+    pub elapsed_seconds: f64,
+    #[serde(default)]
     pub notes: Vec<String>,
     #[serde(default)]
     pub steps: Vec<Step>,
+    #[serde(default)]
+    pub gpus: Vec<Gpu>,
+    #[serde(default)]
+    pub findings: Vec<Finding>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Finding {
+    pub code: String,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Gpu {
+    pub uuid: Option<String>,
+    pub part: String,
+    pub mean_utilization: Option<f64>,
+    pub peak_memory_bytes: Option<u64>,
+    pub total_memory_bytes: Option<u64>,
+    pub energy_joules: Option<f64>,
+    pub measured_seconds: f64,
+    pub is_shared: bool,
+    pub whole_device: Vec<String>,
+    pub now: Option<GpuLevel>,
+    pub commands: Vec<GpuCommand>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct GpuLevel {
+    pub utilization: Option<f64>,
+    pub memory_bytes: Option<u64>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct GpuCommand {
+    pub name: String,
+    pub count: u64,
+    pub busy_seconds: Option<f64>,
 }
 
 #[derive(Debug, Deserialize)]

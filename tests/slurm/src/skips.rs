@@ -11,6 +11,22 @@ struct Skip {
 }
 
 const EXPECTED: &[Skip] = &[
+    // GPUs are tried both ways.
+    Skip {
+        need: "no ConstrainDevices",
+        legs: &["gpus-v1", "v2-gpus"],
+        cases: &["gpus::the_figures_follow_a_job_to_another_gpu"],
+    },
+    Skip {
+        need: "two nodes",
+        legs: &["22.05-gpus", "24.11-gpus", "26.05-gpus", "v2-gpus"],
+        cases: &["gpus::each_node_has_its_own_gpus"],
+    },
+    Skip {
+        need: "cgroup v1",
+        legs: &["22.05-gpus", "24.11-gpus", "26.05-gpus", "v2-gpus"],
+        cases: &["gpu_faults::a_thread_that_cannot_be_killed_*"],
+    },
     // Swap and huge pages are settings of the whole machine.
     Skip {
         need: "the guest's swap and huge pages",

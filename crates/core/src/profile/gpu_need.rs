@@ -41,8 +41,11 @@ pub struct CpuLoad {
 impl GpuNeed {
     pub fn of(report: &Report, layout: &Layout) -> Self {
         let is_opened = |it: &GpuUse| it.was_opened == Some(true);
-        let is_known =
-            |it: &GpuUse| is_opened(it) || it.was_opened.is_some() && is_well_measured(it, report);
+        let is_known = |it: &GpuUse| match it.was_opened {
+            _ if it.device.is_substitute => false,
+            Some(was_opened) => was_opened || is_well_measured(it, report),
+            None => false,
+        };
         let mut need = Self {
             needed_on_node: report.gpus.iter().all(is_known).then_some(0),
             had_in_all: report.gpus.len() as u32,
@@ -56,7 +59,13 @@ impl GpuNeed {
         let nodes = by_node(report);
         for gpus in report.gpus.chunk_by(|a, b| a.node == b.node) {
             need.had_on_node = need.had_on_node.max(gpus.len() as u32);
-            let needed = gpus.iter().rposition(is_opened).map_or(0, |it| it + 1) as u32;
+            // A program counts its GPUs in this order, whatever Slurm's indexes are.
+            let mut in_order = Vec::from_iter(gpus);
+            in_order.sort_by_key(|it| &it.device.pci_address);
+            let needed = in_order
+                .into_iter()
+                .rposition(is_opened)
+                .map_or(0, |it| it + 1) as u32;
             need.needed_on_node = need.needed_on_node.map(|it| it.max(needed));
             let records = nodes.get(gpus[0].node.as_str());
             let waiting = records.and_then(|it| waiting(gpus, it, report, layout));

@@ -11,6 +11,7 @@ mod doctor;
 mod effort;
 mod extremes;
 mod faults;
+mod gpus;
 mod guest_summary;
 mod host;
 mod innocent;
@@ -103,6 +104,10 @@ pub fn all() -> Vec<(&'static str, Vec<Case>)> {
         ("lost_sources", with_plugin(lost_sources::cases())),
         ("proof", with_plugin(proof::cases())),
         ("shared_memory", with_plugin(shared_memory::cases())),
+        ("gpus", with_plugin(gpus::devices::cases())),
+        ("gpu_faults", with_plugin(gpus::faults::cases())),
+        ("gpu_loads", with_plugin(gpus::loads::cases())),
+        ("gpu_advice", with_plugin(gpus::advice::cases())),
         ("random", random::cases()),
         ("run_workloads", workloads::under_run()),
         ("run_masked", workloads::under_masked_run()),

@@ -1,0 +1,384 @@
+//! Whose GPU it is, and whose memory on it. Every case waits for readings, and none for time.
+
+use anyhow::{Context, Result, ensure};
+
+use super::stand_in::*;
+use crate::case::{Case, case};
+use crate::job::{self, Attached, Batch};
+use crate::node::Log;
+use crate::process::{self, Process};
+use crate::report::Report;
+use crate::rig::{self, with_plugin_options};
+use crate::slurm::as_admin_reading;
+
+pub fn cases() -> Vec<Case> {
+    let cases = [
+        case!(two_jobs_each_see_only_their_own_gpu),
+        case!(a_dead_process_leaves_its_memory_and_keeps_its_time),
+        case!(steps_on_one_gpu_add_up_only_while_they_overlap),
+        case!(each_node_has_its_own_gpus)
+            .needs(rig::TWO_NODES)
+            .needs(CONFINED),
+        case!(run_measures_its_jobs_gpu),
+        case!(on_a_shared_gpu_only_the_jobs_processes_count).alone(),
+        case!(the_devices_figure_is_named_as_such).alone(),
+        case!(the_figures_follow_a_job_to_another_gpu)
+            .needs(UNCONFINED)
+            .alone(),
+        case!(mig_slices_are_told_apart).alone(),
+        case!(mps_clients_have_their_memory_and_the_servers_work),
+        case!(a_job_is_told_once_of_an_idle_gpu).alone(),
+        case!(a_job_with_no_gpu_has_no_helper).alone(),
+        case!(run_outside_slurm_lists_only_what_it_used).alone(),
+        case!(doctor_reads_the_gpus).alone(),
+    ];
+    cases.map(|it| it.needs(GPUS)).into()
+}
+
+fn two_jobs_each_see_only_their_own_gpu() -> Result<()> {
+    let first = start_load("-w node1 --gres=gpu:1", "0 1000:80")?;
+    let second = start_load("-w node1 --gres=gpu:1", "0 3000:20")?;
+    ensure!(first.1 != second.1, "both are on {}", first.1);
+    await_level(&first.0.id, 1000, Some(80))?;
+    await_level(&second.0.id, 3000, Some(20))?;
+    for ((job, uuid), mib) in [(first, 1000), (second, 3000)] {
+        let ended = job.finish()?.completed()?;
+        let gpu = only_gpu(&ended.report)?;
+        expect_device(gpu, &uuid, mib)?;
+        ensure!(
+            gpu.total_memory_bytes == Some(16384 * MIB) && !gpu.is_shared,
+            "{gpu:?}"
+        );
+        ensure!(
+            ended.output.stderr.contains("steptally: GPU use "),
+            "{}",
+            ended.output
+        );
+    }
+    Ok(())
+}
+
+fn a_dead_process_leaves_its_memory_and_keeps_its_time() -> Result<()> {
+    let script = "gpu-load 0 4000:50:1000 & read go; kill -KILL $!; wait; gpu-load 0 3000:0";
+    let mut job = Attached::start("srun -N1 --gres=gpu:1", script)?;
+    let uuid = job.process.expect("on ")?;
+    let before = await_level(&job.id, 4000, Some(50))?;
+    job.process.send_line("")?;
+    await_level(&job.id, 3000, Some(0))?;
+    let report = job.finish()?.report;
+    expect_device(only_gpu(&report)?, &uuid, 4000)?;
+    let [before, after] =
+        [&before, &report].map(|it| it.gpus[0].commands.iter().find(|it| it.name == "gpu-load"));
+    let (before, after) = before.zip(after).context("no such command")?;
+    ensure!(before.busy_seconds > Some(0.0), "{before:?}");
+    ensure!(
+        after.count == 2 && after.busy_seconds >= before.busy_seconds,
+        "{after:?}"
+    );
+    Ok(())
+}
+
+fn steps_on_one_gpu_add_up_only_while_they_overlap() -> Result<()> {
+    let [first, second] = [0, 1].map(|_| rig::fresh_path("gate"));
+    let step = |gate: &str, load: &str| {
+        format!("(until [ -e {gate} ]; do sleep 0.1; done) | srun --overlap gpu-load 0 {load}")
+    };
+    let script = [
+        step(&first, "1000:30") + " &",
+        step(&first, "2000:40"),
+        "wait".into(),
+        step(&second, "2500:0"),
+    ];
+    let job = Batch::submit("-N1 --gres=gpu:1", &script.join("\n"))?;
+    for (gate, mib, percent) in [(first, 3000, 70), (second, 2500, 0)] {
+        await_level(&job.id, mib, Some(percent))?;
+        std::fs::write(gate, "")?;
+    }
+    let ended = job.finish()?.completed()?;
+    let gpu = only_gpu(&ended.report)?;
+    ensure!(
+        gpu.peak_memory_bytes == Some(3000 * MIB) && !gpu.is_shared,
+        "{gpu:?}"
+    );
+    let last = job::report(&format!("{}.2", ended.id))?;
+    ensure!(
+        only_gpu(&last)?.peak_memory_bytes == Some(2500 * MIB),
+        "{:?}",
+        last.gpus
+    );
+    Ok(())
+}
+
+fn each_node_has_its_own_gpus() -> Result<()> {
+    let mut job = Attached::start(
+        "srun -N2 --gres=gpu:1",
+        "exec gpu-load 0 $((SLURM_PROCID + 1))000:0",
+    )?;
+    let mut uuids = [job.process.expect("on ")?, job.process.expect("on ")?];
+    uuids.sort();
+    await_level(&job.id, 3000, None)?;
+    let report = job.finish()?.completed()?.report;
+    ensure!(report.gpus.len() == 2, "{:?}", report.gpus);
+    expect_device(
+        &report.gpus[0],
+        report.gpus[0]
+            .uuid
+            .as_ref()
+            .filter(|it| uuids.contains(it))
+            .context("another GPU")?,
+        1000,
+    )?;
+    expect_device(
+        &report.gpus[1],
+        report.gpus[1]
+            .uuid
+            .as_ref()
+            .filter(|it| uuids.contains(it))
+            .context("another GPU")?,
+        2000,
+    )
+}
+
+/// Under ConstrainDevices its helper is confined too, and the driver counts from 0.
+fn run_measures_its_jobs_gpu() -> Result<()> {
+    let neighbour = start_load("-w node1 --gres=gpu:1", "0 500:90")?;
+    let (json, folder) = (rig::fresh_path("json"), rig::fresh_path("records"));
+    let run = format!("steptally run --dir {folder} --json {json} -- gpu-load 0 700:10");
+    let mut job = Attached::srun("-N1 -w node1 --gres=gpu:1", &run)?;
+    let uuid = job.process.expect("on ")?;
+    await_level(&format!("{} --dir {folder}", job.id), 700, Some(10))?;
+    job.finish()?.completed()?;
+    neighbour.0.finish()?;
+    expect_device(only_gpu(&Report::parse(&rig::read(json))?)?, &uuid, 700)
+}
+
+/// Two jobs on shards of one GPU, with 1000 MiB and 30%, and 3000 MiB and 60%.
+fn two_on_one_gpu() -> Result<([Attached; 2], String)> {
+    let (first, uuid) = start_load("-w node1 --gres=shard:1", "0 1000:30")?;
+    let (second, other) = start_load("-w node1 --gres=shard:1", "0 3000:60")?;
+    ensure!(uuid == other, "Slurm has put them on {uuid} and {other}");
+    Ok(([first, second], uuid))
+}
+
+fn await_sharing(id: &str) -> Result<()> {
+    let is_shared = |it: &Report| only_gpu(it)?.is_shared.then_some(()).context("not shared");
+    job::report_when(id, is_shared).map(drop)
+}
+
+fn on_a_shared_gpu_only_the_jobs_processes_count() -> Result<()> {
+    let (jobs, uuid) = two_on_one_gpu()?;
+    for (job, (mib, percent)) in jobs.iter().zip([(1000, 30), (3000, 60)]) {
+        await_sharing(&job.id)?;
+        await_level(&job.id, mib, Some(percent))?;
+    }
+    for (job, mib) in jobs.into_iter().zip([1000, 3000]) {
+        let report = job.finish()?.report;
+        let gpu = only_gpu(&report)?;
+        expect_device(gpu, &uuid, mib)?;
+        ensure!(
+            gpu.part == "shard" && gpu.whole_device == ["energy"],
+            "{gpu:?}"
+        );
+        report.expect_note("only its own processes count")?;
+    }
+    Ok(())
+}
+
+fn the_devices_figure_is_named_as_such() -> Result<()> {
+    with_fault("no-samples", || {
+        let ([first, second], _) = two_on_one_gpu()?;
+        await_sharing(&first.id)?;
+        await_level(&first.id, 1000, Some(90))?
+            .expect_note("use and energy are the whole device's")?;
+        second.finish().and(first.finish()).map(drop)
+    })?;
+    with_fault("host-pids", || {
+        let (job, _) = start_load("--gres=gpu:1", "0 1000:30")?;
+        let has_devices = |it: &Report| it.expect_note("use, memory and energy are the whole");
+        job::report_when(&job.id, has_devices)?;
+        let report = job.finish()?.report;
+        ensure!(
+            only_gpu(&report)?.peak_memory_bytes == Some(1000 * MIB),
+            "{:?}",
+            report.gpus
+        );
+        ensure!(
+            report.findings.iter().all(|it| it.code != "gpu_unused"),
+            "{:?}",
+            report.findings
+        );
+        Ok(())
+    })
+}
+
+fn the_figures_follow_a_job_to_another_gpu() -> Result<()> {
+    let mut job = Attached::srun(
+        "-N1 --gres=gpu:1",
+        "env CUDA_VISIBLE_DEVICES=2 gpu-load 0 800:40",
+    )?;
+    let uuid = job.process.expect("on ")?;
+    await_level(&job.id, 800, Some(40))?;
+    let report = job.finish()?.report;
+    expect_device(only_gpu(&report)?, &uuid, 800)?;
+    report.expect_note("is not the one that Slurm numbers 0")
+}
+
+fn mig_slices_are_told_apart() -> Result<()> {
+    for has_gpm in [false, true] {
+        with_slices(has_gpm, || {
+            let first = start_load("-w node1 --gres=gpu:1", "0 500:70")?;
+            let second = start_load("-w node1 --gres=gpu:1", "0 900:20")?;
+            for ((job, uuid), mib, percent) in [(first, 500, 70), (second, 900, 20)] {
+                await_level(&job.id, mib, has_gpm.then_some(percent))?;
+                let report = job.finish()?.report;
+                let gpu = only_gpu(&report)?;
+                expect_device(gpu, &uuid, mib)?;
+                let is_slice = gpu.part == "slice" && gpu.total_memory_bytes == Some(2048 * MIB);
+                ensure!(
+                    is_slice && gpu.energy_joules.is_none() && !gpu.is_shared,
+                    "{gpu:?}"
+                );
+                ensure!(gpu.mean_utilization.is_some() == has_gpm, "{gpu:?}");
+            }
+            Ok(())
+        })?;
+    }
+    Ok(())
+}
+
+fn mps_clients_have_their_memory_and_the_servers_work() -> Result<()> {
+    let script = "gpu-load --mps 0 600:25:1000 & gpu-load --mps 0 400:35; kill $!";
+    let job = Attached::start("srun -N1 --gres=gpu:1", script)?;
+    await_level(&job.id, 1000, Some(60))?;
+    let report = job.finish()?.report;
+    let gpu = only_gpu(&report)?;
+    ensure!(!gpu.is_shared && gpu.whole_device.is_empty(), "{gpu:?}");
+    Ok(())
+}
+
+fn a_job_is_told_once_of_an_idle_gpu() -> Result<()> {
+    const WORDS: &str = "has been idle for 2.0 s";
+    let has_measured = |id: &str, seconds: f64| {
+        let is_long = |it: &Report| {
+            (only_gpu(it)?.measured_seconds > seconds)
+                .then_some(())
+                .context("not yet")
+        };
+        job::report_when(id, is_long)
+    };
+    with_plugin_options("gpu_idle=2", || {
+        let log = Log::from_now();
+        // The script itself never opens the GPU that its step keeps busy.
+        let gate = rig::fresh_path("gate");
+        let wait = format!("until [ -e {gate} ]; do sleep 0.1; done");
+        let busy = Batch::submit(
+            "-N1 --gres=gpu:1",
+            &format!("({wait}) | srun gpu-load 0 100:5"),
+        )?;
+        let idle = Batch::submit(
+            "-N1 --gres=gpu:1",
+            &format!("({wait}) | srun gpu-load 0 100:0"),
+        )?;
+        log.expect(WORDS)?;
+        has_measured(&idle.id, 5.0).and(has_measured(&busy.id, 5.0))?;
+        std::fs::write(gate, "")?;
+        for (job, times) in [(busy, 0), (idle, 1)] {
+            let output = job.finish()?.completed()?.output;
+            ensure!(output.stderr.matches(WORDS).count() == times, "{output}");
+        }
+        Ok(())
+    })
+}
+
+fn a_job_with_no_gpu_has_no_helper() -> Result<()> {
+    let count_during = |launcher: &str| {
+        expect_no_helper()?;
+        let job = Attached::start(launcher, "read go")?;
+        job::report_when(&job.id, |_| Ok(()))?;
+        let count = helpers()?.len();
+        Ok::<_, anyhow::Error>((count, job.finish()?.report.gpus.len()))
+    };
+    // The variables are those of a job that submits another.
+    ensure!(count_during("env SLURM_STEP_GPUS=0 SLURM_JOB_GPUS=0 srun -N1")? == (0, 0));
+    ensure!(with_plugin_options("gpus=off", || count_during("srun -N1 --gres=gpu:1"))? == (0, 1));
+
+    let (job, _) = start_load("--gres=gpu:1", "0 100:0")?;
+    await_level(&job.id, 100, None)?;
+    let [pid] = &helpers()?[..] else {
+        anyhow::bail!("not one helper");
+    };
+    let place = as_admin_reading(&format!(
+        "cd /proc/{pid}; grep PPid status; cat cgroup; ls fd | wc -l"
+    ))?;
+    let is_apart =
+        place.starts_with("PPid:\t1\n") && !place.contains("job_") && !place.contains("step_");
+    ensure!(
+        is_apart && place.ends_with("\n4"),
+        "it is tied to the step: {place}"
+    );
+    job.finish()?;
+    expect_no_helper()
+}
+
+fn run_outside_slurm_lists_only_what_it_used() -> Result<()> {
+    let (json, folder) = (rig::fresh_path("json"), rig::fresh_path("records"));
+    let mut stranger = Process::start("gpu-load 2 5000:50")?;
+    stranger.expect("on ")?;
+    let mut run = Process::start(&format!(
+        "steptally run --dir {folder} --json {json} -- gpu-load 2 700:10"
+    ))?;
+    let uuid = run.expect("on ")?;
+    await_level(&format!("--dir {folder}"), 700, Some(10))?;
+    run.finish()?.succeeded()?;
+    stranger.finish()?;
+    let report = Report::parse(&rig::read(json))?;
+    expect_device(only_gpu(&report)?, &uuid, 700)?;
+    ensure!(
+        report
+            .node()?
+            .commands
+            .iter()
+            .all(|it| it.name != "steptally"),
+        "the helper was counted"
+    );
+
+    let (output, report) = job::measure("", "true")?;
+    ensure!(
+        report.gpus.is_empty() && !output.stderr.contains("GPU"),
+        "{output}"
+    );
+    expect_no_helper()
+}
+
+fn doctor_reads_the_gpus() -> Result<()> {
+    let about_gpus = || {
+        let diagnosis: serde_json::Value =
+            serde_json::from_str(&process::run("steptally doctor --json")?.stdout)?;
+        let findings = diagnosis["findings"].as_array().into_iter().flatten();
+        let lines = findings
+            .filter(|it| it["check"] == "gpus")
+            .map(|it| format!("{} {}", it["level"], it["message"]));
+        Ok(Vec::from_iter(lines).join("\n"))
+    };
+    let expect = |found: String, level: &str, words: &str| {
+        ensure!(found.contains(level) && found.contains(words), "{found}");
+        Ok(())
+    };
+    expect(about_gpus()?, "ok", "GPUs can be read (Stand-in GPU)")?;
+    expect(
+        with_fault("lost", about_gpus)?,
+        "warning",
+        "the driver has lost it",
+    )?;
+    expect(
+        with_file("lib/libnvidia-ml.so.1", None, about_gpus)?,
+        "warning",
+        "cannot be loaded",
+    )?;
+    expect(
+        with_plugin_options("gpu_helper=/no/such", about_gpus)?,
+        "warning",
+        "/no/such, which is not there",
+    )?;
+    expect_no_helper()
+}
