@@ -33,9 +33,11 @@ static void add_slices(struct device *gpu)
 
 unsigned visible_gpus(struct device gpus[MOST_DEVICES])
 {
-    FILE *file = fopen(node_path("devices"), "re");
-    unsigned count = 0;
     char line[128], name[32], option[4];
+    const char *node = getenv("SLURMD_NODENAME");
+    snprintf(name, sizeof name, "devices.%s", node ? node : "");
+    FILE *file = fopen(node_path(access(node_path(name), F_OK) ? "devices" : name), "re");
+    unsigned count = 0;
     for (unsigned bus = 0x1a; file && count < MOST_DEVICES && fgets(line, sizeof line, file); bus++) {
         struct device *gpu = &gpus[count];
         unsigned mib = 0;

@@ -1,6 +1,7 @@
 /* The made-up node that the stand-in NVML and gpu-load share. It is the folder $FAKE_GPUS:
  *
  *   devices     a line for each GPU, in the order of PCI addresses: MINOR MIB [SLICES [gpm]]
+ *   devices.NODE the same, for a node with GPUs of its own
  *   nvidiaMINOR its device file, if any. A GPU whose file a cgroup forbids does not show
  *   clients/    a file UUID.PID for each process: a kind (C, G or M), then lines of NS BYTES PERCENT
  *   fault       what the library is to do wrong; see nvml.c

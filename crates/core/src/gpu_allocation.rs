@@ -7,9 +7,9 @@ pub struct GpuAllocation {
     pub slots: Vec<GpuSlot>,
     /// It has shards, or a share of MPS.
     pub is_shared: bool,
-    /// A cgroup keeps the step from all other GPUs.
-    pub is_confined: bool,
-    /// For a confined step: the numbers in the names of the node's device files, by Slurm's index.
+    /// These are all that the job has on the node.
+    pub is_jobs: bool,
+    /// Under `ConstrainDevices`: the numbers in the names of the node's device files, by Slurm's index.
     pub file_numbers: Vec<u32>,
     /// Slurm has detected the devices, and so orders those files by PCI address instead.
     pub is_detected: bool,

@@ -28,8 +28,10 @@ struct Slot {
 
 pub struct Watch {
     slots: Vec<Slot>,
-    /// The node's other devices, if the step can reach them.
+    /// The node's other devices.
     others: Vec<Candidate>,
+    /// If not, another step of the job may rightly run on one of those.
+    has_jobs_gpus: bool,
     /// What the sampler has yet to be told.
     pub news: Vec<GpuMessage>,
 }
@@ -61,14 +63,10 @@ impl Watch {
                 Err(message) => news.push(problem(number, message)),
             }
         }
-        let reaches_others = allocation.is_some_and(|it| !it.is_confined);
         Self {
             slots,
-            others: candidates
-                .into_iter()
-                .flatten()
-                .filter(|_| reaches_others)
-                .collect(),
+            others: candidates.into_iter().flatten().collect(),
+            has_jobs_gpus: allocation.is_some_and(|it| it.is_jobs),
             news,
         }
     }
@@ -111,14 +109,16 @@ impl Watch {
         readings
     }
 
-    /// Gives an unopened slot the device on which the job runs instead. With no cgroup to hold it,
-    /// a job may set `CUDA_VISIBLE_DEVICES` itself, and CUDA may number unlike GPUs unlike Slurm.
+    /// Gives an unopened slot the device on which the job runs instead. A job may set
+    /// `CUDA_VISIBLE_DEVICES` itself, CUDA may put the fastest GPU first, and no cgroup hides one
+    /// that gres.conf leaves out.
     pub fn follow_job(&mut self, owners: &mut Owners, now_ns: u64) {
         for slot in self.slots.iter_mut().filter(|it| !it.was_opened) {
             let has_step = |other: &mut Candidate| {
                 let raw = other.source.read(now_ns).ok().and_then(|it| it.clients);
                 let clients = owners.clients(&raw.unwrap_or_default(), now_ns);
-                clients.iter().any(|it| it.owner == Owner::Step)
+                (clients.iter())
+                    .any(|it| it.owner == Owner::Step || self.has_jobs_gpus && is_jobs(it))
             };
             let Some(place) = self.others.iter_mut().position(has_step) else {
                 return;

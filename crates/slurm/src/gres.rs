@@ -31,11 +31,12 @@ pub fn allocation(
         ))
     };
     // A step inherits the script's variable, which is about the script's node.
-    let indexes = list(match record.step.as_str() {
+    let variable = match record.step.as_str() {
         "extern" => return None,
         "batch" | "interactive" => JOB_VARIABLE,
         _ => STEP_VARIABLE,
-    })?;
+    };
+    let indexes = list(variable)?;
     let visible = list("CUDA_VISIBLE_DEVICES").filter(|it| it.len() == indexes.len());
     let slot = |(place, index): (usize, &String)| {
         let name = visible.as_ref().map(|it| &it[place]);
@@ -59,10 +60,10 @@ pub fn allocation(
             .iter()
             .any(|it| environment.bytes(it).is_some())
             || asked.any(|it| it.split(['=', ',']).any(is_shared_gres)),
-        is_confined: conf.cgroup_conf().is_on("constraindevices"),
+        is_jobs: variable == JOB_VARIABLE,
         ..GpuAllocation::default()
     };
-    if allocation.is_confined
+    if conf.cgroup_conf().is_on("constraindevices")
         && let Ok(gres) = SlurmConf::read(&conf.beside("gres.conf"))
     {
         (allocation.file_numbers, allocation.is_detected) = device_files(&gres, &record.node);

@@ -16,9 +16,7 @@ pub fn cases() -> Vec<Case> {
         case!(two_jobs_each_see_only_their_own_gpu),
         case!(a_dead_process_leaves_its_memory_and_keeps_its_time),
         case!(steps_on_one_gpu_add_up_only_while_they_overlap),
-        case!(each_node_has_its_own_gpus)
-            .needs(rig::TWO_NODES)
-            .needs(CONFINED),
+        case!(each_node_has_its_own_gpus).needs(rig::TWO_NODES),
         case!(run_measures_its_jobs_gpu),
         case!(on_a_shared_gpu_only_the_jobs_processes_count).alone(),
         case!(the_devices_figure_is_named_as_such).alone(),

@@ -50,8 +50,10 @@ fn run_until(
     is_ready: impl Fn(&Report) -> Result<()>,
     meanwhile: impl FnOnce(&str) -> Result<()>,
 ) -> Result<Ended> {
+    // A step that does nothing at all has a checkpoint only once a minute.
+    let stir = "while sleep 0.3; do :; done &";
     let script = format!(
-        "{} hold 200 >/dev/null; gpu-load 0 900:50; echo done; exit 7",
+        "{} hold 200 >/dev/null; {stir} gpu-load 0 900:50; kill $!; echo done; exit 7",
         workload()
     );
     let mut job = Attached::start(&format!("srun -N1 {ROOMY} --gres=gpu:1"), &script)?;

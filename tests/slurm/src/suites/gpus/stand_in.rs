@@ -16,13 +16,9 @@ pub const GPUS: Need = Need {
     what: "--gpus",
     is_met: || std::env::var_os("RIG_GPUS").is_some(),
 };
-pub const CONFINED: Need = Need {
-    what: "ConstrainDevices",
-    is_met: || rig::setting("RIG_CGROUPS") != "none",
-};
 pub const UNCONFINED: Need = Need {
     what: "no ConstrainDevices",
-    is_met: || !(CONFINED.is_met)(),
+    is_met: || rig::setting("RIG_CGROUPS") == "none",
 };
 
 /// Runs `body` while a file of the made-up node has this content, or is absent. Only for cases that
