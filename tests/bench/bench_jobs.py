@@ -56,9 +56,10 @@ def plugin(options: str | None) -> Iterator[None]:
 class Job:
     """A step that runs until its input is closed."""
 
-    def __init__(self, command: str, memory: str = "8G", tasks: int = 1) -> None:
+    def __init__(self, command: str, memory: str = "8G", tasks: int = 1, gpus: int = 0) -> None:
         script = f"[ $SLURM_PROCID = 0 ] && echo job $SLURM_JOB_ID $PPID $$; exec {command}"
-        arguments = [*SRUN, f"--mem={memory}", f"--ntasks={tasks}", "sh", "-c", script]
+        gres = [f"--gres=gpu:{gpus}"] if gpus else []
+        arguments = [*SRUN, *gres, f"--mem={memory}", f"--ntasks={tasks}", "sh", "-c", script]
         pipe = subprocess.PIPE
         self.process = subprocess.Popen(arguments, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, text=True)
         self.id, self.stepd, self.task = (int(word) for word in self.expect("job ").split()[1:])

@@ -6,6 +6,7 @@
  *
  * The file `fault` may hold one of these. It is read at every call, so it can begin in mid-job.
  *   hang, crash    in every call
+ *   wait           every call waits until the fault is gone
  *   stuck PATH     the calling thread enters the frozen cgroup whose `tasks` file this is
  *   slow           nvmlInit takes 10 s
  *   lost           every GPU has fallen off the bus
@@ -41,13 +42,20 @@ static char fault[4096];
 
 static bool has_fault(const char *name) { return !strcmp(fault, name); }
 
-static nvmlReturn_t enter(void)
+static void read_fault(void)
 {
     FILE *file = fopen(node_path("fault"), "re");
     if (!file || fscanf(file, "%4095[^\n]", fault) != 1)
         fault[0] = 0;
     if (file)
         fclose(file);
+}
+
+static nvmlReturn_t enter(void)
+{
+    FILE *file;
+    for (read_fault(); has_fault("wait"); read_fault())
+        usleep(20000);
     while (has_fault("hang"))
         pause();
     if (has_fault("crash"))

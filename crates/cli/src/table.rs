@@ -122,7 +122,13 @@ mod tests {
     fn a_narrow_terminal_shortens_text_and_then_drops_columns() {
         let row = ["7", "計算計算計算計算", "1 GiB"].map(String::from);
         let line = |room| {
-            Layout::fit(["Job", "Name", "Peak"], 2, std::slice::from_ref(&row), room).line(&row)
+            Layout::fit(
+                &["Job", "Name", "Peak"],
+                2,
+                std::slice::from_ref(&row),
+                room,
+            )
+            .line(&row)
         };
         assert_eq!(line(None), "7    計算計算計算計算  1 GiB");
         assert_eq!(line(Some(25)), "7    計算計算計算+  1 GiB");

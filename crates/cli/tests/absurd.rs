@@ -81,7 +81,18 @@ fn no_number_in_a_record_panics_a_view() {
             json!({ "seen_cpu_seconds": 0, "needed_cpus": count, "workers": count });
         record["files"] = json!({ "needed_bytes": 0, "reread_bytes": 0, "charged_peak_bytes": 0 });
         record["heaps"] = json!({ "max_bytes": 0, "room_bytes": 0 });
+        let span = json!({ "seconds": 0, "unread_seconds": 0, "utilization": real, "memory_bytes": 0, "unattributed_bytes": 0 });
+        let gpu = |index: u32| {
+            json!({
+                "device": { "index": index, "total_memory_bytes": 0 }, "was_opened": index == 0, "has_unattributed": true,
+                "busy_seconds": 0, "energy_counter_joules": [-real, real], "now": span, "timeline": [span, span],
+                "commands": [{ "count": whole, "busy_seconds": 0 }], "processes": [{ "busy_seconds": 0 }],
+            })
+        };
+        record["gpus"] = json!([gpu(0), gpu(0), gpu(1)]);
         fill(&mut record, whole, real);
+        record["gpus"][0]["timeline"][0] =
+            json!({ "seconds": 9, "utilization": real, "memory_bytes": whole });
         fs::write(store(&scratch, &job(1, "odd", 1)), record.to_string()).unwrap();
         for view in VIEWS {
             assert!(!shown(&scratch, view).is_empty(), "{view}");

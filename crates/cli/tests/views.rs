@@ -5,6 +5,7 @@ mod common;
 
 use common::records::{archive, job};
 use common::{Scratch, text};
+use serde_json::json;
 use steptally_core::bounds::Bounds;
 use steptally_core::record::{
     ALLOCATION, ArrayTask, Breakdown, Component, Enforcer, Event, EventKind, Memory, MemoryRequest,
@@ -128,6 +129,42 @@ fn transcript(scratch: &Scratch, commands: &[&str]) -> String {
         format!("$ steptally {words}\n{}\n", lines.join("\n"))
     };
     Vec::from_iter(commands.iter().map(shown)).join("\n")
+}
+
+/// One of its two GPUs works for the first 20 minutes, and the other is never opened.
+fn with_gpus(mut record: Record) -> Record {
+    let device = |index: u32| json!({ "index": index, "pci_address": format!("0000:1{index}:00.0"), "model": "NVIDIA A100", "total_memory_bytes": 40 * GIB });
+    let gpus = json!([
+        {
+            "device": device(0), "was_opened": true, "energy_counter_joules": [0, 540_000],
+            "commands": [{ "name": "align", "count": 1, "busy_seconds": 1080, "largest_bytes": 30 * GIB }],
+            "processes": [{ "pid": 4021, "name": "align", "busy_seconds": 1080, "largest_bytes": 30 * GIB }],
+            "timeline": [
+                { "seconds": 1200, "utilization": 0.9, "memory_bytes": 30 * GIB },
+                { "seconds": 3600, "utilization": 0.0, "memory_bytes": 6 * GIB },
+            ],
+        },
+        {
+            "device": device(1), "energy_counter_joules": [0, 180_000],
+            "timeline": [{ "seconds": 3600, "utilization": 0.0, "memory_bytes": 0 }],
+        },
+    ]);
+    record.gpus = serde_json::from_value(gpus).unwrap();
+    record.request.as_mut().unwrap().gpus = vec!["--gres=gpu:a100:2".into()];
+    record
+}
+
+#[test]
+fn a_job_with_gpus() {
+    let records = [with_gpus(plain(1, 2)), with_gpus(plain(2, 2)), plain(3, 2)];
+    let commands = [
+        "report 1",
+        "advise 1",
+        "top 1 --once",
+        "list --sort wasted-gpu -o jobid,gpu,idle-gpu-h,allocated_gpu_hours",
+        "list --group-by name",
+    ];
+    insta::assert_snapshot!(transcript(&archive(records), &commands));
 }
 
 #[test]

@@ -212,6 +212,27 @@ fn a_script_with_kills_failures_gaps_and_old_checkpoints() {
 }
 
 #[test]
+fn gpus_have_the_same_totals() {
+    let mut records = script_from(0);
+    for record in records.iter_mut().filter(|it| it.step != "extern") {
+        let share = record.io.read_bytes as f64 / 1009.0;
+        let timeline = [(9.0, share), (record.elapsed_seconds, 0.5)].map(|(seconds, share)| {
+            json!({ "seconds": seconds, "utilization": share, "memory_bytes": record.memory.peak_bytes })
+        });
+        let gpu = json!([{ "device": { "index": 0 }, "was_opened": true, "timeline": timeline }]);
+        record.gpus = serde_json::from_value(gpu).unwrap();
+    }
+    let (whole, folded) = (&Report::of_runs(records.clone())[0], &folded(&records)[0]);
+    assert!(folded.folded.is_some() && folded.gpus.len() == NODES as usize);
+    for (whole, folded) in whole.gpus.iter().zip(&folded.gpus) {
+        assert_eq!(whole.peak_memory_bytes, folded.peak_memory_bytes);
+        assert!(
+            (whole.mean_utilization.unwrap() - folded.mean_utilization.unwrap()).abs() < 0.0003
+        );
+    }
+}
+
+#[test]
 fn a_requeued_job_and_an_id_that_came_round_again() {
     const DAY_MS: u64 = 86_400_000;
     assert_same(&[script_from(0), script_from(DAY_MS)].concat(), 2);

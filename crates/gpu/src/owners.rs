@@ -155,3 +155,71 @@ impl Owners {
         digits.next()?.parse().ok()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use steptally_core::gpu_allocation::GpuAllocation;
+    use steptally_linux::root::Root;
+
+    use super::*;
+
+    #[test]
+    fn a_process_belongs_to_its_ancestor_its_slurmstepd_or_its_cgroup() {
+        let folder = tempfile::tempdir().unwrap();
+        let add = |pid: u32, parent: u32, name: &str, uid: u32, [title, cgroup]: [&str; 2]| {
+            let path = folder.path().join(format!("proc/{pid}"));
+            fs::create_dir_all(&path).unwrap();
+            let stat = format!("{pid} ({name}) S {parent}{}", " 1".repeat(48));
+            let status = format!("Uid:\t{uid}\t{uid}");
+            let files = [
+                ("stat", &*stat),
+                ("statm", "9 9 1 1 0 9 0"),
+                ("status", &status),
+                ("cmdline", title),
+                ("cgroup", cgroup),
+            ];
+            files
+                .iter()
+                .for_each(|(name, text)| fs::write(path.join(name), text).unwrap());
+        };
+        add(10, 1, "slurmstepd", 0, ["slurmstepd: [7.0]", ""]);
+        add(11, 10, "bash", 5, ["", ""]);
+        add(12, 11, "child", 5, ["", ""]);
+        add(13, 10, "sibling", 5, ["", ""]);
+        add(20, 1, "slurmstepd", 0, ["slurmstepd: [70.batch]", ""]);
+        add(21, 20, "slurmstepd", 5, ["slurmstepd: [7.0]", ""]);
+        add(
+            30,
+            1,
+            "adopted",
+            5,
+            ["", "0::/slurm/job_7/step_extern/user"],
+        );
+        add(31, 1, "by ssh", 5, ["", "0::/user.slice"]);
+        add(32, 1, "stranger", 6, ["", ""]);
+        let order = GpuOrder {
+            allocation: Some(GpuAllocation::default()),
+            job_id: Some(7),
+            uid: 5,
+            lock: None,
+        };
+        let mut owners = Owners::new(Reader::new(Root::folder(folder.path())), &order);
+        owners.set_members(vec![11]);
+        let mut of = |pid| {
+            let listed = RawClient {
+                pid,
+                is_listed: true,
+                ..RawClient::default()
+            };
+            let client = owners.clients(&[listed], 0)[0];
+            (client.owner, client.is_live)
+        };
+        use Owner::*;
+        let found = [12, 13, 21, 30, 31, 32, 99].map(|pid| of(pid).0);
+        assert_eq!(found, [Step, Job, Other, Job, Unknown, Other, Unknown]);
+        fs::remove_dir_all(folder.path().join("proc/12")).unwrap();
+        assert_eq!(of(12), (Step, false));
+    }
+}

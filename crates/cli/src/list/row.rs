@@ -121,10 +121,13 @@ pub struct Usage {
     pub wasted_gib_hours: Option<f64>,
     pub allocated_core_hours: Option<f64>,
     pub wasted_core_hours: Option<f64>,
-    /// The mean use of its GPUs. These three cover only the time and the GPUs whose use was measured.
+    /// The mean use of its GPUs. These three cover only use that was measured, and are absent with none.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub gpu_efficiency: Option<f64>,
     /// A shard is no whole GPU, and has no hours.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub allocated_gpu_hours: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub wasted_gpu_hours: Option<f64>,
 }
 

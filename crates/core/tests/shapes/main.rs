@@ -1,6 +1,7 @@
 //! Advice and findings for jobs of many shapes, whose right answers are known.
 
 mod findings;
+mod gpus;
 mod jobs;
 mod replay;
 mod requests;

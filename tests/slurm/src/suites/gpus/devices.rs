@@ -18,6 +18,8 @@ pub fn cases() -> Vec<Case> {
         case!(steps_on_one_gpu_add_up_only_while_they_overlap),
         case!(each_node_has_its_own_gpus).needs(rig::TWO_NODES),
         case!(run_measures_its_jobs_gpu),
+        case!(every_view_shows_a_running_jobs_gpu),
+        case!(an_amd_card_is_read_from_sysfs).alone(),
         case!(on_a_shared_gpu_only_the_jobs_processes_count).alone(),
         case!(the_devices_figure_is_named_as_such).alone(),
         case!(the_figures_follow_a_job_to_another_gpu)
@@ -150,6 +152,51 @@ fn run_measures_its_jobs_gpu() -> Result<()> {
     expect_device(only_gpu(&Report::parse(&rig::read(json))?)?, &uuid, 700)
 }
 
+fn every_view_shows_a_running_jobs_gpu() -> Result<()> {
+    let (job, _) = start_load("-w node1 --gres=gpu:1", "0 1000:80")?;
+    await_level(&job.id, 1000, Some(80))?;
+    for (view, words) in [
+        ("top --once", ": 80% busy, 1000 MiB of 16 GiB"),
+        ("top --once", "80%  1000 MiB  1000 MiB"),
+        ("report", "Largest on GPU"),
+        ("report --html /dev/stdout", "GPU memory on node1"),
+        ("list", "Idle GPU-h"),
+    ] {
+        let shown = process::stdout_of(&format!("sh -c 'steptally {view} {} | cat'", job.id))?;
+        ensure!(shown.contains(words), "{view} lacks '{words}':\n{shown}");
+    }
+    job.finish().map(drop)
+}
+
+/// The cluster has mounts of its own, so a folder can stand in for a part of sysfs.
+fn an_amd_card_is_read_from_sysfs() -> Result<()> {
+    as_admin_reading(
+        "mount -t tmpfs -o mode=755 tmpfs /sys/class; cd /sys/class
+         mkdir -p drm/renderD128/device kfd/kfd/topology/nodes/1 kfd/kfd/proc
+         echo 'drm_render_minor 128' >kfd/kfd/topology/nodes/1/properties
+         echo 4711 >kfd/kfd/topology/nodes/1/gpu_id
+         cd drm/renderD128/device
+         printf 'DRIVER=amdgpu\\nPCI_SLOT_NAME=0000:c1:00.0\\n' >uevent
+         echo c0ffee >unique_id; echo 65 >gpu_busy_percent",
+    )?;
+    let result = with_file("lib/libnvidia-ml.so.1", None, || {
+        let mut job = Attached::start("srun -N1 --gres=gpu:1", "echo pid $$; read go; exit 0")?;
+        let folder = format!("/sys/class/kfd/kfd/proc/{}", job.process.expect("pid ")?);
+        as_admin_reading(&format!(
+            "mkdir {folder}; echo {} >{folder}/vram_4711",
+            2000 * MIB
+        ))?;
+        await_level(&job.id, 2000, Some(65))?;
+        expect_device(
+            only_gpu(&job.finish()?.completed()?.report)?,
+            "GPU-c0ffee",
+            2000,
+        )
+    });
+    as_admin_reading("umount --lazy /sys/class")?;
+    result
+}
+
 /// Two jobs on shards of one GPU, with 1000 MiB and 30%, and 3000 MiB and 60%.
 fn two_on_one_gpu() -> Result<([Attached; 2], String)> {
     let (first, uuid) = start_load("-w node1 --gres=shard:1", "0 1000:30")?;
@@ -269,14 +316,16 @@ fn a_job_is_told_once_of_an_idle_gpu() -> Result<()> {
         // The script itself never opens the GPU that its step keeps busy.
         let gate = rig::fresh_path("gate");
         let wait = format!("until [ -e {gate} ]; do sleep 0.1; done");
-        let busy = Batch::submit(
-            "-N1 --gres=gpu:1",
-            &format!("({wait}) | srun gpu-load 0 100:5"),
-        )?;
-        let idle = Batch::submit(
-            "-N1 --gres=gpu:1",
-            &format!("({wait}) | srun gpu-load 0 100:0"),
-        )?;
+        let start = |percent: u32| {
+            let script = format!("({wait}) | srun gpu-load 0 100:{percent}");
+            let job = Batch::submit("-N1 --gres=gpu:1", &script)?;
+            rig::eventually(rig::PATIENCE, || {
+                job.stdout().find("phase 1").context("not begun")
+            })?;
+            anyhow::Ok(job)
+        };
+        // However long a step takes to start, that time is not read.
+        let (busy, idle) = with_fault("wait", || Ok((start(5)?, start(0)?)))?;
         log.expect(WORDS)?;
         has_measured(&idle.id, 5.0).and(has_measured(&busy.id, 5.0))?;
         std::fs::write(gate, "")?;
