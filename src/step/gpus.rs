@@ -3,12 +3,13 @@
 use std::fs::File;
 use std::path::Path;
 
-use steptally_accounting::gpu::GpuOrder;
+use steptally_accounting::gpu::{GpuOrder, HelperLocks};
 use steptally_core::record::Record;
 use steptally_sampler::GpuHelper;
 use steptally_slurm::conf::SlurmConf;
 use steptally_slurm::gres;
 use steptally_slurm::options::Options;
+use steptally_store::Spool;
 
 use crate::slurm::Spank;
 use crate::slurm::logging::tell_user;
@@ -33,7 +34,11 @@ pub fn start_helper(
         allocation: Some(gres::allocation(conf, spank, record)?),
         job_id: Some(record.job.job_id),
         uid: record.job.uid,
-        lock: Some(options.state.join(HELPERS_LOCK)),
+        locks: Some(HelperLocks {
+            node_file: options.state.join(HELPERS_LOCK),
+            job_folder: Spool::new(&options.state, &record.job.cluster, &record.node)
+                .job_path(record.job.job_id),
+        }),
     };
     let programs = options.gpu_helpers(&own_file().unwrap_or_default());
     Some(GpuHelper::start(&programs, order, true))

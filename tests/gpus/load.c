@@ -28,10 +28,12 @@ static const char *find_uuid(unsigned number)
     }
     char *list = getenv("CUDA_VISIBLE_DEVICES");
     if (list) {
-        const char *name = strtok(list, ",");
+        const char *name = strsep(&list, ",");
         for (; name && number; number--)
-            name = strtok(NULL, ",");
-        if (!name || strchr(name, '-'))
+            name = strsep(&list, ",");
+        if (!name || !*name)
+            return NULL;
+        if (strchr(name, '-'))
             return name;
         number = atoi(name);
     }

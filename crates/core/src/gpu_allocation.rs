@@ -2,6 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+/// No node has more, even in slices.
+pub const MOST_GPUS: usize = 64;
+
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct GpuAllocation {
     pub slots: Vec<GpuSlot>,
@@ -13,6 +16,11 @@ pub struct GpuAllocation {
     pub file_numbers: Vec<u32>,
     /// Slurm has detected the devices, and so orders those files by PCI address instead.
     pub is_detected: bool,
+}
+
+/// Whether an option of this long name is a way to ask for GPUs.
+pub fn is_for_gpus(name: &str) -> bool {
+    name == "gres" || name.starts_with("gpus")
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -9,6 +9,7 @@
 
 mod choice;
 mod drm;
+mod locks;
 mod nvidia;
 mod owners;
 mod pace;

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use steptally_accounting::gpu::{Client, GpuOrder, Owner};
 use steptally_accounting::observation::ProcessId;
 use steptally_core::name::Name;
-use steptally_core::units::SECOND_NS;
+use steptally_core::units::{MIB, SECOND_NS};
 use steptally_linux::procfs::process::{Stat, Unread};
 use steptally_linux::procfs::{Reader, values};
 
@@ -16,6 +16,8 @@ const REMEMBERED_NS: u64 = 5 * SECOND_NS;
 const MOST_ANCESTORS: usize = 256;
 /// It does its clients' work, and stands in no one's way. The kernel cuts its name short.
 const MPS_SERVER: &[u8] = b"nvidia-cuda-mps";
+/// Less than any program that computes holds. A display server keeps so little on every GPU.
+const SLIGHT_BYTES: u64 = 64 * MIB;
 
 struct Known {
     id: ProcessId,
@@ -30,15 +32,18 @@ pub struct Owners {
     reader: Reader,
     job_id: Option<u64>,
     uid: u32,
-    /// Whether the same user's processes outside any job may be this job's, as after an ssh.
+    /// Whether a process outside any job may be this job's, as after an ssh or a `docker run`.
     may_have_outsiders: bool,
+    /// When the step began. An older process of another user's is not one that it has started.
+    started_ticks: u64,
     members: HashSet<u32>,
     known: HashMap<u32, Known>,
 }
 
 impl Owners {
-    pub fn new(reader: Reader, order: &GpuOrder) -> Self {
+    pub fn new(mut reader: Reader, order: &GpuOrder, own_pid: u32) -> Self {
         Self {
+            started_ticks: Stat::of(own_pid, &mut reader).map_or(0, |it| it.start_ticks),
             reader,
             job_id: order.job_id,
             uid: order.uid,
@@ -83,7 +88,10 @@ impl Owners {
         if is_live && known.lineage.iter().any(|it| self.members.contains(it)) {
             known.owner = Owner::Step;
         }
-        (known.name.as_bytes() != MPS_SERVER).then_some(Client {
+        let is_slight =
+            known.owner == Owner::Other && raw.memory_bytes.is_some_and(|it| it < SLIGHT_BYTES);
+        let is_bystander = is_slight || known.name.as_bytes() == MPS_SERVER;
+        (!is_bystander || raw.utilization > Some(0.0)).then_some(Client {
             process: (known.owner == Owner::Step).then_some((known.id, known.name)),
             owner: known.owner,
             is_live: is_live && raw.is_listed,
@@ -104,7 +112,7 @@ impl Owners {
                 let known = Known {
                     id: stat.id(pid),
                     name: stat.name,
-                    owner: self.owner(&lineage),
+                    owner: self.owner(&lineage, stat.start_ticks),
                     lineage: lineage.into_iter().map(|it| it.0).collect(),
                     seen_ns: now_ns,
                 };
@@ -124,28 +132,32 @@ impl Owners {
         lineage
     }
 
-    fn owner(&mut self, lineage: &[(u32, Name)]) -> Owner {
+    fn owner(&mut self, lineage: &[(u32, Name)], start_ticks: u64) -> Owner {
         if lineage.iter().any(|it| self.members.contains(&it.0)) {
             return Owner::Step;
         }
         let pid = lineage[0].0;
-        let status = self.reader.read_process(pid, "status").unwrap_or_default();
-        let is_users = values(status, ["Uid"]) == [Some(self.uid.into())];
-        match self.job_of(lineage) {
-            Some(id) if Some(id) == self.job_id => Owner::Job,
-            None if is_users && self.may_have_outsiders => Owner::Unknown,
+        let is_users = self.runs_as(pid, self.uid);
+        // Users can give a process any title, and a cgroup any name, but only as themselves.
+        let daemon = lineage.iter().rfind(|it| it.1.as_bytes() == b"slurmstepd");
+        let titled = (daemon.filter(|it| self.runs_as(it.0, 0)))
+            .and_then(|it| self.number_after(it.0, "cmdline", "slurmstepd: ["));
+        match titled.or_else(|| self.number_after(pid, "cgroup", "/job_")) {
+            Some(id) if Some(id) != self.job_id => Owner::Other,
+            Some(_) if titled.is_some() || is_users => Owner::Job,
+            _ if self.may_have_outsiders && (is_users || start_ticks > self.started_ticks) => {
+                Owner::Unknown
+            }
             _ => Owner::Other,
         }
     }
 
-    /// From the title of the slurmstepd above it, `slurmstepd: [7.batch]`, or else from its cgroups.
-    fn job_of(&mut self, lineage: &[(u32, Name)]) -> Option<u64> {
-        // The topmost, as a user's own program may have any name.
-        let daemon = lineage.iter().rfind(|it| it.1.as_bytes() == b"slurmstepd");
-        let titled = daemon.and_then(|it| self.number_after(it.0, "cmdline", "slurmstepd: ["));
-        titled.or_else(|| self.number_after(lineage[0].0, "cgroup", "/job_"))
+    fn runs_as(&mut self, pid: u32, uid: u32) -> bool {
+        let status = self.reader.read_process(pid, "status").unwrap_or_default();
+        values(status, ["Uid"]) == [Some(uid.into())]
     }
 
+    /// slurmstepd's title is as in `slurmstepd: [7.batch]`.
     fn number_after(&mut self, pid: u32, file: &str, mark: &str) -> Option<u64> {
         let text = String::from_utf8_lossy(self.reader.read_process(pid, file).ok()?);
         let mut digits = text
@@ -171,7 +183,13 @@ mod tests {
         let add = |pid: u32, parent: u32, name: &str, uid: u32, [title, cgroup]: [&str; 2]| {
             let path = folder.path().join(format!("proc/{pid}"));
             fs::create_dir_all(&path).unwrap();
-            let stat = format!("{pid} ({name}) S {parent}{}", " 1".repeat(48));
+            // Those from pid 40 on are younger than the step.
+            let start_ticks = 1 + pid / 40;
+            let stat = format!(
+                "{pid} ({name}) S {parent}{} {start_ticks}{}",
+                " 1".repeat(17),
+                " 1".repeat(30)
+            );
             let status = format!("Uid:\t{uid}\t{uid}");
             let files = [
                 ("stat", &*stat),
@@ -199,13 +217,27 @@ mod tests {
         );
         add(31, 1, "by ssh", 5, ["", "0::/user.slice"]);
         add(32, 1, "stranger", 6, ["", ""]);
+        add(
+            33,
+            1,
+            "slurmstepd",
+            6,
+            ["slurmstepd: [7.0]", "0::/user.slice/job_7"],
+        );
+        add(
+            40,
+            1,
+            "in docker",
+            0,
+            ["", "0::/system.slice/docker-1.scope"],
+        );
         let order = GpuOrder {
             allocation: Some(GpuAllocation::default()),
             job_id: Some(7),
             uid: 5,
-            lock: None,
+            locks: None,
         };
-        let mut owners = Owners::new(Reader::new(Root::folder(folder.path())), &order);
+        let mut owners = Owners::new(Reader::new(Root::folder(folder.path())), &order, 10);
         owners.set_members(vec![11]);
         let mut of = |pid| {
             let listed = RawClient {
@@ -217,8 +249,13 @@ mod tests {
             (client.owner, client.is_live)
         };
         use Owner::*;
-        let found = [12, 13, 21, 30, 31, 32, 99].map(|pid| of(pid).0);
-        assert_eq!(found, [Step, Job, Other, Job, Unknown, Other, Unknown]);
+        let found = [12, 13, 21, 30, 31, 32, 33, 40, 99].map(|pid| of(pid).0);
+        assert_eq!(
+            found,
+            [
+                Step, Job, Other, Job, Unknown, Other, Other, Unknown, Unknown
+            ]
+        );
         fs::remove_dir_all(folder.path().join("proc/12")).unwrap();
         assert_eq!(of(12), (Step, false));
     }

@@ -43,7 +43,7 @@ impl Pace {
         is_due
     }
 
-    /// `cost_ns` is the CPU time of the turn that has just ended.
+    /// `cost_ns` is that of the turn that has just ended.
     pub fn gap_ns(&mut self, now_ns: u64, cost_ns: u64) -> u64 {
         // One dear turn, such as the first, says little.
         let usual_cost_ns = cost_ns.min(std::mem::replace(&mut self.last_cost_ns, cost_ns));

@@ -12,14 +12,17 @@ use steptally_linux::clock::{monotonic_ns, thread_cpu_ns};
 use steptally_linux::detached::{Channel, Received};
 use steptally_linux::procfs::Reader;
 use steptally_linux::root::Root;
-use steptally_linux::siblings::private_file;
 use steptally_linux::{sys, worker};
 
+use crate::locks::{self, MOST_FOR_ONE_GPU, TooMany};
 use crate::owners::Owners;
 use crate::pace::Pace;
 use crate::source::Listed;
 use crate::watch::Watch;
 use crate::{drm, nvidia};
+
+/// A driver that keeps us waiting is busy with others, so that time counts as a cost too, at this rate.
+const WAITS_IN_COST: u64 = 10;
 
 /// The step's processes, when the sampler has sent a new list.
 type NewMembers = Arc<Mutex<Option<Vec<u32>>>>;
@@ -46,48 +49,51 @@ pub fn serve() -> io::Result<()> {
         return Err(io::Error::other("this command is for steptally's own use"));
     };
     let members = NewMembers::default();
-    let parts = (channel.clone(), members.clone(), order.lock.clone());
+    let node_file = order.locks.as_ref().map(|it| it.node_file.clone());
+    let (heard, told) = (channel.clone(), members.clone());
     worker::spawn("tally-listen", move || {
-        listen(&parts.0, &parts.1, parts.2.as_deref())
+        listen(&heard, &told, node_file.as_deref())
     })?;
     let send = |message: &GpuMessage| channel.send(&serde_json::to_vec(message)?, true);
-    if let Some(lock) = order.lock.as_deref().and_then(open_lock)
-        && lock.try_lock().is_err()
-    {
-        send(&problem(
-            "an earlier step's helper is still stuck in the driver".into(),
-        ))?;
-        lock.lock()?;
-    }
-    let ended = match list(&order) {
-        Ok(listed) => read(
-            Watch::new(order.allocation.as_ref(), listed),
-            &order,
-            &members,
-            send,
-        ),
+    // If sending fails, nobody is left to tell.
+    let _ = match begin(&order, send) {
+        Ok((_place, watch)) => read(watch, &order, &members, send),
         Err(message) => send(&problem(message)),
     };
-    drop(ended);
     sys::exit_at_once()
 }
 
+/// The helper's place among its job's, and its devices.
+fn begin(
+    order: &GpuOrder,
+    send: impl Fn(&GpuMessage) -> io::Result<()>,
+) -> Result<(Option<File>, Watch), String> {
+    let (mut place, allocation) = (None, order.allocation.as_ref());
+    if let Some((paths, first)) = order
+        .locks
+        .as_ref()
+        .zip(allocation.and_then(|it| it.slots.first()))
+    {
+        place = locks::take_place(&paths.job_folder, first.index).map_err(|TooMany| {
+            format!("{MOST_FOR_ONE_GPU} other steps of the job were already reading it")
+        })?;
+        locks::await_earlier_helpers(&paths.node_file, || {
+            let _ = send(&problem(
+                "an earlier step's helper is still stuck in the driver".into(),
+            ));
+        });
+    }
+    Ok((place, Watch::new(allocation, list(order)?)))
+}
+
 /// Ends the process when the sampler hangs up, whatever the other thread is doing.
-fn listen(channel: &Channel, members: &NewMembers, lock: Option<&Path>) {
+fn listen(channel: &Channel, members: &NewMembers, node_file: Option<&Path>) {
     let mut buffer = Vec::new();
     while let Some(ToHelper::Members(pids)) = receive(channel, &mut buffer) {
         let _ = members.lock().map(|mut it| *it = Some(pids));
     }
-    // A thread that is stuck in the driver keeps our files open, and so this lock held. New helpers
-    // wait for it, so that each further step does not leave one more process that cannot be killed.
-    let _held = lock
-        .and_then(open_lock)
-        .inspect(|it| drop(it.lock_shared()));
+    let _held = node_file.and_then(locks::hold_until_gone);
     sys::exit_at_once()
-}
-
-fn open_lock(path: &Path) -> Option<File> {
-    private_file().open(path).ok()
 }
 
 fn receive(channel: &Channel, buffer: &mut Vec<u8>) -> Option<ToHelper> {
@@ -120,7 +126,7 @@ fn read(
     members: &NewMembers,
     send: impl Fn(&GpuMessage) -> io::Result<()>,
 ) -> io::Result<()> {
-    let mut owners = Owners::new(Reader::default(), order);
+    let mut owners = Owners::new(Reader::default(), order, std::process::id());
     let (mut pace, mut spent_ns) = (Pace::new(monotonic_ns()), 0);
     while !watch.is_empty() {
         if let Some(pids) = members.lock().ok().and_then(|mut it| it.take()) {
@@ -137,10 +143,13 @@ fn read(
             cpu_ns,
             readings,
         })?;
+        let waited_ns = monotonic_ns() - at_ns;
         if is_slow_turn {
             watch.follow_job(&mut owners, at_ns);
         }
-        std::thread::sleep(Duration::from_nanos(pace.gap_ns(at_ns, cpu_ns)));
+        std::thread::sleep(Duration::from_nanos(
+            pace.gap_ns(at_ns, cpu_ns.max(waited_ns / WAITS_IN_COST)),
+        ));
     }
     watch.news.iter().try_for_each(send)
 }

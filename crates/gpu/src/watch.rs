@@ -2,7 +2,7 @@
 
 use steptally_accounting::gpu::{Client, GpuMessage, GpuReading, Owner};
 use steptally_core::gpu_allocation::GpuAllocation;
-use steptally_core::record::{GpuDevice, GpuPart};
+use steptally_core::record::GpuPart;
 
 use crate::choice::choose;
 use crate::owners::Owners;
@@ -22,6 +22,8 @@ const ANYBODY: Client = Client {
 struct Slot {
     number: usize,
     candidate: Candidate,
+    /// The device that Slurm gave, while the job runs on another.
+    given: Option<Candidate>,
     was_opened: bool,
     has_problem: bool,
 }
@@ -113,24 +115,24 @@ impl Watch {
     /// `CUDA_VISIBLE_DEVICES` itself, CUDA may put the fastest GPU first, and no cgroup hides one
     /// that gres.conf leaves out.
     pub fn follow_job(&mut self, owners: &mut Owners, now_ns: u64) {
+        let mut has_job = |other: &mut Candidate| {
+            let raw = other.source.read(now_ns).ok().and_then(|it| it.clients);
+            let clients = owners.clients(&raw.unwrap_or_default(), now_ns);
+            (clients.iter()).any(|it| it.owner == Owner::Step || self.has_jobs_gpus && is_jobs(it))
+        };
+        // The GPU that it was given counts as soon as it is opened.
+        for slot in &mut self.slots {
+            if let Some(given) = slot.given.take_if(|it| has_job(it)) {
+                self.others.push(slot.replace(given, &mut self.news));
+            }
+        }
         for slot in self.slots.iter_mut().filter(|it| !it.was_opened) {
-            let has_step = |other: &mut Candidate| {
-                let raw = other.source.read(now_ns).ok().and_then(|it| it.clients);
-                let clients = owners.clients(&raw.unwrap_or_default(), now_ns);
-                (clients.iter())
-                    .any(|it| it.owner == Owner::Step || self.has_jobs_gpus && is_jobs(it))
-            };
-            let Some(place) = self.others.iter_mut().position(has_step) else {
+            let Some(place) = self.others.iter_mut().position(&mut has_job) else {
                 return;
             };
-            let (mut candidate, given) = (self.others.remove(place), &slot.candidate.device);
-            candidate.device = GpuDevice {
-                index: given.index,
-                is_substitute: true,
-                ..candidate.device
-            };
-            *slot = Slot::new(slot.number, candidate, &mut self.news);
-            slot.was_opened = true;
+            let mut other = self.others.remove(place);
+            (other.device.index, other.device.is_substitute) = (slot.candidate.device.index, true);
+            slot.given = Some(slot.replace(other, &mut self.news));
         }
     }
 }
@@ -144,9 +146,19 @@ impl Slot {
         Self {
             number,
             candidate,
+            given: None,
             was_opened: false,
             has_problem: false,
         }
+    }
+
+    /// Moves to a device that the job has open, and returns the one before.
+    fn replace(&mut self, candidate: Candidate, news: &mut Vec<GpuMessage>) -> Candidate {
+        let opened = Self {
+            was_opened: true,
+            ..Self::new(self.number, candidate, news)
+        };
+        std::mem::replace(self, opened).candidate
     }
 }
 

@@ -23,6 +23,8 @@ pub struct GpuHelper {
     channel: Option<Channel>,
     /// Why there never was a channel.
     failure: Option<io::Error>,
+    /// Whether its latest message was a problem, which then explains its end.
+    has_given_cause: bool,
     order: GpuOrder,
     members: Vec<u32>,
     buffer: Vec<u8>,
@@ -54,6 +56,7 @@ impl GpuHelper {
         Self {
             channel,
             failure,
+            has_given_cause: false,
             order,
             members: Vec::new(),
             buffer: Vec::new(),
@@ -103,13 +106,16 @@ impl GpuHelper {
         let cause = match self.channel.as_ref()?.receive(&mut self.buffer, false) {
             Received::Nothing => return None,
             Received::Message(bytes) => match serde_json::from_slice(bytes) {
-                Ok(message) => return Some(message),
+                Ok(message) => {
+                    self.has_given_cause = matches!(message, GpuMessage::Problem { .. });
+                    return Some(message);
+                }
                 Err(_) => "its helper is from another release of steptally",
             },
             Received::Closed => "its helper ended early, as when the driver's library crashes",
         };
         self.channel = None;
-        Some(problem(cause.into()))
+        (!self.has_given_cause).then(|| problem(cause.into()))
     }
 
     fn send(&self, message: &ToHelper) -> bool {

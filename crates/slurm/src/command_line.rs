@@ -18,11 +18,6 @@ pub const RESOURCES: [&str; 14] = [
     "gpus-per-socket",
 ];
 
-/// Whether one of [`RESOURCES`] is a way to ask for GPUs.
-pub fn is_for_gpus(name: &str) -> bool {
-    name == "gres" || name.starts_with("gpus")
-}
-
 const SHORT_NAMES: [(char, &str); 8] = [
     ('c', "cpus-per-task"),
     ('n', "ntasks"),

@@ -1,17 +1,20 @@
 //! The GPUs of a step, from the variables that slurmstepd sets and from gres.conf.
 
-use steptally_core::gpu_allocation::{GpuAllocation, GpuSlot};
-use steptally_core::record::Record;
+use steptally_core::gpu_allocation::{GpuAllocation, GpuSlot, MOST_GPUS};
+use steptally_core::record::{Record, Request};
 
 use crate::conf::{Entry, SlurmConf};
 use crate::environment::Environment;
 use crate::host_list::expand;
 
-const MOST_GPUS: usize = 64;
 /// These two hold Slurm's indexes on the node. `CUDA_VISIBLE_DEVICES` may count from 0 instead.
 const JOB_VARIABLE: &str = "SLURM_JOB_GPUS";
 const STEP_VARIABLE: &str = "SLURM_STEP_GPUS";
-const SHARING_VARIABLES: [&str; 2] = ["SLURM_SHARDS_ON_NODE", "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"];
+/// Slurm sets or clears each only where the site has its resource.
+const SHARING_VARIABLES: [(&str, &str); 2] = [
+    ("shard", "SLURM_SHARDS_ON_NODE"),
+    ("mps", "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"),
+];
 
 /// Whether the site has GPUs at all. Where it has none, Slurm leaves the variables as the user set them.
 pub fn has_gpus(conf: &SlurmConf) -> bool {
@@ -37,6 +40,13 @@ pub fn allocation(
         _ => STEP_VARIABLE,
     };
     let indexes = list(variable)?;
+    // Before 22.05, a job with no GPU keeps the variables of the job that submitted it.
+    let asks_for_none = |it: &Request| it.is_as_made && it.gpus.is_empty() && !it.is_exclusive;
+    if conf.release.is_some_and(|it| it < (22, 5))
+        && record.request.as_ref().is_some_and(asks_for_none)
+    {
+        return None;
+    }
     let visible = list("CUDA_VISIBLE_DEVICES").filter(|it| it.len() == indexes.len());
     let slot = |(place, index): (usize, &String)| {
         let name = visible.as_ref().map(|it| &it[place]);
@@ -56,9 +66,8 @@ pub fn allocation(
     let mut asked = record.request.iter().flat_map(|it| &it.gpus);
     let mut allocation = GpuAllocation {
         slots,
-        is_shared: SHARING_VARIABLES
-            .iter()
-            .any(|it| environment.bytes(it).is_some())
+        is_shared: (SHARING_VARIABLES.iter())
+            .any(|(gres, name)| conf.lists("grestypes", gres) && environment.bytes(name).is_some())
             || asked.any(|it| it.split(['=', ',']).any(is_shared_gres)),
         is_jobs: variable == JOB_VARIABLE,
         ..GpuAllocation::default()
@@ -147,6 +156,26 @@ mod tests {
             None
         );
         assert_eq!(indexes("batch", "SLURM_JOB_GPUS="), None);
+    }
+
+    #[test]
+    fn variables_that_slurm_has_not_set_are_not_believed() {
+        let variables = Variables("SLURM_JOB_GPUS=0 CUDA_MPS_ACTIVE_THREAD_PERCENTAGE=50");
+        let record = Record {
+            step: "batch".into(),
+            request: Some(Request {
+                is_as_made: true,
+                ..Request::default()
+            }),
+            ..Record::default()
+        };
+        let is_shared = |types: &str, release| {
+            let conf = SlurmConf::from_listing(&format!("GresTypes = {types}")).on(Some(release));
+            allocation(&conf, &variables, &record).map(|it| it.is_shared)
+        };
+        assert_eq!(is_shared("gpu", (22, 5)), Some(false));
+        assert_eq!(is_shared("gpu,mps", (22, 5)), Some(true));
+        assert_eq!(is_shared("gpu", (20, 11)), None);
     }
 
     #[test]

@@ -1,10 +1,11 @@
 //! A job's request, from the command that made it or else from its environment.
 
+use steptally_core::gpu_allocation::is_for_gpus;
 use steptally_core::name::escape;
 use steptally_core::record::{MemoryRequest, MemoryUnit, Request};
 use steptally_core::units::{parse_size, parse_time};
 
-use crate::command_line::{RESOURCES, is_for_gpus};
+use crate::command_line::RESOURCES;
 use crate::environment::Environment;
 use crate::gres::is_shared_gres;
 

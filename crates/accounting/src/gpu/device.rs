@@ -49,7 +49,7 @@ impl DeviceLedger {
 
     /// What was read of an earlier device in this slot stays as time in which the job used none.
     pub fn set_device(&mut self, device: GpuDevice) {
-        (self.device, self.energy_counter_joules) = (device, None);
+        (self.device, self.problem, self.energy_counter_joules) = (device, None, None);
         (self.shared_seconds, self.unattributed_seconds) = (0.0, 0.0);
     }
 

@@ -1,13 +1,12 @@
 //! All of a step's GPUs, and when to say that some are idle.
 
 use serde::{Deserialize, Serialize};
+use steptally_core::gpu_allocation::MOST_GPUS;
 use steptally_core::record::{Gpu, GpuDevice};
 use steptally_core::units::seconds;
 
 use super::device::DeviceLedger;
 use super::message::GpuMessage;
-
-const MOST_SLOTS: usize = 64;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct GpuSetup {
@@ -51,7 +50,7 @@ impl GpuLedger {
     pub fn take(&mut self, message: &GpuMessage) -> Option<IdleGpus> {
         match message {
             GpuMessage::Found { slot, device } => {
-                if (self.slots.len()..MOST_SLOTS).contains(slot) && !self.is_allocated {
+                if (self.slots.len()..MOST_GPUS).contains(slot) && !self.is_allocated {
                     self.slots.resize_with(slot + 1, DeviceLedger::default);
                 }
                 self.slots.get_mut(*slot)?.set_device(device.clone());
@@ -59,8 +58,7 @@ impl GpuLedger {
             GpuMessage::Problem { slot, message } => {
                 let slots = self.slots.iter_mut().enumerate();
                 for (_, ledger) in slots.filter(|(at, _)| slot.is_none_or(|it| it == *at)) {
-                    // The first is the cause of those that follow.
-                    ledger.problem.get_or_insert_with(|| message.clone());
+                    ledger.problem = Some(message.clone());
                 }
             }
             GpuMessage::Readings {

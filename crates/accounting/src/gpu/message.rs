@@ -24,8 +24,16 @@ pub struct GpuOrder {
     pub allocation: Option<GpuAllocation>,
     pub job_id: Option<u64>,
     pub uid: u32,
+    /// Only the plugin's helpers have these.
+    pub locks: Option<HelperLocks>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct HelperLocks {
     /// The file by which the node's helpers learn that one of them is stuck.
-    pub lock: Option<PathBuf>,
+    pub node_file: PathBuf,
+    /// The folder in which a job's helpers count themselves.
+    pub job_folder: PathBuf,
 }
 
 /// A slot is a GPU's place in the allocation.

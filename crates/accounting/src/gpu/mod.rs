@@ -9,4 +9,4 @@ mod message;
 mod shares;
 
 pub use self::ledger::{GpuLedger, GpuSetup, IdleGpus};
-pub use self::message::{Client, GpuMessage, GpuOrder, GpuReading, Owner, ToHelper};
+pub use self::message::{Client, GpuMessage, GpuOrder, GpuReading, HelperLocks, Owner, ToHelper};

@@ -74,7 +74,7 @@ impl Setting {
             allocation,
             job_id,
             uid: owner.uid,
-            lock: None,
+            locks: None,
         });
         let (limits, enforce) = match options.mem {
             Some(bytes) => (

@@ -1,6 +1,7 @@
 //! What a script says about resources outside its `#SBATCH` options. None of it is ever changed.
 
-use steptally_slurm::command_line::{Options, is_for_gpus};
+use steptally_core::gpu_allocation::is_for_gpus;
+use steptally_slurm::command_line::Options;
 
 use super::edit::Change;
 use super::header::Script;

@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
+use steptally_core::gpu_allocation::is_for_gpus;
 use steptally_core::record::MemoryUnit;
-use steptally_slurm::command_line::{Given, is_for_gpus};
+use steptally_slurm::command_line::Given;
 
 use super::header::{DIRECTIVE, Script, ScriptPart};
 

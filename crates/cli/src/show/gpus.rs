@@ -62,7 +62,7 @@ pub fn devices(report: &Report) -> Table<8> {
             "Model",
             "Use",
             "Peak",
-            "Of",
+            "Total",
             "Longest idle",
             "Energy",
         ],

@@ -3,6 +3,7 @@
 use super::output::{Advice, Settings};
 use super::run::Run;
 use crate::finding::Code;
+use crate::gpu_allocation::is_for_gpus;
 use crate::label::counted;
 use crate::profile::Layout;
 use crate::record::{MemoryUnit, Request};
@@ -32,7 +33,7 @@ pub(super) fn advise(
         Err(why) => format!("the request is not lowered, as {why}"),
     };
     advice.reasons.push(format!(
-        "GPUs: job {} used {} of the {} that it had; {conclusion}",
+        "GPUs: job {} opened {} of the {} that it had; {conclusion}",
         neediest.label,
         need.opened_in_all,
         counted(need.had_in_all.into(), "GPU", "GPUs")
@@ -72,7 +73,7 @@ fn cut<'a>(
     .ok_or("no single option on record asks for them")?;
     let next = needed.max(has_per_gpu_options(request, layout).into());
     if needed >= had {
-        return Err("it used the last of them, which it may name by number".into());
+        return Err("it opened the last of them, which it may name by number".into());
     }
     let sets_tasks = request.has_any(&["ntasks-per-gpu"])
         || request.has_any(&["gpus-per-task"]) && request.tasks.is_none();
@@ -81,6 +82,15 @@ fn cut<'a>(
         || name == "--gpus-per-task" && layout.tasks == layout.nodes;
     if next >= had || sets_tasks || next > 0 && !is_per_node {
         return Err("its memory, CPUs or tasks are tied to their number".into());
+    }
+    // DefCpuPerGPU gives a job that asks for no CPUs fewer of them with fewer GPUs.
+    let with_fewer = (u64::from(layout.allocated_cpus) * u64::from(next) / u64::from(had))
+        .max(layout.asked_cpus().into());
+    let lacks_cpus = |it: &&Run| {
+        it.profile.gpus.may_wait_for_cpus || u64::from(it.profile.cpus.wanted_in_all) > with_fewer
+    };
+    if layout.has_added_cpus() && runs.iter().any(lacks_cpus) {
+        return Err("it needs CPUs that it did not ask for, and that may come with them".into());
     }
     let value = respelled(name, value, next).ok_or("it asks for several kinds, or for shards")?;
     Ok((next, (name, Some(value).filter(|it| !it.is_empty()))))
@@ -107,10 +117,6 @@ fn shows_its_need(run: &Run, settings: &Settings) -> Result<(), String> {
         return Ok(());
     };
     Err(format!("job {} {why}", run.label))
-}
-
-fn is_for_gpus(option: &str) -> bool {
-    option == "gres" || option.starts_with("gpus")
 }
 
 /// Slurm refuses these in a job with no GPU.

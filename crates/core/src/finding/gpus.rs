@@ -18,14 +18,15 @@ const SHORTEST_PAUSE_SECONDS: f64 = 60.0;
 /// A quarter of a GPU would hold a job that stays within this share of its time and its memory.
 const SMALL_SHARE: f64 = 0.25;
 const SHORTEST_WORK_SECONDS: f64 = 5.0;
+/// Opening a GPU keeps it busy for a moment: for less than this share of the busiest one's use.
+const SLIGHT_SHARE: f64 = 0.005;
 const BUSY_CPUS: f64 = 0.5;
 
-pub fn gpu_unused(report: &Report, profile: &Profile) -> Option<String> {
-    let is_unused = |it: &&GpuUse| it.was_opened == Some(false) && is_well_measured(it, report);
-    let (unused, all) = (
-        report.gpus.iter().filter(is_unused).count(),
-        report.gpus.len(),
-    );
+pub fn gpu_unused(report: &Report, _: &Profile) -> Option<String> {
+    let is_unused = unused_test(report);
+    let unused = Vec::from_iter(report.gpus.iter().filter(|it| is_unused(it)));
+    let holds_memory = unused.iter().any(|it| it.was_opened == Some(true));
+    let (unused, all) = (unused.len(), report.gpus.len());
     let shortest_seconds = match report.outcome {
         Outcome::Completed => SHORTEST_FINISHED_SECONDS,
         _ => SHORTEST_UNFINISHED_SECONDS,
@@ -38,25 +39,39 @@ pub fn gpu_unused(report: &Report, profile: &Profile) -> Option<String> {
         Outcome::Running => "has so far not",
         _ => "never",
     };
-    Some(match profile.gpus.opened_in_all {
-        0 => format!(
+    let holding = match holds_memory {
+        true => {
+            ", though it held memory there, as TensorFlow and JAX do on every GPU that they see"
+        }
+        false => "",
+    };
+    Some(match unused == all {
+        true => format!(
             "it {verb} opened {which}. Check that the program is built for GPUs and told to use \
              one, or ask for none"
         ),
-        opened => format!(
-            "it {verb} used {which}: all its work ran on {opened}. Have the program use them all, \
-             or ask for fewer"
+        false => format!(
+            "it {verb} used {which}{holding}. Have the program use them all, or ask for fewer"
         ),
     })
 }
 
+/// Whether the job left a GPU unopened, or did next to nothing on it beside its busiest.
+fn unused_test(report: &Report) -> impl Fn(&GpuUse) -> bool {
+    let shares = report.gpus.iter().filter_map(|it| it.mean_utilization);
+    let slight = shares.fold(0.0, f64::max) * SLIGHT_SHARE;
+    move |gpu| {
+        let is_slight = gpu
+            .most_utilization_in(0.0, f64::MAX)
+            .is_some_and(|it| it < slight);
+        (gpu.was_opened == Some(false) || is_slight) && is_well_measured(gpu, report)
+    }
+}
+
 pub fn gpu_idle(report: &Report, profile: &Profile) -> Option<String> {
-    let idle = Vec::from_iter(
-        report
-            .gpus
-            .iter()
-            .filter_map(|it| Some((it, idle(it, report)?))),
-    );
+    let is_unused = unused_test(report);
+    let used = report.gpus.iter().filter(|it| !is_unused(it));
+    let idle = Vec::from_iter(used.filter_map(|it| Some((it, idle(it, report)?))));
     let &(gpu, stretch) = (idle.iter()).max_by(|a, b| a.1.seconds().total_cmp(&b.1.seconds()))?;
     let (from, to) = (stretch.from_seconds, stretch.to_seconds);
     // The first and last moments belong to the work on either side.
@@ -78,7 +93,11 @@ pub fn gpu_idle(report: &Report, profile: &Profile) -> Option<String> {
     let nodes = by_node(report);
     let records = nodes.get(gpu.node.as_str()).map_or(&[][..], |it| it);
     let load = CpuLoad::between(inner, records, report, &profile.layout);
+    let works = |it: &GpuUse| it.level_in(inner.0, inner.1).utilization > Some(0.0);
     let cause = match load.is_some_and(|it| it.wanted >= BUSY_CPUS) {
+        _ if report.gpus.iter().any(works) => {
+            "Its other GPUs were at work meanwhile: share the work out more evenly, or ask for fewer"
+        }
         true => "Its CPUs were at work meanwhile: that part could be a job of its own, with no GPU",
         false => {
             "Its CPUs were idle too, so it was waiting: for input, for files, or for something that hung"
@@ -118,7 +137,7 @@ pub fn gpu_starved(report: &Report, profile: &Profile) -> Option<String> {
     };
     Some(format!(
         "its {gpus} busy only {:.0}% of the time while its {} had no time to spare, as behind a \
-         data loader. Ask for more CPUs, and give the loader more workers",
+         data loader. If the program can use more CPUs, such as for more loader workers, ask for them",
         100.0 * utilization,
         counted(load.cpus.into(), "CPU", "CPUs")
     ))

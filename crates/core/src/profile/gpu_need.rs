@@ -6,8 +6,9 @@ use super::series::series_on;
 use crate::record::Record;
 use crate::report::{GpuUse, Report};
 
-/// Of a job's time, so much must have readings before anything follows from them.
-const LEAST_MEASURED_SHARE: f64 = 0.9;
+/// With more of its time unread than either of these, a job may have used a GPU unseen.
+const MOST_UNREAD_SHARE: f64 = 0.1;
+const MOST_UNREAD_SECONDS: f64 = 30.0;
 /// A GPU with less use than this, between its first work and its last, waits for something.
 const WAITING_UTILIZATION: f64 = 0.6;
 const SHORTEST_PERIOD_SECONDS: f64 = 5.0;
@@ -106,7 +107,9 @@ impl CpuLoad {
 }
 
 pub fn is_well_measured(gpu: &GpuUse, report: &Report) -> bool {
-    gpu.measured_seconds >= LEAST_MEASURED_SHARE * report.working_seconds()
+    let seconds = report.working_seconds();
+    let most_seconds = MOST_UNREAD_SECONDS.min(MOST_UNREAD_SHARE * seconds);
+    seconds - gpu.measured_seconds <= most_seconds && gpu.problem.is_none()
 }
 
 /// The use of one node's working GPUs and the load on its CPUs, if those GPUs mostly waited.

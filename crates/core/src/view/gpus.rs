@@ -66,14 +66,16 @@ pub fn gpu_line(report: &Report) -> Option<String> {
 
 /// What a running job is told when `idle` of its step's GPUs have been idle for so long.
 pub fn gpu_idle_notice(record: &Record, idle: usize, seconds: f64) -> String {
+    let remedy = match idle == record.gpus.len() {
+        true => "If the job is stuck, or has no more work for GPUs, please cancel it",
+        false => "If the job cannot use them all, please ask for fewer next time",
+    };
     format!(
-        "job {}: {} on {} {} been idle for {}. If the job no longer needs {}, please end it: \
-         others may be waiting",
+        "job {}: {} on {} {} been idle for {}. {remedy}",
         job_label(&record.job),
         name_gpus(idle, record.gpus.len()),
         printable(&record.node),
         if idle == 1 { "has" } else { "have" },
         time(seconds),
-        if idle == 1 { "it" } else { "them" },
     )
 }

@@ -50,13 +50,19 @@ fn codes(shape: &Shape) -> Vec<Code> {
 #[test]
 fn each_finding_fires_where_it_should_and_nowhere_else() {
     use Code::*;
-    let cases: [(f64, &[Course], &[Code]); 13] = [
+    let cases: [(f64, &[Course], &[Code]); 15] = [
         (4.0, &[BUSY], &[]),
         (0.1, &[UNOPENED], &[GpuUnused]),
         (1.0, &[BUSY, UNOPENED], &[GpuUnused]),
         (1.0, &[&[(200.0, 0.9, 9000), (SECONDS, 0.0, 0)]], &[GpuIdle]),
         (4.0, &[&[(300.0, 0.0, 0), (SECONDS, 0.9, 9000)]], &[GpuIdle]),
         (0.0, &[&[(SECONDS, 0.0, 9000)]], &[GpuIdle]),
+        // As under TensorFlow.
+        (
+            1.0,
+            &[BUSY, &[(1.0, 0.1, 300), (SECONDS, 0.0, 300)]],
+            &[GpuUnused],
+        ),
         // Loading at the start and saving at the end.
         (
             4.0,
@@ -70,6 +76,7 @@ fn each_finding_fires_where_it_should_and_nowhere_else() {
         (0.5, &[&[(SECONDS, 0.1, 9000)]], &[]),
         // The driver fell silent, so the rest is not known.
         (0.1, &[&[(100.0, 0.0, 0)]], &[]),
+        (0.1, &[&[(550.0, 0.0, 0)]], &[]),
     ];
     for (busy, courses, expected) in cases {
         assert_eq!(
@@ -149,6 +156,27 @@ fn gpus_stay_unless_every_run_shows_that_fewer_will_do() {
     assert_eq!(gpus(&spare.clone().ending(Outcome::Timeout)), Some(2));
     assert_eq!(gpus(&spare.clone().with(|it| it.gpus.clear())), Some(2));
     assert_eq!(gpus(&spare.clone().running("ssh", 1)), Some(2));
+}
+
+#[test]
+fn gpus_stay_if_the_cpus_that_came_with_them_are_needed() {
+    let gpus = |busy| {
+        let shape = job("--gpus=2", (busy, 16), &[BUSY, UNOPENED]);
+        let shape = shape.with(|it| it.request.as_mut().unwrap().cpus_per_task = None);
+        shape.advice().gpus_per_node
+    };
+    assert_eq!([6.0, 12.0].map(gpus), [Some(1), Some(2)]);
+}
+
+#[test]
+fn an_idle_gpu_beside_a_working_one_is_put_down_to_that() {
+    let shape = job(
+        "--gpus=2",
+        (1.0, 1),
+        &[BUSY, &[(200.0, 0.9, 9000), (SECONDS, 0.0, 0)]],
+    );
+    let message = findings(&shape.report()).remove(0).message;
+    assert!(message.contains("Its other GPUs were at work"), "{message}");
 }
 
 #[test]

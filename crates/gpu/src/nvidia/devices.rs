@@ -4,6 +4,7 @@ use std::path::Path;
 
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
+use steptally_core::gpu_allocation::MOST_GPUS;
 use steptally_core::name::escape;
 use steptally_core::record::{GpuDevice, GpuPart};
 
@@ -12,7 +13,7 @@ use super::raw;
 use crate::source::{Candidate, Listed};
 
 const LIBRARY: &str = "libnvidia-ml.so.1";
-const MOST_DEVICES: u32 = 64;
+const MOST_DEVICES: u32 = MOST_GPUS as u32;
 
 pub fn has_driver() -> bool {
     Path::new("/dev/nvidiactl").exists()

@@ -133,16 +133,12 @@ impl Gpm {
     }
 }
 
-/// `None` for what this driver, device or user lacks. Any other failure fails the reading.
+/// `None` for a figure that cannot be had. Only a failure of the whole device fails the reading.
 fn if_offered<T>(result: Result<T, NvmlError>) -> Result<Option<T>, NvmlError> {
-    use NvmlError::*;
+    use NvmlError::{DriverNotLoaded, GpuLost, ResetRequired, Uninitialized};
     match result {
-        Err(
-            NotSupported | NoPermission | FailedToLoadSymbol(_) | FunctionNotFound | InvalidArg,
-        ) => Ok(None),
-        // A list has outgrown the room that was made for it a moment before.
-        Err(InsufficientSize(_)) => Ok(None),
-        other => other.map(Some),
+        Err(error @ (GpuLost | ResetRequired | Uninitialized | DriverNotLoaded)) => Err(error),
+        other => Ok(other.ok()),
     }
 }
 

@@ -6,13 +6,12 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use crate::gpu_allocation::MOST_GPUS;
 use crate::gpu_timeline::{GpuTimeline, Stretch, stretches};
 use crate::record::{Gpu, GpuCommand, GpuDevice, GpuSpan, Record};
 
 const MOST_SPANS: usize = 600;
 const MOST_PROCESSES: usize = 16;
-/// No node has more, even in slices.
-const MOST_GPUS: usize = 64;
 
 /// The timelines begin at `started_ms`.
 #[derive(Debug, Clone)]

@@ -106,7 +106,9 @@ impl GpuUse {
             is_shared,
             device: gpu.device,
             whole_device: gpu.whole_device,
-            problem: gpu.problem,
+            // One step may have lacked readings that another had.
+            problem: (gpu.problem)
+                .filter(|_| !is_measured || job_seconds - measured_seconds > USUAL_GAP_SECONDS),
             now: gpu.now,
             commands: gpu.commands,
             processes: gpu.processes,

@@ -19,6 +19,7 @@ pub fn cases() -> Vec<Case> {
         case!(each_node_has_its_own_gpus).needs(rig::TWO_NODES),
         case!(run_measures_its_jobs_gpu),
         case!(every_view_shows_a_running_jobs_gpu),
+        case!(a_crowd_of_steps_has_few_helpers_and_whole_figures).alone(),
         case!(an_amd_card_is_read_from_sysfs).alone(),
         case!(on_a_shared_gpu_only_the_jobs_processes_count).alone(),
         case!(the_devices_figure_is_named_as_such).alone(),
@@ -257,15 +258,40 @@ fn the_devices_figure_is_named_as_such() -> Result<()> {
 }
 
 fn the_figures_follow_a_job_to_another_gpu() -> Result<()> {
-    let mut job = Attached::srun(
-        "-N1 --gres=gpu:1",
-        "env CUDA_VISIBLE_DEVICES=2 gpu-load 0 800:40",
+    let script = "CUDA_VISIBLE_DEVICES=2 gpu-load 0 800:40; gpu-load 0 900:70";
+    let mut job = Attached::start("srun -N1 --gres=gpu:1", script)?;
+    let other = job.process.expect("on ")?;
+    let report = await_level(&job.id, 800, Some(40))?;
+    expect_device(only_gpu(&report)?, &other, 800)?;
+    report.expect_note("is not the one that Slurm numbers 0")?;
+    job.process.send_line("")?;
+    let given = job.process.expect("on ")?;
+    await_level(&job.id, 900, Some(70))?;
+    expect_device(only_gpu(&job.finish()?.report)?, &given, 900)
+}
+
+fn a_crowd_of_steps_has_few_helpers_and_whole_figures() -> Result<()> {
+    let gate = rig::fresh_path("gate");
+    let step =
+        format!("(until [ -e {gate} ]; do sleep 0.5; done) | srun --overlap gpu-load 0 100:5");
+    let job = Batch::submit(
+        "-N1 --gres=gpu:1 --mem=1G",
+        &format!("for it in $(seq 12); do {step} & done; wait"),
     )?;
-    let uuid = job.process.expect("on ")?;
-    await_level(&job.id, 800, Some(40))?;
-    let report = job.finish()?.report;
-    expect_device(only_gpu(&report)?, &uuid, 800)?;
-    report.expect_note("is not the one that Slurm numbers 0")
+    await_level(&job.id, 1200, Some(60))?;
+    rig::eventually(rig::RECORD_PATIENCE, || {
+        (helpers()?.len() == 8)
+            .then_some(())
+            .context("not 8 helpers")
+    })?;
+    std::fs::write(gate, "")?;
+    let report = job.finish()?.completed()?.report;
+    ensure!(
+        only_gpu(&report)?.peak_memory_bytes == Some(1200 * MIB),
+        "{:?}",
+        report.gpus
+    );
+    Ok(())
 }
 
 fn mig_slices_are_told_apart() -> Result<()> {
