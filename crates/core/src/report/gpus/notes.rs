@@ -1,13 +1,11 @@
 //! What a reader should know before trusting the figures of a job's GPUs.
 
-use super::usage::GpuUse;
+use super::usage::{GpuUse, USUAL_GAP_SECONDS};
 use crate::label::name_gpus;
 use crate::name::printable;
 use crate::record::GpuFigure;
 use crate::units::time;
 
-/// A driver may take this long to start, and the last reading may come this long before the end.
-const USUAL_UNREAD_SECONDS: f64 = 2.0;
 const USUAL_UNREAD_SHARE: f64 = 0.02;
 
 /// At most one note of each kind, however many GPUs and steps it is about.
@@ -21,7 +19,7 @@ pub fn notes(gpus: &[GpuUse], working_seconds: f64) -> Vec<String> {
 }
 
 fn unread(gpus: &[GpuUse], seconds: f64) -> Option<String> {
-    let usual_seconds = USUAL_UNREAD_SECONDS.max(USUAL_UNREAD_SHARE * seconds);
+    let usual_seconds = USUAL_GAP_SECONDS.max(USUAL_UNREAD_SHARE * seconds);
     let is_short = |it: &&GpuUse| match &it.problem {
         Some(_) if !it.is_measured() => true,
         // Nothing tried to read it.

@@ -12,8 +12,8 @@ const MOST_IDLE_STRETCHES: usize = 8;
 /// An idle stretch is at least this long, and this share of the job's time.
 const SHORTEST_IDLE_SECONDS: f64 = 2.0;
 const SHORTEST_IDLE_SHARE: f64 = 0.01;
-/// A gap in the readings as at a step's start or end, which does not end an idle stretch.
-const USUAL_GAP_SECONDS: f64 = 2.5;
+/// A gap in the readings as at a step's start or end. It is no problem, and ends no idle stretch.
+pub(super) const USUAL_GAP_SECONDS: f64 = 2.5;
 
 /// What was not measured is absent. Times count from the start of the job's first step.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]

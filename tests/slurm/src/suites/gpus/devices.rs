@@ -381,12 +381,12 @@ fn a_job_with_no_gpu_has_no_helper() -> Result<()> {
         anyhow::bail!("not one helper");
     };
     let place = as_admin_reading(&format!(
-        "cd /proc/{pid}; grep PPid status; cat cgroup; ls fd | wc -l"
+        "cd /proc/{pid}; grep PPid status; cat cgroup; ls -l fd | grep -oE '(socket|pipe|anon_inode):.*' | sort -u | wc -l"
     ))?;
     let is_apart =
         place.starts_with("PPid:\t1\n") && !place.contains("job_") && !place.contains("step_");
     ensure!(
-        is_apart && place.ends_with("\n4"),
+        is_apart && place.ends_with("\n1"),
         "it is tied to the step: {place}"
     );
     job.finish()?;
