@@ -6,6 +6,7 @@ use std::io::{self, IsTerminal};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use once_cell::sync::OnceCell;
+use steptally_core::record::Request;
 use steptally_linux::procfs::Reader;
 use steptally_linux::procfs::node::host_name;
 use steptally_linux::procfs::process::caller;
@@ -13,7 +14,9 @@ use steptally_linux::root::Root;
 use steptally_slurm::command_line::Options as SrunOptions;
 use steptally_slurm::environment::{Environment, OwnEnvironment};
 use steptally_slurm::options::{Options, Summary};
-use steptally_slurm::request::{REQUEST_VARIABLE, SRUN_VARIABLE, SUBMITTER_VARIABLE, encode};
+use steptally_slurm::request::{
+    REQUEST_VARIABLE, SRUN_VARIABLE, SUBMITTER_VARIABLE, encode, has_own_gpu_variable,
+};
 
 use crate::salloc;
 use crate::slurm::client_options::ClientOptions;
@@ -99,9 +102,11 @@ fn note_srun_options() {
     names.extend(sets_cpus.then_some("cpus-per-task"));
     let mut others = parts.iter().flat_map(|it| &it.others);
     let sets_gpus = others.any(|(name, value)| {
-        name == "ntasks-per-gpu" || name == "tres-per-task" && value.contains("gpu")
+        name == "ntasks-per-gpu"
+            || Request::TIED_TO_GPUS.contains(&name.as_str())
+            || name == "tres-per-task" && value.contains("gpu")
     });
-    names.extend(sets_gpus.then_some("gpus-per-task"));
+    names.extend((sets_gpus || has_own_gpu_variable(&OwnEnvironment)).then_some("gpus"));
     names.extend(std::env::var_os("SRUN_CPUS_PER_TASK").map(|_| "cpus-per-task"));
     set_variable(SRUN_VARIABLE.as_bytes(), names.join(",").as_bytes());
 }

@@ -58,6 +58,7 @@ impl Step {
     fn report(&self) -> Report {
         let record = Record {
             elapsed_seconds: self.seconds as f64,
+            node: "n1".into(),
             outcome: Outcome::Completed,
             gpus: vec![self.gpu()],
             ..Record::default()
@@ -141,6 +142,22 @@ fn a_hundred_thousand_processes_keep_their_time_in_a_small_record() {
     assert_eq!(gpu.commands.iter().map(|it| it.count).sum::<u64>(), 100_000);
     assert_eq!(gpu.busy_seconds, Some(50_000.0));
     assert!(serde_json::to_string(&gpu).unwrap().len() < 4000);
+}
+
+#[test]
+fn a_process_that_the_driver_names_again_after_its_end_counts_once() {
+    let mut step = Step::new(GpuPart::Whole);
+    for pid in 0..100 {
+        let live = own(pid, "short", 100, 1.0 / f64::from(pid + 1));
+        let dead = Client {
+            is_live: false,
+            ..live
+        };
+        step.run(1, live.utilization, &[live])
+            .run(1, Some(0.0), &[])
+            .run(1, Some(0.0), &[dead]);
+    }
+    assert_eq!(step.gpu().commands[0].count, 100);
 }
 
 #[test]

@@ -12,18 +12,22 @@ pub const MOST_FOR_ONE_GPU: u32 = 8;
 /// Another helper that starts or exits holds the node's lock only for a moment.
 const TRIES: u32 = 20;
 const PAUSE: Duration = Duration::from_millis(50);
+const PLACE_PAUSE: Duration = Duration::from_secs(1);
 
-pub struct TooMany;
-
-/// Takes one of the job's places for the GPU with this index, until the file is dropped.
-pub fn take_place(job_folder: &Path, index: u32) -> Result<Option<File>, TooMany> {
-    for place in 0..MOST_FOR_ONE_GPU {
-        match open(&job_folder.join(format!("gpu-{index}-helper-{place}"))) {
-            Some(file) if file.try_lock().is_err() => {}
-            file => return Ok(file),
+/// Waits for one of the job's places for the GPU with this index, and has it until the file is
+/// dropped. `if_full` is called if none is free at first.
+pub fn take_place(job_folder: &Path, index: u32, if_full: impl FnOnce()) -> Option<File> {
+    let mut if_full = Some(if_full);
+    loop {
+        for place in 0..MOST_FOR_ONE_GPU {
+            let file = open(&job_folder.join(format!("gpu-{index}-helper-{place}")))?;
+            if file.try_lock().is_ok() {
+                return Some(file);
+            }
         }
+        if_full.take().into_iter().for_each(|it| it());
+        std::thread::sleep(PLACE_PAUSE);
     }
-    Err(TooMany)
 }
 
 /// For a helper that is about to exit. A thread that is stuck in the driver keeps its process's

@@ -14,7 +14,7 @@ use steptally_linux::procfs::Reader;
 use steptally_linux::root::Root;
 use steptally_linux::{sys, worker};
 
-use crate::locks::{self, MOST_FOR_ONE_GPU, TooMany};
+use crate::locks::{self, MOST_FOR_ONE_GPU};
 use crate::owners::Owners;
 use crate::pace::Pace;
 use crate::source::Listed;
@@ -74,9 +74,10 @@ fn begin(
         .as_ref()
         .zip(allocation.and_then(|it| it.slots.first()))
     {
-        place = locks::take_place(&paths.job_folder, first.index).map_err(|TooMany| {
-            format!("{MOST_FOR_ONE_GPU} other steps of the job were already reading it")
-        })?;
+        place = locks::take_place(&paths.job_folder, first.index, || {
+            let cause = format!("{MOST_FOR_ONE_GPU} other steps of the job were reading it");
+            let _ = send(&problem(cause));
+        });
         locks::await_earlier_helpers(&paths.node_file, || {
             let _ = send(&problem(
                 "an earlier step's helper is still stuck in the driver".into(),

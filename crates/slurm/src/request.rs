@@ -26,6 +26,7 @@ fn others() -> impl Iterator<Item = &'static str> {
     let tied = [
         &Request::TIED_TO_TASKS[..],
         &Request::TIED_TO_TIME,
+        &Request::TIED_TO_GPUS,
         &["hint"],
     ];
     tied.into_iter().flatten().copied()
@@ -164,6 +165,17 @@ fn described(environment: &impl Environment, suffix: &str) -> Request {
         }
     }
     request
+}
+
+/// Whether srun would take a number of GPUs from a variable that is not as sbatch or salloc set it.
+pub fn has_own_gpu_variable(environment: &impl Environment) -> bool {
+    let of_job = decode(&environment.bytes(REQUEST_VARIABLE).unwrap_or_default());
+    let mut own = Request::default();
+    for name in RESOURCES.into_iter().filter(|it| is_for_gpus(it)) {
+        let variable = format!("SLURM_{}", name.to_ascii_uppercase().replace('-', "_"));
+        (environment.label(&variable)).inspect(|value| set(&mut own, name, value));
+    }
+    own.gpus.iter().any(|it| !of_job.gpus.contains(it))
 }
 
 /// The resource options on the step's own srun.

@@ -10,12 +10,17 @@ use crate::observation::ProcessId;
 
 /// Beyond this many that have left, the least important stay only in their commands' totals.
 const MOST_DEPARTED: usize = 32;
+/// The helper may name a process for 5 s after its end, and it must not count as a new one.
+const RECENT_SECONDS: f64 = 6.0;
 const MOST_COMMANDS: usize = 16;
 const PROCESSES_KEPT: usize = 8;
 
 #[derive(Debug, Default)]
 pub(super) struct Clients {
     processes: BTreeMap<ProcessId, GpuProcess>,
+    /// When each of those was last named, by `clock_seconds`, if that was recently.
+    recent: BTreeMap<ProcessId, f64>,
+    clock_seconds: f64,
     folded: BTreeMap<String, GpuCommand>,
     /// Work that was done while no process was listed.
     unseen_seconds: f64,
@@ -29,7 +34,10 @@ impl Clients {
     /// Takes in those of a reading that covers `seconds`, each with whether it is live.
     pub fn update(&mut self, seen: &[((ProcessId, Name), bool, GpuLevel)], seconds: f64) {
         self.processes.values_mut().for_each(|it| it.now = None);
+        self.clock_seconds += seconds;
+        (self.recent).retain(|_, at| *at + RECENT_SECONDS > self.clock_seconds);
         for &((id, name), is_live, level) in seen {
+            self.recent.insert(id, self.clock_seconds);
             let process = self.processes.entry(id).or_default();
             (process.pid, process.name) = (id.pid, name.to_string());
             let busy = level.utilization.map(|it| it * seconds);
@@ -38,8 +46,9 @@ impl Clients {
             process.largest_bytes = process.largest_bytes.max(level.memory_bytes);
             process.now = is_live.then_some(level);
         }
-        while self.processes.len() > seen.len() + MOST_DEPARTED {
-            let least = (self.processes.iter()).min_by_key(|(_, it)| it.importance());
+        while self.processes.len() > self.recent.len() + MOST_DEPARTED {
+            let departed = (self.processes.iter()).filter(|(id, _)| !self.recent.contains_key(id));
+            let least = departed.min_by_key(|(_, it)| it.importance());
             let least = least.map(|(id, _)| *id);
             if let Some(process) = least.and_then(|it| self.processes.remove(&it)) {
                 fold(&mut self.folded, &process);

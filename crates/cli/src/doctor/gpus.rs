@@ -38,7 +38,7 @@ pub fn check(site: &Site) -> (Vec<CheckResult>, Option<String>) {
     let helpers = options
         .zip(plugin)
         .map(|(options, plugin)| options.gpu_helpers(&plugin));
-    let mut results = Vec::from_iter(helpers.and_then(|it| missing_helper(&it)));
+    let mut results = Vec::from_iter(helpers.as_deref().and_then(missing_helper));
     let lists_gpus = |gres: &str| {
         gres.split(',')
             .any(|it| it.split(':').next() == Some("gpu"))
@@ -48,7 +48,9 @@ pub fn check(site: &Site) -> (Vec<CheckResult>, Option<String>) {
         let cause = "whether GPUs can be read, as this machine has none: run doctor on a GPU node";
         return (results, Some(cause.into()));
     }
-    results.push(match read_once() {
+    // Another site's files must not choose a program for us to run.
+    let plugins = helpers.filter(|_| site.is_live && results.is_empty());
+    results.push(match read_once(&plugins.unwrap_or(vec!["/proc/self/exe".into()])) {
         Ok(message) => CheckResult::ok(CHECK, message),
         Err(cause) => CheckResult::warning(
             CHECK,
@@ -77,12 +79,12 @@ fn missing_helper(places: &[PathBuf]) -> Option<CheckResult> {
 }
 
 /// In a helper, as for a job: a driver that hangs must not hang us.
-fn read_once() -> Result<String, String> {
+fn read_once(programs: &[PathBuf]) -> Result<String, String> {
     let order = GpuOrder {
         uid: own_uid(),
         ..GpuOrder::default()
     };
-    let mut helper = GpuHelper::start(&["/proc/self/exe".into()], order, false);
+    let mut helper = GpuHelper::start(programs, order, false);
     helper.order();
     let (deadline, mut models) = (Instant::now() + PATIENCE, Vec::new());
     loop {

@@ -40,7 +40,7 @@ pub fn devices(report: &Report) -> Table<8> {
             .reduce(f64::max);
         [
             gpu_label(&gpu.device),
-            printable(&gpu.node),
+            cell((!gpu.is_unassigned()).then_some(&*gpu.node), printable),
             cell(gpu.device.model.as_deref(), printable),
             cell(gpu.mean_utilization, |it| {
                 marked(GpuFigure::Utilization, percent(it))

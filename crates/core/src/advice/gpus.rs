@@ -3,7 +3,7 @@
 use super::output::{Advice, Settings};
 use super::run::Run;
 use crate::finding::Code;
-use crate::gpu_allocation::is_for_gpus;
+use crate::gpu_allocation::{counted_item, is_for_gpus};
 use crate::label::counted;
 use crate::profile::Layout;
 use crate::record::{MemoryUnit, Request};
@@ -70,18 +70,29 @@ fn cut<'a>(
         Some((request, [only])) => only.split_once('=').map(|it| (request, it.0, it.1)),
         _ => None,
     }
-    .ok_or("no single option on record asks for them")?;
+    .ok_or("it does not ask for them by one --gres or --gpus option")?;
     let next = needed.max(has_per_gpu_options(request, layout).into());
     if needed >= had {
-        return Err("it opened the last of them, which it may name by number".into());
+        return Err(match layout.nodes {
+            1 => "it opened the last of them, which it may name by number".into(),
+            _ => "each node gets the same number, and one node opened its last".into(),
+        });
     }
     let sets_tasks = request.has_any(&["ntasks-per-gpu"])
         || request.has_any(&["gpus-per-task"]) && request.tasks.is_none();
     let is_per_node = ["--gres", "--gpus-per-node"].contains(&name)
         || name == "--gpus" && layout.nodes == 1
         || name == "--gpus-per-task" && layout.tasks == layout.nodes;
-    if next >= had || sets_tasks || next > 0 && !is_per_node {
-        return Err("its memory, CPUs or tasks are tied to their number".into());
+    if next >= had {
+        return Err("it asks for memory or CPUs by the GPU, and so must have one".into());
+    }
+    if sets_tasks || next > 0 && !is_per_node {
+        return Err(format!(
+            "a lower {name} could also change its tasks, or where they run"
+        ));
+    }
+    if request.has_any(&Request::TIED_TO_GPUS) {
+        return Err("it binds its tasks to them".into());
     }
     // DefCpuPerGPU gives a job that asks for no CPUs fewer of them with fewer GPUs.
     let with_fewer = (u64::from(layout.allocated_cpus) * u64::from(next) / u64::from(had))
@@ -127,15 +138,10 @@ fn has_per_gpu_options(request: &Request, layout: &Layout) -> bool {
 
 /// `value` with another count of GPUs, and all else as it was. With 0, their item is left out.
 fn respelled(name: &str, value: &str, count: u32) -> Option<String> {
-    let is_gpus = |item: &&str| name != "--gres" || item.split(':').next() == Some("gpu");
-    let mut items = value.split(',').filter(is_gpus);
-    let only = items.next().filter(|_| items.next().is_none())?;
-    let kind = only.trim_end_matches(|it: char| it.is_ascii_digit());
-    // A type may end in a digit, as in `gpu:a100`, and then has no count after it.
-    let kind = match kind.is_empty() || kind.ends_with([':', '=']) {
-        true => kind.to_owned(),
-        false => format!("{only}:"),
-    };
+    let mut items = value
+        .split(',')
+        .filter_map(|it| Some((it, counted_item(name, it)?.0)));
+    let (only, kind) = items.next().filter(|_| items.next().is_none())?;
     let new = value.split(',').filter_map(|item| match item == only {
         true => (count > 0).then(|| format!("{kind}{count}")),
         false => Some(item.to_owned()),

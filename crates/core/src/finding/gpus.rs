@@ -22,9 +22,15 @@ const SHORTEST_WORK_SECONDS: f64 = 5.0;
 const SLIGHT_SHARE: f64 = 0.005;
 const BUSY_CPUS: f64 = 0.5;
 
-pub fn gpu_unused(report: &Report, _: &Profile) -> Option<String> {
+pub fn gpu_unused(report: &Report, profile: &Profile) -> Option<String> {
     let is_unused = unused_test(report);
-    let unused = Vec::from_iter(report.gpus.iter().filter(|it| is_unused(it)));
+    let may_be_used = |it: &GpuUse| it.is_unassigned() && profile.layout.may_hide_work;
+    let unused = Vec::from_iter(
+        report
+            .gpus
+            .iter()
+            .filter(|it| is_unused(it) && !may_be_used(it)),
+    );
     let holds_memory = unused.iter().any(|it| it.was_opened == Some(true));
     let (unused, all) = (unused.len(), report.gpus.len());
     let shortest_seconds = match report.outcome {
@@ -45,14 +51,18 @@ pub fn gpu_unused(report: &Report, _: &Profile) -> Option<String> {
         }
         false => "",
     };
+    let remedy = match profile.layout.has_whole_nodes() {
+        true => "do without whole nodes, which bring all their GPUs",
+        false => "ask for fewer",
+    };
     Some(match unused == all {
         true => format!(
             "it {verb} opened {which}. Check that the program is built for GPUs and told to use \
              one, or ask for none"
         ),
-        false => format!(
-            "it {verb} used {which}{holding}. Have the program use them all, or ask for fewer"
-        ),
+        false => {
+            format!("it {verb} used {which}{holding}. Have the program use them all, or {remedy}")
+        }
     })
 }
 
@@ -80,9 +90,9 @@ pub fn gpu_idle(report: &Report, profile: &Profile) -> Option<String> {
         to - stretch.seconds() / 10.0,
     );
     let held_bytes = gpu.level_in(inner.0, inner.1).memory_bytes.unwrap_or(0);
-    let when = match (from == 0.0, lasts(stretch, report)) {
+    let when = match (from <= 0.0, lasts(stretch, report)) {
         (true, true) => "all the time".into(),
-        (true, false) => format!("for the first {}", time(to)),
+        (true, false) => format!("for the first {}", time(to - from)),
         (false, true) => format!("from {} on, for {}", time(from), time(to - from)),
         (false, false) => format!("for {}, from {} on", time(to - from), time(from)),
     };
@@ -110,7 +120,8 @@ pub fn gpu_idle(report: &Report, profile: &Profile) -> Option<String> {
 
 /// The longest stretch that matters, of a GPU that the job may have opened.
 fn idle(gpu: &GpuUse, report: &Report) -> Option<IdleStretch> {
-    let by_share = (IDLE_SHARE * report.working_seconds()).min(VERY_LONG_IDLE_SECONDS);
+    let by_share =
+        (IDLE_SHARE * (gpu.measured_seconds + gpu.unread_seconds)).min(VERY_LONG_IDLE_SECONDS);
     let matters = |it: &IdleStretch| {
         // A job that is still running may yet begin its work.
         let is_last = lasts(*it, report) && report.outcome != Outcome::Running;

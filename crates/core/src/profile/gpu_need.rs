@@ -58,7 +58,8 @@ impl GpuNeed {
             return need;
         }
         let nodes = by_node(report);
-        for gpus in report.gpus.chunk_by(|a, b| a.node == b.node) {
+        let by_node = report.gpus.chunk_by(|a, b| a.node == b.node);
+        for gpus in by_node.filter(|it| !it[0].is_unassigned()) {
             need.had_on_node = need.had_on_node.max(gpus.len() as u32);
             // A program counts its GPUs in this order, whatever Slurm's indexes are.
             let mut in_order = Vec::from_iter(gpus);
@@ -109,7 +110,7 @@ impl CpuLoad {
 pub fn is_well_measured(gpu: &GpuUse, report: &Report) -> bool {
     let seconds = report.working_seconds();
     let most_seconds = MOST_UNREAD_SECONDS.min(MOST_UNREAD_SHARE * seconds);
-    seconds - gpu.measured_seconds <= most_seconds && gpu.problem.is_none()
+    gpu.unread_seconds <= most_seconds && gpu.problem.is_none()
 }
 
 /// The use of one node's working GPUs and the load on its CPUs, if those GPUs mostly waited.

@@ -70,6 +70,8 @@ impl Request {
         "cores-per-socket",
         "mincpus",
     ];
+    /// Options that may name GPUs by number.
+    pub const TIED_TO_GPUS: [&str; 2] = ["gpu-bind", "tres-bind"];
     /// Options that are measured against the time limit.
     pub const TIED_TO_TIME: [&str; 3] = ["time-min", "signal", "deadline"];
 

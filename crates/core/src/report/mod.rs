@@ -6,6 +6,7 @@ pub(crate) mod notes;
 mod runs;
 mod step;
 pub(crate) mod timing;
+mod unassigned_gpus;
 mod weight;
 
 use std::collections::{BTreeMap, HashSet};
@@ -14,13 +15,14 @@ use std::sync::Arc;
 use serde::Serialize;
 
 pub use self::fold::{Detail, Folded, NodeRecords, TooHeavy};
-use self::gpus::NodeGpus;
 pub use self::gpus::{GpuUse, IdleStretch};
+use self::gpus::{JobTime, NodeGpus};
 use self::runs::{is_plugins, split_into_runs};
 use self::step::span;
 pub use self::step::{Step, WATCHER};
 use self::step::{alone, step_order};
 use self::timing::Timing;
+use self::unassigned_gpus::add_unassigned;
 pub use self::weight::weight_bytes;
 use crate::record::{
     self, ALLOCATION, Command, Cpu, FORMAT, Io, Job, Memory, Origin, Outcome, Record, Request,
@@ -59,7 +61,7 @@ pub struct Report {
     pub peak_node: String,
     pub cpu: Cpu,
     pub io: Io,
-    /// One for each GPU that a step had, in order of node and of Slurm's index.
+    /// In order of node and of Slurm's index, and then those that no step was given.
     pub gpus: Vec<GpuUse>,
     /// What a reader should know before trusting the figures.
     pub notes: Vec<String>,
@@ -231,10 +233,20 @@ impl Report {
             Some(folded) => folded.gpus(),
             None => gpus_by_node(&records),
         };
-        let job_span = (timeline_start_ms, timeline_seconds);
-        let gpus =
-            (on_nodes.into_iter()).flat_map(|(node, it)| GpuUse::on_node(node, it, job_span));
-        let gpus = Vec::from_iter(gpus);
+        // An salloc has its GPUs before its first step, and after its last.
+        let before_seconds = timeline_start_ms.saturating_sub(timing.started_ms) as f64 / 1000.0;
+        let clock_seconds = timing.elapsed_seconds + timing.suspended_seconds;
+        let is_longer = allocation.as_ref().is_some_and(Record::has_ended);
+        let if_longer = |seconds: f64| if is_longer { seconds.max(0.0) } else { 0.0 };
+        let time = JobTime {
+            start_ms: timeline_start_ms,
+            seconds: timeline_seconds,
+            suspended_seconds: timing.suspended_seconds,
+            before_seconds: if_longer(before_seconds),
+            after_seconds: if_longer(clock_seconds - before_seconds - timeline_seconds),
+        };
+        let of_node = |(node, found)| GpuUse::on_node(node, found, time);
+        let mut gpus = Vec::from_iter(on_nodes.into_iter().flat_map(of_node));
 
         let mut by_step: BTreeMap<_, Vec<Record>> = BTreeMap::new();
         for record in records {
@@ -247,14 +259,12 @@ impl Report {
         if let Some(folded) = &folded {
             steps.iter_mut().for_each(|it| folded.complete(it));
         }
+        add_unassigned(&mut gpus, &job, &steps, time);
         let outcome = job_outcome(&steps, allocation.as_ref().map(|it| it.outcome));
         Self {
             notes: (notes::on_time(&timing, &steps).into_iter())
                 .chain(notes::notes(&steps, memory, &peak_node))
-                .chain(gpus::notes(
-                    &gpus,
-                    timeline_seconds - timing.suspended_seconds,
-                ))
+                .chain(gpus::notes(&gpus))
                 .chain(folded.iter().flat_map(Folded::notes))
                 .collect(),
             format: FORMAT,

@@ -213,6 +213,20 @@ fn steps_that_see_the_same_use_count_it_once_and_gaps_between_them_are_idle() {
 }
 
 #[test]
+fn gpus_on_a_node_that_ran_no_step_are_idle_too() {
+    let two_nodes =
+        job("--gres=gpu:2", (1.0, 1), &[BUSY, BUSY]).with(|it| it.job.node_count = Some(2));
+    let means = two_nodes
+        .report()
+        .gpus
+        .into_iter()
+        .map(|it| it.mean_utilization);
+    assert_eq!(Vec::from_iter(means), [0.9, 0.9, 0.0, 0.0].map(Some));
+    assert_eq!(codes(&two_nodes), [Code::GpuUnused]);
+    assert_eq!(codes(&two_nodes.running("ssh", 1)), []);
+}
+
+#[test]
 fn an_older_record_has_its_gpus_with_no_figure_and_no_note() {
     let report = job("--gpus=2", (1.0, 1), &[])
         .at_site(|it| it.gpus = Some(2))

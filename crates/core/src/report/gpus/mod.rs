@@ -6,4 +6,5 @@ mod usage;
 
 pub(super) use self::node::{NodeGpus, as_steps_own};
 pub(super) use self::notes::notes;
+pub(super) use self::usage::JobTime;
 pub use self::usage::{GpuUse, IdleStretch};

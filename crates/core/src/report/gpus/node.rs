@@ -10,6 +10,8 @@ use crate::gpu_allocation::MOST_GPUS;
 use crate::gpu_timeline::{GpuTimeline, Stretch, stretches};
 use crate::record::{Gpu, GpuCommand, GpuDevice, GpuSpan, Record};
 
+/// A gap in the readings as at a step's start or end. It is no problem, and ends no idle stretch.
+pub(super) const USUAL_GAP_SECONDS: f64 = 2.5;
 const MOST_SPANS: usize = 600;
 const MOST_PROCESSES: usize = 16;
 
@@ -99,7 +101,12 @@ fn merge(mut parts: Vec<Part<'_>>, started_ms: u64) -> Gpu {
         was_opened: gpus().any(|it| it.was_opened),
         is_shared: gpus().any(|it| it.is_shared),
         has_unattributed: gpus().any(|it| it.has_unattributed),
-        problem: gpus().find_map(|it| it.problem.clone()),
+        problem: (gpus().find_map(|it| it.problem.clone())).or_else(|| {
+            parts
+                .iter()
+                .any(fell_silent)
+                .then(|| "the driver did not answer".into())
+        }),
         now: latest.and_then(|it| it.1.now),
         commands: commands.into_values().collect(),
         processes: processes
@@ -111,6 +118,11 @@ fn merge(mut parts: Vec<Part<'_>>, started_ms: u64) -> Gpu {
         whole_device,
         device,
     }
+}
+
+fn fell_silent((record, gpu): &Part<'_>) -> bool {
+    let read_seconds: f64 = stretches(&gpu.timeline).map(|it| it.read_seconds()).sum();
+    record.elapsed_seconds - record.suspended_seconds() - read_seconds > USUAL_GAP_SECONDS
 }
 
 /// `parts` has the longest records first. Time in which no step had the GPU is idle.

@@ -1,40 +1,37 @@
 //! What a reader should know before trusting the figures of a job's GPUs.
 
-use super::usage::{GpuUse, USUAL_GAP_SECONDS};
+use super::node::USUAL_GAP_SECONDS;
+use super::usage::GpuUse;
 use crate::label::name_gpus;
 use crate::name::printable;
 use crate::record::GpuFigure;
 use crate::units::time;
 
 const USUAL_UNREAD_SHARE: f64 = 0.02;
+const SHORT_STEPS: &str = "its steps were too short, and the use of such steps reads low";
 
 /// At most one note of each kind, however many GPUs and steps it is about.
-pub fn notes(gpus: &[GpuUse], working_seconds: f64) -> Vec<String> {
-    let notes = [
-        unread(gpus, working_seconds),
-        whole_device(gpus),
-        substitute(gpus),
-    ];
+pub fn notes(gpus: &[GpuUse]) -> Vec<String> {
+    let notes = [unread(gpus), whole_device(gpus), substitute(gpus)];
     notes.into_iter().flatten().collect()
 }
 
-fn unread(gpus: &[GpuUse], seconds: f64) -> Option<String> {
-    let usual_seconds = USUAL_GAP_SECONDS.max(USUAL_UNREAD_SHARE * seconds);
+fn unread(gpus: &[GpuUse]) -> Option<String> {
     let is_short = |it: &&GpuUse| match &it.problem {
         Some(_) if !it.is_measured() => true,
         // Nothing tried to read it.
         None if it.device.index.is_none() && !it.is_measured() => false,
-        _ => seconds - it.measured_seconds > usual_seconds,
+        _ => it.unread_seconds > USUAL_GAP_SECONDS.max(USUAL_UNREAD_SHARE * it.measured_seconds),
     };
     let short = Vec::from_iter(gpus.iter().filter(is_short));
     let first = (short.iter().find(|it| it.problem.is_some())).or(short.first())?;
-    let cause = (first.problem.as_deref()).map_or("the driver did not answer".into(), printable);
+    let cause = (first.problem.as_deref()).map_or(SHORT_STEPS.into(), printable);
     let which = name_gpus(short.len(), gpus.len());
     Some(match first.is_measured() {
         true => format!(
             "{which} could be read for only {} of {}: {cause}",
             time(first.measured_seconds),
-            time(seconds)
+            time(first.measured_seconds + first.unread_seconds)
         ),
         false => format!("{which} could not be read: {cause}"),
     })

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::node::{NodeGpus, vacant_span};
+use super::node::{NodeGpus, USUAL_GAP_SECONDS, vacant_span};
 use crate::gpu_timeline::{GpuTimeline, Stretch, stretches};
 use crate::record::{
     Gpu, GpuCommand, GpuDevice, GpuFigure, GpuLevel, GpuPart, GpuProcess, GpuSpan,
@@ -12,14 +12,15 @@ const MOST_IDLE_STRETCHES: usize = 8;
 /// An idle stretch is at least this long, and this share of the job's time.
 const SHORTEST_IDLE_SECONDS: f64 = 2.0;
 const SHORTEST_IDLE_SHARE: f64 = 0.01;
-/// A gap in the readings as at a step's start or end. It is no problem, and ends no idle stretch.
-pub(super) const USUAL_GAP_SECONDS: f64 = 2.5;
 
 /// What was not measured is absent. Times count from the start of the job's first step.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct GpuUse {
+    /// Absent for one that no step was given.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    #[cfg_attr(feature = "schema", schemars(default))]
     pub node: String,
     #[serde(flatten)]
     pub device: GpuDevice,
@@ -33,6 +34,8 @@ pub struct GpuUse {
     pub energy_joules: Option<f64>,
     /// How much of the job's time the figures cover.
     pub measured_seconds: f64,
+    /// The rest of it, suspended time aside.
+    pub unread_seconds: f64,
     /// Whether a process of the job was on it. Absent if that is not known.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub was_opened: Option<bool>,
@@ -57,6 +60,16 @@ pub struct IdleStretch {
     pub to_seconds: f64,
 }
 
+/// A job's timeline, and how much longer it had its allocation.
+#[derive(Debug, Clone, Copy)]
+pub struct JobTime {
+    pub start_ms: u64,
+    pub seconds: f64,
+    pub suspended_seconds: f64,
+    pub before_seconds: f64,
+    pub after_seconds: f64,
+}
+
 impl IdleStretch {
     pub fn seconds(&self) -> f64 {
         self.to_seconds - self.from_seconds
@@ -64,24 +77,56 @@ impl IdleStretch {
 }
 
 impl GpuUse {
-    /// `job` is the start of the job's timeline, and its length.
-    pub(crate) fn on_node(node: &str, found: NodeGpus, job: (u64, f64)) -> Vec<Self> {
-        let offset = found.started_ms.saturating_sub(job.0) as f64 / 1000.0;
+    pub(in crate::report) fn on_node(node: &str, found: NodeGpus, time: JobTime) -> Vec<Self> {
+        let offset = found.started_ms.saturating_sub(time.start_ms) as f64 / 1000.0;
         let of = |gpu: Gpu| {
-            let timeline = over_job(&gpu.timeline, offset, job.1, found.is_open_ended);
-            Self::of(node, Gpu { timeline, ..gpu }, job.1)
+            let timeline = over_job(&gpu.timeline, offset, time.seconds, found.is_open_ended);
+            Self::of(node, Gpu { timeline, ..gpu }, time)
         };
         found.gpus.into_iter().map(of).collect()
     }
 
-    fn of(node: &str, mut gpu: Gpu, job_seconds: f64) -> Self {
+    /// One that no step was given. Unless `is_idle`, something may have used it all the same.
+    pub(in crate::report) fn unassigned(time: JobTime, is_idle: bool) -> Self {
+        let idle = GpuSpan {
+            seconds: time.seconds,
+            unread_seconds: time.suspended_seconds,
+            utilization: Some(0.0),
+            memory_bytes: Some(0),
+            ..GpuSpan::default()
+        };
+        let timeline = Vec::from_iter(is_idle.then_some(idle));
+        Self::of(
+            "",
+            Gpu {
+                timeline,
+                ..Gpu::default()
+            },
+            time,
+        )
+    }
+
+    fn of(node: &str, mut gpu: Gpu, time: JobTime) -> Self {
         let is_unattributed = gpu.has_unattributed && !gpu.was_opened;
         if is_unattributed {
             count_unattributed(&mut gpu);
         }
-        let all = stretches(&gpu.timeline);
+        let read = stretches(&gpu.timeline);
+        let is_measured = read.clone().any(|it| it.is_read());
+        let read_seconds = read.clone().fold(0.0, |sum, it| sum + it.read_seconds());
+        let unread_seconds = (time.seconds - time.suspended_seconds - read_seconds).max(0.0);
+        let vacant = vacant_span(gpu.timeline.iter());
+        let [before, after] = [
+            (-time.before_seconds, 0.0),
+            (time.seconds, time.seconds + time.after_seconds),
+        ]
+        .map(|(from_seconds, to)| Stretch {
+            from_seconds,
+            span: vacant(from_seconds, to),
+        })
+        .map(|it| Some(it).filter(|it| it.seconds() > 0.0));
+        let all = before.into_iter().chain(read).chain(after);
         let measured_seconds = all.clone().fold(0.0, |sum, it| sum + it.read_seconds());
-        let is_measured = all.clone().any(|it| it.is_read());
         let is_shared = gpu.is_shared
             || gpu.has_unattributed && all.clone().any(|it| it.span.unattributed_bytes > 0);
         let energy_joules = (gpu.energy_counter_joules.map(|[from, to]| to - from))
@@ -99,21 +144,25 @@ impl GpuUse {
                 .map(|it| (it * 10_000.0).round() / 10_000.0),
             peak_memory_bytes: all.clone().filter_map(|it| it.span.memory_bytes).max(),
             measured_seconds: (measured_seconds * 1000.0).round() / 1000.0,
+            unread_seconds: (unread_seconds * 1000.0).round() / 1000.0,
             was_opened: (gpu.was_opened || is_measured && !is_unattributed)
                 .then_some(gpu.was_opened),
-            idle_stretches: idle_stretches(all, job_seconds),
+            idle_stretches: idle_stretches(all, measured_seconds),
             energy_joules,
             is_shared,
             device: gpu.device,
             whole_device: gpu.whole_device,
             // One step may have lacked readings that another had.
-            problem: (gpu.problem)
-                .filter(|_| !is_measured || job_seconds - measured_seconds > USUAL_GAP_SECONDS),
+            problem: (gpu.problem).filter(|_| !is_measured || unread_seconds > USUAL_GAP_SECONDS),
             now: gpu.now,
             commands: gpu.commands,
             processes: gpu.processes,
             timeline: gpu.timeline,
         }
+    }
+
+    pub fn is_unassigned(&self) -> bool {
+        self.node.is_empty()
     }
 
     pub fn is_measured(&self) -> bool {

@@ -14,7 +14,21 @@ const ONE: &str = "gpu-load 0 5000:90:4";
 const TWO: &str = "gpu-load 1 5000:90:4 & gpu-load 0 5000:90:4; wait $!";
 
 /// A name, the script's options, its body, what the new script has, and its GPUs.
-const SCRIPTS: [(&str, &str, &str, &str, usize); 9] = [
+const SCRIPTS: [(&str, &str, &str, &str, usize); 11] = [
+    (
+        "bound_tasks",
+        "--gres=gpu:4 --gpu-bind=per_task:2 -n2 -N1",
+        "srun gpu-load 0 5000:90:4",
+        "--gres=gpu:4",
+        4,
+    ),
+    (
+        "an_srun_has_a_variable",
+        "--gres=gpu:2",
+        "SLURM_GPUS=2 srun gpu-load 0 5000:90:4",
+        "--gres=gpu:2",
+        2,
+    ),
     (
         "gres_with_a_type",
         "--gres=gpu:fake:3",

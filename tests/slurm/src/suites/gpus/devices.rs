@@ -19,7 +19,7 @@ pub fn cases() -> Vec<Case> {
         case!(each_node_has_its_own_gpus).needs(rig::TWO_NODES),
         case!(run_measures_its_jobs_gpu),
         case!(every_view_shows_a_running_jobs_gpu),
-        case!(a_crowd_of_steps_has_few_helpers_and_whole_figures).alone(),
+        case!(a_crowd_of_steps_has_few_readers_and_whole_figures).alone(),
         case!(an_amd_card_is_read_from_sysfs).alone(),
         case!(on_a_shared_gpu_only_the_jobs_processes_count).alone(),
         case!(the_devices_figure_is_named_as_such).alone(),
@@ -270,7 +270,7 @@ fn the_figures_follow_a_job_to_another_gpu() -> Result<()> {
     expect_device(only_gpu(&job.finish()?.report)?, &given, 900)
 }
 
-fn a_crowd_of_steps_has_few_helpers_and_whole_figures() -> Result<()> {
+fn a_crowd_of_steps_has_few_readers_and_whole_figures() -> Result<()> {
     let gate = rig::fresh_path("gate");
     let step =
         format!("(until [ -e {gate} ]; do sleep 0.5; done) | srun --overlap gpu-load 0 100:5");
@@ -280,9 +280,19 @@ fn a_crowd_of_steps_has_few_helpers_and_whole_figures() -> Result<()> {
     )?;
     await_level(&job.id, 1200, Some(60))?;
     rig::eventually(rig::RECORD_PATIENCE, || {
-        (helpers()?.len() == 8)
-            .then_some(())
-            .context("not 8 helpers")
+        let has_driver =
+            |pid: &String| rig::read(format!("/proc/{pid}/maps")).contains("libnvidia-ml");
+        let counts = (
+            helpers()?.len(),
+            helpers()?.into_iter().filter(has_driver).count(),
+        );
+        ensure!(
+            counts == (13, 8),
+            "of {} helpers, {} read",
+            counts.0,
+            counts.1
+        );
+        Ok(())
     })?;
     std::fs::write(gate, "")?;
     let report = job.finish()?.completed()?.report;

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::stand_in::*;
 use crate::case::{Case, case};
-use crate::job::{self, Batch, Ended};
+use crate::job::{self, Attached, Batch, Ended};
 use crate::slurm::as_admin;
 
 const MOST_POINTS_OFF: f64 = 3.0;
@@ -101,6 +101,7 @@ pub fn cases() -> Vec<Case> {
     let others = [
         case!(shards_each_have_their_own_use).alone(),
         case!(suspended_time_is_left_out),
+        case!(an_salloc_has_its_gpus_with_or_without_a_step),
     ];
     (LOADS.map(load).into_iter().chain(others))
         .map(|it| it.needs(GPUS))
@@ -136,6 +137,19 @@ fn shards_each_have_their_own_use() -> Result<()> {
     let idle = submit("gpu-load 0 1000:30:8 1000:0:12")?;
     is_measured(&idle.finish()?.completed()?, 1000, &["gpu_idle"])?;
     is_measured(&busy.finish()?.completed()?, 3000, &[])
+}
+
+fn an_salloc_has_its_gpus_with_or_without_a_step() -> Result<()> {
+    let script = "sleep 4; srun --gres=gpu:1 gpu-load 0 5000:90:6; sleep 12";
+    let ended = Attached::start("salloc -N1 --gres=gpu:2", script)?.finish()?;
+    ensure!(ended.report.gpus.len() == 2, "{:?}", ended.report.gpus);
+    let gpu = &ended.report.gpus[0];
+    let truth = busy_seconds(&ended.output.stdout)? / ended.report.elapsed_seconds;
+    let points_off = 100.0 * (gpu.mean_utilization.context("no use")? - truth).abs();
+    ensure!(points_off <= MOST_POINTS_OFF, "not {truth}: {gpu:?}");
+    let codes = Vec::from_iter(ended.report.findings.iter().map(|it| it.code.as_str()));
+    ensure!(codes == ["gpu_unused", "gpu_idle"], "{codes:?}");
+    Ok(())
 }
 
 /// The load's clock runs on meanwhile, and its use stays as it is, so only the time shows it.
