@@ -9,7 +9,7 @@ use crate::case::{Case, case};
 use crate::job::{self, Attached, Ended, ROOMY};
 use crate::node;
 use crate::report::Report;
-use crate::rig::{self, eventually, with_plugin_options, workload};
+use crate::rig::{self, eventually, with_plugin_options};
 use crate::slurm::{self, as_admin};
 
 const LIBRARY: &str = "lib/libnvidia-ml.so.1";
@@ -53,8 +53,7 @@ fn run_until(
     // A step that does nothing at all has a checkpoint only once a minute.
     let stir = "while sleep 0.3; do :; done &";
     let script = format!(
-        "{} hold 200 >/dev/null; {stir} gpu-load 0 900:50; kill $!; echo done; exit 7",
-        workload()
+        "workload hold 200 >/dev/null; {stir} gpu-load 0 900:50; kill $!; echo done; exit 7"
     );
     let mut job = Attached::start(&format!("srun -N1 {ROOMY} --gres=gpu:1"), &script)?;
     job.process.expect("phase 1")?;
