@@ -10,7 +10,7 @@ use steptally_accounting::usage::Usage;
 use steptally_accounting::warning::Warning;
 use steptally_core::limit::{Enforce, Limits, Policy, Scope};
 use steptally_core::name::Name;
-use steptally_core::record::{EventKind, Process, ProofMethod, Record};
+use steptally_core::record::{Command, EventKind, Process, ProofMethod, Record};
 use steptally_core::units::{MIB, SECOND_NS};
 
 const HOST: u32 = 1;
@@ -534,4 +534,35 @@ fn growth_that_only_checks_see_ends_the_wait_after_an_acquittal() {
     step.see_slowly(101);
     let counts = [106, 112].map(|mib| step.counts_after_check(mib));
     assert_eq!(counts, [false, true]);
+}
+
+#[test]
+fn a_command_that_ends_is_given_only_what_came_to_its_own_parent() {
+    let having_waited = |process: Reading, seconds: f64| Reading {
+        reaped: Usage {
+            cpu_ns: (seconds * 1e9) as u64,
+            ..Usage::default()
+        },
+        ..process
+    };
+    let shell = process(2, HOST, "sh", 1);
+    let mut step = Step::new(Surroundings::default());
+    step.see(&[shell, process(3, 2, "sleep", 1)]);
+    step.take(Sample {
+        readings: vec![
+            having_waited(shell, 0.125),
+            having_waited(process(4, 2, "make", 1), 0.75),
+        ],
+        gone: vec![id(3)],
+        ..Sample::default()
+    });
+    let commands = step.record().commands;
+    let seconds = |name: &str| {
+        let command = commands.iter().find(|it| it.name == name);
+        command.map(|it| it.cpu.user_seconds)
+    };
+    assert_eq!(
+        (seconds("sleep"), seconds(Command::UNSEEN)),
+        (Some(0.125), Some(0.75))
+    );
 }

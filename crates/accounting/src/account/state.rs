@@ -57,6 +57,8 @@ pub struct Account {
     /// The usage that belongs to some prec, and the rest as of the last sample.
     attributed: Usage,
     unattributed: Usage,
+    /// What each process has collected from its children since the last sample, by pid.
+    waited_for: BTreeMap<u32, Usage>,
     pub(super) recently_dead: RecentlyDead,
     pub(super) memory: Estimator,
     step_faults: StepFaults,
@@ -92,6 +94,7 @@ impl Account {
             commands: Commands::default(),
             attributed: Usage::default(),
             unattributed: Usage::default(),
+            waited_for: BTreeMap::new(),
             recently_dead: RecentlyDead::default(),
             memory: Estimator::new(pages),
             step_faults: StepFaults::default(),
@@ -280,10 +283,11 @@ impl Account {
             .minus(before.map_or_else(Usage::default, |it| it.own));
         ledger.add_watched(used);
         self.attributed += used;
-        ledger.add_reaped(
-            before.map_or_else(Usage::default, |it| it.reaped),
-            after.reaped,
-        );
+        let reaped = before.map_or_else(Usage::default, |it| it.reaped);
+        ledger.add_reaped(reaped, after.reaped);
+        if reaped != after.reaped {
+            *self.waited_for.entry(after.id.pid).or_default() += after.reaped.minus(reaped);
+        }
         let held = |prec: &Prec| prec.space().map(|it| it.footprint.held_bytes());
         match held(after) {
             Some(bytes) => {
@@ -311,10 +315,15 @@ impl Account {
     }
 
     /// Folds departed precs into the totals. Usage that came to light with their departure is
-    /// taken for their last moments, as far as one core each could have used it.
+    /// taken for their last moments, as far as one core each could have used it. What came to a
+    /// process that is parent to none of them is that of other children.
     fn fold(&mut self, departed: Vec<Prec>, gap_ns: u64) {
+        let mut waited_for = std::mem::take(&mut self.waited_for);
+        for prec in &departed {
+            waited_for.remove(&prec.parent_pid);
+        }
         let unattributed = self.sampled_usage().minus(self.attributed);
-        let fresh = unattributed.minus(self.unattributed);
+        let fresh = (unattributed.minus(self.unattributed)).minus(waited_for.into_values().sum());
         let share =
             (gap_ns as f64 / fresh.cpu_ns.max(1) as f64).min(1.0 / departed.len().max(1) as f64);
         // A crowd that ends together may have been idle while others came and went unseen.
