@@ -283,3 +283,29 @@ fn the_job_is_told_once_of_one_unbroken_idle_time() {
     }
     assert_eq!(step.notices, [120]);
 }
+
+#[test]
+fn gpus_that_stop_a_reading_apart_are_told_of_together() {
+    let setup = GpuSetup {
+        allocated: vec![GpuDevice::default(); 3],
+        idle_notice_ns: Some(60 * SECOND_NS),
+    };
+    let mut ledger = GpuLedger::new(&setup, 0);
+    let told = (1..100).find_map(|second| {
+        let reading = |(slot, last_second)| {
+            let share = if second <= last_second { 0.9 } else { 0.0 };
+            GpuReading {
+                slot,
+                utilization: Some(share),
+                clients: vec![own(1, "a", 100, share)],
+                ..GpuReading::default()
+            }
+        };
+        ledger.take(&GpuMessage::Readings {
+            at_ns: second * SECOND_NS,
+            cpu_ns: 0,
+            readings: [10, 11, 65].into_iter().enumerate().map(reading).collect(),
+        })
+    });
+    assert_eq!(told.map(|it| (it.count, it.seconds)), Some((2, 59.0)));
+}

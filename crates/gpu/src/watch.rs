@@ -6,7 +6,7 @@ use steptally_core::record::GpuPart;
 
 use crate::choice::choose;
 use crate::owners::Owners;
-use crate::source::{Candidate, Listed};
+use crate::source::{Candidate, Listed, RawReading};
 
 /// Keeps a message within what the socket takes. The job's own processes come first.
 const MOST_CLIENTS_IN_ALL: usize = 1000;
@@ -26,6 +26,7 @@ struct Slot {
     given: Option<Candidate>,
     was_opened: bool,
     has_problem: bool,
+    has_listed_clients: bool,
 }
 
 pub struct Watch {
@@ -85,8 +86,8 @@ impl Watch {
     ) -> Vec<GpuReading> {
         let (mut readings, most_clients) = (Vec::new(), MOST_CLIENTS_IN_ALL / self.slots.len());
         for slot in &mut self.slots {
+            let raw = slot.read(now_ns);
             let source = &mut slot.candidate.source;
-            let raw = source.read(now_ns);
             let had_problem = std::mem::replace(&mut slot.has_problem, raw.is_err());
             let raw = match raw {
                 Ok(raw) => raw,
@@ -149,6 +150,17 @@ impl Slot {
             given: None,
             was_opened: false,
             has_problem: false,
+            has_listed_clients: false,
+        }
+    }
+
+    /// Where a list of clients has been had before, its lack must not pass for a job that has left.
+    fn read(&mut self, now_ns: u64) -> Result<RawReading, String> {
+        let raw = self.candidate.source.read(now_ns)?;
+        self.has_listed_clients |= raw.clients.is_some();
+        match self.has_listed_clients && raw.clients.is_none() {
+            true => Err("the driver did not list its processes".into()),
+            false => Ok(raw),
         }
     }
 
@@ -170,5 +182,42 @@ fn problem(slot: usize, message: String) -> GpuMessage {
     GpuMessage::Problem {
         slot: Some(slot),
         message,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::source::Source;
+
+    /// Whether each reading, from the last backwards, lists the clients.
+    struct Lists(Vec<bool>);
+
+    impl Source for Lists {
+        fn read(&mut self, _: u64) -> Result<RawReading, String> {
+            Ok(RawReading {
+                clients: self.0.pop().unwrap().then(Vec::new),
+                ..RawReading::default()
+            })
+        }
+
+        fn energy_joules(&mut self) -> Option<f64> {
+            None
+        }
+    }
+
+    #[test]
+    fn a_reading_fails_only_if_it_lacks_a_list_that_an_earlier_one_had() {
+        let candidate = Candidate {
+            device: Default::default(),
+            alias: None,
+            file_numbers: Vec::new(),
+            source: Box::new(Lists(vec![true, false, true, false])),
+        };
+        let mut slot = Slot::new(0, candidate, &mut Vec::new());
+        assert_eq!(
+            [0; 4].map(|it| slot.read(it).is_ok()),
+            [true, true, false, true]
+        );
     }
 }

@@ -81,9 +81,14 @@ impl GpuLedger {
 
     fn take_idle_notice(&mut self) -> Option<IdleGpus> {
         let seconds = self.idle_notice_seconds?;
-        let idle = self.slots.iter().filter(|it| it.idle_seconds >= seconds);
-        let count = Some(idle.count()).filter(|it| *it > 0)?;
+        let idle = self.slots.iter().map(|it| it.idle_seconds);
+        idle.clone().find(|it| *it >= seconds)?;
         self.idle_notice_seconds = None;
-        Some(IdleGpus { count, seconds })
+        // GPUs that stop together are not read at the same instant.
+        let idle = idle.filter(|it| *it >= seconds / 2.0);
+        Some(IdleGpus {
+            count: idle.clone().count(),
+            seconds: idle.fold(seconds, f64::min),
+        })
     }
 }

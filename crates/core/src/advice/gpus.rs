@@ -95,12 +95,14 @@ fn cut<'a>(
         return Err("it binds its tasks to them".into());
     }
     // DefCpuPerGPU gives a job that asks for no CPUs fewer of them with fewer GPUs.
+    let in_whole_cores = layout.cpus_given_for(layout.tasks, layout.cpus_per_task);
     let with_fewer = (u64::from(layout.allocated_cpus) * u64::from(next) / u64::from(had))
-        .max(layout.asked_cpus().into());
+        .max(in_whole_cores.into());
     let lacks_cpus = |it: &&Run| {
         it.profile.gpus.may_wait_for_cpus || u64::from(it.profile.cpus.wanted_in_all) > with_fewer
     };
-    if layout.has_added_cpus() && runs.iter().any(lacks_cpus) {
+    let may_lose_cpus = layout.has_added_cpus() && with_fewer < layout.allocated_cpus.into();
+    if may_lose_cpus && runs.iter().any(lacks_cpus) {
         return Err("it needs CPUs that it did not ask for, and that may come with them".into());
     }
     let value = respelled(name, value, next).ok_or("it asks for several kinds, or for shards")?;

@@ -17,6 +17,7 @@ const SHORTEST_LAST_IDLE_SECONDS: f64 = 5.0;
 const SHORTEST_PAUSE_SECONDS: f64 = 60.0;
 /// A quarter of a GPU would hold a job that stays within this share of its time and its memory.
 const SMALL_SHARE: f64 = 0.25;
+/// Less than this is no work to judge a GPU by.
 const SHORTEST_WORK_SECONDS: f64 = 5.0;
 /// Opening a GPU keeps it busy for a moment: for less than this share of the busiest one's use.
 const SLIGHT_SHARE: f64 = 0.005;
@@ -24,13 +25,7 @@ const BUSY_CPUS: f64 = 0.5;
 
 pub fn gpu_unused(report: &Report, profile: &Profile) -> Option<String> {
     let is_unused = unused_test(report);
-    let may_be_used = |it: &GpuUse| it.is_unassigned() && profile.layout.may_hide_work;
-    let unused = Vec::from_iter(
-        report
-            .gpus
-            .iter()
-            .filter(|it| is_unused(it) && !may_be_used(it)),
-    );
+    let unused = Vec::from_iter(report.gpus.iter().filter(|it| is_unused(it)));
     let holds_memory = unused.iter().any(|it| it.was_opened == Some(true));
     let (unused, all) = (unused.len(), report.gpus.len());
     let shortest_seconds = match report.outcome {
@@ -71,10 +66,15 @@ fn unused_test(report: &Report) -> impl Fn(&GpuUse) -> bool {
     let shares = report.gpus.iter().filter_map(|it| it.mean_utilization);
     let slight = shares.fold(0.0, f64::max) * SLIGHT_SHARE;
     move |gpu| {
-        let is_slight = gpu
-            .most_utilization_in(0.0, f64::MAX)
-            .is_some_and(|it| it < slight);
-        (gpu.was_opened == Some(false) || is_slight) && is_well_measured(gpu, report)
+        let is_slight =
+            |share: f64| share < slight && share * gpu.measured_seconds < SHORTEST_WORK_SECONDS;
+        let is_unused = match gpu.was_opened {
+            Some(true) => gpu
+                .most_utilization_in(0.0, f64::MAX)
+                .is_some_and(is_slight),
+            other => other.is_some(),
+        };
+        is_unused && is_well_measured(gpu, report)
     }
 }
 

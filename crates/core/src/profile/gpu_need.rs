@@ -109,8 +109,7 @@ impl CpuLoad {
 
 pub fn is_well_measured(gpu: &GpuUse, report: &Report) -> bool {
     let seconds = report.working_seconds();
-    let most_seconds = MOST_UNREAD_SECONDS.min(MOST_UNREAD_SHARE * seconds);
-    gpu.unread_seconds <= most_seconds && gpu.problem.is_none()
+    gpu.unread_seconds <= MOST_UNREAD_SECONDS.min(MOST_UNREAD_SHARE * seconds)
 }
 
 /// The use of one node's working GPUs and the load on its CPUs, if those GPUs mostly waited.

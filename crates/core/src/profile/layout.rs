@@ -3,14 +3,12 @@
 use std::collections::BTreeSet;
 
 use super::nodes::{by_node, is_launched, is_used, most_at_once};
-use crate::record::{Origin, Record, Request, Site};
+use crate::record::{Command, Record, Request, Site};
 use crate::report::Report;
 use crate::snakemake;
 
 /// These count the job's tasks, and may refuse to start with fewer.
 const LAUNCHERS: [&str; 5] = ["mpirun", "mpiexec", "hydra_", "orte", "prte"];
-/// Work that these start on another node is in no step, unless the site adopts it.
-const REMOTE_SHELLS: [&str; 3] = ["ssh", "rsh", "pdsh"];
 
 #[derive(Debug, Clone)]
 pub struct Layout {
@@ -82,14 +80,9 @@ impl Layout {
             Some(it) if !has_implied_cpus => it.cpus_per_task.unwrap_or(1),
             _ => allocated_cpus / tasks,
         };
-        let ran = |is_it: &dyn Fn(&str) -> bool| {
-            let counts = report
-                .commands()
-                .filter(|it| is_it(&it.name))
-                .map(|it| it.count);
-            counts.fold(0, u64::saturating_add)
-        };
-        let lacks_records = lacks_records(report, ran(&|name| name == "srun"), request.as_ref());
+        let hidden_work = report.hidden_work();
+        let is_launcher =
+            |it: &Command| it.count > 0 && LAUNCHERS.iter().any(|name| it.name.starts_with(name));
         let unequal = records.iter().flat_map(|record| {
             let is_unequal = move |name: &&String| match name.as_str() {
                 "cpus-per-task" => {
@@ -111,12 +104,9 @@ impl Layout {
             allocated_cpus: allocated_cpus.max(1),
             used_nodes: nodes.values().filter(|it| is_used(it)).count() as u32,
             launched_tasks,
-            lacks_records,
-            may_hide_work: lacks_records
-                || request.is_none()
-                || records.iter().any(|it| it.origin == Origin::Run)
-                || ran(&|name| REMOTE_SHELLS.contains(&name)) > 0,
-            has_launcher: ran(&|name| LAUNCHERS.iter().any(|it| name.starts_with(it))) > 0,
+            lacks_records: hidden_work.lacks_records,
+            may_hide_work: hidden_work.is_possible,
+            has_launcher: report.commands().any(is_launcher),
             srun_options: records
                 .iter()
                 .flat_map(|it| it.srun_options.clone())
@@ -183,19 +173,4 @@ fn site(report: &Report) -> Site {
     let sites = || report.records().filter_map(|it| it.site.as_ref());
     let fullest = sites().find(|it| it.partition.is_some()).or(sites().next());
     fullest.cloned().unwrap_or_default()
-}
-
-/// Each srun is two processes. A heterogeneous job's may have started steps in another component.
-fn lacks_records(report: &Report, srun_processes: u64, request: Option<&Request>) -> bool {
-    let is_component = request.is_some_and(|it| it.has_any(&[Request::HETEROGENEOUS]));
-    let steps = report
-        .steps
-        .iter()
-        .filter(|it| it.nodes.iter().any(is_launched));
-    let is_plugins = report.records().all(|it| it.origin == Origin::Plugin);
-    srun_processes > 2 * steps.count() as u64 && is_plugins && !is_component
-        || report
-            .steps
-            .iter()
-            .any(|it| it.nodes_heard() < it.node_count as usize)
 }

@@ -2,6 +2,7 @@
 
 mod fold;
 mod gpus;
+mod hidden_work;
 pub(crate) mod notes;
 mod runs;
 mod step;
@@ -17,6 +18,7 @@ use serde::Serialize;
 pub use self::fold::{Detail, Folded, NodeRecords, TooHeavy};
 pub use self::gpus::{GpuUse, IdleStretch};
 use self::gpus::{JobTime, NodeGpus};
+use self::hidden_work::HiddenWork;
 use self::runs::{is_plugins, split_into_runs};
 use self::step::span;
 pub use self::step::{Step, WATCHER};
@@ -144,6 +146,10 @@ impl Report {
         self.records().find_map(|it| it.request.as_ref())
     }
 
+    pub(crate) fn hidden_work(&self) -> HiddenWork {
+        HiddenWork::of(&self.steps, self.commands())
+    }
+
     pub fn on_peak_node(&self) -> impl Iterator<Item = &Record> {
         self.records().filter(|it| it.node == self.peak_node)
     }
@@ -246,7 +252,7 @@ impl Report {
             after_seconds: if_longer(clock_seconds - before_seconds - timeline_seconds),
         };
         let of_node = |(node, found)| GpuUse::on_node(node, found, time);
-        let mut gpus = Vec::from_iter(on_nodes.into_iter().flat_map(of_node));
+        let gpus = Vec::from_iter(on_nodes.into_iter().flat_map(of_node));
 
         let mut by_step: BTreeMap<_, Vec<Record>> = BTreeMap::new();
         for record in records {
@@ -259,13 +265,10 @@ impl Report {
         if let Some(folded) = &folded {
             steps.iter_mut().for_each(|it| folded.complete(it));
         }
-        add_unassigned(&mut gpus, &job, &steps, time);
         let outcome = job_outcome(&steps, allocation.as_ref().map(|it| it.outcome));
-        Self {
+        let mut report = Self {
             notes: (notes::on_time(&timing, &steps).into_iter())
                 .chain(notes::notes(&steps, memory, &peak_node))
-                .chain(gpus::notes(&gpus))
-                .chain(folded.iter().flat_map(Folded::notes))
                 .collect(),
             format: FORMAT,
             job,
@@ -287,7 +290,22 @@ impl Report {
             gpus,
             steps,
             folded: folded.map(Arc::new),
+        };
+        if !report.gpus.is_empty() {
+            let may_hide_work = report.hidden_work().is_possible;
+            add_unassigned(
+                &mut report.gpus,
+                &report.job,
+                &report.steps,
+                time,
+                may_hide_work,
+            );
         }
+        report.notes.extend(gpus::notes(&report.gpus));
+        report
+            .notes
+            .extend(report.folded.iter().flat_map(|it| it.notes()));
+        report
     }
 }
 

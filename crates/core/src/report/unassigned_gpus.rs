@@ -11,7 +11,13 @@ const MOST_EXTERN_CPU_SECONDS: f64 = 1.0;
 const MOST_UNASSIGNED: usize = 10_000;
 
 /// Adds those that the job asked for and that no record has, as on a node that ran no step.
-pub fn add_unassigned(gpus: &mut Vec<GpuUse>, job: &Job, steps: &[Step], time: JobTime) {
+pub fn add_unassigned(
+    gpus: &mut Vec<GpuUse>,
+    job: &Job,
+    steps: &[Step],
+    time: JobTime,
+    may_hide_work: bool,
+) {
     let records = || steps.iter().flat_map(|it| &it.nodes);
     let nodes = job.node_count.unwrap_or(1);
     let has_all = |it: &Record| it.spans_its_job() && !it.gpus.is_empty() && nodes == 1;
@@ -25,13 +31,10 @@ pub fn add_unassigned(gpus: &mut Vec<GpuUse>, job: &Job, steps: &[Step], time: J
         .saturating_mul(nodes as usize)
         .min(gpus.len() + MOST_UNASSIGNED);
     let count = (asked.unwrap_or(0) as usize).min(most).max(gpus.len());
-    let may_hide_use = |step: &Step| {
-        step.nodes_heard() < step.node_count as usize
-            || step.outcome == Outcome::Running && step.step != "extern"
-            || step.step == "extern" && step.cpu.total_seconds() > MOST_EXTERN_CPU_SECONDS
+    let may_hide_use = |step: &Step| match step.step.as_str() {
+        "extern" => step.cpu.total_seconds() > MOST_EXTERN_CPU_SECONDS,
+        _ => step.outcome == Outcome::Running,
     };
-    gpus.resize(
-        count,
-        GpuUse::unassigned(time, !steps.iter().any(may_hide_use)),
-    );
+    let is_idle = !may_hide_work && !steps.iter().any(may_hide_use);
+    gpus.resize(count, GpuUse::unassigned(time, is_idle));
 }

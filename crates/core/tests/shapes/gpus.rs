@@ -3,7 +3,7 @@
 use serde_json::json;
 use steptally_core::advice::{Advice, Code, Run};
 use steptally_core::finding::findings;
-use steptally_core::record::{Gpu, MemoryUnit, Outcome, Request};
+use steptally_core::record::{Gpu, MemoryUnit, Outcome, PartitionRules, Request};
 use steptally_core::units::{GIB, MIB};
 
 use crate::jobs::{SECONDS, Shape, mem, per};
@@ -223,7 +223,14 @@ fn gpus_on_a_node_that_ran_no_step_are_idle_too() {
         .map(|it| it.mean_utilization);
     assert_eq!(Vec::from_iter(means), [0.9, 0.9, 0.0, 0.0].map(Some));
     assert_eq!(codes(&two_nodes), [Code::GpuUnused]);
-    assert_eq!(codes(&two_nodes.running("ssh", 1)), []);
+    let by_ssh = two_nodes.running("ssh", 1);
+    assert_eq!(codes(&by_ssh), []);
+    let report = by_ssh.report();
+    assert_eq!(report.gpu_utilization(), Some(0.9));
+    assert_eq!(
+        report.notes,
+        ["the figures leave out 2 of its 4 GPUs, which no step on record had"]
+    );
 }
 
 #[test]
@@ -233,4 +240,40 @@ fn an_older_record_has_its_gpus_with_no_figure_and_no_note() {
         .report();
     assert!(report.gpus.len() == 2 && report.gpus.iter().all(|it| !it.is_measured()));
     assert!(report.notes.is_empty(), "{:?}", report.notes);
+}
+
+#[test]
+fn a_slow_start_of_the_driver_hides_no_unused_gpu_of_a_long_job() {
+    let read_from = |seconds: f64| {
+        let shape = job("--gpus=2", (1.0, 1), &[BUSY, UNOPENED]).with(|record| {
+            let unread = json!({ "seconds": seconds, "unread_seconds": seconds });
+            let unread = serde_json::from_value(unread).unwrap();
+            record
+                .gpus
+                .iter_mut()
+                .for_each(|it| it.timeline.insert(0, unread));
+        });
+        (codes(&shape), shape.advice().gpus_per_node)
+    };
+    assert_eq!(read_from(10.0), (vec![Code::GpuUnused], Some(1)));
+    assert_eq!(read_from(40.0), (vec![], Some(2)));
+}
+
+#[test]
+fn brief_work_beside_a_long_run_is_still_use() {
+    const LONG: f64 = 48.0 * 3600.0;
+    let courses: [Course; 2] = [&[(LONG, 0.95, 9000)], &[(720.0, 1.0, 9000), (LONG, 0.0, 0)]];
+    let shape = job("--gpus=2", (1.0, 1), &courses).with(|it| it.elapsed_seconds = LONG);
+    assert_eq!(codes(&shape), [Code::GpuIdle]);
+}
+
+#[test]
+fn a_cpu_that_only_fills_a_core_keeps_no_gpu() {
+    let shape = job("--gpus=2", (1.0, 8), &[&[(SECONDS, 0.5, 9000)], UNOPENED])
+        .with(|it| it.request.as_mut().unwrap().cpus_per_task = Some(7))
+        .in_partition(PartitionRules {
+            cpus_per_core: Some(2),
+            ..PartitionRules::default()
+        });
+    assert_eq!(shape.advice().gpus_per_node, Some(1));
 }

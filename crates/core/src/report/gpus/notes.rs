@@ -12,7 +12,12 @@ const SHORT_STEPS: &str = "its steps were too short, and the use of such steps r
 
 /// At most one note of each kind, however many GPUs and steps it is about.
 pub fn notes(gpus: &[GpuUse]) -> Vec<String> {
-    let notes = [unread(gpus), whole_device(gpus), substitute(gpus)];
+    let notes = [
+        unread(gpus),
+        unassigned(gpus),
+        whole_device(gpus),
+        substitute(gpus),
+    ];
     notes.into_iter().flatten().collect()
 }
 
@@ -35,6 +40,17 @@ fn unread(gpus: &[GpuUse]) -> Option<String> {
         ),
         false => format!("{which} could not be read: {cause}"),
     })
+}
+
+fn unassigned(gpus: &[GpuUse]) -> Option<String> {
+    let unknown = gpus
+        .iter()
+        .filter(|it| it.is_unassigned() && !it.is_measured());
+    let count = Some(unknown.count()).filter(|it| *it > 0)?;
+    Some(format!(
+        "the figures leave out {}, which no step on record had",
+        name_gpus(count, gpus.len())
+    ))
 }
 
 fn whole_device(gpus: &[GpuUse]) -> Option<String> {
