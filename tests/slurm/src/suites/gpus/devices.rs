@@ -272,12 +272,17 @@ fn the_figures_follow_a_job_to_another_gpu() -> Result<()> {
 
 fn a_crowd_of_steps_has_few_readers_and_whole_figures() -> Result<()> {
     let gate = rig::fresh_path("gate");
-    let step =
-        format!("(until [ -e {gate} ]; do sleep 0.5; done) | srun --overlap gpu-load 0 100:5");
-    let job = Batch::submit(
-        "-N1 --gres=gpu:1 --mem=1G",
-        &format!("for it in $(seq 12); do {step} & done; wait"),
-    )?;
+    // One waiter for all, as twelve would take most of an emulated CPU.
+    let script = format!(
+        "(until [ -e {gate} ]; do sleep 0.5; done) |
+         (for it in $(seq 12); do srun --overlap gpu-load 0 100:5 <&3 & done; wait) 3<&0"
+    );
+    let job = Batch::submit("-N1 --gres=gpu:1 --mem=1G", &script)?;
+    rig::eventually(rig::PATIENCE, || {
+        let begun = job.stdout().matches("phase 1").count();
+        ensure!(begun == 12, "{begun} steps have begun");
+        Ok(())
+    })?;
     await_level(&job.id, 1200, Some(60))?;
     rig::eventually(rig::RECORD_PATIENCE, || {
         let has_driver =
