@@ -99,6 +99,15 @@ fn case(name: &'static str, body: impl FnOnce() -> Result<()> + Send + 'static) 
     }
 }
 
+fn command(name: &str) -> String {
+    match name {
+        // Scaled down, it gives back and grows again between two of the guest's samples,
+        // and nothing then shows which came first.
+        "madv-free" if (rig::GUEST.is_met)() => format!("workload {name}"),
+        _ => format!("{} {name}", workload()),
+    }
+}
+
 pub fn under_plugin(names: &[&'static str]) -> Vec<Case> {
     let test = |name| {
         let means = Means {
@@ -107,7 +116,7 @@ pub fn under_plugin(names: &[&'static str]) -> Vec<Case> {
             perf: !rig::is_denied("perf"),
             kcmp: !rig::is_denied("kcmp"),
         };
-        let job = job::srun(ROOMY, &format!("{} {name}", workload()))?.completed()?;
+        let job = job::srun(ROOMY, &command(name))?.completed()?;
         let checked = means.check(name, &job.truth()?, &job.report);
         checked.with_context(|| format!("notes: {:?}", job.report.notes))
     };
