@@ -104,7 +104,7 @@ pub fn all() -> Vec<(&'static str, Vec<Case>)> {
         ("lost_sources", with_plugin(lost_sources::cases())),
         ("proof", with_plugin(proof::cases())),
         ("shared_memory", with_plugin(shared_memory::cases())),
-        ("gpus", with_plugin(gpus::devices::cases())),
+        ("gpus", with_plugin(gpus::cases())),
         ("gpu_faults", with_plugin(gpus::faults::cases())),
         ("gpu_loads", with_plugin(gpus::loads::cases())),
         ("gpu_advice", with_plugin(gpus::advice::cases())),

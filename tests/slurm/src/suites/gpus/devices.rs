@@ -1,14 +1,13 @@
-//! Whose GPU it is, and whose memory on it. Every case waits for readings, and none for time.
+//! Whose GPU it is, and whose memory on it.
 
 use anyhow::{Context, Result, ensure};
 
 use super::stand_in::*;
 use crate::case::{Case, case};
 use crate::job::{self, Attached, Batch};
-use crate::node::Log;
-use crate::process::{self, Process};
+use crate::process::Process;
 use crate::report::Report;
-use crate::rig::{self, with_plugin_options};
+use crate::rig;
 use crate::slurm::as_admin_reading;
 
 pub fn cases() -> Vec<Case> {
@@ -18,8 +17,6 @@ pub fn cases() -> Vec<Case> {
         case!(steps_on_one_gpu_add_up_only_while_they_overlap),
         case!(each_node_has_its_own_gpus).needs(rig::TWO_NODES),
         case!(run_measures_its_jobs_gpu),
-        case!(every_view_shows_a_running_jobs_gpu),
-        case!(a_crowd_of_steps_has_few_readers_and_whole_figures).alone(),
         case!(an_amd_card_is_read_from_sysfs).alone(),
         case!(on_a_shared_gpu_only_the_jobs_processes_count).alone(),
         case!(the_devices_figure_is_named_as_such).alone(),
@@ -28,10 +25,7 @@ pub fn cases() -> Vec<Case> {
             .alone(),
         case!(mig_slices_are_told_apart).alone(),
         case!(mps_clients_have_their_memory_and_the_servers_work),
-        case!(a_job_is_told_once_of_an_idle_gpu).alone(),
-        case!(a_job_with_no_gpu_has_no_helper).alone(),
         case!(run_outside_slurm_lists_only_what_it_used).alone(),
-        case!(doctor_reads_the_gpus).alone(),
     ];
     cases.map(|it| it.needs(GPUS)).into()
 }
@@ -153,22 +147,6 @@ fn run_measures_its_jobs_gpu() -> Result<()> {
     expect_device(only_gpu(&Report::parse(&rig::read(json))?)?, &uuid, 700)
 }
 
-fn every_view_shows_a_running_jobs_gpu() -> Result<()> {
-    let (job, _) = start_load("-w node1 --gres=gpu:1", "0 1000:80")?;
-    await_level(&job.id, 1000, Some(80))?;
-    for (view, words) in [
-        ("top --once", ": 80% busy, 1000 MiB of 16 GiB"),
-        ("top --once", "80%  1000 MiB  1000 MiB"),
-        ("report", "Largest on GPU"),
-        ("report --html /dev/stdout", "GPU memory on node1"),
-        ("list", "Idle GPU-h"),
-    ] {
-        let shown = process::stdout_of(&format!("sh -c 'steptally {view} {} | cat'", job.id))?;
-        ensure!(shown.contains(words), "{view} lacks '{words}':\n{shown}");
-    }
-    job.finish().map(drop)
-}
-
 /// The cluster has mounts of its own, so a folder can stand in for a part of sysfs.
 fn an_amd_card_is_read_from_sysfs() -> Result<()> {
     as_admin_reading(
@@ -270,45 +248,6 @@ fn the_figures_follow_a_job_to_another_gpu() -> Result<()> {
     expect_device(only_gpu(&job.finish()?.report)?, &given, 900)
 }
 
-fn a_crowd_of_steps_has_few_readers_and_whole_figures() -> Result<()> {
-    let gate = rig::fresh_path("gate");
-    // One waiter for all, as twelve would take most of an emulated CPU.
-    let script = format!(
-        "(until [ -e {gate} ]; do sleep 0.5; done) |
-         (for it in $(seq 12); do srun --overlap gpu-load 0 100:5 <&3 & done; wait) 3<&0"
-    );
-    let job = Batch::submit("-N1 --gres=gpu:1 --mem=1G", &script)?;
-    rig::eventually(rig::PATIENCE, || {
-        let begun = job.stdout().matches("phase 1").count();
-        ensure!(begun == 12, "{begun} steps have begun");
-        Ok(())
-    })?;
-    await_level(&job.id, 1200, Some(60))?;
-    rig::eventually(rig::RECORD_PATIENCE, || {
-        let has_driver =
-            |pid: &String| rig::read(format!("/proc/{pid}/maps")).contains("libnvidia-ml");
-        let counts = (
-            helpers()?.len(),
-            helpers()?.into_iter().filter(has_driver).count(),
-        );
-        ensure!(
-            counts == (13, 8),
-            "of {} helpers, {} read",
-            counts.0,
-            counts.1
-        );
-        Ok(())
-    })?;
-    std::fs::write(gate, "")?;
-    let report = job.finish()?.completed()?.report;
-    ensure!(
-        only_gpu(&report)?.peak_memory_bytes == Some(1200 * MIB),
-        "{:?}",
-        report.gpus
-    );
-    Ok(())
-}
-
 fn mig_slices_are_told_apart() -> Result<()> {
     for has_gpm in [false, true] {
         with_slices(has_gpm, || {
@@ -342,72 +281,6 @@ fn mps_clients_have_their_memory_and_the_servers_work() -> Result<()> {
     Ok(())
 }
 
-fn a_job_is_told_once_of_an_idle_gpu() -> Result<()> {
-    const WORDS: &str = "has been idle for 2.0 s";
-    let has_measured = |id: &str, seconds: f64| {
-        let is_long = |it: &Report| {
-            (only_gpu(it)?.measured_seconds > seconds)
-                .then_some(())
-                .context("not yet")
-        };
-        job::report_when(id, is_long)
-    };
-    with_plugin_options("gpu_idle=2", || {
-        let log = Log::from_now();
-        // The script itself never opens the GPU that its step keeps busy.
-        let gate = rig::fresh_path("gate");
-        let wait = format!("until [ -e {gate} ]; do sleep 0.1; done");
-        let start = |percent: u32| {
-            let script = format!("({wait}) | srun gpu-load 0 100:{percent}");
-            let job = Batch::submit("-N1 --gres=gpu:1", &script)?;
-            rig::eventually(rig::PATIENCE, || {
-                job.stdout().find("phase 1").context("not begun")
-            })?;
-            anyhow::Ok(job)
-        };
-        // However long a step takes to start, that time is not read.
-        let (busy, idle) = with_fault("wait", || Ok((start(5)?, start(0)?)))?;
-        log.expect(WORDS)?;
-        has_measured(&idle.id, 5.0).and(has_measured(&busy.id, 5.0))?;
-        std::fs::write(gate, "")?;
-        for (job, times) in [(busy, 0), (idle, 1)] {
-            let output = job.finish()?.completed()?.output;
-            ensure!(output.stderr.matches(WORDS).count() == times, "{output}");
-        }
-        Ok(())
-    })
-}
-
-fn a_job_with_no_gpu_has_no_helper() -> Result<()> {
-    let count_during = |launcher: &str| {
-        expect_no_helper()?;
-        let job = Attached::start(launcher, "read go")?;
-        job::report_when(&job.id, |_| Ok(()))?;
-        let count = helpers()?.len();
-        Ok::<_, anyhow::Error>((count, job.finish()?.report.gpus.len()))
-    };
-    // The variables are those of a job that submits another.
-    ensure!(count_during("env SLURM_STEP_GPUS=0 SLURM_JOB_GPUS=0 srun -N1")? == (0, 0));
-    ensure!(with_plugin_options("gpus=off", || count_during("srun -N1 --gres=gpu:1"))? == (0, 1));
-
-    let (job, _) = start_load("--gres=gpu:1", "0 100:0")?;
-    await_level(&job.id, 100, None)?;
-    let [pid] = &helpers()?[..] else {
-        anyhow::bail!("not one helper");
-    };
-    let place = as_admin_reading(&format!(
-        "cd /proc/{pid}; grep PPid status; cat cgroup; ls -l fd | grep -oE '(socket|pipe|anon_inode):.*' | sort -u | wc -l"
-    ))?;
-    let is_apart =
-        place.starts_with("PPid:\t1\n") && !place.contains("job_") && !place.contains("step_");
-    ensure!(
-        is_apart && place.ends_with("\n1"),
-        "it is tied to the step: {place}"
-    );
-    job.finish()?;
-    expect_no_helper()
-}
-
 fn run_outside_slurm_lists_only_what_it_used() -> Result<()> {
     let (json, folder) = (rig::fresh_path("json"), rig::fresh_path("records"));
     let mut stranger = Process::start("gpu-load 2 5000:50")?;
@@ -435,38 +308,5 @@ fn run_outside_slurm_lists_only_what_it_used() -> Result<()> {
         report.gpus.is_empty() && !output.stderr.contains("GPU"),
         "{output}"
     );
-    expect_no_helper()
-}
-
-fn doctor_reads_the_gpus() -> Result<()> {
-    let about_gpus = || {
-        let diagnosis: serde_json::Value =
-            serde_json::from_str(&process::run("steptally doctor --json")?.stdout)?;
-        let findings = diagnosis["findings"].as_array().into_iter().flatten();
-        let lines = findings
-            .filter(|it| it["check"] == "gpus")
-            .map(|it| format!("{} {}", it["level"], it["message"]));
-        Ok(Vec::from_iter(lines).join("\n"))
-    };
-    let expect = |found: String, level: &str, words: &str| {
-        ensure!(found.contains(level) && found.contains(words), "{found}");
-        Ok(())
-    };
-    expect(about_gpus()?, "ok", "GPUs can be read (Stand-in GPU)")?;
-    expect(
-        with_fault("lost", about_gpus)?,
-        "warning",
-        "the driver has lost it",
-    )?;
-    expect(
-        with_file("lib/libnvidia-ml.so.1", None, about_gpus)?,
-        "warning",
-        "cannot be loaded",
-    )?;
-    expect(
-        with_plugin_options("gpu_helper=/no/such", about_gpus)?,
-        "warning",
-        "/no/such, which is not there",
-    )?;
     expect_no_helper()
 }
