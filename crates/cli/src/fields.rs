@@ -142,8 +142,8 @@ pub const BRIEF: [(&str, Field); 3] = [
     ("ExitCode", Field::ExitCode),
 ];
 
-/// The fields of `--json` and `--csv` that no title above spells.
-const JSON: [&str; 16] = [
+/// The fields of `--json` and `--csv` that no title above spells, beside [`USAGE_FIELDS`].
+const JSON: [&str; 7] = [
     "job_id",
     "node_count",
     "started_ms",
@@ -151,6 +151,10 @@ const JSON: [&str; 16] = [
     "suspended_seconds",
     "peak_bytes",
     "limit_bytes",
+];
+
+/// In the order of the columns of `--csv`.
+pub const USAGE_FIELDS: [&str; 9] = [
     "memory_efficiency",
     "cpu_efficiency",
     "allocated_gib_hours",
@@ -205,7 +209,11 @@ impl Column {
         if typed == "all" {
             return Ok(SACCT.map(sized).to_vec());
         }
-        let json = JSON.map(|it| (it, Field::Json(it)));
+        let json = || {
+            JSON.into_iter()
+                .chain(USAGE_FIELDS)
+                .map(|it| (it, Field::Json(it)))
+        };
         // In sacct a name may be cut short, and the first by the alphabet is meant.
         let mut sacct = SACCT.to_vec();
         sacct.extend(UNRECORDED.split(' ').map(|it| (it, Field::Unrecorded)));
@@ -216,12 +224,12 @@ impl Column {
                 .copied()
                 .chain(USUAL)
                 .chain(OTHERS)
-                .chain(json)
+                .chain(json())
                 .chain(OF_WORKFLOWS)
                 .chain(OF_GPUS)
         };
         // `job_id` is the plain number, and `jobid` is sacct's.
-        let found = (json.into_iter().find(|it| it.0 == name))
+        let found = (json().find(|it| it.0 == name))
             .or_else(|| titled().find(|it| bare(it.0) == typed))
             .or_else(|| titled().find(|it| !typed.is_empty() && bare(it.0).starts_with(&typed)));
         found
@@ -239,6 +247,7 @@ pub fn titles() -> impl Iterator<Item = &'static str> {
         .chain(OF_WORKFLOWS)
         .map(|it| it.0)
         .chain(JSON)
+        .chain(USAGE_FIELDS)
 }
 
 #[cfg(test)]

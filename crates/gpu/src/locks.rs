@@ -25,7 +25,9 @@ pub fn take_place(job_folder: &Path, index: u32, if_full: impl FnOnce()) -> Opti
                 return Some(file);
             }
         }
-        if_full.take().into_iter().for_each(|it| it());
+        if let Some(tell) = if_full.take() {
+            tell();
+        }
         std::thread::sleep(PLACE_PAUSE);
     }
 }

@@ -2,17 +2,15 @@
 
 use std::collections::{HashMap, HashSet};
 
-use steptally_accounting::gpu::{Client, GpuOrder, Owner};
+use steptally_accounting::gpu::{Client, GpuOrder, Owner, REMEMBERED_NS};
 use steptally_accounting::observation::ProcessId;
 use steptally_core::name::Name;
-use steptally_core::units::{MIB, SECOND_NS};
+use steptally_core::units::MIB;
 use steptally_linux::procfs::process::{Stat, Unread};
 use steptally_linux::procfs::{Reader, values};
 
 use crate::source::RawClient;
 
-/// A driver goes on naming a process for a while after it has ended.
-const REMEMBERED_NS: u64 = 5 * SECOND_NS;
 const MOST_ANCESTORS: usize = 256;
 /// It does its clients' work, and stands in no one's way. The kernel cuts its name short.
 const MPS_SERVER: &[u8] = b"nvidia-cuda-mps";

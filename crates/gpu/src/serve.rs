@@ -58,7 +58,7 @@ pub fn serve() -> io::Result<()> {
     // If sending fails, nobody is left to tell.
     let _ = match begin(&order, send) {
         Ok((_place, watch)) => read(watch, &order, &members, send),
-        Err(message) => send(&problem(message)),
+        Err(message) => send(&GpuMessage::problem_of_all(message)),
     };
     sys::exit_at_once()
 }
@@ -76,10 +76,10 @@ fn begin(
     {
         place = locks::take_place(&paths.job_folder, first.index, || {
             let cause = format!("{MOST_FOR_ONE_GPU} other steps of the job were reading it");
-            let _ = send(&problem(cause));
+            let _ = send(&GpuMessage::problem_of_all(cause));
         });
         locks::await_earlier_helpers(&paths.node_file, || {
-            let _ = send(&problem(
+            let _ = send(&GpuMessage::problem_of_all(
                 "an earlier step's helper is still stuck in the driver".into(),
             ));
         });
@@ -153,11 +153,4 @@ fn read(
         ));
     }
     watch.news.iter().try_for_each(send)
-}
-
-fn problem(message: String) -> GpuMessage {
-    GpuMessage::Problem {
-        slot: None,
-        message,
-    }
 }

@@ -46,7 +46,8 @@ impl GpuHelper {
                 Some(Err(error)) => format!("its helper cannot leave the job's cgroups: {error}"),
                 _ => exec_any(&mut commands),
             };
-            let problem = serde_json::to_vec(&problem(message)).unwrap_or_default();
+            let problem =
+                serde_json::to_vec(&GpuMessage::problem_of_all(message)).unwrap_or_default();
             let _ = Channel::on_stdin().and_then(|it| it.send(&problem, true));
         });
         let (channel, failure) = match started {
@@ -101,7 +102,9 @@ impl GpuHelper {
     /// The next message that has arrived. The helper's end is the last.
     pub fn receive(&mut self) -> Option<GpuMessage> {
         if let Some(error) = self.failure.take() {
-            return Some(problem(format!("its helper cannot be started: {error}")));
+            return Some(GpuMessage::problem_of_all(format!(
+                "its helper cannot be started: {error}"
+            )));
         }
         let cause = match self.channel.as_ref()?.receive(&mut self.buffer, false) {
             Received::Nothing => return None,
@@ -115,19 +118,12 @@ impl GpuHelper {
             Received::Closed => "its helper ended early, as when the driver's library crashes",
         };
         self.channel = None;
-        (!self.has_given_cause).then(|| problem(cause.into()))
+        (!self.has_given_cause).then(|| GpuMessage::problem_of_all(cause.into()))
     }
 
     fn send(&self, message: &ToHelper) -> bool {
         let bytes = serde_json::to_vec(message).unwrap_or_default();
         (self.channel.as_ref()).is_some_and(|it| it.send(&bytes, false).is_ok())
-    }
-}
-
-fn problem(message: String) -> GpuMessage {
-    GpuMessage::Problem {
-        slot: None,
-        message,
     }
 }
 

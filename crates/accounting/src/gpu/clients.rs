@@ -6,12 +6,13 @@ use std::collections::BTreeMap;
 use steptally_core::name::Name;
 use steptally_core::record::{Command, Gpu, GpuCommand, GpuLevel, GpuProcess};
 
+use super::message::REMEMBERED_NS;
 use crate::observation::ProcessId;
 
 /// Beyond this many that have left, the least important stay only in their commands' totals.
 const MOST_DEPARTED: usize = 32;
-/// The helper may name a process for 5 s after its end, and it must not count as a new one.
-const RECENT_SECONDS: f64 = 6.0;
+/// A process that the helper names again after its end must not count as a new one.
+const RECENT_SECONDS: f64 = REMEMBERED_NS as f64 / 1e9 + 1.0;
 const MOST_COMMANDS: usize = 16;
 const PROCESSES_KEPT: usize = 8;
 

@@ -6,8 +6,12 @@ use serde::{Deserialize, Serialize};
 use steptally_core::gpu_allocation::GpuAllocation;
 use steptally_core::name::Name;
 use steptally_core::record::GpuDevice;
+use steptally_core::units::SECOND_NS;
 
 use crate::observation::ProcessId;
+
+/// A driver goes on naming a process for a while after it has ended, so the helper knows it this long.
+pub const REMEMBERED_NS: u64 = 5 * SECOND_NS;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -53,6 +57,15 @@ pub enum GpuMessage {
         cpu_ns: u64,
         readings: Vec<GpuReading>,
     },
+}
+
+impl GpuMessage {
+    pub fn problem_of_all(message: String) -> Self {
+        Self::Problem {
+            slot: None,
+            message,
+        }
+    }
 }
 
 /// Use is a share, from 0 to 1, of the time just before the reading.

@@ -9,4 +9,6 @@ mod message;
 mod shares;
 
 pub use self::ledger::{GpuLedger, GpuSetup, IdleGpus};
-pub use self::message::{Client, GpuMessage, GpuOrder, GpuReading, HelperLocks, Owner, ToHelper};
+pub use self::message::{
+    Client, GpuMessage, GpuOrder, GpuReading, HelperLocks, Owner, REMEMBERED_NS, ToHelper,
+};

@@ -17,15 +17,9 @@ pub fn level(
 ) -> Level {
     let (anon, lazy, [ordinary_min, shared_min, _]) =
         (private.anon, private.proven.lazy_bytes, lower.parts());
-    // Only a program that is known to use `MADV_FREE` is assumed to have done it again.
-    let likely_lazy = if lazy > 0 {
-        lazy + private.proven.lazy_doubt_bytes
-    } else {
-        0
-    };
     let ordinary = Bounds::new(
         ordinary_min,
-        anon.best.saturating_sub(likely_lazy),
+        anon.best.saturating_sub(private.likely_lazy_bytes()),
         anon.max,
     );
     let (shared_best, shared_max) = scanned.estimate(sums.largest_shmem_bytes);

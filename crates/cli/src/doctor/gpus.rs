@@ -49,8 +49,10 @@ pub fn check(site: &Site) -> (Vec<CheckResult>, Option<String>) {
         return (results, Some(cause.into()));
     }
     // Another site's files must not choose a program for us to run.
-    let plugins = helpers.filter(|_| site.is_live && results.is_empty());
-    results.push(match read_once(&plugins.unwrap_or(vec!["/proc/self/exe".into()])) {
+    let programs = helpers
+        .filter(|_| site.is_live && results.is_empty())
+        .unwrap_or(vec!["/proc/self/exe".into()]);
+    results.push(match read_once(&programs) {
         Ok(message) => CheckResult::ok(CHECK, message),
         Err(cause) => CheckResult::warning(
             CHECK,

@@ -13,23 +13,11 @@ use super::columns::{aligned, delimited};
 use super::row::{Group, Job, Row, Usage};
 use crate::arguments::Layout;
 use crate::choices::GroupBy;
-use crate::fields::{Column, Field, OF_GPUS, USUAL};
+use crate::fields::{Column, Field, OF_GPUS, USAGE_FIELDS, USUAL};
 use crate::places::Places;
 use crate::print::print_lines;
 use crate::table::table;
 use crate::{job_records, moment};
-
-const USAGE_FIELDS: [&str; 9] = [
-    "memory_efficiency",
-    "cpu_efficiency",
-    "allocated_gib_hours",
-    "wasted_gib_hours",
-    "allocated_core_hours",
-    "wasted_core_hours",
-    "gpu_efficiency",
-    "allocated_gpu_hours",
-    "wasted_gpu_hours",
-];
 
 /// With `names_clusters`, each id is written as `123;cluster`.
 pub fn job_table(rows: &[Row], layout: &Layout, names_clusters: bool) -> Result<()> {

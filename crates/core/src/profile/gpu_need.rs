@@ -58,8 +58,8 @@ impl GpuNeed {
             return need;
         }
         let nodes = by_node(report);
-        let by_node = report.gpus.chunk_by(|a, b| a.node == b.node);
-        for gpus in by_node.filter(|it| !it[0].is_unassigned()) {
+        let on_nodes = report.gpus.chunk_by(|a, b| a.node == b.node);
+        for gpus in on_nodes.filter(|it| !it[0].is_unassigned()) {
             need.had_on_node = need.had_on_node.max(gpus.len() as u32);
             // A program counts its GPUs in this order, whatever Slurm's indexes are.
             let mut in_order = Vec::from_iter(gpus);

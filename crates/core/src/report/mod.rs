@@ -16,15 +16,15 @@ use std::sync::Arc;
 use serde::Serialize;
 
 pub use self::fold::{Detail, Folded, NodeRecords, TooHeavy};
+use self::gpus::NodeGpus;
 pub use self::gpus::{GpuUse, IdleStretch};
-use self::gpus::{JobTime, NodeGpus};
 use self::hidden_work::HiddenWork;
 use self::runs::{is_plugins, split_into_runs};
 use self::step::span;
 pub use self::step::{Step, WATCHER};
 use self::step::{alone, step_order};
 use self::timing::Timing;
-use self::unassigned_gpus::add_unassigned;
+use self::unassigned_gpus::{count_unassigned, may_hide_use};
 pub use self::weight::weight_bytes;
 use crate::record::{
     self, ALLOCATION, Command, Cpu, FORMAT, Io, Job, Memory, Origin, Outcome, Record, Request,
@@ -239,18 +239,7 @@ impl Report {
             Some(folded) => folded.gpus(),
             None => gpus_by_node(&records),
         };
-        // An salloc has its GPUs before its first step, and after its last.
-        let before_seconds = timeline_start_ms.saturating_sub(timing.started_ms) as f64 / 1000.0;
-        let clock_seconds = timing.elapsed_seconds + timing.suspended_seconds;
-        let is_longer = allocation.as_ref().is_some_and(Record::has_ended);
-        let if_longer = |seconds: f64| if is_longer { seconds.max(0.0) } else { 0.0 };
-        let time = JobTime {
-            start_ms: timeline_start_ms,
-            seconds: timeline_seconds,
-            suspended_seconds: timing.suspended_seconds,
-            before_seconds: if_longer(before_seconds),
-            after_seconds: if_longer(clock_seconds - before_seconds - timeline_seconds),
-        };
+        let time = timing.with_gpus(timeline_start_ms, timeline_seconds, allocation.as_ref());
         let of_node = |(node, found)| GpuUse::on_node(node, found, time);
         let gpus = Vec::from_iter(on_nodes.into_iter().flat_map(of_node));
 
@@ -291,15 +280,13 @@ impl Report {
             steps,
             folded: folded.map(Arc::new),
         };
-        if !report.gpus.is_empty() {
-            let may_hide_work = report.hidden_work().is_possible;
-            add_unassigned(
-                &mut report.gpus,
-                &report.job,
-                &report.steps,
-                time,
-                may_hide_work,
-            );
+        let unassigned = count_unassigned(&report.gpus, &report.job, &report.steps);
+        if unassigned > 0 {
+            let is_idle =
+                !report.hidden_work().is_possible && !report.steps.iter().any(may_hide_use);
+            report
+                .gpus
+                .extend(vec![GpuUse::unassigned(time, is_idle); unassigned]);
         }
         report.notes.extend(gpus::notes(&report.gpus));
         report

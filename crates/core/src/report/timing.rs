@@ -1,5 +1,6 @@
 //! A job's state and its times, as sacct has them.
 
+use super::gpus::JobTime;
 use super::step::{Step, span};
 use crate::record::{ALLOCATION, Outcome, Record, SlurmView, State};
 
@@ -80,6 +81,22 @@ impl Timing {
             lacks_allocation: self.lacks_allocation,
             slurm: None,
         })
+    }
+
+    /// The time for which the job had its GPUs, around the timeline of its steps. An salloc has
+    /// them before its first step, and after its last.
+    pub fn with_gpus(&self, start_ms: u64, seconds: f64, allocation: Option<&Record>) -> JobTime {
+        let before_seconds = start_ms.saturating_sub(self.started_ms) as f64 / 1000.0;
+        let clock_seconds = self.elapsed_seconds + self.suspended_seconds;
+        let is_longer = allocation.is_some_and(Record::has_ended);
+        let if_longer = |seconds: f64| if is_longer { seconds.max(0.0) } else { 0.0 };
+        JobTime {
+            start_ms,
+            seconds,
+            suspended_seconds: self.suspended_seconds,
+            before_seconds: if_longer(before_seconds),
+            after_seconds: if_longer(clock_seconds - before_seconds - seconds),
+        }
     }
 }
 

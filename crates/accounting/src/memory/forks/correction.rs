@@ -50,18 +50,13 @@ impl Correction {
     /// `counted` is what a count found, and that plus all that may have come in since. Returns how
     /// much more now comes off the lower bound, and off the best figure.
     pub fn advance(&mut self, private: Private, counted: Option<(u64, u64)>) -> [u64; 2] {
-        let proven = private.proven;
-        let likely_lazy = proven.lazy_bytes
-            + if proven.lazy_bytes > 0 {
-                proven.lazy_doubt_bytes
-            } else {
-                0
-            };
+        let likely_lazy = private.likely_lazy_bytes();
         let found_lazy =
             likely_lazy.saturating_sub(std::mem::replace(&mut self.lazy_bytes, likely_lazy));
         [
             // What came in around the count may be in it already, so a lower bound cannot add it.
-            self.lower.advance(proven.in_use_bytes(), 0, counted),
+            self.lower
+                .advance(private.proven.in_use_bytes(), 0, counted),
             self.best.advance(
                 private.anon.best.saturating_sub(likely_lazy),
                 found_lazy,

@@ -22,6 +22,15 @@ pub struct Private {
 }
 
 impl Private {
+    /// The pages that the best figure takes for given back. Only a program that is known to use
+    /// `MADV_FREE` is assumed to have done it again.
+    pub fn likely_lazy_bytes(self) -> u64 {
+        match self.proven.lazy_bytes {
+            0 => 0,
+            known => known + self.proven.lazy_doubt_bytes,
+        }
+    }
+
     /// Takes what was counted twice off the lower bound and the best figure.
     pub fn less(mut self, lower_bytes: u64, best_bytes: u64) -> Self {
         self.anon = self.anon.lowered([lower_bytes, best_bytes]);
