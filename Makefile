@@ -9,6 +9,9 @@ STAGE := $(CURDIR)/build/stage
 ROOT := $(DESTDIR)$(PREFIX)
 ROLES := jobacct_gather_steptally.so task_steptally.so
 INSTALL_INPUT := install -D -m 644 /dev/stdin
+# Each is installed at the path that it has under packaging/.
+SCRIPTS := $(patsubst packaging/%,%,$(wildcard packaging/lib/steptally/*))
+TEXTS := $(patsubst packaging/%,%,$(wildcard packaging/lib/systemd/system/* packaging/share/steptally/*))
 
 .PHONY: all install uninstall deb rpm static stage demo test test-full test-matrix test-packages check-aarch64 fuzz accuracy bench bench-advice lint header clean
 
@@ -24,13 +27,15 @@ install: $(if $(shell command -v $(CARGO)),all)
 	install -D -m 644 $(BUILT)/libsteptally.so "$(ROOT)/lib/slurm/steptally.so"
 	for role in $(ROLES); do ln -sf steptally.so "$(ROOT)/lib/slurm/$$role"; done
 	install -D -m 644 include/steptally.h "$(ROOT)/include/steptally.h"
+	for file in $(SCRIPTS); do install -D -m 755 packaging/$$file "$(ROOT)/$$file" || exit; done
+	for file in $(TEXTS); do sed 's|@PREFIX@|$(PREFIX)|' packaging/$$file | $(INSTALL_INPUT) "$(ROOT)/$$file" || exit; done
 	umask 022 && $(BUILT)/steptally man-pages "$(ROOT)/share/man/man1"
 	$(BUILT)/steptally completions bash | $(INSTALL_INPUT) "$(ROOT)/share/bash-completion/completions/steptally"
 	$(BUILT)/steptally completions zsh | $(INSTALL_INPUT) "$(ROOT)/share/zsh/site-functions/_steptally"
 	$(BUILT)/steptally completions fish | $(INSTALL_INPUT) "$(ROOT)/share/fish/vendor_completions.d/steptally.fish"
 
 uninstall:
-	cd "$(ROOT)" && rm -f bin/steptally include/steptally.h $(addprefix lib/slurm/,steptally.so $(ROLES))
+	cd "$(ROOT)" && rm -f bin/steptally include/steptally.h $(addprefix lib/slurm/,steptally.so $(ROLES)) $(SCRIPTS) $(TEXTS)
 	cd "$(ROOT)" && rm -f share/man/man1/steptally*.1 share/bash-completion/completions/steptally \
 		share/zsh/site-functions/_steptally share/fish/vendor_completions.d/steptally.fish
 

@@ -1,18 +1,17 @@
-//! The command line.
+//! The options of the commands that show, list and prune jobs, and those that commands share.
 
 use std::ffi::OsString;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{ArgAction, ArgGroup, Args, Parser, Subcommand};
-use clap_complete::Shell;
+use clap::{ArgAction, ArgGroup, Args};
 use steptally_core::advice::Settings;
 use steptally_linux::signal::WarningSignal;
 use steptally_slurm::options::{parse_auto_or_off, parse_margin};
 
 use crate::age::Age;
-use crate::choices::{ByRule, Document, GroupBy, ProfileFormat, SortBy, Units};
+use crate::choices::{ByRule, GroupBy, ProfileFormat, SortBy, Units};
 use crate::clusters::Clusters;
 use crate::fields::{BRIEF, Column, USUAL};
 use crate::job_spec::{JobList, JobSpec};
@@ -21,46 +20,6 @@ use crate::rules::Pattern;
 use crate::states::StateWord;
 use crate::words::{self, List};
 use crate::{moment, values};
-
-/// What a Slurm job really used, and why it died
-#[derive(Debug, Parser)]
-#[command(name = "steptally", version)]
-// As in Slurm's commands, a long option may be cut short, and the last of a repeated one counts.
-#[command(infer_long_args = true, args_override_self = true)]
-pub struct Arguments {
-    #[command(subcommand)]
-    pub command: Command,
-}
-
-#[derive(Debug, Subcommand)]
-pub enum Command {
-    /// Run a command and measure it, with no root and no plugin
-    Run(RunOptions),
-    /// Show the memory, CPU and GPUs that a job really used
-    Report(ReportOptions),
-    /// Say why a job ended or was slow, or why Slurm's figure differs
-    Explain(Query),
-    /// Say what to change in a job's request, or rewrite its script
-    Advise(AdviseOptions),
-    /// Watch a running job's processes and its true memory
-    Top(TopOptions),
-    /// List jobs with their efficiency and what they left idle
-    List(ListOptions),
-    /// Check the site's configuration; exits with 1 if it finds a fault
-    Doctor(DoctorOptions),
-    /// Remove old records
-    Prune(PruneOptions),
-    /// Print the JSON Schema of a record, or of a command's --json
-    Schema { document: Document },
-    /// Print a shell's completion script
-    Completions { shell: Shell },
-    /// Write the man pages to a folder
-    #[command(hide = true)]
-    ManPages { folder: PathBuf },
-    /// Read GPUs for the plugin, or for another of these commands
-    #[command(hide = true)]
-    GpuHelper,
-}
 
 #[derive(Debug, Args)]
 pub struct RunOptions {

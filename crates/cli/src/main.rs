@@ -7,7 +7,9 @@ mod age;
 mod arguments;
 mod choices;
 mod clusters;
+mod commands;
 mod doctor;
+mod export;
 mod fields;
 mod history;
 mod html_section;
@@ -15,6 +17,8 @@ mod job_records;
 mod job_spec;
 mod list;
 mod lookup;
+mod mail;
+mod metrics;
 mod moment;
 mod names;
 mod people;
@@ -47,7 +51,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-use self::arguments::{Arguments, Command};
+use self::commands::{Arguments, Command};
 
 fn main() -> ExitCode {
     let filter = env_logger::Env::new().filter_or("STEPTALLY_LOG", "warn");
@@ -67,6 +71,9 @@ fn main() -> ExitCode {
         Command::Top(options) => top::show(&options),
         Command::List(options) => list::print(&options),
         Command::Doctor(options) => doctor::examine(&options),
+        Command::Metrics(options) => metrics::print(&options),
+        Command::Export(options) => export::print(&options),
+        Command::MailBody(options) => mail::print(&options),
         Command::Prune(options) => prune::prune(&options),
         Command::Schema { document } => reference::print_schema(document),
         Command::Completions { shell } => reference::print_completions(shell),

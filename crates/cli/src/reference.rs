@@ -10,8 +10,8 @@ use clap_complete::Shell;
 use schemars::generate::SchemaSettings;
 use steptally_core::record::Record;
 
-use crate::arguments::Arguments;
 use crate::choices::Document;
+use crate::commands::Arguments;
 use crate::doctor::Diagnosis;
 use crate::list::Listing;
 use crate::print::print_json;

@@ -16,10 +16,13 @@ mod guest_summary;
 mod host;
 mod innocent;
 mod jobs;
+mod jobstats;
 mod large_site;
 mod life_cycle;
 mod limits;
 mod lost_sources;
+mod mail;
+mod metrics;
 mod options;
 mod over_memory_kill;
 mod programs;
@@ -30,6 +33,7 @@ mod requests;
 mod rollout;
 mod run;
 mod shared_memory;
+mod site;
 mod site_rules;
 mod slow;
 mod stalled_reader;
@@ -108,6 +112,10 @@ pub fn all() -> Vec<(&'static str, Vec<Case>)> {
         ("gpu_faults", with_plugin(gpus::faults::cases())),
         ("gpu_loads", with_plugin(gpus::loads::cases())),
         ("gpu_advice", with_plugin(gpus::advice::cases())),
+        ("site", with_plugin(site::cases())),
+        ("metrics", with_plugin(metrics::cases())),
+        ("jobstats", with_plugin(jobstats::cases())),
+        ("mail", with_plugin(mail::cases())),
         ("random", random::cases()),
         ("run_workloads", workloads::under_run()),
         ("run_masked", workloads::under_masked_run()),

@@ -1,0 +1,7 @@
+//! No cases yet.
+
+use crate::case::Case;
+
+pub fn cases() -> Vec<Case> {
+    Vec::new()
+}
