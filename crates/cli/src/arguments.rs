@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use clap::{ArgAction, ArgGroup, Args};
 use steptally_core::advice::Settings;
+use steptally_core::limit::Margin;
 use steptally_linux::signal::WarningSignal;
 use steptally_slurm::options::{parse_auto_or_off, parse_margin};
 
@@ -237,7 +238,8 @@ pub struct ListOptions {
     #[arg(long, short, conflicts_with = "user")]
     pub allusers: bool,
     /// Only your own jobs, also if you are root
-    #[arg(long, conflicts_with_all = ["user", "allusers"])]
+    // The alias is its shortest form, which --margin would make ambiguous.
+    #[arg(long, alias = "m", conflicts_with_all = ["user", "allusers"])]
     pub me: bool,
     /// Only jobs of these accounts
     #[arg(long, short = 'A', alias = "accounts", value_parser = words::labels)]
@@ -260,7 +262,7 @@ pub struct ListOptions {
     /// Only jobs with this many CPUs
     #[arg(long, short = 'I', value_name = "MIN[-MAX]", value_parser = values::counts)]
     pub ncpus: Option<RangeInclusive<u32>>,
-    /// Only these states of Slurm's, such as PD, FAILED, TO or OOM; or over_limit, kernel_oom, interrupted
+    /// Only these states of Slurm's, such as PD, FAILED, TO or OOM; or over_limit, would_kill, kernel_oom, interrupted
     #[arg(
         long,
         short,
@@ -270,6 +272,9 @@ pub struct ListOptions {
     )]
     #[arg(value_parser = values::states)]
     pub state: Vec<List<StateWord>>,
+    /// Only jobs whose peak passed a limit by more than this margin=, such as 0, 200M or 5%
+    #[arg(long, value_name = "SIZE|SHARE", value_parser = values::margin, allow_hyphen_values = true)]
+    pub margin: Option<Margin>,
     /// Only jobs that ran after TIME, such as 2026-03-01, 14:30 or now-7days
     #[arg(long, short = 'S', value_name = "TIME", value_parser = moment::parse)]
     pub starttime: Option<u64>,
@@ -301,6 +306,8 @@ pub struct ListOptions {
     /// Print CSV
     #[arg(long, conflicts_with = "json")]
     pub csv: bool,
+    #[command(flatten)]
+    pub index: IndexChoice,
     #[command(flatten)]
     pub reading: ReadOptions,
 }
@@ -380,7 +387,20 @@ pub struct PruneOptions {
     #[arg(long, short, aliases = ["users", "uid"], value_parser = values::users)]
     pub user: Vec<List<u32>>,
     #[command(flatten)]
+    pub index: IndexChoice,
+    #[command(flatten)]
     pub reading: ReadOptions,
+}
+
+/// Which index a query uses.
+#[derive(Debug, Args)]
+pub struct IndexChoice {
+    /// Use this index [default: that of `steptally index`, if you have made one]
+    #[arg(long, value_name = "FILE", env = "STEPTALLY_INDEX")]
+    pub index: Option<PathBuf>,
+    /// Read the records themselves
+    #[arg(long)]
+    pub no_index: bool,
 }
 
 /// What every command that reads records takes.

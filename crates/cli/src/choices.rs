@@ -11,6 +11,8 @@ pub enum Document {
     Advise,
     List,
     Doctor,
+    Site,
+    Index,
     /// report --group-by rule
     RuleReport,
     /// advise --group-by rule

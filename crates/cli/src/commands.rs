@@ -10,7 +10,7 @@ use crate::arguments::{
     TopOptions,
 };
 use crate::choices::Document;
-use crate::{export, mail, metrics};
+use crate::{export, index, mail, metrics, site};
 
 /// What a Slurm job really used, and why it died
 #[derive(Debug, Parser)]
@@ -38,6 +38,10 @@ pub enum Command {
     List(ListOptions),
     /// Check the site's configuration; exits with 1 if it finds a fault
     Doctor(DoctorOptions),
+    /// Show what the site's jobs asked for, used and could give back, and which would be killed
+    Site(site::options::Options),
+    /// Bring up to date the index that makes list and site fast
+    Index(index::Options),
     /// Print Prometheus text for the jobs that run on this node
     Metrics(metrics::Options),
     /// Print a job's figures in another tool's format

@@ -11,7 +11,7 @@ use crate::job_spec::{JobSpec, Target};
 use crate::places::Places;
 use crate::queue;
 use crate::queue::Queued;
-use crate::slurm_command::{self, MOST_IDS, is_possible_id, state_named};
+use crate::slurm_command::{self, MOST_IDS, Unasked, is_possible_id, state_named};
 
 /// Slurm's times are in whole seconds, and by another clock.
 const SLACK_SECONDS: u64 = 2;
@@ -20,7 +20,10 @@ const FIELDS: &str = "JobIDRaw,UID,Start,End,ElapsedRaw,State,NCPUS,NNodes,NodeL
 
 /// The runs of some jobs of one cluster.
 #[derive(Debug, Default)]
-pub struct History(Vec<SlurmsRun>);
+pub struct History {
+    runs: Vec<SlurmsRun>,
+    has_failed: bool,
+}
 
 #[derive(Debug)]
 struct SlurmsRun {
@@ -82,8 +85,19 @@ impl History {
             format!("--format={FIELDS}"),
         ];
         let cluster = places.foreign(cluster);
-        let output = slurm_command::output("sacct", arguments, cluster).unwrap_or_default();
-        let mut runs = Vec::from_iter(output.lines().filter_map(SlurmsRun::parse));
+        let output = slurm_command::output("sacct", arguments, cluster);
+        let has_failed = output.as_ref().is_err_and(|it| match it {
+            Unasked::Absent(_) => false,
+            Unasked::Silent(_) => true,
+            // A site without slurmdbd is told "Slurm accounting storage is disabled".
+            Unasked::Failed(_, why) => !why.contains("disabled"),
+        });
+        let mut runs = Vec::from_iter(
+            output
+                .unwrap_or_default()
+                .lines()
+                .filter_map(SlurmsRun::parse),
+        );
         // slurmdbd hears of a job's start and end some seconds late.
         let ended = BTreeSet::from_iter(
             runs.iter()
@@ -94,17 +108,29 @@ impl History {
             let lines = queue::of_ids(&ids, cluster).unwrap_or_default();
             runs.extend(lines.into_iter().filter_map(SlurmsRun::queued));
         }
-        Self(runs)
+        Self { runs, has_failed }
+    }
+
+    /// Whether sacct may know more than it has told.
+    pub fn has_failed(&self) -> bool {
+        self.has_failed
+    }
+
+    /// Whether Slurm says that the run has not ended.
+    pub fn goes_on(&self, report: &Report) -> bool {
+        self.run_of(report).is_some_and(|it| !it.state.has_ended())
+    }
+
+    fn run_of(&self, report: &Report) -> Option<&SlurmsRun> {
+        let is_same = |it: &&SlurmsRun| it.holds(&report.job, report.started_ms / 1000);
+        self.runs
+            .iter()
+            .filter(is_same)
+            .max_by_key(|it| it.from_seconds)
     }
 
     pub fn settle(&self, report: &mut Report) {
-        let is_same = |it: &&SlurmsRun| it.holds(&report.job, report.started_ms / 1000);
-        let run = self
-            .0
-            .iter()
-            .filter(is_same)
-            .max_by_key(|it| it.from_seconds);
-        match run {
+        match self.run_of(report) {
             Some(run) if report.lacks_allocation => {
                 report.take_allocation(&run.job, run.state, run.from_seconds, run.elapsed_seconds);
             }
@@ -198,6 +224,13 @@ mod tests {
         }
     }
 
+    fn history(lines: &[&str]) -> History {
+        History {
+            runs: Vec::from_iter(lines.iter().filter_map(|it| SlurmsRun::parse(it))),
+            has_failed: false,
+        }
+    }
+
     fn report_of(record: Record) -> Report {
         Report::of_runs(vec![record]).remove(0)
     }
@@ -210,7 +243,7 @@ mod tests {
             "7|5|2000|2100|100|PREEMPTED|4|2|n[1-2]|a|b",
             "7|0|3000|Unknown|9|RUNNING|4|2|n[1-2]|a|b",
         ];
-        let history = History(lines.into_iter().filter_map(SlurmsRun::parse).collect());
+        let history = history(&lines);
         let settled = |started_seconds: u64| {
             let mut report = report_of(script(started_seconds, 20.0, Outcome::Interrupted));
             history.settle(&mut report);
@@ -235,8 +268,7 @@ mod tests {
                 }),
                 ..script(100, 80.0, Outcome::Cancelled)
             });
-            let run = SlurmsRun::parse(&format!("7|0|100|150|50|{name}|1|1|n1|a"));
-            History(Vec::from_iter(run)).settle(&mut report);
+            history(&[&format!("7|0|100|150|50|{name}|1|1|n1|a")]).settle(&mut report);
             assert_eq!((report.state, report.elapsed_seconds), (state, 50.0));
         }
     }
@@ -248,7 +280,7 @@ mod tests {
         (step.step, step.job.is_in_allocation) = ("0".into(), true);
         let mut report = report_of(step);
         assert_eq!(report.notes.len(), 1);
-        History(Vec::from_iter(SlurmsRun::parse(line))).settle(&mut report);
+        history(&[line]).settle(&mut report);
         let found = (
             report.outcome,
             report.elapsed_seconds,

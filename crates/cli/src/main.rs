@@ -13,6 +13,7 @@ mod export;
 mod fields;
 mod history;
 mod html_section;
+mod index;
 mod job_records;
 mod job_spec;
 mod list;
@@ -30,9 +31,11 @@ mod queue;
 mod reference;
 mod rules;
 mod run;
+mod runs;
 mod scan;
 mod script;
 mod show;
+mod site;
 mod slurm_command;
 mod span;
 mod spread;
@@ -71,6 +74,8 @@ fn main() -> ExitCode {
         Command::Top(options) => top::show(&options),
         Command::List(options) => list::print(&options),
         Command::Doctor(options) => doctor::examine(&options),
+        Command::Site(options) => site::print(&options),
+        Command::Index(options) => index::update(&options),
         Command::Metrics(options) => metrics::print(&options),
         Command::Export(options) => export::print(&options),
         Command::MailBody(options) => mail::print(&options),

@@ -22,6 +22,8 @@ pub struct Places {
     pub rule_pattern: Option<String>,
     /// False if `--dir` named the one folder to read.
     pub reads_site: bool,
+    /// Whether the first archive is the site's `dir=`, also if `--dir` named that.
+    pub has_site_folder_first: bool,
 }
 
 impl Places {
@@ -45,7 +47,9 @@ impl Places {
                 archives.push(archive);
             }
         }
+        let real = |path: &Path| path.canonicalize().ok();
         Self {
+            has_site_folder_first: dir.is_none_or(|it| real(it) == real(&site_folder(&line))),
             archives,
             state: path_option(&line, "state", DEFAULT_STATE),
             cluster: conf.and_then(|it| it.cluster()),
@@ -102,6 +106,11 @@ pub fn own_archive(dir: Option<PathBuf>) -> Result<Archive, StoreError> {
             .or_else(|_| own_scratch())?,
     };
     Ok(Archive { root })
+}
+
+/// The path of a folder of the user's on this node that outlasts a reboot. Anyone may have made it.
+pub fn own_local_folder() -> PathBuf {
+    Path::new(SHARED_TEMPORARY[0]).join(temporary_name())
 }
 
 /// A folder of the user's on this node.

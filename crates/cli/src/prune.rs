@@ -14,18 +14,19 @@ use steptally_linux::clock::unix_ms;
 use steptally_store::{JobIdBucket, Pruned, StoreError};
 
 use crate::arguments::PruneOptions;
-use crate::moment;
 use crate::places::{Places, own_uid};
 use crate::print::{print_json, print_lines};
 use crate::progress::Progress;
 use crate::stderr::tell;
 use crate::words::items;
+use crate::{index, moment};
 
 const DAY_MS: u64 = 86_400_000;
 
 pub fn prune(options: &PruneOptions) -> Result<ExitCode> {
     let (age, dry_run) = (&options.older_than, options.dry_run);
-    let buckets = buckets(&Places::find(options.reading.dir.as_deref()), options)?;
+    let places = Places::find(options.reading.dir.as_deref());
+    let buckets = buckets(&places, options)?;
     if !dry_run && !options.yes && io::stdin().is_terminal() {
         ask_about_young_jobs(&buckets, options)?;
     }
@@ -50,6 +51,9 @@ pub fn prune(options: &PruneOptions) -> Result<ExitCode> {
         progress.advance();
     }
     drop(progress);
+    if jobs > 0 && !dry_run {
+        index::follow_prune(&places, &options.index);
+    }
 
     if options.reading.json {
         age.reading().iter().for_each(|it| tell(it));

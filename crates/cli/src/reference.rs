@@ -13,11 +13,13 @@ use steptally_core::record::Record;
 use crate::choices::Document;
 use crate::commands::Arguments;
 use crate::doctor::Diagnosis;
+use crate::index::Update;
 use crate::list::Listing;
 use crate::print::print_json;
 use crate::show::advise::WithComponents;
 use crate::show::explain::Explanation;
 use crate::show::report::WithFindings;
+use crate::site::report::SiteReport;
 use crate::workflow::report::WorkflowReport;
 use crate::workflow::sized::WorkflowAdvice;
 
@@ -29,9 +31,11 @@ pub fn print_schema(document: Document) -> Result<ExitCode> {
         Document::Report => written.into_root_schema_for::<WithFindings<'_>>(),
         Document::Explain => written.into_root_schema_for::<Explanation>(),
         Document::Advise => written.into_root_schema_for::<WithComponents<'_>>(),
-        Document::List => written.into_root_schema_for::<Listing>(),
+        Document::List => written.into_root_schema_for::<Listing<'_>>(),
         Document::RuleReport => written.into_root_schema_for::<WorkflowReport>(),
         Document::RuleAdvice => written.into_root_schema_for::<WorkflowAdvice>(),
+        Document::Site => written.into_root_schema_for::<SiteReport>(),
+        Document::Index => written.into_root_schema_for::<Update>(),
         Document::Doctor => written.into_root_schema_for::<Diagnosis>(),
     })?;
     Ok(ExitCode::SUCCESS)

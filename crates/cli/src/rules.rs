@@ -105,7 +105,7 @@ impl Rules {
         )
     }
 
-    fn of(
+    pub fn of(
         &self,
         name: Option<&str>,
         comment: Option<&str>,

@@ -3,7 +3,6 @@
 use std::collections::HashSet;
 
 use rayon::prelude::*;
-use steptally_core::record::Record;
 use steptally_core::report::Report;
 use steptally_store::{Found, JobIdBucket, StoreError, mark_interrupted};
 
@@ -21,44 +20,25 @@ pub fn jobs<T: Send>(
     since_ms: Option<u64>,
     pick: impl Fn(Report) -> Option<T> + Sync,
 ) -> Vec<T> {
-    let of_job = |records: Vec<Record>, found: &Found| {
-        let job = records
-            .first()
-            .map(|it| (it.job.cluster.clone(), it.job.uid, it.job.job_id));
-        let mut picked = Vec::from_iter(found.reports(records)?.into_iter().filter_map(&pick));
+    let of_job = |reports: Vec<Report>| {
+        let job = (reports.first()).map(|it| (it.job.cluster.clone(), it.job.uid, it.job.job_id));
+        let mut picked = Vec::from_iter(reports.into_iter().filter_map(&pick));
         picked.shrink_to_fit();
-        Ok::<_, StoreError>(job.filter(|_| !picked.is_empty()).map(|job| (job, picked)))
+        job.filter(|_| !picked.is_empty()).map(|job| (job, picked))
     };
-    let on_node = if places.reads_site {
-        places.running_jobs()
-    } else {
-        Default::default()
-    };
-    let running = (on_node.into_iter())
-        .filter(|(uid, _)| uids.contains(uid))
-        .filter_map(|(uid, job_id)| {
-            let mut found = job_records::find(places, uid, job_id);
-            let job = job_records::whole(&mut found).and_then(|it| Ok(of_job(it, &found)?));
-            job.inspect_err(|it| job_records::warn_once(format!("skipping {it}")))
-                .ok()?
-        });
+    let running = on_node(places, uids).filter_map(of_job);
 
     let archives = places.archives.iter();
     let buckets: Vec<JobIdBucket> = archives
         .flat_map(|archive| uids.iter().flat_map(|uid| archive.buckets(*uid)))
         .collect();
     let progress = Progress::new(buckets.len());
-    let written_since_ms = since_ms.map(|it| it.saturating_sub(WRITE_SLACK_MS));
     let read = |bucket: &JobIdBucket| {
         let mut jobs = Vec::new();
-        let result = bucket.read_outlines(written_since_ms, |mut found| {
-            found.problems.iter().for_each(|it| progress.skip(it));
-            if found.problems.iter().any(StoreError::refuses_job) {
-                return;
-            }
-            mark_interrupted(&mut found.records);
-            let job = of_job(std::mem::take(&mut found.records), &found);
-            jobs.extend(job.inspect_err(|it| progress.skip(it)).ok().flatten());
+        let result = bucket.read_outlines(since_ms.map(written_since_ms), |found| {
+            let mut problems = Vec::new();
+            jobs.extend(of_job(reports(found, &mut problems)));
+            problems.iter().for_each(|it| progress.skip(it));
         });
         result.unwrap_or_else(|it| progress.skip(&it));
         progress.advance();
@@ -72,4 +52,35 @@ pub fn jobs<T: Send>(
     all.filter_map(|(job, picked)| seen.insert(job).then_some(picked))
         .flatten()
         .collect()
+}
+
+/// A job that went on until `since_ms` has written to dir= since this.
+pub fn written_since_ms(since_ms: u64) -> u64 {
+    since_ms.saturating_sub(WRITE_SLACK_MS)
+}
+
+/// The runs of each of these users' jobs that this node holds.
+pub fn on_node<'a>(places: &'a Places, uids: &'a [u32]) -> impl Iterator<Item = Vec<Report>> + 'a {
+    let jobs = places.reads_site.then(|| places.running_jobs());
+    let jobs = jobs.into_iter().flatten().filter(|it| uids.contains(&it.0));
+    jobs.filter_map(|(uid, job_id)| {
+        let mut found = job_records::find(places, uid, job_id);
+        let runs = job_records::whole(&mut found).and_then(|it| Ok(found.reports(it)?));
+        runs.inspect_err(|it| job_records::warn_once(format!("skipping {it}")))
+            .ok()
+    })
+}
+
+/// The runs in one job's folder. A job that is refused has none.
+pub fn reports(mut found: Found, problems: &mut Vec<StoreError>) -> Vec<Report> {
+    mark_interrupted(&mut found.records);
+    let records = std::mem::take(&mut found.records);
+    let is_refused = found.problems.iter().any(StoreError::refuses_job);
+    let reports = (!is_refused).then(|| found.reports(records)).transpose();
+    problems.append(&mut found.problems);
+    reports
+        .map_err(|it| problems.push(it))
+        .ok()
+        .flatten()
+        .unwrap_or_default()
 }

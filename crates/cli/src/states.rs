@@ -43,6 +43,9 @@ pub struct StateWord(&'static str);
 
 impl StateWord {
     pub const PENDING: Self = Self("PENDING");
+    pub const OVER_LIMIT: Self = Self("over_limit");
+    /// It is no state: a job in any may have been warned.
+    pub const WOULD_KILL: Self = Self("would_kill");
     const ALL: &str = "all";
 
     pub fn parse(text: &str) -> Result<Self, &'static str> {
@@ -52,6 +55,7 @@ impl StateWord {
             .map(|it| (it.0[0], outcome_label(it.1[it.1.len() - 1])));
         let others = [
             (Self::ALL, Self::ALL),
+            (Self::WOULD_KILL.0, "would be killed"),
             ("CANCELLED", "canceled"),
             ("NODE_FAIL", "node failure"),
             ("NODE_FAIL", "ended by a node's failure"),
@@ -69,7 +73,7 @@ impl StateWord {
         });
         found.map(|it| Self(it.0)).ok_or(
             "use a state of Slurm's, such as PENDING, RUNNING, COMPLETED, FAILED, CANCELLED, TIMEOUT, \
-             OUT_OF_MEMORY, PREEMPTED or NODE_FAIL, or its code; or over_limit, kernel_oom or interrupted",
+             OUT_OF_MEMORY, PREEMPTED or NODE_FAIL, or its code; or over_limit, would_kill, kernel_oom or interrupted",
         )
     }
 

@@ -15,13 +15,20 @@ pub fn table<'a>(
     text_columns: usize,
     rows: Vec<impl AsRef<[String]>>,
 ) -> Vec<String> {
-    let heading = heading.as_ref();
-    let layout = Layout::fit(heading, text_columns, &rows, terminal::width());
+    long_table(heading.as_ref(), text_columns, rows.iter()).collect()
+}
+
+/// The same as [`table`], but it goes through the rows twice and keeps none of them.
+pub fn long_table(
+    heading: &[&str],
+    text_columns: usize,
+    rows: impl Iterator<Item = impl AsRef<[String]>> + Clone,
+) -> impl Iterator<Item = String> {
+    let layout = Layout::fit(heading, text_columns, rows.clone(), terminal::width());
     let heading = layout.line(heading);
     [heading]
         .into_iter()
-        .chain(rows.into_iter().map(|it| layout.line(it.as_ref())))
-        .collect()
+        .chain(rows.map(move |it| layout.line(it.as_ref())))
 }
 
 pub struct Table<const N: usize> {
@@ -58,7 +65,7 @@ impl Layout {
     fn fit(
         heading: &[&str],
         text_columns: usize,
-        rows: &[impl AsRef<[String]>],
+        rows: impl IntoIterator<Item = impl AsRef<[String]>>,
         room: Option<usize>,
     ) -> Self {
         const SHORTEST_TEXT: usize = 13;

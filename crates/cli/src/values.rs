@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use steptally_core::limit::Margin;
 use steptally_core::units::{UnitError, parse_size};
 use steptally_linux::signal::{SignalError, WarningSignal};
 use steptally_slurm::host_list;
@@ -81,6 +82,13 @@ pub fn signal(text: &str) -> Result<(WarningSignal, Option<String>), SignalError
 }
 
 /// Also as we print it: `1.62 GiB`.
+pub fn margin(text: &str) -> Result<Margin, UnitError> {
+    match text.contains('%') {
+        true => text.replace(' ', "").parse(),
+        false => size(text).map(Margin::Bytes),
+    }
+}
+
 pub fn size(text: &str) -> Result<u64, UnitError> {
     match text.trim().split_once(' ') {
         Some((count, unit)) if unit.starts_with(char::is_alphabetic) => {

@@ -1,5 +1,7 @@
 //! Arguments that hold a list, and words that are typed in more ways than one.
 
+use steptally_core::name::escape;
+
 /// The items of one argument.
 #[derive(Debug, Clone)]
 pub struct List<T>(pub Vec<T>);
@@ -32,6 +34,17 @@ pub fn list<T, E: ToString>(
 /// A list of names that Slurm's admins choose, such as accounts.
 pub fn labels(text: &str) -> Result<List<String>, String> {
     list(text, |it| Ok::<_, String>(it.to_owned()))
+}
+
+/// Whether a job's label is among those wanted, if any are. A pending job may wait in several partitions.
+pub fn has_label(
+    label: &Option<String>,
+    wanted: &[List<String>],
+    same: fn(&str, &str) -> bool,
+) -> bool {
+    let labels = || label.iter().flat_map(|it| it.split(','));
+    wanted.is_empty()
+        || items(wanted).any(|it| labels().any(|label| same(label, &escape(it.as_bytes()))))
 }
 
 /// The items of an option that was given any number of times.

@@ -7,6 +7,7 @@
 #![forbid(unsafe_code)]
 
 pub mod advice;
+pub mod assessment;
 pub mod bounds;
 pub mod finding;
 pub mod gpu_allocation;

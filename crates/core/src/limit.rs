@@ -23,6 +23,16 @@ pub enum Margin {
     Share(f64),
 }
 
+impl Margin {
+    /// The most that a job with this limit may hold.
+    pub fn above(self, limit_bytes: u64) -> u64 {
+        limit_bytes.saturating_add(match self {
+            Self::Bytes(bytes) => bytes,
+            Self::Share(share) => (limit_bytes as f64 * share) as u64,
+        })
+    }
+}
+
 impl Default for Margin {
     fn default() -> Self {
         Self::Bytes(0)

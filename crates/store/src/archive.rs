@@ -183,6 +183,12 @@ impl Archive {
             .collect())
     }
 
+    /// Whether this user has records here that the caller may not read.
+    pub fn hides(&self, uid: u32) -> bool {
+        let home = Folder::open(&self.root).and_then(|it| it.child(&uid.to_string()));
+        home.is_ok_and(|it| is_private(&it, uid))
+    }
+
     /// One user's records of a job id, in any cluster.
     pub fn find(&self, uid: u32, job_id: u64, found: &mut Found) {
         let reader = JobReader {
@@ -247,9 +253,7 @@ impl Archive {
         let Ok(home) = Folder::open(&self.root).and_then(|it| it.child(&uid.to_string())) else {
             return Vec::new();
         };
-        let caller = rustix::process::geteuid().as_raw();
-        let is_private = caller != 0 && caller != uid && home.entries().is_err();
-        if is_private {
+        if is_private(&home, uid) {
             return Vec::new();
         }
         let list = |home: Folder| {
@@ -325,6 +329,11 @@ impl Archive {
             .or_else(|_| as_root())?;
         Ok((home.require_owner(owner.uid)?, mode))
     }
+}
+
+fn is_private(home: &Folder, uid: u32) -> bool {
+    let caller = rustix::process::geteuid().as_raw();
+    caller != 0 && caller != uid && home.entries().is_err()
 }
 
 fn read_job(home: &Folder, job: &Job, limits: Limits) -> Result<Found, StoreError> {

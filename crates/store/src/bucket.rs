@@ -1,15 +1,15 @@
 //! Going through a whole archive, a thousand job ids at a time: to list jobs, or to remove them.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use steptally_core::report::Detail;
 
 use crate::archive::{Archive, Owner};
 use crate::error::StoreError;
-use crate::folder::Folder;
+use crate::folder::{Folder, changed_ms};
 use crate::found::Found;
-use crate::limits::Limits;
-use crate::reader::JobReader;
+use crate::open_bucket::OpenBucket;
 
 /// A job's folder holds files, and subfolders of files.
 const DEEPEST: u32 = 2;
@@ -17,12 +17,13 @@ const DEEPEST: u32 = 2;
 const UNLISTED: &str = "";
 
 /// One folder `UID/CLUSTER/THOUSAND`. It holds no descriptor, as there may be very many.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct JobIdBucket {
-    root: PathBuf,
+    root: Arc<Path>,
     uid: u32,
     cluster: String,
     thousand: String,
+    is_read_as_owner: bool,
 }
 
 /// A job's folder that was removed, or would be.
@@ -34,12 +35,33 @@ pub struct Pruned {
 
 impl Archive {
     /// A folder above them that cannot be listed stands as one bucket, every use of which says why.
+    /// Where root is squashed, its buckets are read with their owner's rights.
     pub fn buckets(&self, uid: u32) -> Vec<JobIdBucket> {
+        let own = self.list_buckets(uid, false);
+        let is_unlisted = |all: &[JobIdBucket]| all.iter().any(|it| it.cluster == UNLISTED);
+        let may_be_squashed = is_unlisted(&own) && rustix::process::geteuid().is_root();
+        let owners = may_be_squashed.then(|| self.buckets_as_owner(uid).ok());
+        owners
+            .flatten()
+            .filter(|it| !is_unlisted(it))
+            .unwrap_or(own)
+    }
+
+    /// The buckets as their owner sees them, which works where root is squashed.
+    pub fn buckets_as_owner(&self, uid: u32) -> Result<Vec<JobIdBucket>, StoreError> {
+        Owner::without_group(uid).act(&Folder::open(&self.root)?, || {
+            Ok(self.list_buckets(uid, true))
+        })
+    }
+
+    fn list_buckets(&self, uid: u32, is_read_as_owner: bool) -> Vec<JobIdBucket> {
+        let root = Arc::<Path>::from(&*self.root);
         let bucket = |cluster: &str, thousand: &str| JobIdBucket {
-            root: self.root.clone(),
+            root: root.clone(),
             uid,
             cluster: cluster.into(),
             thousand: thousand.into(),
+            is_read_as_owner,
         };
         let mut buckets = Vec::new();
         for cluster in self.clusters_or_problems(uid) {
@@ -48,45 +70,48 @@ impl Archive {
             };
             let name = cluster.path.file_name().unwrap_or_default();
             let name = name.to_string_lossy();
-            match numbered(&cluster) {
-                Ok(all) => buckets.extend(all.iter().map(|(_, it)| bucket(&name, it))),
+            match cluster.numbered() {
+                Ok(all) => buckets.extend(all.iter().map(|it| bucket(&name, it))),
                 Err(_) => buckets.push(bucket(&name, UNLISTED)),
             }
         }
         buckets
     }
-
-    /// The buckets as their owner sees them, which works where root is squashed.
-    pub fn buckets_as_owner(&self, uid: u32) -> Result<Vec<JobIdBucket>, StoreError> {
-        Owner::without_group(uid).act(&Folder::open(&self.root)?, || Ok(self.buckets(uid)))
-    }
 }
 
 impl JobIdBucket {
+    pub fn uid(&self) -> u32 {
+        self.uid
+    }
+
+    /// `CLUSTER/THOUSAND`
+    pub fn name(&self) -> String {
+        format!("{}/{}", self.cluster, self.thousand)
+    }
+
+    pub fn open(&self) -> Result<OpenBucket, StoreError> {
+        let open = || self.open_cluster()?.child(&self.thousand);
+        let owner = (self.is_read_as_owner).then_some(Owner::without_group(self.uid));
+        let folder = match owner {
+            Some(owner) => owner.act(&Folder::open(&self.root)?, open),
+            None => open(),
+        };
+        Ok(OpenBucket::new(folder?, self.uid, owner))
+    }
+
     /// Passes on the outlines of each job's records, unless it was last written before `since_ms`.
     pub fn read_outlines(
         &self,
         since_ms: Option<u64>,
         mut each: impl FnMut(Found),
     ) -> Result<(), StoreError> {
-        let bucket = self.open_cluster()?.child(&self.thousand)?;
-        for (job_id, name) in numbered(&bucket)? {
-            let mut found = Found::default();
-            match bucket.child(&name) {
-                Ok(job) if since_ms.is_some_and(|it| is_certainly_older(&job, it)) => continue,
-                Ok(job) => {
-                    let reader = JobReader {
-                        uid: self.uid,
-                        job_id,
-                        detail: Detail::Outline,
-                        threads: 1,
-                        limits: Limits::COMMAND,
-                    };
-                    found.add_job(reader, job);
-                }
-                Err(error) => found.problems.push(error),
+        let bucket = self.open()?;
+        for job in bucket.jobs()? {
+            if let Err(error) = bucket.read(&job, Detail::Outline, since_ms, &mut each) {
+                let mut found = Found::default();
+                found.problems.push(error);
+                each(found);
             }
-            each(found);
         }
         Ok(())
     }
@@ -102,7 +127,7 @@ impl JobIdBucket {
             let cluster = self.open_cluster()?;
             let bucket = cluster.child(&self.thousand)?;
             let is_idle = changed_ms(&bucket.stat()?) < before_ms;
-            for (_, name) in numbered(&bucket)? {
+            for name in bucket.numbered()? {
                 let (mut newest_ms, mut bytes) = (0, 0);
                 let measured = walk(&bucket, &name, DEEPEST, &mut |folder, name| {
                     let stat = folder.stat_of(name)?;
@@ -137,25 +162,6 @@ impl JobIdBucket {
         let home = open(home.require_owner(self.uid)?, &self.cluster)?;
         open(home.child(&self.cluster)?, &self.thousand)
     }
-}
-
-fn numbered(folder: &Folder) -> Result<Vec<(u64, String)>, StoreError> {
-    let names = folder.names()?.into_iter();
-    let mut entries: Vec<_> = names
-        .filter_map(|it| Some((it.parse().ok()?, it)))
-        .collect();
-    entries.sort_unstable();
-    Ok(entries)
-}
-
-fn changed_ms(stat: &rustix::fs::Stat) -> u64 {
-    u64::try_from(stat.st_mtime).map_or(0, |seconds| seconds.saturating_mul(1000))
-}
-
-/// A write in a subfolder does not show in the job's folder, so only one with none can tell.
-fn is_certainly_older(job: &Folder, since_ms: u64) -> bool {
-    job.stat()
-        .is_ok_and(|it| it.st_nlink == 2 && changed_ms(&it) < since_ms)
 }
 
 /// Visits an entry after all that is in it. It follows no link.

@@ -98,6 +98,16 @@ impl Folder {
         Ok(names)
     }
 
+    /// The names that are numbers, lowest first.
+    pub fn numbered(&self) -> Result<Vec<String>, StoreError> {
+        let numbered = self
+            .entries()?
+            .filter_map(|it| Some((it.parse().ok()?, it)));
+        let mut entries: Vec<(u64, String)> = numbered.collect();
+        entries.sort_unstable();
+        Ok(entries.into_iter().map(|it| it.1).collect())
+    }
+
     pub fn all_names(&self) -> Result<Vec<String>, StoreError> {
         Ok(self.entries()?.collect())
     }
@@ -228,6 +238,11 @@ impl Folder {
             refused(self.path.join(name), entry)
         })
     }
+}
+
+/// Unix time of the last write.
+pub fn changed_ms(stat: &fs::Stat) -> u64 {
+    u64::try_from(stat.st_mtime).map_or(0, |seconds| seconds.saturating_mul(1000))
 }
 
 /// A folder that only we can enter, in a place such as /tmp where anyone could have made it.

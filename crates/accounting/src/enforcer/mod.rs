@@ -10,7 +10,7 @@ mod surge;
 #[cfg(test)]
 mod tests;
 
-use steptally_core::limit::{Enforce, Limits, Margin, Policy, Scope};
+use steptally_core::limit::{Enforce, Limits, Policy, Scope};
 use steptally_core::units::{MILLISECOND_NS, SECOND_NS};
 
 pub use self::events::{Breach, CountOutcome, Decision, Event, Evidence, Hold};
@@ -243,10 +243,7 @@ impl Enforcer {
     }
 
     fn threshold(&self, limit_bytes: u64) -> u64 {
-        limit_bytes.saturating_add(match self.policy.margin {
-            Margin::Bytes(bytes) => bytes,
-            Margin::Share(share) => (limit_bytes as f64 * share) as u64,
-        })
+        self.policy.margin.above(limit_bytes)
     }
 }
 

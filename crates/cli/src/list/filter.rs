@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use steptally_core::name::escape;
+use steptally_core::assessment::Overage;
 use steptally_linux::clock::unix_ms;
 use steptally_slurm::host_list;
 
@@ -11,8 +11,9 @@ use crate::arguments::ListOptions;
 use crate::clusters::Clusters;
 use crate::history;
 use crate::job_spec::JobSpec;
+use crate::runs::row::RunRow;
 use crate::states::StateWord;
-use crate::words::{List, items};
+use crate::words::{has_label, items};
 
 pub struct Filter<'a> {
     options: &'a ListOptions,
@@ -42,17 +43,24 @@ impl<'a> Filter<'a> {
         }
     }
 
+    /// Whether the totals of a record are not enough to choose by.
+    pub fn needs_events(&self) -> bool {
+        self.options.margin.is_some() || self.states.contains(&StateWord::WOULD_KILL)
+    }
+
+    /// Whether the ids and the clusters cover it.
+    pub fn names(&self, run: &RunRow) -> bool {
+        if self.jobs.is_empty() {
+            return self.clusters.allow(&run.job.about.cluster);
+        }
+        let job = run.identity();
+        (self.jobs.iter())
+            .any(|it| it.covers(&job) && self.clusters.for_job(it).allow(&job.cluster))
+    }
+
     /// All but the ids and the clusters. `queue_word` is what squeue calls the job now.
-    pub fn allows(&self, row: &Row, queue_word: Option<&str>) -> bool {
+    pub fn allows(&self, row: &Row, queue_word: Option<&str>, overage: &Overage) -> bool {
         let (options, about) = (self.options, row.about());
-        // A pending job may wait in several partitions.
-        let has = |label: &Option<String>,
-                   wanted: &[List<String>],
-                   same: fn(&str, &str) -> bool| {
-            let labels = || label.iter().flat_map(|it| it.split(','));
-            wanted.is_empty()
-                || items(wanted).any(|it| labels().any(|label| same(label, &escape(it.as_bytes()))))
-        };
         let is_within = |count: Option<u32>, range: &Option<std::ops::RangeInclusive<u32>>| {
             range
                 .as_ref()
@@ -71,16 +79,19 @@ impl<'a> Filter<'a> {
                 .flatten()
                 .any(|it| self.nodes.contains(it.as_str()))
         };
-        let is_in = |it: &StateWord| it.matches(about.state, row.outcome(), queue_word);
+        let is_in = |it: &StateWord| match *it {
+            StateWord::WOULD_KILL => overage.would_kill || options.margin.is_some(),
+            word => word.matches(about.state, row.outcome(), queue_word),
+        };
         options
             .starttime
             .is_none_or(|it| row.ended_ms().is_none_or(|ended| ended >= it))
             && options
                 .endtime
                 .is_none_or(|it| row.started_ms().unwrap_or(self.now_ms) <= it)
-            && has(&about.account, &options.account, str::eq_ignore_ascii_case)
-            && has(&about.qos, &options.qos, str::eq_ignore_ascii_case)
-            && has(&about.partition, &options.partition, str::eq)
+            && about.is_of(&options.account, &options.partition)
+            && has_label(&about.qos, &options.qos, str::eq_ignore_ascii_case)
+            && options.margin.is_none_or(|it| overage.passes(it))
             && is_within(about.node_count, &options.nnodes)
             && is_within(about.cpus, &options.ncpus)
             && (self.states.is_empty() || self.states.iter().any(is_in))

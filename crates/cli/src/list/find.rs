@@ -1,23 +1,26 @@
 //! The rows of a list: from the records, and from Slurm's queue for jobs that have none.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 
 use anyhow::Result;
+use steptally_core::assessment::Overage;
 use steptally_core::record::Outcome;
-use steptally_core::report::Report;
+use steptally_core::report::Detail;
 
 use super::filter::Filter;
-use super::row::{Job, Row, Unrecorded};
+use super::row::{Row, Unrecorded};
 use crate::arguments::ListOptions;
 use crate::clusters::Clusters;
-use crate::history::{self, History};
+use crate::index::query::Period;
 use crate::job_spec::JobSpec;
 use crate::places::{Places, own_uid};
 use crate::queue::{self, Queued, Unasked};
 use crate::rules::Rules;
+use crate::runs::Search;
+use crate::runs::row::RunRow;
 use crate::states::StateWord;
 use crate::words::items;
-use crate::{lookup, people, scan, workflow_runs};
+use crate::{lookup, people, workflow_runs};
 
 /// Slurm's start of a run is in whole seconds, and by another clock.
 const START_SLACK_MS: u64 = 2000;
@@ -52,57 +55,60 @@ pub fn rows(places: &Places, options: &ListOptions) -> Result<Vec<Row>> {
             all.entry(it.1.job_id).or_default().push(it);
             all
         });
-    let mut found = scan::jobs(places, &uids, options.starttime, |mut report| {
-        let job = &report.job;
-        let is_meant =
-            |it: &JobSpec| it.covers(job) && filter.clusters.for_job(it).allow(&job.cluster);
-        let is_named = match filter.jobs.is_empty() {
-            true => filter.clusters.allow(&job.cluster),
-            false => filter.jobs.iter().any(is_meant),
-        };
-        let mut lines = started.get(&job.job_id).into_iter().flatten();
-        let line = lines.find(|(cluster, it)| is_same_run(cluster, it, &report));
-        let seen = line.map(|(cluster, it)| (cluster, it.job_id));
+    let search = Search {
+        places,
+        uids: &uids,
+        period: Period {
+            since_ms: options.starttime,
+            until_ms: options.endtime,
+        },
+        detail: if filter.needs_events() {
+            Detail::Whole
+        } else {
+            Detail::Outline
+        },
+        index: &options.index,
+    };
+    let start = <(Vec<Row>, HashSet<(&String, u64)>)>::default;
+    let (mut rows, recorded) = search.fold(start, |(rows, recorded), mut run| {
+        let mut lines = started.get(&run.job.about.job_id).into_iter().flatten();
+        let line = lines.find(|(cluster, it)| is_same_run(cluster, it, &run));
+        recorded.extend(line.map(|(cluster, it)| (cluster, it.job_id)));
         let line = line.map(|it| &it.1);
+        // Slurm knows what an id covers, also where the record does not.
+        if !filter.names(&run) && (line.is_none() || filter.jobs.is_empty()) {
+            return;
+        }
+        run.find_rule(&rules);
+        let mut job = run.job;
         // A record that has not ended may be minutes old.
         if let Some(line) =
-            line.filter(|_| matches!(report.outcome, Outcome::Running | Outcome::Interrupted))
+            line.filter(|_| matches!(job.outcome, Outcome::Running | Outcome::Interrupted))
         {
-            report.state = line.state();
+            job.about.state = line.state();
         }
-        // Slurm knows what an id covers, also where the record does not.
-        let is_named = is_named || line.is_some() && !filter.jobs.is_empty();
-        if is_named && history::is_in_doubt(&report) {
-            return Some((None, seen, Some(Box::new(report))));
-        }
-        let mut job = is_named.then(|| Job::of(report, &rules));
-        if let Some((job, line)) = job
-            .as_mut()
-            .zip(line)
-            .filter(|it| !it.0.about.state.has_ended())
-        {
+        if let Some(line) = line.filter(|_| !job.about.state.has_ended()) {
             job.more.whole_seconds = line.elapsed_seconds;
         }
-        let row = job.map(Row::Recorded);
-        let row = row.filter(|it| filter.allows(it, line.map(|it| it.state_name.as_str())));
-        (row.is_some() || seen.is_some()).then_some((row, seen, None))
+        let (row, word) = (
+            Row::Recorded(job.into()),
+            line.map(|it| it.state_name.as_str()),
+        );
+        rows.extend(
+            filter
+                .allows(&row, word, &run.assessment.overage)
+                .then_some(row),
+        );
     });
-    let in_doubt = found.iter_mut().filter_map(|it| it.2.take());
-    let settled = settled(places, in_doubt.map(|it| *it), &rules);
-    let recorded: HashSet<(&String, u64)> = found.iter().filter_map(|it| it.1).collect();
     let unrecorded = queue.iter().filter_map(|(cluster, line)| {
         // Another folder is not expected to hold all that ran.
         let is_missing =
             line.is_pending() || places.reads_site && !recorded.contains(&(cluster, line.job_id));
-        let row = Row::Unrecorded(Unrecorded::of(cluster, line));
-        (is_missing && filter.allows(&row, Some(&line.state_name))).then_some(row)
+        let row = Row::Unrecorded(Unrecorded::of(cluster, line).into());
+        (is_missing && filter.allows(&row, Some(&line.state_name), &Overage::default()))
+            .then_some(row)
     });
-    let mut rows: Vec<Row> = found
-        .into_iter()
-        .filter_map(|it| it.0)
-        .chain(settled.filter(|it| filter.allows(it, None)))
-        .chain(unrecorded)
-        .collect();
+    rows.extend(unrecorded);
     filter.settle_names(&mut rows);
     workflow_runs::retain(&mut rows, &options.rules.workflow, |row| match row {
         Row::Recorded(job) => job.job_of_run(),
@@ -126,30 +132,6 @@ pub fn rows(places: &Places, options: &ListOptions) -> Result<Vec<Row>> {
         about.user.clone_from(name);
     }
     Ok(rows)
-}
-
-/// The rows of runs whose records do not say how they ended, after one call to sacct for each cluster.
-fn settled(
-    places: &Places,
-    reports: impl Iterator<Item = Report>,
-    rules: &Rules,
-) -> std::vec::IntoIter<Row> {
-    let mut by_cluster = BTreeMap::<_, Vec<Report>>::new();
-    reports.for_each(|it| {
-        by_cluster
-            .entry(it.job.cluster.clone())
-            .or_default()
-            .push(it)
-    });
-    let mut rows = Vec::new();
-    for (cluster, reports) in by_cluster {
-        let history = History::of(places, &cluster, reports.iter().map(|it| it.job.job_id));
-        for mut report in reports {
-            history.settle(&mut report);
-            rows.push(Row::Recorded(Job::of(report, rules)));
-        }
-    }
-    rows.into_iter()
 }
 
 /// squeue is asked only about named jobs and current states: a plain list is one of records.
@@ -195,15 +177,11 @@ fn ask(places: &Places, filter: &Filter<'_>, uids: Option<&Vec<u32>>) -> Result<
 }
 
 /// `cluster` is empty where no slurm.conf names it.
-fn is_same_run(cluster: &str, line: &Queued, report: &Report) -> bool {
-    let wall_ms = ((report.elapsed_seconds + report.suspended_seconds) * 1000.0) as u64;
-    let seen_until_ms = report
-        .started_ms
-        .saturating_add(wall_ms)
-        .saturating_add(START_SLACK_MS);
-    (cluster.is_empty() || cluster.eq_ignore_ascii_case(&report.job.cluster))
-        && line.uid == report.job.uid
-        && report.run == report.runs
+fn is_same_run(cluster: &str, line: &Queued, run: &RunRow) -> bool {
+    let (job, seen_until_ms) = (&run.job, run.job.ended_ms().saturating_add(START_SLACK_MS));
+    (cluster.is_empty() || cluster.eq_ignore_ascii_case(&job.about.cluster))
+        && line.uid == job.about.uid
+        && job.more.run == run.runs
         && line.started_ms.is_some_and(|it| it <= seen_until_ms)
 }
 
@@ -211,6 +189,11 @@ fn tell_of_gaps(places: &Places, filter: &Filter<'_>, rows: &[Row], unasked: Opt
     let wants_no_record = filter.states == [StateWord::PENDING];
     if rows.is_empty() && !wants_no_record {
         log::warn!("{}", lookup::not_found("such a job", places));
+    }
+    if rows.is_empty() && filter.states == [StateWord::OVER_LIMIT] {
+        log::warn!(
+            "over_limit is a job that was killed; -s would_kill lists those that were only warned"
+        );
     }
     let listed: HashSet<u64> = rows
         .iter()

@@ -24,19 +24,19 @@ use crate::print::{print_json, print_lines};
 use crate::{fields, lookup};
 
 #[derive(Serialize, JsonSchema)]
-pub struct Listing {
+pub struct Listing<'a> {
     format: u32,
     #[serde(flatten)]
-    rows: Rows,
+    rows: Rows<'a>,
     /// Pending jobs, and others that only Slurm's queue knows. It is asked for `-j` and for current states.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    unrecorded: Vec<Unrecorded>,
+    unrecorded: Vec<&'a Unrecorded>,
 }
 
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-enum Rows {
-    Jobs(Vec<Job>),
+enum Rows<'a> {
+    Jobs(Vec<&'a Job>),
     Groups(Vec<Group>),
 }
 
@@ -87,10 +87,10 @@ fn print_jobs(mut rows: Vec<Row>, places: &Places, options: &ListOptions) -> Res
     let sort = options.sort.unwrap_or(SortBy::Start);
     let rows = order(rows, options, |it| sort.rank_row(it));
     if options.reading.json {
-        let (jobs, unrecorded) = split(rows);
+        let (jobs, unrecorded) = split(&rows);
         print_listing(Rows::Jobs(jobs), unrecorded)
     } else if options.csv {
-        output::job_csv(&recorded(rows), layout)
+        output::job_csv(&recorded(&rows), layout)
     } else {
         let is_mixed = rows
             .iter()
@@ -107,22 +107,22 @@ fn print_groups(rows: Vec<Row>, by: GroupBy, options: &ListOptions) -> Result<()
         SortBy::WastedMem
     };
     let sort = options.sort.unwrap_or(usual);
-    let groups = |jobs: &[Job]| {
+    let groups = |jobs: &[&Job]| {
         order(group(jobs, by), options, |it| {
             sort.rank(&it.usage).unwrap_or(it.started_ms as f64)
         })
     };
     if options.reading.json {
-        let (jobs, unrecorded) = split(rows);
+        let (jobs, unrecorded) = split(&rows);
         print_listing(Rows::Groups(groups(&jobs)), unrecorded)
     } else if options.csv {
-        output::group_csv(&groups(&recorded(rows)), &options.layout)
+        output::group_csv(&groups(&recorded(&rows)), &options.layout)
     } else {
-        output::group_table(by, &groups(&recorded(rows)), &options.layout)
+        output::group_table(by, &groups(&recorded(&rows)), &options.layout)
     }
 }
 
-fn print_listing(rows: Rows, unrecorded: Vec<Unrecorded>) -> Result<()> {
+fn print_listing(rows: Rows<'_>, unrecorded: Vec<&Unrecorded>) -> Result<()> {
     print_json(&Listing {
         format: FORMAT,
         rows,
@@ -130,22 +130,25 @@ fn print_listing(rows: Rows, unrecorded: Vec<Unrecorded>) -> Result<()> {
     })
 }
 
-fn split(rows: Vec<Row>) -> (Vec<Job>, Vec<Unrecorded>) {
+fn split(rows: &[Row]) -> (Vec<&Job>, Vec<&Unrecorded>) {
     let (mut jobs, mut unrecorded) = (Vec::new(), Vec::new());
     for row in rows {
         match row {
-            Row::Recorded(job) => jobs.push(job),
-            Row::Unrecorded(job) => unrecorded.push(job),
+            Row::Recorded(job) => jobs.push(&**job),
+            Row::Unrecorded(job) => unrecorded.push(&**job),
         }
     }
     (jobs, unrecorded)
 }
 
 /// For a view that is all figures. The jobs that have none are named on stderr.
-fn recorded(rows: Vec<Row>) -> Vec<Job> {
+fn recorded(rows: &[Row]) -> Vec<&Job> {
     let (jobs, unrecorded) = split(rows);
     if !unrecorded.is_empty() {
-        let lines: Vec<_> = unrecorded.into_iter().map(|it| *it.line).collect();
+        let lines: Vec<_> = unrecorded
+            .into_iter()
+            .map(|it| (*it.line).clone())
+            .collect();
         log::warn!(
             "left out for lack of a record: {}",
             lookup::sentences(&lines)
@@ -154,7 +157,7 @@ fn recorded(rows: Vec<Row>) -> Vec<Job> {
     jobs
 }
 
-fn group(jobs: &[Job], by: GroupBy) -> Vec<Group> {
+fn group(jobs: &[&Job], by: GroupBy) -> Vec<Group> {
     let mut groups: BTreeMap<&str, Group> = BTreeMap::new();
     for job in jobs {
         let group = groups.entry(by.key(job)).or_insert_with_key(|name| Group {

@@ -16,7 +16,7 @@ use crate::choices::GroupBy;
 use crate::fields::{Column, Field, OF_GPUS, USAGE_FIELDS, USUAL};
 use crate::places::Places;
 use crate::print::print_lines;
-use crate::table::table;
+use crate::table::{long_table, table};
 use crate::{job_records, moment};
 
 /// With `names_clusters`, each id is written as `123;cluster`.
@@ -47,12 +47,9 @@ pub fn job_table(rows: &[Row], layout: &Layout, names_clusters: bool) -> Result<
         });
         Vec::from_iter(cells)
     };
-    let lines = table(
-        Vec::from_iter(columns.iter().map(|it| it.0)),
-        4,
-        rows.par_iter().map(cells).collect(),
-    );
-    print_lines(&lines[usize::from(layout.noheader)..])
+    let heading = Vec::from_iter(columns.iter().map(|it| it.0));
+    let lines = long_table(&heading, 4, rows.iter().map(cells));
+    print_lines(lines.skip(layout.noheader.into()))
 }
 
 pub fn job_columns(
@@ -94,9 +91,10 @@ pub fn job_columns(
 }
 
 fn detail(row: &Row, places: &Places) -> Option<Report> {
-    let Row::Recorded(Job { about, more, .. }) = row else {
+    let Row::Recorded(job) = row else {
         return None;
     };
+    let Job { about, more, .. } = &**job;
     job_records::run(places, about.uid, &about.cluster, about.job_id, more.run)
 }
 
@@ -155,7 +153,7 @@ pub fn group_table(by: GroupBy, groups: &[Group], layout: &Layout) -> Result<()>
     }
 }
 
-pub fn job_csv(jobs: &[Job], layout: &Layout) -> Result<()> {
+pub fn job_csv(jobs: &[&Job], layout: &Layout) -> Result<()> {
     let heading = [
         "job",
         "job_id",
@@ -170,7 +168,7 @@ pub fn job_csv(jobs: &[Job], layout: &Layout) -> Result<()> {
         "peak_bytes",
         "limit_bytes",
     ];
-    let row = |job: &Job| {
+    let row = |job: &&Job| {
         let label = |it: &Option<String>| inert(it.as_deref().unwrap_or_default());
         let cells = [
             job.about.job.clone(),

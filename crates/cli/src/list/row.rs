@@ -11,21 +11,19 @@ use crate::choices::{GroupBy, SortBy};
 use crate::job_spec::Target;
 use crate::queue::Queued;
 use crate::rules::{RuleJob, Rules};
+use crate::words::{List, has_label};
 use crate::workflow_runs::JobOfRun;
 
 #[derive(Debug, Clone, Serialize)]
 #[serde(untagged)]
-#[allow(
-    clippy::large_enum_variant,
-    reason = "nearly all are of the larger kind"
-)]
 pub enum Row {
-    Recorded(Job),
-    Unrecorded(Unrecorded),
+    // Boxed, so that sorting and splitting a long list copies little.
+    Recorded(Box<Job>),
+    Unrecorded(Box<Unrecorded>),
 }
 
 /// What both a record and Slurm's queue tell of a job.
-#[derive(Debug, Clone, Serialize, JsonSchema)]
+#[derive(Debug, Clone, Default, Serialize, JsonSchema)]
 pub struct About {
     /// As Slurm writes it: `123`, `120_3` or `120+1`.
     pub job: String,
@@ -48,7 +46,7 @@ pub struct About {
     pub place: (u64, u32),
 }
 
-#[derive(Debug, Clone, Serialize, JsonSchema)]
+#[derive(Debug, Clone, Default, Serialize, JsonSchema)]
 pub struct Job {
     #[serde(flatten)]
     pub about: About,
@@ -68,7 +66,7 @@ pub struct Job {
 }
 
 /// What only `-o` shows, or only the list itself needs.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct More {
     pub run: usize,
     /// How many jobs its array or heterogeneous job has.
@@ -77,6 +75,8 @@ pub struct More {
     pub gid: Option<u32>,
     pub sluid: Option<String>,
     pub peak_node: String,
+    /// If not, the list is of the nodes that have sent a record.
+    pub has_slurms_node_list: bool,
     pub cpu: Cpu,
     pub allocated_bytes: Option<u64>,
     pub time_limit_seconds: Option<u64>,
@@ -131,16 +131,26 @@ pub struct Usage {
     pub wasted_gpu_hours: Option<f64>,
 }
 
+impl About {
+    /// An empty list allows all.
+    pub fn is_of(&self, accounts: &[List<String>], partitions: &[List<String>]) -> bool {
+        has_label(&self.account, accounts, str::eq_ignore_ascii_case)
+            && has_label(&self.partition, partitions, str::eq)
+    }
+}
+
 impl Row {
     pub fn about(&self) -> &About {
         match self {
-            Self::Recorded(Job { about, .. }) | Self::Unrecorded(Unrecorded { about, .. }) => about,
+            Self::Recorded(job) => &job.about,
+            Self::Unrecorded(job) => &job.about,
         }
     }
 
     pub fn about_mut(&mut self) -> &mut About {
         match self {
-            Self::Recorded(Job { about, .. }) | Self::Unrecorded(Unrecorded { about, .. }) => about,
+            Self::Recorded(job) => &mut job.about,
+            Self::Unrecorded(job) => &mut job.about,
         }
     }
 
@@ -160,12 +170,13 @@ impl Row {
 
     /// Its end, or the last that its record knows of it.
     pub fn ended_ms(&self) -> Option<u64> {
-        let seconds = match self {
-            Self::Recorded(job) => job.elapsed_seconds + job.suspended_seconds,
-            Self::Unrecorded(job) if job.about.state.has_ended() => job.elapsed_seconds as f64,
-            Self::Unrecorded(_) => return None,
-        };
-        Some(self.started_ms()?.saturating_add((seconds * 1000.0) as u64))
+        match self {
+            Self::Recorded(job) => Some(job.ended_ms()),
+            Self::Unrecorded(job) => {
+                let started_ms = job.started_ms.filter(|_| job.about.state.has_ended())?;
+                Some(started_ms.saturating_add(job.elapsed_seconds.saturating_mul(1000)))
+            }
+        }
     }
 
     /// The elapsed time as Slurm counts it.
@@ -180,7 +191,13 @@ impl Row {
 impl Job {
     /// The user's name is left to the caller, who looks each up once.
     pub fn of(report: Report, rules: &Rules) -> Self {
-        let in_workflow = rules.find(&report);
+        Self {
+            in_workflow: rules.find(&report),
+            ..Self::without_rule(report)
+        }
+    }
+
+    pub fn without_rule(report: Report) -> Self {
         let asked_seconds = report.request().and_then(|it| it.time_seconds);
         let (usage, node_list) = (Usage::of(&report), report.node_list());
         let (heard, allocated_bytes) = (report.nodes_heard().1 as u32, report.allocated_bytes());
@@ -199,7 +216,7 @@ impl Job {
             suspended_seconds: report.suspended_seconds,
             peak_bytes: report.memory.peak_bytes,
             limit_bytes: report.memory.limit_bytes,
-            in_workflow,
+            in_workflow: None,
             usage,
             about: About {
                 job: view::job_label(&job),
@@ -227,6 +244,7 @@ impl Job {
                 gid: job.gid,
                 sluid: job.sluid,
                 peak_node: report.peak_node,
+                has_slurms_node_list: job.node_list.is_some(),
                 cpu: report.cpu,
                 allocated_bytes,
                 time_limit_seconds: slurm.time_limit_seconds,
@@ -238,6 +256,12 @@ impl Job {
                     .unwrap_or(ticks as u64),
             },
         }
+    }
+
+    /// Its end, or the last that its record knows of it.
+    pub fn ended_ms(&self) -> u64 {
+        let seconds = self.elapsed_seconds + self.suspended_seconds;
+        self.started_ms.saturating_add((seconds * 1000.0) as u64)
     }
 
     pub fn job_of_run(&self) -> Option<JobOfRun<'_>> {

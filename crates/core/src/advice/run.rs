@@ -97,6 +97,15 @@ impl Run {
         self.has_steps && !self.is_cut_short()
     }
 
+    /// Whether advice may cut its request.
+    pub(crate) fn shows_need(&self) -> bool {
+        self.has_finished() && self.restraint.is_none()
+    }
+
+    pub(crate) fn profile(&self) -> &Profile {
+        &self.profile
+    }
+
     pub(super) fn has_begun_work(&self) -> bool {
         let failed_at_once = self.outcome == Outcome::Failed
             && self.elapsed_seconds < AT_ONCE_SECONDS
