@@ -67,7 +67,7 @@ demo:
 
 # What is deterministic.
 test:
-	scripts/setup test
+	scripts/setup test browser
 	$(MAKE) stage
 	$(CARGO) test --locked --workspace
 	scripts/test-slurm

@@ -27,6 +27,9 @@ cp -a "%{steptally_tree}/." "%{buildroot}"
 /usr/bin/steptally
 /usr/include/steptally.h
 /usr/lib/slurm
+/usr/lib/steptally
+/usr/lib/systemd/system/steptally-*
+/usr/share/steptally
 /usr/share/bash-completion/completions/steptally
 /usr/share/fish/vendor_completions.d/steptally.fish
 /usr/share/zsh/site-functions/_steptally

@@ -2,11 +2,8 @@
 
 mod common;
 
-use std::fs;
-use std::process::Command;
-
 use common::records::{archive, job, shown};
-use common::{Scratch, text};
+use common::{Scratch, browser};
 use serde_json::{Value, json};
 use steptally_core::record::{Outcome, Point, Process, Record};
 use steptally_core::units::GIB;
@@ -64,31 +61,8 @@ fn a_kill_stays_among_the_events_however_many_came_before() {
     assert!(page.contains("and 12 more"));
 }
 
-/// Reports what sticks out of the window or of its box, and each pair of labels that touch.
-const INSPECTOR: &str = r#"<body><script>
-onload = () => {
-  const faults = [];
-  for (const frame of document.querySelectorAll("iframe")) {
-    const page = frame.contentDocument, width = page.documentElement.clientWidth;
-    const fault = (what, it) => faults.push(`${frame.width}: ${what}: ${it.textContent.slice(0, 40)}`);
-    for (const it of page.querySelectorAll("td, pre, p, dd, text")) {
-      const box = it.getBoundingClientRect(), around = (it.closest("section") ?? page.documentElement).getBoundingClientRect();
-      if (box.left < 0 || box.right > Math.min(width, around.right) + 1) fault("sticks out", it);
-      if (it.tagName != "text" && it.scrollWidth > it.clientWidth + 1) fault("is clipped", it);
-    }
-    const labels = [...page.querySelectorAll("text")].map(it => [it, it.getBoundingClientRect()]).filter(it => it[1].width > 0);
-    labels.forEach(([it, a], index) => labels.slice(index + 1).forEach(([, b]) => {
-      if (a.left < b.right + 2 && b.left < a.right + 2 && a.top < b.bottom && b.top < a.bottom) fault("touches", it);
-    }));
-    faults.push(`${page.querySelectorAll(".number").length} numbers`);
-  }
-  document.body.textContent = `RESULT ${faults.join(", ")} END`;
-};
-</script>"#;
-
 #[test]
 fn nothing_is_clipped_and_no_labels_touch_on_a_desktop_or_a_phone() {
-    const WIDTHS: [u32; 5] = [320, 390, 720, 900, 1280];
     let process = |pid: u32| Process {
         pid: 4_000_000 + pid,
         parent_pid: 3_999_999 + pid,
@@ -103,43 +77,12 @@ fn nothing_is_clipped_and_no_labels_touch_on_a_desktop_or_a_phone() {
         outcome: Outcome::OverLimit,
         ..job(1, "ramp", 1)
     };
-    let (mut frames, mut expected) = (String::new(), Vec::new());
-    let scratch = Scratch::new();
-    for warnings in [0, 10, 18] {
+    let pages = [0, 10, 18].map(|warnings| {
         let ramp = Record {
             peak_processes: (0..12).map(process).collect(),
             ..killed_ramp(warnings)
         };
-        let name = format!("{warnings}.html");
-        fs::write(scratch.path(&name), page(&archive([ramp, far.clone()]))).unwrap();
-        for width in WIDTHS {
-            frames += &format!(r#"<iframe src="{name}" width="{width}" height="9000"></iframe>"#);
-            expected.push(format!("{} numbers", 2 * (warnings + 2)));
-        }
-    }
-    fs::write(scratch.path("all.html"), format!("{INSPECTOR}{frames}")).unwrap();
-    let browser = Command::new("chromium")
-        // Chromium's sandbox does not start as root, which the real-Slurm tests need.
-        .args([
-            "--headless",
-            "--no-sandbox",
-            "--disable-background-networking",
-        ])
-        .args(["--allow-file-access-from-files", "--dump-dom"])
-        .arg(format!(
-            "--user-data-dir={}",
-            scratch.path("profile").display()
-        ))
-        .arg(scratch.path("all.html"))
-        .env("HOME", scratch.path("home"))
-        .output();
-    let Ok(output) = browser else {
-        return eprintln!("skipped: needs chromium");
-    };
-    let expected = format!("RESULT {} END", expected.join(", "));
-    assert!(
-        text(&output.stdout).contains(&expected),
-        "{}",
-        text(&output.stdout)
-    );
+        (page(&archive([ramp, far.clone()])), 2 * (warnings + 2))
+    });
+    browser::expect_layout(&pages, ".number");
 }

@@ -1,6 +1,7 @@
 //! Reads the jobs of one bucket, or only tells whether they have changed.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::Path;
 
 use rustix::fs::{FileType, Stat};
 use steptally_core::report::Detail;
@@ -65,6 +66,10 @@ impl Stamp {
 impl OpenBucket {
     pub(super) fn new(folder: Folder, uid: u32, owner: Option<Owner>) -> Self {
         Self { folder, uid, owner }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.folder.path
     }
 
     /// It changes when a job's folder comes or goes, but not with what is in one.

@@ -32,7 +32,7 @@ share_entry() {
 
 hide_callers_records() {
   local path
-  for path in /var/lib /tmp /var/tmp; do hide_ours_in "$path"; done
+  for path in /var/lib /var/cache /tmp /var/tmp; do hide_ours_in "$path"; done
   # A program that has lost $SLURM_CONF falls back on these, which lead to the site's dir=.
   for path in /etc/slurm /etc/slurm-llnl; do
     [[ ! -d $path ]] || mount -t tmpfs -o mode=755 tmpfs "$path"

@@ -1,5 +1,7 @@
 use steptally_core::bounds::Bounds;
 
+use steptally_core::limit::Margin;
+
 use super::*;
 use crate::count::Count;
 use crate::proof::{Inflow, JointProof, Proof};

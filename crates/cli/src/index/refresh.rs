@@ -59,6 +59,8 @@ pub fn refresh(index: &Index, places: &Places, is_full: bool) -> Result<Counts> 
         },
         needs_rows: false,
     };
+    // It fails if the table was changed by hand, also when there is nothing to add.
+    index.connection().prepare_cached(&insert_row())?;
     let mut uids = BTreeSet::from_iter(archive.users()?);
     for uid in (index
         .connection()
@@ -212,12 +214,18 @@ fn insert(
         expires_ms.map(time),
         time(watched_until_ms),
     ))?;
-    let marks = "?,".repeat(COLUMNS.len());
-    let mut add = connection.prepare_cached(&format!("INSERT INTO jobs VALUES ({marks} ?, ?)"))?;
+    let mut add = connection.prepare_cached(&insert_row())?;
     for values in rows.into_iter().flatten() {
         add.execute(params_from_iter(values.into_iter().chain([folder.into()])))?;
     }
     Ok(())
+}
+
+fn insert_row() -> String {
+    format!(
+        "INSERT INTO jobs VALUES ({} ?, ?)",
+        "?,".repeat(COLUMNS.len())
+    )
 }
 
 /// The rows that depend on it go too.

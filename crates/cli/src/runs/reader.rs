@@ -1,6 +1,8 @@
 //! Turns jobs' folders into rows. Slurm is asked about runs whose records leave their end open.
 
 use std::collections::BTreeMap;
+use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Mutex;
 
 use rayon::prelude::*;
@@ -145,9 +147,16 @@ impl Reader<'_> {
                 {
                     return Some(Err((report.job.cluster.clone(), report.job.job_id)));
                 }
-                reports
-                    .into_iter()
-                    .for_each(|it| job.add(it, history, self.detail));
+                let add = || (reports.into_iter()).for_each(|it| job.add(it, history, self.detail));
+                // One user's record must not end a report on everyone's.
+                if catch_unwind(AssertUnwindSafe(add)).is_err() {
+                    let source = io::Error::other("its figures cannot be worked out");
+                    problems.push(StoreError {
+                        path: bucket.path().join(name),
+                        source,
+                    });
+                    job.rows.clear();
+                }
                 Some(Ok(()))
             });
             read.map_err(|it| problems.push(it))

@@ -33,7 +33,8 @@ struct Plot {
 
 struct Bar {
     label: String,
-    shows_label: bool,
+    /// In a trend: the number of its label, if that is shown. A narrow page hides the odd ones.
+    tick: Option<usize>,
     figures: String,
     /// What was used, what is recoverable and the rest of what was asked for, in percent of the scale.
     parts: [f64; 3],
@@ -45,7 +46,7 @@ impl Bar {
         let rest = (it.asked - it.used - it.recoverable).max(0.0);
         Self {
             label,
-            shows_label: true,
+            tick: None,
             figures: format!("{asked} asked for, {used} used, {recoverable} recoverable"),
             parts: [it.used, it.recoverable, rest].map(|it| 100.0 * it / top),
         }
@@ -69,7 +70,7 @@ fn plot(report: &SiteReport, resource: usize, limit: usize) -> Plot {
     let trend_top = top(report.trend.iter().map(of_point));
     let every = report.trend.len().div_ceil(MOST_TIME_LABELS);
     let interval = |(place, point): (usize, &TrendPoint)| Bar {
-        shows_label: place % every == every / 2,
+        tick: (place % every == every / 2).then_some(place / every),
         ..Bar::new(
             interval_label(report.interval, point.since_ms),
             of_point(point),

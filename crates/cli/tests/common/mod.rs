@@ -2,6 +2,7 @@
 
 #![allow(dead_code, reason = "each file of tests uses a part")]
 
+pub mod browser;
 pub mod records;
 
 use std::fs;
@@ -50,6 +51,21 @@ impl Scratch {
         command
     }
 
+    /// Puts a script in the place of one of Slurm's commands.
+    pub fn stand_in(&self, name: &str, script: &str) {
+        // Written by another process: while this one holds it open, a fork in another test makes it busy.
+        let write = format!(
+            r#"mkdir -p bin && printf '#!/bin/sh\n%s\n' "$SCRIPT" >bin/{name} && chmod +x bin/{name}"#
+        );
+        assert!(
+            self.shell(&write)
+                .env("SCRIPT", script)
+                .status()
+                .unwrap()
+                .success()
+        );
+    }
+
     pub fn run(&self, words: &str) -> Output {
         self.command(words).output().unwrap()
     }
@@ -72,7 +88,9 @@ impl Scratch {
 
 /// Without --dir, readers also take in the caller's folders in /tmp and /var/tmp, which no variable moves.
 fn require_own_folder(line: &str) {
-    const READERS: [&str; 6] = ["report", "explain", "advise", "top", "list", "prune"];
+    const READERS: [&str; 8] = [
+        "report", "explain", "advise", "top", "list", "prune", "site", "index",
+    ];
     let words: Vec<&str> = line.split([' ', '\'']).collect();
     let reads = READERS.contains(&words[0])
         || (words.windows(2)).any(|it| it[0] == "steptally" && READERS.contains(&it[1]));

@@ -12,7 +12,7 @@ use steptally_store::{Archive, Owner};
 use super::{Scratch, text};
 
 pub const DAY_MS: u64 = 86_400_000;
-pub const VIEWS: [&str; 8] = [
+pub const VIEWS: [&str; 10] = [
     "report 1",
     "explain 1",
     "advise 1",
@@ -21,6 +21,8 @@ pub const VIEWS: [&str; 8] = [
     "list --csv",
     "list --group-by name",
     "report 1 --html /dev/stdout",
+    "site -S 1970-01-01 -E 1970-02-01",
+    "site -S 1970-01-01 -E 1970-02-01 --html /dev/stdout",
 ];
 
 /// It starts `job_id` days into 1970, and for an hour keeps 1 of 4 CPUs and `gib` of 8 GiB busy.
@@ -71,6 +73,16 @@ pub fn job(job_id: u64, name: &str, gib: u64) -> Record {
         timeline: vec![point(1800.0, 0), point(3600.0, gib * GIB)],
         ..Record::default()
     }
+}
+
+/// A warning of `enforce=warn`, for a record that is over its limit.
+pub fn warned(mut record: Record) -> Record {
+    let event = serde_json::json!({
+        "seconds": 1, "kind": "over_limit", "scope": "job", "killed": false, "scene": {},
+        "limit_bytes": record.memory.limit_bytes, "used_bytes": record.memory.peak_bytes,
+    });
+    record.events.push(serde_json::from_value(event).unwrap());
+    record
 }
 
 pub fn store(scratch: &Scratch, record: &Record) -> PathBuf {

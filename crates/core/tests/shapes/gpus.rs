@@ -2,6 +2,7 @@
 
 use serde_json::json;
 use steptally_core::advice::{Advice, Code, Run};
+use steptally_core::assessment::Assessment;
 use steptally_core::finding::findings;
 use steptally_core::record::{Gpu, MemoryUnit, Outcome, PartitionRules, Request};
 use steptally_core::units::{GIB, MIB};
@@ -276,4 +277,14 @@ fn a_cpu_that_only_fills_a_core_keeps_no_gpu() {
             ..PartitionRules::default()
         });
     assert_eq!(shape.advice().gpus_per_node, Some(1));
+}
+
+#[test]
+fn only_a_gpu_that_the_advice_drops_is_recoverable() {
+    let gpu_hours = |courses: &[Course]| {
+        let assessment = Assessment::of(&job("--gres=gpu:2", (1.0, 1), courses).report());
+        (assessment.hours.gpu_hours.each()).map(|it| (it * 60.0).round() / 10.0)
+    };
+    assert_eq!(gpu_hours(&[BUSY, UNOPENED]), [2.0, 0.9, 1.0]);
+    assert_eq!(gpu_hours(&[BUSY, &[(SECONDS, 0.3, 9000)]]), [2.0, 1.2, 0.0]);
 }

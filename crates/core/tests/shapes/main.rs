@@ -1,5 +1,6 @@
 //! Advice and findings for jobs of many shapes, whose right answers are known.
 
+mod assessment;
 mod findings;
 mod gpus;
 mod jobs;
