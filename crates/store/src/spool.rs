@@ -5,8 +5,8 @@
 
 use std::cmp::Reverse;
 use std::fs::{self, File, Permissions};
-use std::io;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::io::{self, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{XattrFlags, fsetxattr};
@@ -29,6 +29,8 @@ const CAP_BYTES: u64 = 64 << 20;
 /// The memory that the records of one write to the archive take.
 const BATCH_BYTES: u64 = 32 << 20;
 const DELIVERY_LOCK: &str = "delivery.lock";
+/// A line for each record that has left the job's folder, so that the job's totals never fall.
+const FORGOTTEN: &str = "forgotten.txt";
 
 #[derive(Debug, Clone)]
 pub struct Spool {
@@ -71,6 +73,24 @@ impl Spool {
         folders
             .filter_map(|it| it.file_name()?.to_str()?.parse().ok())
             .collect()
+    }
+
+    /// The record in one file of a job's folder. `None` if the file has gone.
+    pub fn read(job: &Path, name: &str) -> Result<Option<Record>, StoreError> {
+        let (mut records, room) = (Vec::new(), Room::new(Limits::COMMAND.memory_bytes));
+        read_file(&Folder::open(job)?, name, &room, &mut records)?;
+        Ok(records.pop())
+    }
+
+    /// Passes on the steps whose records have left a job's folder, each with only its CPU time,
+    /// its cost and its peak. A step is here before its record goes, and may be here twice.
+    pub fn read_forgotten(job: &Path, take: impl FnMut(Record)) -> Result<(), StoreError> {
+        if let Some((file, _)) = Folder::open(job)?.plain_file(FORGOTTEN)? {
+            let path = job.join(FORGOTTEN);
+            let text = io::read_to_string(file).map_err(|source| StoreError { path, source })?;
+            text.lines().filter_map(from_totals_line).for_each(take);
+        }
+        Ok(())
     }
 
     fn all(state: &Path) -> impl Iterator<Item = Self> {
@@ -207,6 +227,12 @@ impl JobFolder {
     /// Removes those of these records whose steps are over.
     pub fn forget(&self, records: &[Record]) {
         for record in records.iter().filter(|it| it.outcome != Outcome::Running) {
+            let mut options = File::options();
+            let options = options.append(true).create(true).mode(0o600);
+            if let Ok(mut file) = options.open(self.folder.path.join(FORGOTTEN)) {
+                let_read(&file, record.job.uid);
+                let _ = file.write_all(totals_line(record).as_bytes());
+            }
             self.folder.remove(&record_name(record));
         }
     }
@@ -289,6 +315,30 @@ fn read_file(
         room.take(bytes)
     };
     RecordFile::open(folder, name)?.map_or(Ok(()), |it| it.read(parse, take))
+}
+
+/// It is short, as a job may have 40,000 steps and /run is memory.
+fn totals_line(record: &Record) -> String {
+    format!(
+        "{} {} {} {} {} {}\n",
+        file_name(&record.step),
+        record.started_ms,
+        record.cpu.user_seconds,
+        record.cpu.system_seconds,
+        record.effort.cpu_seconds,
+        record.memory.higher(record.job_memory).peak_bytes,
+    )
+}
+
+fn from_totals_line(line: &str) -> Option<Record> {
+    let (mut fields, mut record) = (line.split(' '), Record::default());
+    record.step = fields.next()?.into();
+    record.started_ms = fields.next()?.parse().ok()?;
+    record.cpu.user_seconds = fields.next()?.parse().ok()?;
+    record.cpu.system_seconds = fields.next()?.parse().ok()?;
+    record.effort.cpu_seconds = fields.next()?.parse().ok()?;
+    record.job_memory.peak_bytes = fields.next()?.parse().ok()?;
+    Some(record)
 }
 
 fn lock_path(job: &Path) -> PathBuf {
