@@ -1,10 +1,14 @@
-//! Not built yet.
+//! `steptally metrics`: Prometheus text for the jobs that run on this host, and for our own health.
+//!
+//! It reads only state=, which is on the node. It never touches dir=, which may hang.
 
-use std::process::ExitCode;
+mod command;
+mod exposition;
+mod health;
+mod info;
+mod job;
+mod job_series;
+mod survey;
+mod textfile;
 
-#[derive(Debug, clap::Args)]
-pub struct Options {}
-
-pub fn print(_: &Options) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("this command is not built yet")
-}
+pub use self::command::{Options, print};
