@@ -34,7 +34,8 @@ pub fn cases() -> Vec<Case> {
         (case!(each_node_counts_its_part_between_steps_too).needs(TWO_NODES)).needs(EXTERN_STEP),
         (case!(prometheus_answers_the_dashboard_until_the_job_ends).alone())
             .needs(PROMETHEUS)
-            .needs(GPUS),
+            .needs(GPUS)
+            .needs(rig::NO_KERNEL_LIMIT),
         case!(a_hung_dir_holds_nothing_up).needs(FUSE).alone(),
         (case!(a_killed_slurmstepds_step_holds_no_memory).alone()).needs(EXTERN_STEP),
     ]
