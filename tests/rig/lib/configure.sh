@@ -17,7 +17,7 @@ slurm_conf() {
 ClusterName=rig
 SlurmctldHost=node1(127.0.0.1)
 SlurmctldPort=6817
-SlurmUser=root
+SlurmUser=$slurm_user
 PluginDir=$dir/prefix/lib/slurm:$(stock_plugin_dir)
 PlugStackConfig=$dir/plugstack.conf
 StateSaveLocation=$dir/state
@@ -77,7 +77,7 @@ slurmdbd_conf() {
   cat <<END
 DbdHost=localhost
 DbdPort=6819
-SlurmUser=root
+SlurmUser=$slurm_user
 LogFile=$dir/slurmdbd.log
 PidFile=/run/slurmdbd.pid
 StorageType=accounting_storage/mysql
@@ -95,4 +95,6 @@ write_configuration() {
   cgroup_conf >"$dir/cgroup.conf"
   plugstack_conf >"$dir/plugstack.conf"
   slurmdbd_conf | install -m 600 /dev/stdin "$dir/slurmdbd.conf"
+  touch "$dir"/slurm{ctld,dbd}.log
+  chown "$slurm_uid" "$dir"/{state,slurmdbd.conf,slurm{ctld,dbd}.log}
 }

@@ -40,6 +40,7 @@ mount_file_systems() {
   # A private /run hides the machine's own munge socket and any cached Slurm configuration.
   mount -t tmpfs -o mode=755 tmpfs "$tree/run"
   mkdir "$tree/run/munge"
+  [[ -z $tree ]] || mount -t tmpfs -o mode=755 tmpfs "$tree/etc/slurm"
   mount -t tmpfs -o size=90% tmpfs "$tree/dev/shm"
   if [[ -d /sys/fs/cgroup && (-n $hierarchies || $hide_cgroups == yes) ]]; then
     # Mounted afresh, a hierarchy shows only the part below this cgroup namespace's root.
@@ -62,8 +63,15 @@ set_up_network() {
 }
 
 add_user() {
-  overlay_etc passwd "root:x:0:0::$HOME:/bin/bash"$'\n'"$RIG_USER:x:$RIG_UID:$RIG_UID::$dir/home:/bin/bash"
-  overlay_etc group "$RIG_USER:x:$RIG_UID:"
+  local users=("root:x:0:0::$HOME:/bin/bash" "$RIG_USER:x:$RIG_UID:$RIG_UID::$dir/home:/bin/bash")
+  local groups=("$RIG_USER:x:$RIG_UID:")
+  slurm_uid=0
+  if [[ $slurm_user != root ]]; then
+    slurm_uid=61200
+    users+=("$slurm_user:x:$slurm_uid:$slurm_uid::/:/bin/false") groups+=("$slurm_user:x:$slurm_uid:")
+  fi
+  overlay_etc passwd "$(printf '%s\n' "${users[@]}")"
+  overlay_etc group "$(printf '%s\n' "${groups[@]}")"
   install -d -o "$RIG_UID" -g "$RIG_UID" "$dir/home"
   install -m 755 /dev/stdin "$dir/prefix/bin/as-user" <<END
 #!/bin/sh
