@@ -47,6 +47,19 @@ pub fn output(
     if SILENT.lock().is_ok_and(|it| it.contains(program)) {
         return Err(Unasked::Silent(program));
     }
+    let answer = answer(program, command(program, arguments, cluster));
+    if matches!(answer, Err(Unasked::Silent(_))) {
+        let _ = SILENT.lock().map(|mut it| it.insert(program));
+    }
+    answer
+}
+
+/// One of Slurm's programs, set up as [`output`] runs it.
+pub fn command(
+    program: &str,
+    arguments: impl IntoIterator<Item = String>,
+    cluster: Option<&str>,
+) -> Command {
     let mut command = Command::new(program);
     // The user's own defaults would hide jobs.
     let prefix = format!("{}_", program.to_uppercase());
@@ -59,6 +72,11 @@ pub fn output(
         .envs([("SLURM_BITSTR_LEN", "0"), ("SLURM_TIME_FORMAT", "%s")])
         .args(arguments)
         .args(cluster.map(|it| format!("--clusters={it}")));
+    command
+}
+
+/// The output of `command`, whether or not it was silent before. `program` names it in errors.
+pub fn answer(program: &'static str, mut command: Command) -> Result<String, Unasked> {
     let failed = |error: io::Error| match error.kind() {
         ErrorKind::NotFound => Unasked::Absent(program),
         _ => Unasked::Failed(program, error.to_string()),
@@ -70,7 +88,6 @@ pub fn output(
     thread::spawn(move || send.send(child.wait_with_output()));
     let Ok(output) = outputs.recv_timeout(DEADLINE) else {
         let _ = rustix::process::kill_process(pid, rustix::process::Signal::KILL);
-        let _ = SILENT.lock().map(|mut it| it.insert(program));
         return Err(Unasked::Silent(program));
     };
     let output = output.map_err(failed)?;
