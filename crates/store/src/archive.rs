@@ -333,7 +333,7 @@ impl Archive {
 
 fn is_private(home: &Folder, uid: u32) -> bool {
     let caller = rustix::process::geteuid().as_raw();
-    caller != 0 && caller != uid && home.entries().is_err()
+    caller != 0 && caller != uid && home.names().is_err()
 }
 
 fn read_job(home: &Folder, job: &Job, limits: Limits) -> Result<Found, StoreError> {

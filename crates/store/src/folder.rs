@@ -101,7 +101,8 @@ impl Folder {
     /// The names that are numbers, lowest first.
     pub fn numbered(&self) -> Result<Vec<String>, StoreError> {
         let numbered = self
-            .entries()?
+            .all_names()?
+            .into_iter()
             .filter_map(|it| Some((it.parse().ok()?, it)));
         let mut entries: Vec<(u64, String)> = numbered.collect();
         entries.sort_unstable();
@@ -109,17 +110,22 @@ impl Folder {
     }
 
     pub fn all_names(&self) -> Result<Vec<String>, StoreError> {
-        Ok(self.entries()?.collect())
+        self.entries()?.collect()
     }
 
     /// Like [`Folder::all_names`], but it lists only as far as it is asked.
-    pub fn entries(&self) -> Result<impl Iterator<Item = String> + use<>, StoreError> {
+    /// A file server may refuse only once the listing has begun.
+    pub fn entries(&self) -> Result<impl Iterator<Item = Result<String, StoreError>>, StoreError> {
         let listing = fs::Dir::new(self.open_at(".", OFlags::RDONLY | OFlags::DIRECTORY, 0)?);
-        let entries = listing
-            .map_err(|error| self.error("", error))?
-            .map_while(Result::ok);
-        let names = entries.filter_map(|it| it.file_name().to_str().ok().map(str::to_owned));
-        Ok(names.filter(|name| name != "." && name != ".."))
+        let entries = listing.map_err(|error| self.error("", error))?;
+        Ok(entries.filter_map(|entry| match entry {
+            Ok(entry) => {
+                let name = entry.file_name().to_str().ok();
+                name.filter(|it| ![".", ".."].contains(it))
+                    .map(|it| Ok(it.to_owned()))
+            }
+            Err(error) => Some(Err(self.error("", error))),
+        }))
     }
 
     /// Replaces a file. Readers see the old content or the new, whenever we are killed.

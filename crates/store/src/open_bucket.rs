@@ -48,6 +48,7 @@ impl Stamp {
         room: &mut usize,
     ) -> Result<(), StoreError> {
         for name in folder.entries()?.take(*room) {
+            let name = name?;
             *room = room.saturating_sub(1);
             // A draft can go at any moment, and no reader opens one.
             if name.starts_with('.') || name == ARRAY_INDEX {

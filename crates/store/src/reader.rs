@@ -60,6 +60,9 @@ impl JobReader {
             };
             let names = here.entries().map_err(|it| problems.push(it));
             for name in names.into_iter().flatten() {
+                let Ok(name) = name.map_err(|it| problems.push(it)) else {
+                    break;
+                };
                 entries += 1;
                 if entries > JOB_FILES {
                     return refused(Refusal::ManyFiles);

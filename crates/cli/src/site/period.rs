@@ -77,10 +77,13 @@ impl Period {
             })
     }
 
-    /// As `-S` and `-E` take them.
+    /// As sacct's `-S` and `-E` take them: in whole seconds, of which it leaves out the last.
     pub fn ends(&self) -> Result<[String; 2]> {
         let local = |ms| moment::local(ms).context("the period is out of range");
-        Ok([local(self.span_ms().start)?, local(self.span_ms().end)?])
+        Ok([
+            local(self.span_ms().start)?,
+            local(self.span_ms().end.next_multiple_of(1000))?,
+        ])
     }
 }
 
