@@ -27,7 +27,7 @@ pub fn title(report: &SiteReport) -> String {
 pub fn overview(report: &SiteReport) -> Vec<(&'static str, String)> {
     let jobs = |count| counted(count, "job", "jobs");
     let users = counted(report.users.len() as u64, "user", "users");
-    let mut lines = vec![("Jobs", format!("{} of {users}", report.total.jobs))];
+    let mut lines = vec![("Jobs", format!("{}, from {users}", report.total.jobs))];
     let resources = RESOURCES.into_iter().zip(report.total.hours.each());
     lines.extend(
         resources
@@ -247,7 +247,7 @@ fn would_kill(report: &SiteReport, limit: usize) -> Section {
             it.state.name().into(),
             size(it.limit_bytes),
             size(it.peak_bytes),
-            percent(it.over_share),
+            format!("{:.1}%", 100.0 * it.over_share),
         ]
     });
     let heading = ["Job", "User", "Name", "State", "Limit", "Peak", "Over"];

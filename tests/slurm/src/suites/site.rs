@@ -8,7 +8,7 @@ use crate::job::{self, Attached};
 use crate::process::{self, stdout_of};
 use crate::rig::{self, eventually, with_plugin_options, with_plugstack};
 use crate::share::{FUSE, Share};
-use crate::slurm::{self, FOUR_NODES, SLURMDBD, as_admin, as_admin_reading};
+use crate::slurm::{FOUR_NODES, SLURMDBD, as_admin, as_admin_reading};
 
 pub fn cases() -> Vec<Case> {
     let cases = [
@@ -61,7 +61,17 @@ fn a_first_report_has_the_waste_the_kills_and_the_nodes() -> Result<()> {
             let batch = job::Batch::submit("-w node3", "true")?;
             batch.output().map(|_| batch.id)
         })?;
-        slurm::expect_sacct_state(&unseen, "COMPLETED")?;
+        // On 22.05 a short job's nodes can reach slurmdbd after its end.
+        eventually(rig::PATIENCE, || {
+            let known = as_admin_reading(&format!(
+                "sacct -aXnP -S uts{since} -N node3 -o JobID,State"
+            ))?;
+            ensure!(
+                known == format!("{unseen}|COMPLETED"),
+                "sacct has {known:?}"
+            );
+            Ok(())
+        })?;
 
         let site = format!("site -S {since} -E {}", as_admin_reading("date +%s%3N")?);
         let report = as_root(&site)?;
