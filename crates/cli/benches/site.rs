@@ -74,6 +74,8 @@ fn main() -> Result<()> {
         opened_records(dir, &["index", index])?
     );
 
+    measure(dir, &["list", "-a", "-j", &(jobs / 2).to_string(), index])?;
+    measure(dir, &["list", "-a", "-s", "would_kill", index])?;
     let until = format!("-E{}", now_ms / 1000);
     for (name, days) in [("a day", 1), ("a month", 30)] {
         println!("{name}:");
@@ -97,9 +99,8 @@ fn main() -> Result<()> {
             );
             measure(dir, &with(index))?;
             let opened = opened_records(dir, &with(index))?;
-            println!(
-                "    it opened {opened} records; the same output took {time:.1?} without the index"
-            );
+            ensure!(opened == 0, "{command:?} opened {opened} records");
+            println!("    it opened no record; the same output took {time:.1?} without the index");
         }
     }
     Ok(())

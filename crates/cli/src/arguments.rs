@@ -373,6 +373,8 @@ pub struct DoctorOptions {
 }
 
 #[derive(Debug, Args)]
+#[command(mut_arg("index", |it| it.help("Take the jobs out of this index too [default: yours, if you have one]")))]
+#[command(mut_arg("no_index", |it| it.help("Leave the index as it is")))]
 pub struct PruneOptions {
     /// Remove the jobs of which nothing was written for this long, such as 90d, 3months or 1y, or since a date
     #[arg(long, value_name = "AGE", value_parser = Age::parse)]

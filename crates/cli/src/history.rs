@@ -1,6 +1,7 @@
 //! What Slurm says of a run whose records cannot tell how it stands: its node died, it was requeued,
 //! or no step spans its allocation.
 
+use std::cell::OnceCell;
 use std::collections::BTreeSet;
 
 use steptally_core::name::escape;
@@ -86,12 +87,7 @@ impl History {
         ];
         let cluster = places.foreign(cluster);
         let output = slurm_command::output("sacct", arguments, cluster);
-        let has_failed = output.as_ref().is_err_and(|it| match it {
-            Unasked::Absent(_) => false,
-            Unasked::Silent(_) => true,
-            // A site without slurmdbd is told "Slurm accounting storage is disabled".
-            Unasked::Failed(_, why) => !why.contains("disabled"),
-        });
+        let has_failed = output.as_ref().is_err_and(|it| !it.lacks_slurmdbd());
         let mut runs = Vec::from_iter(
             output
                 .unwrap_or_default()
@@ -111,14 +107,9 @@ impl History {
         Self { runs, has_failed }
     }
 
-    /// Whether sacct may know more than it has told.
-    pub fn has_failed(&self) -> bool {
-        self.has_failed
-    }
-
-    /// Whether Slurm says that the run has not ended.
-    pub fn goes_on(&self, report: &Report) -> bool {
-        self.run_of(report).is_some_and(|it| !it.state.has_ended())
+    /// Whether Slurm may say something else of the run if it is asked again.
+    pub fn may_change(&self, report: &Report) -> bool {
+        self.has_failed || self.run_of(report).is_some_and(|it| !it.state.has_ended())
     }
 
     fn run_of(&self, report: &Report) -> Option<&SlurmsRun> {
@@ -138,6 +129,40 @@ impl History {
                 report.take_end(run.state, run.elapsed_seconds);
             }
             _ => {}
+        }
+    }
+}
+
+/// Asks about the jobs of many users. A record can name any cluster, and each would cost a call to
+/// sacct, so it asks only about those that slurmdbd knows.
+pub struct Histories<'a> {
+    places: &'a Places,
+    clusters: OnceCell<Result<String, Unasked>>,
+}
+
+impl<'a> Histories<'a> {
+    pub fn new(places: &'a Places) -> Self {
+        Self {
+            places,
+            clusters: OnceCell::new(),
+        }
+    }
+
+    pub fn of(&self, cluster: &str, ids: impl IntoIterator<Item = u64>) -> History {
+        let ask = || {
+            let arguments = ["-nP", "list", "cluster", "format=cluster"].map(String::from);
+            slurm_command::output("sacctmgr", arguments, None)
+        };
+        let foreign = self.places.foreign(cluster).filter(|it| *it != "local");
+        match foreign.map(|_| self.clusters.get_or_init(ask)) {
+            Some(Ok(known)) if !known.lines().any(|it| it.eq_ignore_ascii_case(cluster)) => {
+                History::default()
+            }
+            Some(Err(why)) => History {
+                runs: Vec::new(),
+                has_failed: !why.lacks_slurmdbd(),
+            },
+            _ => History::of(self.places, cluster, ids),
         }
     }
 }

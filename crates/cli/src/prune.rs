@@ -17,11 +17,10 @@ use crate::arguments::PruneOptions;
 use crate::places::{Places, own_uid};
 use crate::print::{print_json, print_lines};
 use crate::progress::Progress;
+use crate::span::DAY_MS;
 use crate::stderr::tell;
 use crate::words::items;
 use crate::{index, moment};
-
-const DAY_MS: u64 = 86_400_000;
 
 pub fn prune(options: &PruneOptions) -> Result<ExitCode> {
     let (age, dry_run) = (&options.older_than, options.dry_run);
@@ -51,9 +50,6 @@ pub fn prune(options: &PruneOptions) -> Result<ExitCode> {
         progress.advance();
     }
     drop(progress);
-    if jobs > 0 && !dry_run {
-        index::follow_prune(&places, &options.index);
-    }
 
     if options.reading.json {
         age.reading().iter().for_each(|it| tell(it));
@@ -73,6 +69,9 @@ pub fn prune(options: &PruneOptions) -> Result<ExitCode> {
             size(bytes)
         );
         print_lines(paths.into_iter().chain([total]))?;
+    }
+    if jobs > 0 && !dry_run {
+        index::follow_prune(&places, &options.index);
     }
     Ok(ExitCode::from(u8::from(failures > 0)))
 }

@@ -36,6 +36,17 @@ pub enum Unasked {
     Failed(&'static str, String),
 }
 
+impl Unasked {
+    /// Whether sacct or sacctmgr said that the site has no slurmdbd, so that asking again is no use.
+    pub fn lacks_slurmdbd(&self) -> bool {
+        let words = [
+            "accounting storage is disabled",
+            "accounting_storage/slurmdbd",
+        ];
+        matches!(self, Self::Failed(_, why) if words.iter().any(|it| why.contains(it)))
+    }
+}
+
 /// The output of squeue or sacct, with times in Unix seconds. `cluster` is `None` for this one.
 pub fn output(
     program: &'static str,

@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Zoned};
 use steptally_core::units::parse_time;
 use steptally_core::view::counted;
 
-const DAY_MS: u64 = 86_400_000;
+pub const DAY_MS: u64 = 86_400_000;
 
 /// Each unit's months and milliseconds. Any start of a name means the first unit that begins so.
 const UNITS: [(&[&str], u64, u64); 8] = [

@@ -81,7 +81,6 @@ pub fn signal(text: &str) -> Result<(WarningSignal, Option<String>), SignalError
     Ok((text.parse()?, WarningSignal::reading(text)))
 }
 
-/// Also as we print it: `1.62 GiB`.
 pub fn margin(text: &str) -> Result<Margin, UnitError> {
     match text.contains('%') {
         true => text.replace(' ', "").parse(),
@@ -89,6 +88,7 @@ pub fn margin(text: &str) -> Result<Margin, UnitError> {
     }
 }
 
+/// Also as we print it: `1.62 GiB`.
 pub fn size(text: &str) -> Result<u64, UnitError> {
     match text.trim().split_once(' ') {
         Some((count, unit)) if unit.starts_with(char::is_alphabetic) => {

@@ -18,7 +18,10 @@ use steptally_core::units::GIB;
 
 const INDEX: &str = "--index own/index";
 const SQL: &str = "x'); DROP TABLE jobs; --\0\"";
-const QUERIES: [&str; 7] = [
+const QUERIES: [&str; 10] = [
+    "list -a -g user --json",
+    "list 1,4,5+0 --json",
+    "list -S now-3days",
     "list --json",
     "list -S 1970-01-03 -E 1970-01-05 -Do jobid,name,rule,state,elapsed,maxrss,reqmem,nodelist",
     "list -s would_kill --csv",
@@ -266,6 +269,74 @@ fn records_that_the_index_cannot_hold_harm_no_others() {
 }
 
 #[test]
+fn old_buckets_and_folders_are_passed_over_in_the_same_way() {
+    let recent = |id: u64| Record {
+        started_ms: SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as u64 - 86_400_000,
+        elapsed_seconds: 1000.0 / id as f64,
+        ..job(id, "backdated", 1)
+    };
+    let scratch = archive((1..40).map(|it| recent(it * 1000)));
+    age(&scratch, 100);
+    store(&scratch, &recent(50_000));
+    update(&scratch, "");
+    store(&scratch, &recent(50_001));
+    assert_eq!(
+        listed(&scratch, &format!("-S now-3days --sort job {INDEX}")),
+        [50_000, 50_001]
+    );
+    expect_same(&scratch);
+}
+
+#[test]
+fn an_end_that_sacct_could_not_tell_is_asked_for_again_but_not_of_a_made_up_cluster() {
+    let died = |id, cluster: &str| {
+        let mut record = Record {
+            outcome: Outcome::Interrupted,
+            ..job(id, "died", 1)
+        };
+        record.job.cluster = cluster.into();
+        record
+    };
+    let scratch = archive([died(2, "hive"), died(3, "made-up")]);
+    fs::write(scratch.path("site/slurm.conf"), "ClusterName=hive\n").unwrap();
+    scratch.stand_in("sacctmgr", "echo hive");
+    update(&scratch, "");
+    scratch.stand_in(
+        "sacct",
+        r#"echo "$@" >>asked; echo Slurm accounting storage is disabled >&2; exit 1"#,
+    );
+    assert_eq!(
+        [update(&scratch, ""), update(&scratch, "")].map(|it| it["read_jobs"].clone()),
+        [1, 0]
+    );
+    expect_same(&scratch);
+    let asked = fs::read_to_string(scratch.path("asked")).unwrap();
+    assert!(
+        asked.contains("--jobs=2 ") && !asked.contains("made-up"),
+        "{asked}"
+    );
+}
+
+#[test]
+fn a_gpu_that_no_step_was_given_is_idle_only_if_no_command_could_have_used_it() {
+    let on_two_nodes = |id, command| {
+        let mut record = job(id, command, 1);
+        record.job.node_count = Some(2);
+        record.request = Some(Request {
+            gpus: vec!["--gres=gpu:1".into()],
+            ..Request::default()
+        });
+        let gpu = json!({ "device": { "index": 0 }, "was_opened": true, "timeline": [{ "seconds": 3600, "utilization": 1, "memory_bytes": 1 }] });
+        record.gpus = vec![serde_json::from_value(gpu).unwrap()];
+        record
+    };
+    let scratch = archive([on_two_nodes(1, "train"), on_two_nodes(2, "ssh")]);
+    update(&scratch, "");
+    expect_same(&scratch);
+    assert_eq!(shown(&scratch, "list -nPo gpu --no-index"), "50%\n100%\n");
+}
+
+#[test]
 fn it_follows_prune() {
     let scratch = varied();
     age(&scratch, 100);
@@ -292,7 +363,7 @@ fn stuck_update(scratch: &Scratch) -> std::process::Child {
         .spawn()
         .unwrap();
     fs::read(scratch.path("asked")).unwrap();
-    // It stays stopped past sacct's deadline, however slow the test is.
+    // Stopped, it holds its turn past sacct's deadline.
     let pid = rustix::process::Pid::from_child(&child);
     rustix::process::kill_process(pid, rustix::process::Signal::STOP).unwrap();
     fs::write(scratch.path("asked"), "\n").unwrap();

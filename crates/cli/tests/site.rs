@@ -107,7 +107,8 @@ fn list_selects_the_jobs_that_site_counts() {
     assert_eq!(each(&report["margins"], "jobs"), json!([3, 1, 3]));
     assert_eq!(each(&report["margins"], "warned_jobs"), json!([2, 1, 2]));
     assert_eq!(listed(&scratch, "--margin 0"), [4, 5, 6]);
-    assert_eq!(listed(&scratch, "-s would-kill --margin 12.5%"), [5]);
+    assert_eq!(listed(&scratch, "--margin 12.5%"), [5]);
+    assert_eq!(listed(&scratch, "-s would-kill --margin 0"), [4, 5]);
     let hint = text(&scratch.run("list --dir records -s over_limit").stderr);
     assert!(hint.contains("-s would_kill"), "{hint}");
 }
@@ -232,6 +233,47 @@ fn a_forged_record_changes_no_total() {
     ] {
         assert_eq!(report[part], honest[part], "{part}");
     }
+}
+
+#[test]
+fn a_forgery_within_the_bounds_changes_no_other_users_row_or_rank() {
+    if !rustix::process::geteuid().is_root() {
+        return eprintln!("skipped: needs root");
+    }
+    let of = |uid, mut record: Record| {
+        record.job.uid = uid;
+        of_account("a", record)
+    };
+    // One could give back only memory, and the other only CPUs.
+    let mut busy = job(1, "a", 1);
+    (busy.job.cpus, busy.cpus) = (Some(1), Some(1));
+    let scratch = in_cluster([of(61_001, busy), of(61_002, job(2, "b", 8))]);
+    let honest = site(&scratch, WEEK);
+    for id in 10..40 {
+        let mut forged = Record {
+            node: format!("made-up{id}"),
+            started_ms: job(3, "", 0).started_ms,
+            ..job(id, "c", 8)
+        };
+        (forged.job.cpus, forged.cpu.user_seconds) = (Some(16), 16.0 * 3600.0);
+        store(
+            &scratch,
+            &of(
+                61_003,
+                Record {
+                    outcome: Outcome::Failed,
+                    ..forged
+                },
+            ),
+        );
+    }
+    let report = site(&scratch, WEEK);
+    assert_eq!(each(&report["users"], "jobs"), json!([1, 1, 30]));
+    assert_eq!(
+        report["users"].as_array().unwrap()[..2],
+        honest["users"].as_array().unwrap()[..]
+    );
+    assert_eq!(report["nodes"], honest["nodes"]);
 }
 
 #[test]

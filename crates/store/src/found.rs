@@ -27,6 +27,17 @@ impl Found {
     /// A report for each run of the job that `records` are of. They are those of one cluster and one
     /// user, taken from here, and any others of that job. Each report names the files that it lacks.
     pub fn reports(&self, records: Vec<Record>) -> Result<Vec<Report>, StoreError> {
+        let (reports, problems) = self.reports_and_problems(records)?;
+        // The caller has seen the other problems, but these have only just come to light.
+        (problems.first()).inspect(|it| log::warn!("skipping {}", printable(&it.to_string())));
+        Ok(reports)
+    }
+
+    /// Like [`Found::reports`], with the files of a large job that could not be read.
+    pub fn reports_and_problems(
+        &self,
+        records: Vec<Record>,
+    ) -> Result<(Vec<Report>, Vec<StoreError>), StoreError> {
         let refusal = self.problems.iter().find(|it| it.refuses_job());
         if let Some((path, refusal)) = refusal.and_then(|it| Some((&it.path, it.refusal()?))) {
             return Err(StoreError::refused(path.clone(), refusal));
@@ -37,10 +48,8 @@ impl Found {
             none if none.is_empty() => (Report::of_runs(records), Vec::new()),
             folders => LargeJob::reports(folders, records)?,
         };
-        // The caller has seen the other problems, but these have only just come to light.
-        (problems.first()).inspect(|it| log::warn!("skipping {}", printable(it)));
         let files = self.problems.iter().filter(|it| it.is_of_one_file());
-        let mut lacking = files.map(StoreError::to_string).chain(problems);
+        let mut lacking = files.chain(&problems).map(StoreError::to_string);
         if let Some(first) = lacking.next() {
             let others = match lacking.count() {
                 0 => String::new(),
@@ -49,7 +58,7 @@ impl Found {
             let note = format!("the figures may lack part of the job: {first}{others}");
             (reports.iter_mut()).for_each(|it| it.notes.push(printable(&note)));
         }
-        Ok(reports)
+        Ok((reports, problems))
     }
 
     /// Adds what a job's folder holds.

@@ -21,7 +21,7 @@ pub(super) struct LargeJob {
     /// In order of their names.
     nodes: Vec<Node>,
     /// The files that could not be read whole, and why.
-    problems: Mutex<BTreeMap<PathBuf, String>>,
+    problems: Mutex<BTreeMap<PathBuf, StoreError>>,
 }
 
 #[derive(Debug, Default)]
@@ -38,7 +38,7 @@ impl LargeJob {
     pub fn reports(
         folders: Vec<Arc<JobFiles>>,
         records: Vec<Record>,
-    ) -> Result<(Vec<Report>, Vec<String>), StoreError> {
+    ) -> Result<(Vec<Report>, Vec<StoreError>), StoreError> {
         let mut nodes = BTreeMap::<String, Node>::new();
         for record in records {
             let node = nodes.entry(record.node.clone()).or_default();
@@ -61,7 +61,7 @@ impl LargeJob {
             StoreError::refused(path, Refusal::HeavyJob { limit_bytes })
         })?;
         let problems = job.problems.lock().into_iter();
-        let problems = problems.flat_map(|it| Vec::from_iter(it.values().cloned()));
+        let problems = problems.flat_map(|mut it| std::mem::take(&mut *it).into_values());
         Ok((reports, problems.collect()))
     }
 
@@ -70,7 +70,7 @@ impl LargeJob {
         for (folder, file) in &node.files {
             let problem = self.folders[*folder].read(file, detail, room, &mut records);
             if let (Err(problem), Ok(mut all)) = (problem, self.problems.lock()) {
-                all.insert(problem.path.clone(), problem.to_string());
+                all.insert(problem.path.clone(), problem);
             }
         }
         mark_interrupted(&mut records);

@@ -29,6 +29,8 @@ pub struct Stamp {
     pub digest: i64,
     /// Unix time of the last write, which the owner can set at will.
     pub written_ms: u64,
+    /// The time by which [`OpenBucket::read`] passes over a job, if its folder alone can tell.
+    pub untouched_since_ms: Option<u64>,
 }
 
 impl Stamp {
@@ -90,7 +92,9 @@ impl OpenBucket {
         self.with_rights(|| {
             let (mut stamp, mut room) = (Stamp::default(), JOB_FILES + 1);
             let folder = self.folder.child(job)?;
-            stamp.written_ms = changed_ms(&folder.stat()?);
+            let stat = folder.stat()?;
+            stamp.add("", &stat);
+            stamp.untouched_since_ms = untouched_since_ms(&stat);
             stamp.add_entries(&folder, true, &mut room)?;
             Ok(stamp)
         })
@@ -107,7 +111,8 @@ impl OpenBucket {
     ) -> Result<Option<T>, StoreError> {
         self.with_rights(|| {
             let folder = self.folder.child(job)?;
-            let is_older = since_ms.is_some_and(|it| is_certainly_older(&folder, it));
+            let untouched_ms = since_ms.and_then(|_| untouched_since_ms(&folder.stat().ok()?));
+            let is_older = untouched_ms.is_some() && untouched_ms < since_ms;
             let Some(job_id) = job.parse().ok().filter(|_| !is_older) else {
                 return Ok(None);
             };
@@ -137,7 +142,6 @@ impl OpenBucket {
 }
 
 /// A write in a subfolder does not show in the job's folder, so only one with none can tell.
-fn is_certainly_older(job: &Folder, since_ms: u64) -> bool {
-    job.stat()
-        .is_ok_and(|it| it.st_nlink == 2 && changed_ms(&it) < since_ms)
+fn untouched_since_ms(job: &Stat) -> Option<u64> {
+    (job.st_nlink == 2).then(|| changed_ms(job))
 }

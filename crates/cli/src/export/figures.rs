@@ -21,7 +21,7 @@ pub struct Figures {
     pub total_time: u64,
     pub gpus: u64,
     /// The readers ignore this key. It tells our values from those of jobstats.
-    pub steptally: Mark,
+    pub steptally: OwnKey,
 }
 
 #[derive(Debug, Clone, Serialize)]
@@ -42,7 +42,7 @@ pub struct NodeMemory {
 }
 
 #[derive(Debug, Clone, Serialize)]
-pub struct Mark {
+pub struct OwnKey {
     /// The job's CPU time, before each node's was cut to what its CPUs could give.
     pub cpu_seconds: f64,
     /// Set if each node's use was rounded to one of so many parts of its allocation.
@@ -92,7 +92,7 @@ impl Figures {
             nodes: names.iter().zip(cpus).zip(limits).map(node).collect(),
             total_time: allocation.elapsed_seconds,
             gpus: gpu_count,
-            steptally: Mark {
+            steptally: OwnKey {
                 cpu_seconds: hundredths(report.cpu.total_seconds()),
                 rounded_to_parts: None,
             },

@@ -12,7 +12,7 @@ use super::figures::Figures;
 use super::options::JobstatsOptions;
 use super::sacct::{self, Row};
 use super::{admin_comment, value};
-use crate::lookup::{OwnedRecords, Patience};
+use crate::lookup::{Backoff, OwnedRecords};
 use crate::places::Places;
 use crate::slurm_command::Unasked;
 
@@ -37,12 +37,12 @@ pub fn store(options: &JobstatsOptions) -> Result<ExitCode> {
 
 /// Once the wait is over, the rows are given as they are.
 fn ended_rows(options: &JobstatsOptions, foreign: Option<&str>) -> Result<Vec<Row>> {
-    let (patience, wait) = (Patience::start(), options.wait.unwrap_or_default());
+    let (backoff, wait) = (Backoff::start(), options.wait.unwrap_or_default());
     let since = (unix_ms() / 1000).saturating_sub(JUST_NOW_SECONDS);
     let is_due =
         |it: &Row| it.has_ended() && it.end_seconds >= Some(since) && it.have_steps_ended();
     // slurmdbd cannot have heard yet.
-    patience.pause(wait);
+    backoff.pause(wait);
     loop {
         let rows = sacct::rows(&options.job.target, foreign, true).map(|mut rows| {
             rows.retain(|it| options.uid.is_none_or(|uid| uid == it.uid));
@@ -50,9 +50,9 @@ fn ended_rows(options: &JobstatsOptions, foreign: Option<&str>) -> Result<Vec<Ro
         });
         let is_final = match &rows {
             Ok(rows) => !rows.is_empty() && rows.iter().all(is_due),
-            Err(why) => matches!(why, Unasked::Absent(_)),
+            Err(why) => matches!(why, Unasked::Absent(_)) || why.lacks_slurmdbd(),
         };
-        if is_final || !patience.pause(wait) {
+        if is_final || !backoff.pause(wait) {
             let rows = rows?;
             let whose = options.uid.map(|it| format!(" of uid {it}"));
             ensure!(
@@ -77,10 +77,10 @@ fn store_one(row: &Row, options: &JobstatsOptions, foreign: Option<&str>) -> Res
     let report = whole_report(row, &records, wait)?;
     let figures = Figures::of(&report, &row.allocation, SlurmConf::find().as_ref());
     let value = value::encode(&figures)?;
-    let patience = Patience::start();
+    let backoff = Backoff::start();
     loop {
         match admin_comment::set(row, &value, foreign) {
-            Err(error) if is_silence(&error) && patience.pause(wait) => {}
+            Err(error) if is_silence(&error) && backoff.pause(wait) => {}
             result => return result,
         }
     }
@@ -88,7 +88,7 @@ fn store_one(row: &Row, options: &JobstatsOptions, foreign: Option<&str>) -> Res
 
 /// Figures that lack a node or a step would get their owner blamed for waste.
 fn whole_report(row: &Row, records: &OwnedRecords, wait: Duration) -> Result<Report> {
-    let patience = Patience::start();
+    let backoff = Backoff::start();
     loop {
         let report = records
             .runs(row.job_id)?
@@ -96,9 +96,9 @@ fn whole_report(row: &Row, records: &OwnedRecords, wait: Duration) -> Result<Rep
             .rfind(|it| row.holds(it));
         match report.map(|it| (row.gap_in(&it), it)) {
             Some((None, report)) => return Ok(report),
-            Some((Some(_), _)) if patience.pause(wait) => {}
+            Some((Some(_), _)) if backoff.pause(wait) => {}
             Some((Some(gap), _)) => bail!("{gap}"),
-            None if patience.pause(wait.min(WAIT_FOR_FIRST_RECORD)) => {}
+            None if backoff.pause(wait.min(WAIT_FOR_FIRST_RECORD)) => {}
             None => bail!("its last run has no record"),
         }
     }

@@ -1,6 +1,6 @@
-//! What has changed in one user's folders since the index read them. It opens no record.
+//! What has changed in some users' folders since the index read them. It opens no record.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use anyhow::Result;
 use rayon::prelude::*;
@@ -13,7 +13,7 @@ use crate::runs::reader::Unread;
 
 /// How far to look. What lies further back is taken to be as it was.
 #[derive(Debug, Clone, Copy)]
-pub struct Reach {
+pub struct CheckLimits {
     /// Buckets that have gained or lost a job since then are checked for more.
     pub buckets_since_ms: u64,
     /// Jobs that were watched until then or later are checked for new records.
@@ -26,20 +26,24 @@ pub struct Reach {
 
 #[derive(Debug, Default)]
 pub struct Changes {
-    /// The ids of the buckets whose rows hold, but for those of stale folders.
-    pub kept: Vec<i64>,
-    /// The ids of the buckets that have gone, or that cannot be read.
-    pub gone: Vec<i64>,
-    pub changed: Vec<Changed>,
+    /// The buckets whose rows hold, but for those of stale folders.
+    pub kept_buckets: HashSet<i64>,
+    /// The buckets that have gone, or that cannot be read.
+    pub gone_buckets: Vec<i64>,
+    /// The folders that have changed or gone.
+    pub stale_folders: HashSet<i64>,
+    pub unread: Vec<Unread>,
 }
 
-#[derive(Debug)]
-pub struct Changed {
-    pub unread: Unread,
-    /// The ids of its folders that have changed or gone.
-    pub stale: Vec<i64>,
-    /// Its stamp before it was listed, if it was.
-    pub listed: Option<Stamp>,
+enum Comparison {
+    Same,
+    /// The index has nothing of the bucket that can be used.
+    Unknown(Option<Stamp>),
+    Changed {
+        jobs: Vec<String>,
+        stale_folders: Vec<i64>,
+        listed: Option<Stamp>,
+    },
 }
 
 struct KnownBucket {
@@ -59,96 +63,106 @@ struct KnownFolder {
     expires_ms: Option<u64>,
 }
 
-pub fn of_user(index: &Index, archive: &Archive, uid: u32, reach: Reach) -> Result<Changes> {
-    let mut known = known_buckets(index, uid, reach)?;
-    let paired = |bucket: JobIdBucket| (known.remove(&bucket.name()), bucket);
-    let buckets = Vec::from_iter(archive.buckets(uid).into_iter().map(paired));
-    let compare = |(known, bucket): (Option<KnownBucket>, _)| {
-        let id = known.as_ref().map(|it| it.id);
-        Ok((id, compare(index, bucket, known, reach)?))
-    };
-    let compared: Vec<_> = buckets
-        .into_par_iter()
-        .map(compare)
-        .collect::<Result<_>>()?;
+pub fn find(
+    index: &Index,
+    archive: &Archive,
+    uids: impl IntoIterator<Item = u32>,
+    limits: CheckLimits,
+) -> Result<Changes> {
     let mut changes = Changes::default();
-    changes.gone.extend(known.values().map(|it| it.id));
-    for (id, changed) in compared {
-        match changed.as_ref().is_some_and(|it| it.unread.jobs.is_none()) {
-            true => changes.gone.extend(id),
-            false => changes.kept.extend(id),
+    for uid in uids {
+        let (mut known, buckets) = (known_buckets(index, uid, limits)?, archive.buckets(uid));
+        let compare = |it: &JobIdBucket| compare(index, it, known.get(&it.name()), limits);
+        let comparisons: Vec<_> = buckets.par_iter().map(compare).collect::<Result<_>>()?;
+        for (bucket, comparison) in buckets.into_iter().zip(comparisons) {
+            if !matches!(comparison, Comparison::Unknown(_)) {
+                (changes.kept_buckets).extend(known.remove(&bucket.name()).map(|it| it.id));
+            }
+            let (jobs, listed) = match comparison {
+                Comparison::Same => continue,
+                Comparison::Unknown(stamp) => (None, stamp),
+                Comparison::Changed {
+                    jobs,
+                    stale_folders,
+                    listed,
+                } => {
+                    changes.stale_folders.extend(stale_folders);
+                    (Some(jobs), listed)
+                }
+            };
+            changes.unread.push(Unread {
+                bucket,
+                jobs,
+                listed,
+            });
         }
-        changes.changed.extend(changed);
+        changes.gone_buckets.extend(known.values().map(|it| it.id));
     }
     Ok(changes)
 }
 
 fn compare(
     index: &Index,
-    bucket: JobIdBucket,
-    known: Option<KnownBucket>,
-    reach: Reach,
-) -> Result<Option<Changed>> {
-    let is_quiet = |it: &KnownBucket| {
-        it.digest.is_some() && it.written_ms < reach.buckets_since_ms && it.watched.is_empty()
+    bucket: &JobIdBucket,
+    known: Option<&KnownBucket>,
+    limits: CheckLimits,
+) -> Result<Comparison> {
+    let is_too_old_to_check = |it: &KnownBucket| {
+        it.digest.is_some() && it.written_ms < limits.buckets_since_ms && it.watched.is_empty()
     };
-    if known.as_ref().is_some_and(is_quiet) {
-        return Ok(None);
+    if known.is_some_and(is_too_old_to_check) {
+        return Ok(Comparison::Same);
     }
-    let opened = bucket.open().and_then(|it| Ok((it.stamp()?, it))).ok();
-    let changed = |jobs, stale, listed| {
-        let unread = Unread { bucket, jobs };
-        Ok(Some(Changed {
-            unread,
-            stale,
-            listed,
-        }))
+    // Where it cannot be opened or listed, reading it will say why.
+    let Ok((stamp, open)) = bucket.open().and_then(|it| Ok((it.stamp()?, it))) else {
+        return Ok(Comparison::Unknown(None));
     };
-    // Where it cannot be opened, reading it will say why.
-    let (Some((stamp, open)), Some(known)) = (&opened, known) else {
-        return changed(None, Vec::new(), opened.map(|it| it.0));
+    let Some(known) = known else {
+        return Ok(Comparison::Unknown(Some(stamp)));
     };
-    if known.digest == Some(stamp.digest) && known.listed_ms >= reach.listed_since_ms {
-        let stale = known
-            .watched
-            .into_iter()
-            .filter(|it| it.is_stale(open, reach));
-        let (jobs, stale): (Vec<_>, _) = stale.map(|it| (it.name, it.id)).unzip();
-        return if jobs.is_empty() {
-            Ok(None)
-        } else {
-            changed(Some(jobs), stale, None)
-        };
+    if known.digest == Some(stamp.digest) && known.listed_ms >= limits.listed_since_ms {
+        let stale = known.watched.iter().filter(|it| it.is_stale(&open, limits));
+        let (jobs, stale_folders): (Vec<_>, _) = stale.map(|it| (it.name.clone(), it.id)).unzip();
+        return Ok(match jobs.is_empty() {
+            true => Comparison::Same,
+            false => Comparison::Changed {
+                jobs,
+                stale_folders,
+                listed: None,
+            },
+        });
     }
     let Ok(mut jobs) = open.jobs() else {
-        return changed(None, Vec::new(), None);
+        return Ok(Comparison::Unknown(None));
     };
     let folders = known_folders(index, "bucket = ?", [known.id])?;
-    let mut stale = HashMap::<_, _>::from_iter(folders.iter().map(|it| (it.name.as_str(), it)));
-    jobs.retain(|name| {
-        let is_same = stale
-            .get(name.as_str())
-            .is_some_and(|it| !it.is_stale(open, reach));
-        !is_same || stale.remove(name.as_str()).is_none()
-    });
-    changed(
-        Some(jobs),
-        stale.values().map(|it| it.id).collect(),
-        Some(*stamp),
-    )
+    let present = HashSet::<_>::from_iter(&jobs);
+    let is_stale = |it: &&KnownFolder| !present.contains(&it.name) || it.is_stale(&open, limits);
+    let (stale, same): (Vec<_>, Vec<_>) = folders.iter().partition(is_stale);
+    let same = HashSet::<_>::from_iter(same.iter().map(|it| &it.name));
+    jobs.retain(|name| !same.contains(name));
+    Ok(Comparison::Changed {
+        jobs,
+        stale_folders: stale.iter().map(|it| it.id).collect(),
+        listed: Some(stamp),
+    })
 }
 
 impl KnownFolder {
-    fn is_stale(&self, bucket: &OpenBucket, reach: Reach) -> bool {
-        reach.needs_rows && !self.has_rows
+    fn is_stale(&self, bucket: &OpenBucket, limits: CheckLimits) -> bool {
+        limits.needs_rows && !self.has_rows
             || self.expires_ms.is_some_and(|it| it <= unix_ms())
             || self.digest != bucket.job_stamp(&self.name).ok().map(|it| it.digest)
     }
 }
 
-fn known_buckets(index: &Index, uid: u32, reach: Reach) -> Result<HashMap<String, KnownBucket>> {
+fn known_buckets(
+    index: &Index,
+    uid: u32,
+    limits: CheckLimits,
+) -> Result<HashMap<String, KnownBucket>> {
     let mut watched = HashMap::<i64, Vec<KnownFolder>>::new();
-    let values = (uid, reach.jobs_since_ms);
+    let values = (uid, limits.jobs_since_ms);
     for folder in known_folders(index, "uid = ? AND watched_until_ms >= ?", values)? {
         watched.entry(folder.bucket).or_default().push(folder);
     }

@@ -6,10 +6,10 @@ use std::io::Read;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use parking_lot::{Mutex, MutexGuard};
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 use steptally_core::name::printable;
 use steptally_store::Archive;
@@ -85,7 +85,7 @@ impl Index {
     }
 
     /// Waits for any other update. It starts afresh with an index that is damaged or of another release.
-    pub fn for_update(path: &Path, archive: &Archive, is_rebuilt: bool) -> Result<Self> {
+    pub fn for_update(path: &Path, archive: &Archive, should_rebuild: bool) -> Result<Self> {
         let dir = fs::canonicalize(&archive.root)?;
         let path = &std::path::absolute(path)?;
         let folder = path.parent().context("it is not a file")?;
@@ -105,7 +105,7 @@ impl Index {
             lock.lock()?;
         }
         let open = || connect(path, OpenFlags::SQLITE_OPEN_READ_WRITE);
-        let about = match (path.exists() && !is_rebuilt).then(|| About::read(&open()?)) {
+        let about = match (path.exists() && !should_rebuild).then(|| About::read(&open()?)) {
             Some(Err(error)) if !is_damage(&error) => return Err(error.into()),
             about => about.and_then(Result::ok),
         };
@@ -132,7 +132,7 @@ impl Index {
     }
 
     pub fn connection(&self) -> MutexGuard<'_, Connection> {
-        self.connection.lock().unwrap_or_else(|it| it.into_inner())
+        self.connection.lock()
     }
 }
 
@@ -209,7 +209,7 @@ fn new_private_file(path: &Path) -> Result<File> {
     file.with_context(|| format!("cannot write to {}", path.display()))
 }
 
-/// The file is replaced in one step, so a kill leaves either index.
+/// A kill leaves the old index, none, or the new one.
 fn start_afresh(path: &Path, dir: PathBuf) -> Result<()> {
     let draft = beside(path, ".new");
     drop(new_private_file(&draft)?);
@@ -223,9 +223,9 @@ fn start_afresh(path: &Path, dir: PathBuf) -> Result<()> {
     // With a write-ahead log no query waits for an update, and no update for a query.
     connection.execute_batch("COMMIT; PRAGMA journal_mode = WAL")?;
     drop(connection);
-    // SQLite would apply the old file's log to the new one.
-    for log in ["-wal", "-shm", "-journal"] {
-        let _ = fs::remove_file(beside(path, log));
+    // The old file goes first: it is not whole without its log, which SQLite would apply to the new one.
+    for suffix in ["", "-wal", "-shm", "-journal"] {
+        let _ = fs::remove_file(beside(path, suffix));
     }
     Ok(fs::rename(draft, path)?)
 }

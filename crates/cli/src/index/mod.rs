@@ -6,6 +6,7 @@ pub mod query;
 mod refresh;
 mod schema;
 mod value;
+mod writer;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -86,16 +87,21 @@ pub fn follow_prune(places: &Places, choice: &IndexChoice) {
     }
 }
 
-fn update_file(path: &Path, places: &Places, is_rebuilt: bool, is_full: bool) -> Result<Counts> {
-    let attempt = |is_rebuilt| {
+fn update_file(
+    path: &Path,
+    places: &Places,
+    should_rebuild: bool,
+    is_full: bool,
+) -> Result<Counts> {
+    let attempt = |should_rebuild| {
         refresh(
-            &Index::for_update(path, &places.archives[0], is_rebuilt)?,
+            &Index::for_update(path, &places.archives[0], should_rebuild)?,
             places,
             is_full,
         )
     };
-    let result = match attempt(is_rebuilt) {
-        Err(error) if !is_rebuilt && error.downcast_ref().is_some_and(is_damage) => {
+    let result = match attempt(should_rebuild) {
+        Err(error) if !should_rebuild && error.downcast_ref().is_some_and(is_damage) => {
             log::warn!("rebuilding the index, which is damaged: {error}");
             attempt(true)
         }

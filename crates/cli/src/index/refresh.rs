@@ -1,37 +1,27 @@
-//! Brings the index up to date. A bucket's new stamp is committed together with its jobs, so after a
-//! kill the next update goes on from where this one stopped.
+//! Brings the index up to date.
 
-use std::collections::{BTreeSet, HashSet};
-use std::sync::Mutex;
+use std::collections::BTreeSet;
 
 use anyhow::Result;
-use rusqlite::types::Value;
-use rusqlite::{Connection, params_from_iter};
+use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Serialize;
 use steptally_core::report::Detail;
 use steptally_linux::clock::unix_ms;
+use steptally_store::Archive;
 
-use super::changes::{self, Changed, Reach};
+use super::changes::{self, Changes, CheckLimits};
 use super::file::Index;
-use super::schema::{self, COLUMNS, time};
+use super::writer::Writer;
 use crate::places::Places;
 use crate::progress::Progress;
-use crate::runs::reader::{JobRows, Reader};
+use crate::runs::reader::Reader;
+use crate::span::DAY_MS;
 
-const DAY_MS: u64 = 86_400_000;
 /// A job that has ended may still be requeued, or get a record that waited on its node.
 const ENDED_WATCH_MS: u64 = 2 * DAY_MS;
-/// How much longer a job is watched if more records are to be expected of it.
-const OPEN_WATCH_MS: u64 = 30 * DAY_MS;
 /// Every job is checked this often.
 const FULL_CHECK_MS: u64 = 7 * DAY_MS;
-/// A folder's times are coarse and by the file server's clock, so a second change may not show in
-/// those of one that has just changed.
-const SETTLING_MS: u64 = 60_000;
-const BUCKETS_A_COMMIT: usize = 128;
-/// A job whose rows have more than this stays out of the index.
-const MOST_JOB_BYTES: usize = 2 << 20;
 
 #[derive(Debug, Default, Serialize, JsonSchema)]
 pub struct Counts {
@@ -46,7 +36,7 @@ pub struct Counts {
 /// With `is_full` it checks every job for changes, and otherwise those that are likely to have any.
 pub fn refresh(index: &Index, places: &Places, is_full: bool) -> Result<Counts> {
     let (archive, began_ms) = (&places.archives[0], unix_ms());
-    let reach = Reach {
+    let limits = CheckLimits {
         buckets_since_ms: 0,
         jobs_since_ms: index
             .updated_ms
@@ -59,49 +49,11 @@ pub fn refresh(index: &Index, places: &Places, is_full: bool) -> Result<Counts> 
         },
         needs_rows: false,
     };
-    // It fails if the table was changed by hand, also when there is nothing to add.
-    index.connection().prepare_cached(&insert_row())?;
-    let mut uids = BTreeSet::from_iter(archive.users()?);
-    for uid in (index
-        .connection()
-        .prepare("SELECT DISTINCT uid FROM buckets")?)
-    .query_map([], |it| it.get(0))?
-    {
-        uids.insert(uid?);
-    }
-    let mut changed = Vec::new();
-    for uid in uids {
-        let changes = changes::of_user(index, archive, uid, reach)?;
-        changed.extend(changes.changed);
-        let mut connection = index.connection();
-        let transaction = connection.transaction()?;
-        (changes.gone.iter()).try_for_each(|id| delete(&transaction, "buckets", *id))?;
-        transaction.commit()?;
-    }
-    let reader = Reader {
-        places,
-        detail: Detail::Whole,
-        since_ms: None,
-        takes_stamps: true,
-        progress: &Progress::new(changed.len()),
-    };
-    let (mut read_jobs, mut changed) = (0, changed.into_iter());
-    while changed.len() > 0 {
-        read_jobs += take_in(
-            index,
-            &reader,
-            changed.by_ref().take(BUCKETS_A_COMMIT),
-            began_ms,
-        )?;
-    }
-    let connection = index.connection();
-    connection.execute("UPDATE about SET updated_ms = ?", [began_ms])?;
+    let changes = changes::find(index, archive, users(index, archive)?, limits)?;
+    let read_jobs = apply(index, places, changes, began_ms)?;
     let count = |condition| {
-        connection.query_row(
-            &format!("SELECT count(*) FROM folders {condition}"),
-            [],
-            |it| it.get(0),
-        )
+        let sql = format!("SELECT count(*) FROM folders {condition}");
+        index.connection().query_row(&sql, [], |it| it.get(0))
     };
     Ok(Counts {
         read_jobs,
@@ -110,126 +62,45 @@ pub fn refresh(index: &Index, places: &Places, is_full: bool) -> Result<Counts> 
     })
 }
 
-/// One transaction. It returns how many jobs it read.
-fn take_in(
-    index: &Index,
-    reader: &Reader<'_>,
-    changed: impl Iterator<Item = Changed>,
-    began_ms: u64,
-) -> Result<u64> {
-    let (mut buckets, mut ids, mut stamps) = (Vec::new(), Vec::<i64>::new(), Vec::new());
+/// Those whom the archive has, and those whom only the index still has.
+fn users(index: &Index, archive: &Archive) -> Result<BTreeSet<u32>> {
     let connection = index.connection();
-    connection.execute_batch("BEGIN IMMEDIATE")?;
-    for Changed {
-        unread,
-        stale,
-        listed,
-    } in changed
-    {
-        (stale.iter()).try_for_each(|id| delete(&connection, "folders", *id))?;
-        let mut find = connection.prepare_cached(
-            "INSERT INTO buckets (uid, name) VALUES (?, ?) ON CONFLICT DO UPDATE SET uid = uid RETURNING id",
-        )?;
-        ids.push(find.query_row((unread.bucket.uid(), unread.bucket.name()), |it| it.get(0))?);
-        buckets.push(unread);
-        stamps.push(listed);
-    }
-    drop(connection);
+    let mut select = connection.prepare("SELECT DISTINCT uid FROM buckets")?;
+    let known = select.query_map([], |it| it.get(0))?;
+    Ok(known
+        .chain(archive.users()?.into_iter().map(Ok))
+        .collect::<Result<_, _>>()?)
+}
 
-    let outcome = Mutex::new(anyhow::Ok(0));
-    let unlisted = HashSet::<_>::from_iter(reader.read(&buckets, |bucket, name, job| {
-        let rows = stored_rows(&job);
-        let place = (ids[bucket], name, buckets[bucket].bucket.uid());
-        let outcome = &mut *outcome.lock().unwrap_or_else(|it| it.into_inner());
-        if let Ok(count) = *outcome {
-            *outcome = insert(&index.connection(), place, &job, rows).map(|()| count + 1);
-        }
-    }));
-    let read_jobs = outcome.into_inner().unwrap_or_else(|it| it.into_inner())?;
-
-    let connection = index.connection();
-    for (place, (id, stamp)) in ids.into_iter().zip(stamps).enumerate() {
-        if unlisted.contains(&place) {
-            delete(&connection, "buckets", id)?;
-        } else if let Some(stamp) = stamp {
-            let is_settled = stamp.written_ms < began_ms.saturating_sub(SETTLING_MS);
-            let mut note = connection.prepare_cached(
-                "UPDATE buckets SET digest = ?, written_ms = ?, listed_ms = ? WHERE id = ?",
-            )?;
-            note.execute((
-                is_settled.then_some(stamp.digest),
-                time(stamp.written_ms),
-                began_ms,
-                id,
-            ))?;
-        }
+/// Returns how many jobs it read.
+fn apply(index: &Index, places: &Places, changes: Changes, began_ms: u64) -> Result<u64> {
+    let mut connection = index.connection();
+    let writer = Writer::begin(&mut connection)?;
+    (changes.gone_buckets.iter()).try_for_each(|id| writer.delete("buckets", *id))?;
+    let rows = changes
+        .unread
+        .iter()
+        .map(|it| writer.find_or_add(&it.bucket));
+    let rows: Vec<_> = rows.collect::<Result<_, _>>()?;
+    let reader = Reader {
+        places,
+        detail: Detail::Whole,
+        since_ms: None,
+        takes_stamps: true,
+        progress: &Progress::new(changes.unread.len()),
+    };
+    let writer = Mutex::new(writer);
+    let unlisted = reader.read(&changes.unread, |bucket, name, job| {
+        let mut writer = writer.lock();
+        Ok(writer.put_job(rows[bucket], name, &job)?)
+    })?;
+    let writer = writer.into_inner();
+    (changes.stale_folders.iter()).try_for_each(|id| writer.delete("folders", *id))?;
+    for (row, unread) in rows.iter().zip(&changes.unread) {
+        (unread.listed.iter()).try_for_each(|stamp| writer.mark_listed(*row, *stamp, began_ms))?;
     }
-    connection.execute_batch("COMMIT")?;
+    (unlisted.iter()).try_for_each(|bucket| writer.delete("buckets", rows[*bucket].id))?;
+    let read_jobs = writer.written_jobs;
+    writer.finish(began_ms)?;
     Ok(read_jobs)
-}
-
-/// The values of each row, or `None` if the index could not stand in for the job's records.
-fn stored_rows(job: &JobRows) -> Option<Vec<Vec<Value>>> {
-    job.stamp.filter(|_| !job.has_problems)?;
-    let mut room = MOST_JOB_BYTES;
-    let bytes = |value: &Value| match value {
-        Value::Text(text) => text.len(),
-        _ => size_of::<i64>(),
-    };
-    let rows = job.rows.iter().map(|row| {
-        let mut values = schema::store(row)?;
-        values.push(time(row.job.ended_ms()).into());
-        room = room.checked_sub(values.iter().map(bytes).sum())?;
-        Some(values)
-    });
-    rows.collect()
-}
-
-fn insert(
-    connection: &Connection,
-    (bucket, name, uid): (i64, &str, u32),
-    job: &JobRows,
-    rows: Option<Vec<Vec<Value>>>,
-) -> Result<()> {
-    // What could not be read may only have been out of reach.
-    let expires_ms = if rows.is_some() {
-        job.expires_ms
-    } else {
-        Some(unix_ms() + DAY_MS)
-    };
-    let watched_until_ms = match (job.stamp, expires_ms) {
-        (Some(stamp), None) if job.may_go_on => stamp.written_ms.saturating_add(OPEN_WATCH_MS),
-        (Some(stamp), None) => stamp.written_ms,
-        _ => u64::MAX,
-    };
-    let mut add = connection
-        .prepare_cached("INSERT OR REPLACE INTO folders VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)")?;
-    let digest = job.stamp.map(|it| it.digest);
-    let folder = add.insert((
-        bucket,
-        name,
-        uid,
-        digest,
-        rows.is_some(),
-        expires_ms.map(time),
-        time(watched_until_ms),
-    ))?;
-    let mut add = connection.prepare_cached(&insert_row())?;
-    for values in rows.into_iter().flatten() {
-        add.execute(params_from_iter(values.into_iter().chain([folder.into()])))?;
-    }
-    Ok(())
-}
-
-fn insert_row() -> String {
-    format!(
-        "INSERT INTO jobs VALUES ({} ?, ?)",
-        "?,".repeat(COLUMNS.len())
-    )
-}
-
-/// The rows that depend on it go too.
-fn delete(connection: &Connection, table: &str, id: i64) -> rusqlite::Result<()> {
-    let mut delete = connection.prepare_cached(&format!("DELETE FROM {table} WHERE id = ?"))?;
-    delete.execute([id]).map(drop)
 }

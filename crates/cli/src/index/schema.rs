@@ -9,6 +9,9 @@ use crate::runs::row::RunRow;
 /// Raise it when a table changes, or when the same records give other rows. Each index is then rebuilt.
 pub const REVISION: u32 = 1;
 
+/// True of each run that `-s would_kill` or `--margin` can choose.
+pub const IS_OVER: &str = "would_kill OR over_most_bytes > 0";
+
 /// What an update needs to tell what has changed.
 const BOOKKEEPING: &str = "
 CREATE TABLE about (
@@ -26,11 +29,12 @@ CREATE TABLE buckets (
   UNIQUE (uid, name)
 );
 CREATE TABLE folders (
-  id INTEGER PRIMARY KEY,
+  id INTEGER PRIMARY KEY AUTOINCREMENT, -- A folder that is read again gets an id that none has had.
   bucket INTEGER NOT NULL REFERENCES buckets ON DELETE CASCADE,
   name TEXT NOT NULL,
   uid INTEGER NOT NULL,
   digest INTEGER,
+  untouched_since_ms INTEGER,
   has_rows INTEGER NOT NULL, -- If not, each query reads its records.
   expires_ms INTEGER,
   watched_until_ms INTEGER NOT NULL,
@@ -151,6 +155,9 @@ pub fn tables() -> String {
   folder INTEGER NOT NULL REFERENCES folders ON DELETE CASCADE
 );
 CREATE INDEX jobs_by_time ON jobs (ended_ms, started_ms);
+CREATE INDEX jobs_by_id ON jobs (job_id);
+CREATE INDEX jobs_by_group ON jobs (group_job_id);
+CREATE INDEX jobs_over_limits ON jobs (ended_ms) WHERE {IS_OVER};
 CREATE INDEX jobs_by_folder ON jobs (folder);",
         columns.join(",\n  ")
     )

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rusqlite::types::{Value, ValueRef};
 use serde::Deserialize;
 use serde::de::value::{Error, StrDeserializer};
-use steptally_core::assessment::NodeRecords;
+use steptally_core::assessment::NodeQuality;
 use steptally_core::record::{Outcome, State};
 
 pub trait Stored: Sized {
@@ -66,6 +66,6 @@ stored!(String: "TEXT", |it| Some(it.clone().into()), |it| Some(it.as_str().ok()
 stored!(Outcome, State: "TEXT",
     |it| Some(serde_json::json!(it).as_str()?.to_owned().into()),
     |it| Self::deserialize(StrDeserializer::<Error>::new(it.as_str().ok()?)).ok());
-stored!(Vec<String>, BTreeMap<String, NodeRecords>: "TEXT",
+stored!(Vec<String>, BTreeMap<String, NodeQuality>: "TEXT",
     |it| serde_json::to_string(it).ok().map(Value::Text),
     |it| serde_json::from_str(it.as_str().ok()?).ok());

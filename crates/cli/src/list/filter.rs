@@ -10,7 +10,7 @@ use super::row::Row;
 use crate::arguments::ListOptions;
 use crate::clusters::Clusters;
 use crate::history;
-use crate::job_spec::JobSpec;
+use crate::job_spec::{JobSpec, Target};
 use crate::runs::row::RunRow;
 use crate::states::StateWord;
 use crate::words::{has_label, items};
@@ -48,6 +48,22 @@ impl<'a> Filter<'a> {
         self.options.margin.is_some() || self.states.contains(&StateWord::WOULD_KILL)
     }
 
+    pub fn wants_only_over_limits(&self) -> bool {
+        self.options.margin.is_some() || self.states == [StateWord::WOULD_KILL]
+    }
+
+    /// Each job that the ids cover has one of these as its own, its array's or its heterogeneous job's.
+    pub fn ids(&self) -> Option<Vec<u64>> {
+        let mut ids = Vec::new();
+        for spec in &self.jobs {
+            ids.push(spec.target.id()?);
+            if let Target::Component(id, offset) = spec.target {
+                ids.push(id.saturating_add(offset.into()));
+            }
+        }
+        (!ids.is_empty()).then_some(ids)
+    }
+
     /// Whether the ids and the clusters cover it.
     pub fn names(&self, run: &RunRow) -> bool {
         if self.jobs.is_empty() {
@@ -80,7 +96,7 @@ impl<'a> Filter<'a> {
                 .any(|it| self.nodes.contains(it.as_str()))
         };
         let is_in = |it: &StateWord| match *it {
-            StateWord::WOULD_KILL => overage.would_kill || options.margin.is_some(),
+            StateWord::WOULD_KILL => overage.would_kill,
             word => word.matches(about.state, row.outcome(), queue_word),
         };
         options

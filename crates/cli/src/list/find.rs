@@ -11,7 +11,7 @@ use super::filter::Filter;
 use super::row::{Row, Unrecorded};
 use crate::arguments::ListOptions;
 use crate::clusters::Clusters;
-use crate::index::query::Period;
+use crate::index::query::Wanted;
 use crate::job_spec::JobSpec;
 use crate::places::{Places, own_uid};
 use crate::queue::{self, Queued, Unasked};
@@ -28,6 +28,7 @@ const START_SLACK_MS: u64 = 2000;
 /// Lines of squeue, each with its cluster.
 type Queue = Vec<(String, Queued)>;
 
+/// In order of their ids, and each job's runs in order of their starts.
 pub fn rows(places: &Places, options: &ListOptions) -> Result<Vec<Row>> {
     if !places.reads_site {
         (places.archives.iter()).try_for_each(|it| it.users().map(drop))?;
@@ -55,12 +56,18 @@ pub fn rows(places: &Places, options: &ListOptions) -> Result<Vec<Row>> {
             all.entry(it.1.job_id).or_default().push(it);
             all
         });
+    // A record must be seen for each line of the queue that has one, whether or not it is listed.
+    let ids = filter
+        .ids()
+        .map(|ids| Vec::from_iter(ids.into_iter().chain(started.keys().copied())));
     let search = Search {
         places,
-        uids: &uids,
-        period: Period {
+        wanted: Wanted {
+            uids: &uids,
             since_ms: options.starttime,
             until_ms: options.endtime,
+            ids: ids.as_deref(),
+            only_over_limits: filter.wants_only_over_limits() && started.is_empty(),
         },
         detail: if filter.needs_events() {
             Detail::Whole
@@ -109,6 +116,8 @@ pub fn rows(places: &Places, options: &ListOptions) -> Result<Vec<Row>> {
             .then_some(row)
     });
     rows.extend(unrecorded);
+    // The same order in every run, as sums of floating-point numbers depend on it.
+    rows.sort_unstable_by(|a, b| a.order().cmp(&b.order()));
     filter.settle_names(&mut rows);
     workflow_runs::retain(&mut rows, &options.rules.workflow, |row| match row {
         Row::Recorded(job) => job.job_of_run(),

@@ -59,13 +59,10 @@ pub fn print(options: &ListOptions) -> Result<ExitCode> {
         );
     }
     let places = Places::find(options.reading.dir.as_deref());
-    let mut rows = find::rows(&places, options)?;
+    let rows = find::rows(&places, options)?;
     match options.group_by {
         Some(by) => print_groups(rows, by, options),
-        None => {
-            rows.sort_unstable_by_key(|it| (it.about().place, it.started_ms().unwrap_or(u64::MAX)));
-            print_jobs(rows, &places, options)
-        }
+        None => print_jobs(rows, &places, options),
     }?;
     Ok(ExitCode::SUCCESS)
 }

@@ -154,6 +154,17 @@ impl Row {
         }
     }
 
+    pub fn order(&self) -> impl Ord {
+        let (about, started_ms) = (self.about(), self.started_ms().unwrap_or(u64::MAX));
+        (
+            about.place,
+            started_ms,
+            &about.cluster,
+            about.uid,
+            about.job_id,
+        )
+    }
+
     pub fn outcome(&self) -> Option<Outcome> {
         match self {
             Self::Recorded(job) => Some(job.outcome),

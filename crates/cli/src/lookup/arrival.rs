@@ -36,11 +36,11 @@ impl fmt::Display for Gap {
 }
 
 /// The pauses between tries. They grow, as many jobs may end at once.
-pub struct Patience {
+pub struct Backoff {
     started: Instant,
 }
 
-impl Patience {
+impl Backoff {
     const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
 
     pub fn start() -> Self {

@@ -8,7 +8,7 @@ mod search;
 mod selection;
 mod subject;
 
-pub use self::arrival::{Gap, Patience};
+pub use self::arrival::{Backoff, Gap};
 pub use self::members::{Kind, Members};
 pub use self::missing::{not_found, sentences};
 pub use self::owned::OwnedRecords;

@@ -23,7 +23,7 @@ impl OwnedRecords {
     /// Those in `dir`, or else in the site's `dir=`.
     pub fn new(dir: Option<&Path>, uid: u32, cluster: &str) -> Self {
         let mut places = Places::find(dir);
-        // The others are the caller's own.
+        // The archives after the first hold only the caller's own `steptally run`.
         places.archives.truncate(1);
         Self {
             places,

@@ -11,7 +11,7 @@ use steptally_linux::clock::unix_ms;
 use super::options::Options;
 use super::sections::{self, Sections};
 use crate::history;
-use crate::lookup::{Gap, Kind, OwnedRecords, Patience};
+use crate::lookup::{Backoff, Gap, Kind, OwnedRecords};
 use crate::show::group::Group;
 
 /// The wait for records of which there is no sign, if Slurm did not end the job. Some jobs leave
@@ -32,7 +32,7 @@ struct Draft {
 pub fn await_sections(options: &Options) -> Result<Sections> {
     let records = OwnedRecords::new(options.dir.as_deref(), options.uid, &options.cluster);
     let ended_by_itself = matches!(options.state.as_str(), "COMPLETED" | "FAILED");
-    let patience = Patience::start();
+    let backoff = Backoff::start();
     loop {
         let draft = match (options.array, options.heterogeneous) {
             (true, _) => of_members(&records, options.job_id, Kind::Array),
@@ -43,7 +43,7 @@ pub fn await_sections(options: &Options) -> Result<Sections> {
             true => options.wait.min(SHORT_WAIT),
             false => options.wait,
         };
-        if draft.is_whole || !patience.pause(wait) {
+        if draft.is_whole || !backoff.pause(wait) {
             return draft.sections.context("no record of its end has arrived");
         }
     }
@@ -72,7 +72,7 @@ fn of_members(records: &OwnedRecords, id: u64, kind: Kind) -> Result<Draft> {
         return Ok(Draft::default());
     };
     let (mut has_gap, mut is_running, mut is_any_recent) = (false, false, false);
-    let mut each = sections::Each::default();
+    let mut each = sections::MemberSections::default();
     members.for_each(|report| {
         has_gap |= Gap::of(&report).is_some();
         is_running |= has_running_step(&report);

@@ -23,12 +23,12 @@ pub enum Line {
 
 /// What is kept of the members of a group, which are read one at a time.
 #[derive(Default)]
-pub struct Each {
+pub struct MemberSections {
     components: Sections,
     tasks: Vec<Run>,
 }
 
-impl Each {
+impl MemberSections {
     pub fn add(&mut self, kind: Kind, report: &Report) {
         match kind {
             Kind::Array => self.tasks.push(Run::of(report)),
@@ -51,7 +51,7 @@ pub fn of_job(report: &Report) -> Sections {
 }
 
 /// `one` is any of the members.
-pub fn of_group(group: &Group, one: &Job, each: Each) -> Sections {
+pub fn of_group(group: &Group, one: &Job, each: MemberSections) -> Sections {
     let table = |lines: Vec<String>| Vec::from_iter(lines.into_iter().map(Line::Unbroken));
     let mut sections = vec![
         vec![Line::Prose(group_text::title(group, one))],

@@ -8,8 +8,8 @@ use steptally_core::name::printable;
 use steptally_linux::clock::unix_ms;
 
 use super::exposition::Exposition;
+use super::host::HostState;
 use super::info::{self, ExtraLabel};
-use super::survey::Survey;
 use super::{health, job_series, textfile};
 use crate::people::user_name;
 use crate::places::Places;
@@ -30,19 +30,19 @@ pub struct Options {
 
 pub fn print(options: &Options) -> Result<ExitCode> {
     let state = (options.state.clone()).unwrap_or_else(|| Places::find(None).state);
-    let survey = Survey::of(&state);
-    if let Some(first) = survey.problems.first() {
-        let count = survey.problems.len();
+    let host = HostState::of(&state);
+    if let Some(first) = host.problems.first() {
+        let count = host.problems.len();
         let first = printable(&first.to_string());
         log::warn!("cannot read {count} of the files in state=, so figures are missing: {first}");
     }
     let now_ms = unix_ms();
     let mut out = Exposition::default();
-    for job in survey.jobs.iter().filter(|it| it.is_running()) {
+    for job in host.jobs.iter().filter(|it| it.is_running()) {
         info::add(&mut out, job, &options.labels, user_name);
-        job_series::add(&mut out, job, survey.is_switched_off, now_ms);
+        job_series::add(&mut out, job, host.is_switched_off, now_ms);
     }
-    health::add(&mut out, &survey, now_ms);
+    health::add(&mut out, &host, now_ms);
     match &options.textfile_dir {
         Some(folder) => textfile::replace(folder, &out.lines())?,
         None => print_lines(out.lines())?,

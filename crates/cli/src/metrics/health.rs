@@ -1,10 +1,11 @@
 //! How steptally itself is doing on this host, over all its clusters and nodes.
 
-use steptally_core::record::{CgroupKind, Record};
+use steptally_core::assessment::has_cgroup;
+use steptally_core::record::Record;
 
 use super::exposition::{Exposition, Labels, Metric};
+use super::host::HostState;
 use super::job::age_seconds;
-use super::survey::Survey;
 
 const BUILD: Metric = Metric {
     name: "build_info",
@@ -55,27 +56,27 @@ const UNREADABLE: Metric = Metric {
     help: "Files and folders in the state folder that could not be read.",
 };
 
-pub fn add(out: &mut Exposition, survey: &Survey, now_ms: u64) {
+pub fn add(out: &mut Exposition, host: &HostState, now_ms: u64) {
     let none = &Labels::default();
     let jobs = |are_running: bool| {
-        let all = survey.jobs.iter();
+        let all = host.jobs.iter();
         all.filter(move |it| it.is_running() == are_running)
     };
     let steps = |is_counted: fn(&Record) -> bool| {
         let all = jobs(true).flat_map(|it| it.running_records());
         all.filter(|it| is_counted(it)).count() as f64
     };
-    let all_waiting = survey.jobs.iter().flat_map(|it| &it.waiting);
+    let all_waiting = host.jobs.iter().flat_map(|it| &it.waiting);
     let interrupted = all_waiting.filter(|it| it.is_interrupted).count();
     out.set(BUILD, &none.with("version", env!("CARGO_PKG_VERSION")), 1.0);
     out.set(WRITTEN, none, now_ms as f64 / 1000.0);
-    out.set(OFF, none, f64::from(survey.is_switched_off));
+    out.set(OFF, none, f64::from(host.is_switched_off));
     out.set(JOBS, none, jobs(true).count() as f64);
     out.set(STEPS, none, steps(|_| true));
     out.set(INCOMPLETE, none, steps(|it| !it.complete));
     out.set(WITHOUT_CGROUP, none, steps(lacks_cgroup));
     out.set(INTERRUPTED, none, interrupted as f64);
-    out.set(UNREADABLE, none, survey.problems.len() as f64);
+    out.set(UNREADABLE, none, host.problems.len() as f64);
 
     // A running job's short steps wait on purpose. What an ended job has left is a fault.
     for (job_state, are_running) in [("running", true), ("ended", false)] {
@@ -93,8 +94,6 @@ pub fn add(out: &mut Exposition, survey: &Survey, now_ms: u64) {
     }
 }
 
-/// The extern step has no tasks, so steptally makes it no cgroup.
 fn lacks_cgroup(record: &Record) -> bool {
-    let kind = record.cgroup.as_ref().map(|it| it.kind);
-    kind == Some(CgroupKind::None) && record.step != "extern"
+    has_cgroup(record) == Some(false)
 }

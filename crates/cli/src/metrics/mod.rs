@@ -5,10 +5,10 @@
 mod command;
 mod exposition;
 mod health;
+mod host;
 mod info;
 mod job;
 mod job_series;
-mod survey;
 mod textfile;
 
 pub use self::command::{Options, print};

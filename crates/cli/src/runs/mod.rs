@@ -5,8 +5,8 @@ pub mod row;
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
-use std::sync::Mutex;
 
+use parking_lot::Mutex;
 use steptally_core::name::printable;
 use steptally_core::report::Detail;
 use steptally_store::Archive;
@@ -15,16 +15,14 @@ use self::reader::{Reader, Unread};
 use self::row::RunRow;
 use crate::arguments::IndexChoice;
 use crate::index::file::Index;
-use crate::index::query::{self, Period};
+use crate::index::query::{self, Wanted};
 use crate::places::Places;
 use crate::progress::Progress;
 use crate::{history, scan};
 
 pub struct Search<'a> {
     pub places: &'a Places,
-    pub uids: &'a [u32],
-    /// Runs outside it may or may not be passed on.
-    pub period: Period,
+    pub wanted: Wanted<'a>,
     /// The least that must be read of a record.
     pub detail: Detail,
     pub index: &'a IndexChoice,
@@ -36,12 +34,12 @@ impl Search<'_> {
         let attempt = |index: Option<&Index>| {
             let state = Mutex::new((start(), Seen::default()));
             self.each(index, |folder, row| {
-                let (result, seen) = &mut *state.lock().unwrap_or_else(|it| it.into_inner());
+                let (result, seen) = &mut *state.lock();
                 if seen.is_first(folder, &row) {
                     add(result, row);
                 }
             })?;
-            anyhow::Ok(state.into_inner().unwrap_or_else(|it| it.into_inner()).0)
+            anyhow::Ok(state.into_inner().0)
         };
         let mut index = Index::for_query(self.index, &self.places.archives[0]);
         loop {
@@ -62,37 +60,44 @@ impl Search<'_> {
         index: Option<&Index>,
         take: impl Fn(Folder, RunRow) + Sync,
     ) -> anyhow::Result<()> {
-        for mut report in scan::on_node(self.places, self.uids).flatten() {
+        for mut report in scan::on_node(self.places, self.wanted.uids).flatten() {
             history::settle(self.places, &mut report);
             take(Folder::OnNode, RunRow::of(report, self.detail));
         }
         for (place, archive) in self.places.archives.iter().enumerate() {
             let unread = match index.filter(|_| place == 0) {
-                Some(index) => {
-                    query::rows(index, archive, self.uids, self.period, |folder, row| {
-                        take(Folder::Indexed(folder), row)
-                    })?
-                }
+                Some(index) => query::rows(index, archive, self.wanted, |folder, row| {
+                    take(Folder::Indexed(folder), row)
+                })?,
                 None => self.all_buckets(archive),
             };
             let reader = Reader {
                 places: self.places,
                 detail: self.detail,
-                since_ms: self.period.since_ms.map(scan::written_since_ms),
+                since_ms: self.wanted.since_ms.map(scan::written_since_ms),
                 takes_stamps: false,
                 progress: &Progress::new(unread.len()),
             };
             reader.read(&unread, |bucket, name, job| {
-                (job.rows.into_iter()).for_each(|it| take(Folder::Read(place, bucket, name), it))
-            });
+                (job.rows.into_iter()).for_each(|it| take(Folder::Read(place, bucket, name), it));
+                Ok(())
+            })?;
         }
         Ok(())
     }
 
     fn all_buckets(&self, archive: &Archive) -> Vec<Unread> {
-        let buckets = self.uids.iter().flat_map(|uid| archive.buckets(*uid));
+        let buckets = self
+            .wanted
+            .uids
+            .iter()
+            .flat_map(|uid| archive.buckets(*uid));
         buckets
-            .map(|bucket| Unread { bucket, jobs: None })
+            .map(|bucket| Unread {
+                bucket,
+                jobs: None,
+                listed: None,
+            })
             .collect()
     }
 }

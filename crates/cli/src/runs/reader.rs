@@ -3,31 +3,31 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Mutex;
 
+use anyhow::Result;
+use parking_lot::Mutex;
 use rayon::prelude::*;
 use steptally_core::record::{Outcome, State};
 use steptally_core::report::{Detail, Report};
-use steptally_linux::clock::unix_ms;
 use steptally_linux::procfs::node;
 use steptally_linux::root::Root;
-use steptally_store::{JobIdBucket, OpenBucket, Stamp, StoreError};
+use steptally_store::{Found, JobIdBucket, OpenBucket, Stamp, StoreError};
 
 use super::row::RunRow;
-use crate::history::{self, History};
+use crate::history::{self, Histories, History};
 use crate::places::Places;
 use crate::progress::Progress;
 use crate::scan::reports;
 use crate::slurm_command::MOST_IDS;
 
-/// When to ask again after sacct has failed.
-const RETRY_MS: u64 = 3_600_000;
-
-/// A bucket, and the jobs to read in it. `None` is all of them.
+/// A bucket, and the jobs to read in it.
 #[derive(Debug)]
 pub struct Unread {
     pub bucket: JobIdBucket,
+    /// `None` is all of them.
     pub jobs: Option<Vec<String>>,
+    /// The bucket's stamp before it was listed, if that was for the index.
+    pub listed: Option<Stamp>,
 }
 
 /// What came of one job's folder.
@@ -59,119 +59,119 @@ struct InDoubt {
     job_id: u64,
 }
 
+enum Attempt {
+    Done(JobRows),
+    NeedsHistory { cluster: String, job_id: u64 },
+}
+
 impl Reader<'_> {
-    /// Passes on each job with the index of its bucket and its folder's name. It returns the indexes
-    /// of the buckets that could not be listed.
+    /// Passes on each job with the index of its bucket and its folder's name, until `take` fails. It
+    /// returns the indexes of the buckets that could not be listed.
     pub fn read(
         &self,
         buckets: &[Unread],
-        take: impl Fn(usize, &str, JobRows) + Sync,
-    ) -> Vec<usize> {
+        take: impl Fn(usize, &str, JobRows) -> Result<()> + Sync,
+    ) -> Result<Vec<usize>> {
         let in_doubt = Mutex::new(BTreeMap::<String, Vec<InDoubt>>::new());
-        let read_bucket = |bucket: usize| {
-            let open = buckets[bucket].bucket.open()?;
-            for name in buckets[bucket]
-                .jobs
-                .clone()
-                .map_or_else(|| open.jobs(), Ok)?
-            {
-                match self.job(&open, &name, None) {
-                    Ok(rows) => take(bucket, &name, rows),
-                    Err((cluster, job_id)) => {
-                        let mut all = in_doubt.lock().unwrap_or_else(|it| it.into_inner());
-                        all.entry(cluster).or_default().push(InDoubt {
+        let unlisted = Mutex::new(Vec::new());
+        let read = |bucket: usize, jobs: Option<Vec<String>>, history: Option<&History>| {
+            let opened = buckets[bucket]
+                .bucket
+                .open()
+                .and_then(|it| Ok((jobs.map_or_else(|| it.jobs(), Ok)?, it)));
+            let Ok((names, open)) = opened.inspect_err(|it| self.progress.skip(it)) else {
+                unlisted.lock().push(bucket);
+                return Ok(());
+            };
+            for name in names {
+                match self.attempt(&open, &name, self.detail, history) {
+                    Attempt::Done(rows) => take(bucket, &name, rows)?,
+                    Attempt::NeedsHistory { cluster, job_id } => {
+                        (in_doubt.lock().entry(cluster).or_default()).push(InDoubt {
                             bucket,
                             name,
                             job_id,
-                        });
+                        })
                     }
                 }
             }
-            Ok::<_, StoreError>(())
+            anyhow::Ok(())
         };
-        let fails = |result: Result<(), StoreError>| {
-            result.inspect_err(|it| self.progress.skip(it)).is_err()
-        };
-        let mut unlisted: Vec<usize> = (0..buckets.len())
-            .into_par_iter()
-            .inspect(|_| self.progress.advance())
-            .filter(|it| fails(read_bucket(*it)))
-            .collect();
-        for (cluster, jobs) in in_doubt.into_inner().unwrap_or_else(|it| it.into_inner()) {
+        buckets
+            .par_iter()
+            .enumerate()
+            .try_for_each(|(bucket, it)| {
+                read(bucket, it.jobs.clone(), None).inspect(|()| self.progress.advance())
+            })?;
+        let (histories, by_cluster) = (
+            Histories::new(self.places),
+            std::mem::take(&mut *in_doubt.lock()),
+        );
+        for (cluster, jobs) in by_cluster {
             for jobs in jobs.chunks(MOST_IDS) {
-                let history = History::of(self.places, &cluster, jobs.iter().map(|it| it.job_id));
-                let read_again = |job: &InDoubt| {
-                    let rows = self.job(
-                        &buckets[job.bucket].bucket.open()?,
-                        &job.name,
-                        Some(&history),
-                    );
-                    take(job.bucket, &job.name, rows.unwrap_or_default());
-                    Ok(())
-                };
-                unlisted.par_extend(
-                    jobs.par_iter()
-                        .filter(|it| fails(read_again(it)))
-                        .map(|it| it.bucket),
-                );
+                let history = histories.of(&cluster, jobs.iter().map(|it| it.job_id));
+                (jobs.par_iter()).try_for_each(|it| {
+                    read(it.bucket, Some(vec![it.name.clone()]), Some(&history))
+                })?;
             }
         }
-        unlisted
+        Ok(unlisted.into_inner())
     }
 
-    /// With no `history`, a job that needs one gives its cluster and its id instead.
-    fn job(
+    fn attempt(
         &self,
         bucket: &OpenBucket,
         name: &str,
+        detail: Detail,
         history: Option<&History>,
-    ) -> Result<JobRows, (String, u64)> {
-        let mut job = JobRows {
-            stamp: self
-                .takes_stamps
-                .then(|| bucket.job_stamp(name).ok())
-                .flatten(),
-            ..JobRows::default()
-        };
+    ) -> Attempt {
+        let stamp = self.takes_stamps.then(|| bucket.job_stamp(name).ok());
         let mut problems = Vec::new();
-        let mut read = |detail| {
-            problems.clear();
-            let read = bucket.read(name, detail, self.since_ms, |found| {
-                let reports = reports(found, &mut problems);
-                if detail == Detail::Outline && reports.iter().any(needs_commands) {
-                    return None;
-                }
-                if let Some(report) = reports
-                    .iter()
-                    .find(|it| history.is_none() && history::is_in_doubt(it))
-                {
-                    return Some(Err((report.job.cluster.clone(), report.job.job_id)));
-                }
-                let add = || (reports.into_iter()).for_each(|it| job.add(it, history, self.detail));
-                // One user's record must not end a report on everyone's.
-                if catch_unwind(AssertUnwindSafe(add)).is_err() {
-                    let source = io::Error::other("its figures cannot be worked out");
-                    problems.push(StoreError {
-                        path: bucket.path().join(name),
-                        source,
-                    });
-                    job.rows.clear();
-                }
-                Some(Ok(()))
-            });
-            read.map_err(|it| problems.push(it))
-                .ok()
-                .flatten()
-                .unwrap_or(Some(Ok(())))
+        let read = bucket.read(name, detail, self.since_ms, |found| {
+            // One user's record must not end a report on everyone's.
+            let work = AssertUnwindSafe(|| self.rows(found, detail, history, &mut problems));
+            catch_unwind(work).map_err(|_| StoreError {
+                path: bucket.path().join(name),
+                source: io::Error::other("its figures cannot be worked out"),
+            })
+        });
+        let too_old = Ok(Some(Attempt::Done(JobRows::default())));
+        let mut job = match read.and_then(|it| it.unwrap_or(too_old)) {
+            Ok(Some(Attempt::Done(job))) => job,
+            Ok(Some(needs_history)) => return needs_history,
+            Ok(None) => return self.attempt(bucket, name, Detail::Whole, history),
+            Err(problem) => {
+                problems.push(problem);
+                JobRows::default()
+            }
         };
-        read(self.detail)
-            .or_else(|| read(Detail::Whole))
-            .transpose()?;
         problems.iter().for_each(|it| self.progress.skip(it));
         // An array makes the folder of the job whose id it has, which may start last.
         job.may_go_on |= job.rows.is_empty();
-        job.has_problems = !problems.is_empty();
-        Ok(job)
+        (job.stamp, job.has_problems) = (stamp.flatten(), !problems.is_empty());
+        Attempt::Done(job)
+    }
+
+    /// `None` if outlines will not do.
+    fn rows(
+        &self,
+        found: Found,
+        detail: Detail,
+        history: Option<&History>,
+        problems: &mut Vec<StoreError>,
+    ) -> Option<Attempt> {
+        let reports = reports(found, problems);
+        if detail == Detail::Outline && reports.iter().any(needs_commands) {
+            return None;
+        }
+        if let (None, Some(report)) = (history, reports.iter().find(|it| history::is_in_doubt(it)))
+        {
+            let (cluster, job_id) = (report.job.cluster.clone(), report.job.job_id);
+            return Some(Attempt::NeedsHistory { cluster, job_id });
+        }
+        let mut job = JobRows::default();
+        (reports.into_iter()).for_each(|it| job.add(it, history, self.detail));
+        Some(Attempt::Done(job))
     }
 }
 
@@ -179,8 +179,7 @@ impl JobRows {
     fn add(&mut self, mut report: Report, history: Option<&History>, detail: Detail) {
         let mut expiries = Vec::from_iter(checkpoint_expiry_ms(&report));
         if let Some(history) = history.filter(|_| history::is_in_doubt(&report)) {
-            expiries.extend(history.goes_on(&report).then_some(0));
-            expiries.extend(history.has_failed().then(|| unix_ms() + RETRY_MS));
+            expiries.extend(history.may_change(&report).then_some(0));
             history.settle(&mut report);
         }
         self.expires_ms = expiries.into_iter().chain(self.expires_ms).min();

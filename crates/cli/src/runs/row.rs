@@ -25,7 +25,8 @@ impl RunRow {
     pub fn of(report: Report, detail: Detail) -> Self {
         Self {
             array_job_id: report.job.array.map(|it| it.job_id),
-            het_job_id: report.job.component.map(|it| it.job_id),
+            het_job_id: (report.job.component.filter(|_| report.job.array.is_none()))
+                .map(|it| it.job_id),
             comment: report.request().and_then(|it| it.comment.clone()),
             submitter: report.job.submitter.clone(),
             runs: report.runs,

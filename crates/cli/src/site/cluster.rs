@@ -18,9 +18,9 @@ pub struct Cluster {
     pub name: String,
     /// Each node's state, in sinfo's word.
     pub states: BTreeMap<String, String>,
-    /// Of all nodes together.
-    pub cpus: u64,
-    pub memory_bytes: u64,
+    /// Its nodes' CPUs, and their memory, each with the largest first.
+    cpus: Vec<u64>,
+    memory_bytes: Vec<u64>,
 }
 
 impl Cluster {
@@ -30,8 +30,8 @@ impl Cluster {
         let mut cluster = Self {
             name: name.into(),
             states: BTreeMap::new(),
-            cpus: 0,
-            memory_bytes: 0,
+            cpus: Vec::new(),
+            memory_bytes: Vec::new(),
         };
         for line in output.lines() {
             let [node, cpus, mib, state] = Vec::from_iter(line.split('|'))[..] else {
@@ -43,11 +43,19 @@ impl Cluster {
                 .insert(node.into(), printable(state))
                 .is_none()
             {
-                cluster.cpus += cpus.parse().unwrap_or(0);
-                cluster.memory_bytes += mib.parse().unwrap_or(0) * MIB;
+                cluster.cpus.push(cpus.parse().unwrap_or(0));
+                cluster.memory_bytes.push(mib.parse().unwrap_or(0) * MIB);
             }
         }
+        for sizes in [&mut cluster.cpus, &mut cluster.memory_bytes] {
+            sizes.sort_unstable_by(|a, b| b.cmp(a));
+        }
         Ok(cluster)
+    }
+
+    /// The most CPUs, and the most memory, that so many of its nodes have together.
+    pub fn most_on(&self, nodes: usize) -> [u64; 2] {
+        [&self.cpus, &self.memory_bytes].map(|it| it.iter().take(nodes).sum())
     }
 }
 

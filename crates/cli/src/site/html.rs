@@ -88,8 +88,8 @@ fn plot(report: &SiteReport, resource: usize, limit: usize) -> Plot {
     users.truncate(limit);
     let users_top = top(users.iter().map(|it| it.1));
     Plot {
-        name: RESOURCES[resource][0],
-        unit: RESOURCES[resource][1],
+        name: RESOURCES[resource].name,
+        unit: RESOURCES[resource].unit,
         levels: [trend_top, trend_top / 2.0].map(hours),
         intervals: report.trend.iter().enumerate().map(interval).collect(),
         users: Vec::from_iter(

@@ -2,17 +2,17 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use steptally_core::assessment::NodeRecords;
+use steptally_core::assessment::NodeQuality;
 
 use super::cluster::Cluster;
 use super::report::{Node, NodeProblem};
 
-/// For each cluster and node, its jobs by their [`NodeRecords`].
+/// For each cluster and node, its jobs by their [`NodeQuality`].
 #[derive(Debug, Default)]
 pub struct NodeCounts(BTreeMap<String, BTreeMap<String, [u64; 4]>>);
 
 impl NodeCounts {
-    pub fn add(&mut self, cluster: String, nodes: impl Iterator<Item = (String, NodeRecords)>) {
+    pub fn add(&mut self, cluster: String, nodes: impl Iterator<Item = (String, NodeQuality)>) {
         let counts = self.0.entry(cluster.to_ascii_lowercase()).or_default();
         nodes.for_each(|(node, kind)| counts.entry(node).or_default()[kind as usize] += 1);
     }
@@ -34,6 +34,8 @@ impl NodeCounts {
     ) -> Vec<Node> {
         if let Some(cluster) = cluster {
             let counts = self.0.entry(cluster.name.to_ascii_lowercase()).or_default();
+            // Any other is gone, or a record has made it up.
+            counts.retain(|node, _| cluster.states.contains_key(node));
             for node in cluster.states.keys() {
                 counts.entry(node.clone()).or_default();
             }
@@ -47,8 +49,8 @@ impl NodeCounts {
                     cluster: name.clone(),
                     problem: problem(counts, jobs_run),
                     jobs: counts.iter().sum(),
-                    incomplete_jobs: counts[NodeRecords::Incomplete as usize],
-                    jobs_without_cgroup: counts[NodeRecords::NoCgroup as usize],
+                    incomplete_jobs: counts[NodeQuality::Incomplete as usize],
+                    jobs_without_cgroup: counts[NodeQuality::NoCgroup as usize],
                     state: own.and_then(|it| it.states.get(&node).cloned()),
                     jobs_run,
                     node,
@@ -60,12 +62,12 @@ impl NodeCounts {
 }
 
 fn problem(counts: [u64; 4], jobs_run: Option<u64>) -> Option<NodeProblem> {
-    let of = |kind: NodeRecords| counts[kind as usize];
+    let of = |kind: NodeQuality| counts[kind as usize];
     Some(match counts.iter().sum() {
         0 if jobs_run == Some(0) => NodeProblem::NoJobs,
         0 => NodeProblem::Silent,
-        all if all == of(NodeRecords::Incomplete) => NodeProblem::OnlyIncomplete,
-        _ if of(NodeRecords::NoCgroup) >= of(NodeRecords::Cgroup).max(1) => NodeProblem::NoCgroup,
+        all if all == of(NodeQuality::Incomplete) => NodeProblem::OnlyIncomplete,
+        _ if of(NodeQuality::NoCgroup) >= of(NodeQuality::Cgroup).max(1) => NodeProblem::NoCgroup,
         _ => return None,
     })
 }

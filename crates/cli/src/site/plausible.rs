@@ -15,7 +15,7 @@ const CLUSTER_SLACK: f64 = 2.0;
 const SLACK_HOURS: f64 = 1.0 / 60.0;
 
 /// Why the run cannot be true, if it cannot. `cluster` is the one that Slurm has described.
-pub fn doubt(run: &RunRow, cluster: Option<&Cluster>) -> Option<&'static str> {
+pub fn why_impossible(run: &RunRow, cluster: Option<&Cluster>) -> Option<&'static str> {
     let (job, assessment) = (&run.job, &run.assessment);
     let hours = job.elapsed_seconds / 3600.0;
     if ![hours, job.suspended_seconds / 3600.0]
@@ -24,7 +24,14 @@ pub fn doubt(run: &RunRow, cluster: Option<&Cluster>) -> Option<&'static str> {
     {
         return Some("its length is impossible");
     }
-    let nodes = f64::from(job.about.node_count.unwrap_or(1).clamp(1, MOST_NODES));
+    let heard = u32::try_from(assessment.nodes.len()).unwrap_or(u32::MAX);
+    let nodes = f64::from(
+        job.about
+            .node_count
+            .unwrap_or(0)
+            .max(heard)
+            .clamp(1, MOST_NODES),
+    );
     let is_within = |most: [f64; 3]| {
         let unmeasured = [0.0, 0.0, assessment.unmeasured_gpu_hours];
         (assessment
@@ -44,19 +51,18 @@ pub fn doubt(run: &RunRow, cluster: Option<&Cluster>) -> Option<&'static str> {
     if !is_within(MOST_ON_A_NODE.map(|it| it * nodes)) {
         return Some("it claims more than any node has");
     }
-    let cluster =
-        cluster.filter(|it| it.name.eq_ignore_ascii_case(&job.about.cluster) && it.cpus > 0)?;
+    let is_own =
+        |it: &&Cluster| it.name.eq_ignore_ascii_case(&job.about.cluster) && !it.states.is_empty();
+    let cluster = cluster.filter(is_own)?;
+    let nodes = nodes.min(cluster.states.len() as f64);
+    let [cpus, bytes] = cluster.most_on(nodes as usize).map(|it| it as f64);
     // RealMemory is 1 MiB where slurm.conf does not set it.
-    let (nodes, gib) = (
-        cluster.states.len() as f64,
-        cluster.memory_bytes as f64 / GIB as f64,
-    );
-    let gib = if gib < nodes {
-        MOST_ON_A_NODE[0] * nodes
-    } else {
-        gib
-    };
-    let most = [gib, cluster.cpus as f64, MOST_ON_A_NODE[2] * nodes];
+    let gib = Some(bytes / GIB as f64).filter(|it| *it >= nodes);
+    let most = [
+        gib.unwrap_or(MOST_ON_A_NODE[0] * nodes),
+        cpus,
+        MOST_ON_A_NODE[2] * nodes,
+    ];
     (!is_within(most.map(|it| it * CLUSTER_SLACK)))
-        .then_some("it claims more than the whole cluster has")
+        .then_some("it claims more than this cluster's nodes have")
 }

@@ -13,18 +13,18 @@ pub struct SiteReport {
     /// The period, in Unix time. A job counts for the share of its time that lies in it.
     pub since_ms: u64,
     pub until_ms: u64,
-    pub total: Usage,
+    pub total: JobHours,
     /// The jobs that have not shown all that they need, and of which nothing counts as recoverable.
     pub unproven_jobs: u64,
     /// The jobs that had no memory limit, and so asked for no GiB-hours.
     pub unlimited_jobs: u64,
     /// The GPU-hours asked for in which use was not measured.
     pub unmeasured_gpu_hours: f64,
-    /// Each ranking begins with whoever could give back the largest share of any one resource.
-    pub users: Vec<Group>,
-    pub accounts: Vec<Group>,
-    pub partitions: Vec<Group>,
-    pub rules: Vec<Group>,
+    /// Each ranking begins with whoever could give back most, where 4 GiB count as a core and a GPU as 16.
+    pub users: Vec<RankedRow>,
+    pub accounts: Vec<RankedRow>,
+    pub partitions: Vec<RankedRow>,
+    pub rules: Vec<RankedRow>,
     pub interval: Interval,
     pub trend: Vec<TrendPoint>,
     /// The commonest first.
@@ -34,7 +34,7 @@ pub struct SiteReport {
     /// The jobs that `enforce=warn` warned, furthest over their limits first.
     pub would_kill: Vec<WarnedJob>,
     pub margins: Vec<MarginCount>,
-    /// Each node that delivered a record. Where all jobs count, also each that sinfo lists.
+    /// Each node that delivered a record. Where all jobs count, this cluster has those that sinfo lists.
     pub nodes: Vec<Node>,
     /// The jobs whose records cannot be true. They are in no other figure.
     pub left_out: Vec<LeftOutJob>,
@@ -43,7 +43,7 @@ pub struct SiteReport {
 }
 
 #[derive(Debug, Clone, Copy, Serialize, JsonSchema)]
-pub struct Usage {
+pub struct JobHours {
     /// Each run of a requeued job counts.
     pub jobs: u64,
     #[serde(flatten)]
@@ -51,21 +51,21 @@ pub struct Usage {
 }
 
 #[derive(Debug, Serialize, JsonSchema)]
-pub struct Group {
+pub struct RankedRow {
     /// It is empty for jobs that have no account or no partition on record.
     pub name: String,
     /// Whose rule it is. Only rules have it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub user: Option<String>,
     #[serde(flatten)]
-    pub usage: Usage,
+    pub usage: JobHours,
 }
 
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct TrendPoint {
     pub since_ms: u64,
     #[serde(flatten)]
-    pub usage: Usage,
+    pub usage: JobHours,
 }
 
 #[derive(Debug, Serialize, JsonSchema)]

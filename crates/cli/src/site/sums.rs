@@ -21,6 +21,7 @@ impl ExactHours {
 #[derive(Debug, Clone, Default)]
 pub struct Sum {
     pub jobs: u64,
+    /// By resource, and then as asked for, used and recoverable.
     hours: [[ExactHours; 3]; 3],
 }
 

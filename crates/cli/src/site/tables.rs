@@ -6,17 +6,35 @@ use steptally_core::units::size;
 use steptally_core::view::{counted, percent};
 
 use super::period::Interval;
-use super::report::{Group, Node, NodeProblem, SiteReport, Usage};
+use super::report::{JobHours, Node, NodeProblem, RankedRow, SiteReport};
 use crate::html_section::Section;
 use crate::moment;
 use crate::table::shorten;
 
 const LONGEST_LABEL: usize = 40;
-/// Each resource's name, the unit of its hours, and the title of their column.
-pub const RESOURCES: [[&str; 3]; 3] = [
-    ["Memory", "GiB-hours", "GiB-h"],
-    ["CPUs", "core-hours", "Core-h"],
-    ["GPUs", "GPU-hours", "GPU-h"],
+pub struct Resource {
+    pub name: &'static str,
+    pub unit: &'static str,
+    column: &'static str,
+}
+
+/// In the order of `Resources::each`.
+pub const RESOURCES: [Resource; 3] = [
+    Resource {
+        name: "Memory",
+        unit: "GiB-hours",
+        column: "GiB-h",
+    },
+    Resource {
+        name: "CPUs",
+        unit: "core-hours",
+        column: "Core-h",
+    },
+    Resource {
+        name: "GPUs",
+        unit: "GPU-hours",
+        column: "GPU-h",
+    },
 ];
 
 pub fn title(report: &SiteReport) -> String {
@@ -29,22 +47,19 @@ pub fn overview(report: &SiteReport) -> Vec<(&'static str, String)> {
     let users = counted(report.users.len() as u64, "user", "users");
     let mut lines = vec![("Jobs", format!("{}, from {users}", report.total.jobs))];
     let resources = RESOURCES.into_iter().zip(report.total.hours.each());
-    lines.extend(
-        resources
-            .take(resource_count(report))
-            .map(|([name, unit, _], it)| {
-                let part = |part: f64| match it.asked > 0.0 {
-                    true => format!("{} ({})", hours(part), percent(part / it.asked)),
-                    false => hours(part),
-                };
-                let (asked, used, recoverable) =
-                    (hours(it.asked), part(it.used), part(it.recoverable));
-                (
-                    name,
-                    format!("{asked} {unit} asked for, {used} used, {recoverable} recoverable"),
-                )
-            }),
-    );
+    lines.extend(resources.take(resource_count(report)).map(
+        |(Resource { name, unit, .. }, it)| {
+            let part = |part: f64| match it.asked > 0.0 {
+                true => format!("{} ({})", hours(part), percent(part / it.asked)),
+                false => hours(part),
+            };
+            let (asked, used, recoverable) = (hours(it.asked), part(it.used), part(it.recoverable));
+            (
+                name,
+                format!("{asked} {unit} asked for, {used} used, {recoverable} recoverable"),
+            )
+        },
+    ));
     let (warned, killed) = (jobs(report.would_kill.len() as u64), report.killed_jobs);
     lines.push((
         "Limits",
@@ -79,7 +94,7 @@ pub fn notes(report: &SiteReport) -> Vec<String> {
     report.notes.iter().cloned().chain(own).collect()
 }
 
-/// Those that have rows.
+/// The report's tables, without those that have no row.
 pub fn sections(report: &SiteReport, limit: usize) -> Vec<Section> {
     let ranking = |title, name, groups| ranking(report, title, name, groups, limit);
     let mut sections = vec![
@@ -98,7 +113,7 @@ pub fn sections(report: &SiteReport, limit: usize) -> Vec<Section> {
     sections
 }
 
-/// 2 if no job had a GPU.
+/// How many of [`RESOURCES`] to show: GPUs are left out if no job had one.
 pub fn resource_count(report: &SiteReport) -> usize {
     2 + usize::from(report.total.hours.gpu_hours.asked > 0.0)
 }
@@ -124,7 +139,7 @@ pub fn interval_label(interval: Interval, since_ms: u64) -> String {
     }
 }
 
-pub fn group_label(group: &Group) -> String {
+pub fn group_label(group: &RankedRow) -> String {
     match (group.name.as_str(), &group.user) {
         ("", _) => "-".into(),
         (name, None) => printable(name),
@@ -160,11 +175,11 @@ fn usage_heading(report: &SiteReport, first: &'static str) -> Vec<&'static str> 
     let resources = RESOURCES.iter().take(resource_count(report));
     [first, "Jobs"]
         .into_iter()
-        .chain(resources.flat_map(|it| [it[2], "Used", "Recov."]))
+        .chain(resources.flat_map(|it| [it.column, "Used", "Recov."]))
         .collect()
 }
 
-fn usage_row(report: &SiteReport, label: String, usage: &Usage) -> Vec<String> {
+fn usage_row(report: &SiteReport, label: String, usage: &JobHours) -> Vec<String> {
     let resources = usage.hours.each().into_iter().take(resource_count(report));
     let figures = resources.flat_map(Hours::each).map(hours);
     [label, usage.jobs.to_string()]
@@ -177,7 +192,7 @@ fn ranking(
     report: &SiteReport,
     title: &'static str,
     name: &'static str,
-    groups: &[Group],
+    groups: &[RankedRow],
     limit: usize,
 ) -> Section {
     // One row with no name would only repeat the total.

@@ -12,7 +12,8 @@ use super::nodes::NodeCounts;
 use super::period::Period;
 use super::plausible;
 use super::report::{
-    FindingCount, Group, JobName, LeftOutJob, MarginCount, SiteReport, TrendPoint, Usage, WarnedJob,
+    FindingCount, JobHours, JobName, LeftOutJob, MarginCount, RankedRow, SiteReport, TrendPoint,
+    WarnedJob,
 };
 use super::sums::{ExactHours, Sum};
 use crate::list::row::Job;
@@ -20,6 +21,10 @@ use crate::runs::row::RunRow;
 
 /// A forged name must not make the report huge.
 const LONGEST_NAME: usize = 256;
+/// Rankings weigh the resources as a common node has them. Weights from the totals would let one
+/// user's records change the order of the others.
+const GIB_A_CORE: f64 = 4.0;
+const CORES_A_GPU: f64 = 16.0;
 
 pub struct Totals<'a> {
     period: &'a Period,
@@ -90,7 +95,7 @@ impl<'a> Totals<'a> {
 
     /// The run must be one that it [covers](Self::covers).
     pub fn add(&mut self, run: RunRow) {
-        if let Some(reason) = plausible::doubt(&run, self.cluster) {
+        if let Some(reason) = plausible::why_impossible(&run, self.cluster) {
             let job = job_name(&run.job);
             return self.left_out.push(LeftOutJob { job, reason });
         }
@@ -186,12 +191,10 @@ impl<'a> Totals<'a> {
             unproven_jobs: self.unproven_jobs,
             unlimited_jobs: self.unlimited_jobs,
             unmeasured_gpu_hours: self.unmeasured_gpu_hours.total(),
-            users: ranked(self.users, &total, |uid| (user_name(uid), None)),
-            accounts: ranked(self.accounts, &total, |name| (name, None)),
-            partitions: ranked(self.partitions, &total, |name| (name, None)),
-            rules: ranked(self.rules, &total, |(rule, uid)| {
-                (rule, Some(user_name(uid)))
-            }),
+            users: ranked(self.users, |uid| (user_name(uid), None)),
+            accounts: ranked(self.accounts, |name| (name, None)),
+            partitions: ranked(self.partitions, |name| (name, None)),
+            rules: ranked(self.rules, |(rule, uid)| (rule, Some(user_name(uid)))),
             interval: self.period.interval,
             trend: self
                 .trend
@@ -210,33 +213,30 @@ impl<'a> Totals<'a> {
     }
 }
 
-fn usage(sum: &Sum) -> Usage {
-    Usage {
+fn usage(sum: &Sum) -> JobHours {
+    JobHours {
         jobs: sum.jobs,
         hours: sum.resources(),
     }
 }
 
-/// Hours of memory, CPUs and GPUs compare only as shares of all that was asked for of each.
 fn ranked<K: Hash>(
     sums: HashMap<K, Sum>,
-    total: &Usage,
     mut names: impl FnMut(K) -> (String, Option<String>),
-) -> Vec<Group> {
+) -> Vec<RankedRow> {
     let mut groups = Vec::from_iter(sums.into_iter().map(|(key, sum)| {
         let (name, user) = names(key);
-        Group {
+        RankedRow {
             name,
             user,
             usage: usage(&sum),
         }
     }));
-    let rank = |group: &Group| {
-        let each = group.usage.hours.each().into_iter().zip(total.hours.each());
-        each.filter(|it| it.1.asked > 0.0)
-            .fold(0.0, |most, (own, all)| {
-                f64::max(most, own.recoverable / all.asked)
-            })
+    let rank = |group: &RankedRow| {
+        let hours = &group.usage.hours;
+        hours.gib_hours.recoverable / GIB_A_CORE
+            + hours.core_hours.recoverable
+            + hours.gpu_hours.recoverable * CORES_A_GPU
     };
     groups.sort_by(|a, b| {
         rank(b)

@@ -253,8 +253,7 @@ pub(super) fn explain(
         run.mean_busy_cpus,
         run.profile.layout.asked_cpus()
     ));
-    let is_exclusive = layout.request.as_ref().is_some_and(|it| it.is_exclusive);
-    if is_exclusive && need.wanted_in_all <= layout.allocated_cpus / 2 && run.restraint.is_none() {
+    if layout.is_exclusive_and_half_idle(need.wanted_in_all) && run.restraint.is_none() {
         advice.warnings.push(format!(
             "--exclusive gave it {}, and it wanted {}: unless it needs its nodes to itself, drop that and ask for --mem={} and the CPUs",
             cpus(layout.allocated_cpus),

@@ -7,7 +7,7 @@ mod overage;
 use std::collections::BTreeMap;
 
 pub use self::hours::{Hours, Resources};
-pub use self::nodes::NodeRecords;
+pub use self::nodes::{NodeQuality, has_cgroup};
 pub use self::overage::Overage;
 use crate::advice::{Advice, Run};
 use crate::report::Report;
@@ -20,9 +20,9 @@ pub struct Assessment {
     /// Whether the run showed all that it needs. If not, nothing of it is recoverable.
     pub shows_need: bool,
     pub overage: Overage,
-    /// Their codes.
+    /// The codes of its findings.
     pub findings: Vec<String>,
-    pub nodes: BTreeMap<String, NodeRecords>,
+    pub nodes: BTreeMap<String, NodeQuality>,
 }
 
 impl Assessment {

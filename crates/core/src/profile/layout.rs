@@ -143,6 +143,11 @@ impl Layout {
             || self.site.partition.is_some_and(|it| it.gives_whole_nodes)
     }
 
+    pub fn is_exclusive_and_half_idle(&self, wanted_cpus: u32) -> bool {
+        self.request.as_ref().is_some_and(|it| it.is_exclusive)
+            && wanted_cpus <= self.allocated_cpus / 2
+    }
+
     pub fn has_any(&self, options: &[&str]) -> bool {
         self.request.as_ref().is_some_and(|it| it.has_any(options))
     }

@@ -41,9 +41,8 @@ impl Profile {
     /// Whether `--exclusive` alone gave it whole nodes, of whose CPUs it wanted half at most.
     pub fn wastes_exclusive_nodes(&self) -> bool {
         let layout = &self.layout;
-        layout.request.as_ref().is_some_and(|it| it.is_exclusive)
+        layout.is_exclusive_and_half_idle(self.cpus.wanted_in_all)
             && layout.site.partition.is_none_or(|it| !it.gives_whole_nodes)
-            && self.cpus.wanted_in_all <= layout.allocated_cpus / 2
     }
 }
 

@@ -1,7 +1,7 @@
 //! What a site's report counts against a job. Each runs for a sixth of an hour.
 
 use serde_json::json;
-use steptally_core::assessment::{Assessment, NodeRecords};
+use steptally_core::assessment::{Assessment, NodeQuality};
 use steptally_core::limit::Margin;
 use steptally_core::record::{
     Enforcer, MemoryRequest, MemoryUnit, Outcome, PartitionRules, Request, Suspension,
@@ -224,7 +224,7 @@ fn the_extern_step_does_not_speak_for_a_nodes_cgroup() {
             .srun(step, node, &[(1, 0.0)], 100)
             .with(|it| (it.cgroup, it.complete) = (cgroup(kind), is_complete));
     }
-    use NodeRecords::*;
+    use NodeQuality::*;
     let kinds = Vec::from_iter(Assessment::of(&shape.report()).nodes.into_values());
     assert_eq!(kinds[..4], [ExternOnly, Cgroup, NoCgroup, Incomplete]);
 }

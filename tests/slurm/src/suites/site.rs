@@ -10,6 +10,8 @@ use crate::rig::{self, eventually, with_plugin_options, with_plugstack};
 use crate::share::{FUSE, Share};
 use crate::slurm::{FOUR_NODES, SLURMDBD, as_admin, as_admin_reading};
 
+const INDEX: &str = "--index /var/cache/steptally/index.sqlite";
+
 pub fn cases() -> Vec<Case> {
     let cases = [
         case!(a_first_report_has_the_waste_the_kills_and_the_nodes)
@@ -30,9 +32,10 @@ fn apart(body: impl FnOnce(&str) -> Result<()>) -> Result<()> {
     with_plugin_options(&format!("dir={dir}"), || body(&dir))
 }
 
+/// A warning, as of an index that is passed over, would spoil the JSON.
 fn as_root(command: &str) -> Result<Value> {
     Ok(serde_json::from_str(&as_admin_reading(&format!(
-        "steptally {command} --json"
+        "steptally {command} --json 2>&1"
     ))?)?)
 }
 
@@ -76,7 +79,10 @@ fn a_first_report_has_the_waste_the_kills_and_the_nodes() -> Result<()> {
         let site = format!("site -S {since} -E {}", as_admin_reading("date +%s%3N")?);
         let report = as_root(&site)?;
         as_admin("steptally index")?;
-        ensure!(as_root(&site)? == report, "the index changes the report");
+        ensure!(
+            as_root(&format!("{site} {INDEX}"))? == report,
+            "the index changes the report"
+        );
         let problems = each(&report["nodes"], "problem");
         ensure!(
             problems == json!([null, "no_cgroup", "silent", "no_jobs"]),
@@ -116,7 +122,7 @@ fn a_running_job_ends_in_an_index_that_is_not_updated() -> Result<()> {
         let job = Attached::srun("--mem=1G", "workload pause 60")?;
         let outcomes = || {
             anyhow::Ok(each(
-                &as_root(&format!("list --dir {dir}"))?["jobs"],
+                &as_root(&format!("list --dir {dir} {INDEX}"))?["jobs"],
                 "outcome",
             ))
         };
@@ -146,7 +152,7 @@ fn a_user_gets_nothing_from_roots_index() -> Result<()> {
                 .success()
         );
         stdout_of("steptally index")?;
-        for choice in ["", "--index /var/cache/steptally/index.sqlite"] {
+        for choice in ["", INDEX] {
             let listed = stdout_of(&format!("steptally list -a {choice}"))?;
             ensure!(
                 listed.contains("mine") && !listed.contains("secret"),
@@ -178,7 +184,7 @@ fn root_reports_where_it_is_squashed() -> Result<()> {
             counts["jobs"] == 1 && counts["unindexed_jobs"] == 0,
             "{counts}"
         );
-        ensure!(as_root("site")?["total"]["jobs"] == 1);
+        ensure!(as_root(&format!("site {INDEX}"))?["total"]["jobs"] == 1);
         Ok(())
     })
 }

@@ -16,7 +16,7 @@ use super::exposition::Labels;
 use super::job::{NodeJob, RunningStep, WaitingRecord};
 
 #[derive(Debug)]
-pub struct Survey {
+pub struct HostState {
     pub is_switched_off: bool,
     /// Also those that have ended, and whose records wait.
     pub jobs: Vec<NodeJob>,
@@ -24,26 +24,26 @@ pub struct Survey {
     own_pid_space: String,
 }
 
-impl Survey {
+impl HostState {
     pub fn of(state: &Path) -> Self {
-        let mut survey = Self {
+        let mut host = Self {
             is_switched_off: state.join(OFF_SWITCH).exists(),
             jobs: Vec::new(),
             problems: Vec::new(),
             own_pid_space: pid_space(&Root::SYSTEM),
         };
-        for cluster in survey.subfolders(state) {
-            for node in survey.subfolders(&state.join(&cluster)) {
+        for cluster in host.subfolders(state) {
+            for node in host.subfolders(&state.join(&cluster)) {
                 let spool = state.join(&cluster).join(&node);
                 let labels = (Labels::default().with("cluster", &cluster)).with("node", &node);
-                for name in survey.subfolders(&spool) {
+                for name in host.subfolders(&spool) {
                     if let Ok(job_id) = name.parse::<u64>() {
-                        survey.add_job(&spool.join(name), labels.with("job_id", job_id));
+                        host.add_job(&spool.join(name), labels.with("job_id", job_id));
                     }
                 }
             }
         }
-        survey
+        host
     }
 
     fn add_job(&mut self, folder: &Path, labels: Labels) {
