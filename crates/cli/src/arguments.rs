@@ -399,7 +399,7 @@ pub struct PruneOptions {
 pub struct IndexChoice {
     /// Use this index [default: that of `steptally index`, if you have made one]
     #[arg(long, value_name = "FILE", env = "STEPTALLY_INDEX")]
-    pub index: Option<PathBuf>,
+    pub index: Option<OsString>,
     /// Read the records themselves
     #[arg(long)]
     pub no_index: bool,

@@ -24,6 +24,7 @@ mod moment;
 mod names;
 mod people;
 mod places;
+mod plausible;
 mod print;
 mod progress;
 mod prune;

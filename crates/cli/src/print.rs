@@ -1,8 +1,9 @@
 //! Text and JSON on standard output. A closed pipe is an error here, never a panic.
 
 use std::io::{self, BufWriter, Write};
+use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde::Serialize;
 
 use crate::terminal::wrap;
@@ -20,6 +21,15 @@ pub fn print_lines(lines: impl IntoIterator<Item = impl AsRef<str>>) -> Result<(
         writeln!(out, "{}", line.as_ref())?;
     }
     Ok(out.flush()?)
+}
+
+/// `-` is standard output.
+pub fn write_page(path: &Path, page: &str) -> Result<()> {
+    match path == Path::new("-") {
+        true => print_lines([page]),
+        false => std::fs::write(path, page)
+            .with_context(|| format!("cannot write to {}", path.display())),
+    }
 }
 
 /// Prints the sections that are not empty, with an empty line between them.

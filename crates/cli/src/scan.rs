@@ -11,7 +11,7 @@ use crate::places::Places;
 use crate::progress::Progress;
 
 /// A running job writes to dir= more often than this, and a file server's clock may be off.
-const WRITE_SLACK_MS: u64 = 3_600_000;
+pub const WRITE_SLACK_MS: u64 = 3_600_000;
 
 /// What `pick` makes of each run of these users' jobs. It may not see those over by `since_ms`.
 pub fn jobs<T: Send>(

@@ -81,11 +81,15 @@ pub fn signal(text: &str) -> Result<(WarningSignal, Option<String>), SignalError
     Ok((text.parse()?, WarningSignal::reading(text)))
 }
 
-pub fn margin(text: &str) -> Result<Margin, UnitError> {
-    match text.contains('%') {
+pub fn margin(text: &str) -> Result<Margin, String> {
+    if text.trim().parse::<f64>().is_ok_and(|it| it.fract() != 0.0) {
+        return Err("say whether it is a share or a size, such as 5% or 0.5G".into());
+    }
+    let margin = match text.contains('%') {
         true => text.replace(' ', "").parse(),
         false => size(text).map(Margin::Bytes),
-    }
+    };
+    margin.map_err(|it| it.to_string())
 }
 
 /// Also as we print it: `1.62 GiB`.

@@ -5,7 +5,7 @@ mod common;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::mem::MaybeUninit;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 use std::process::Stdio;
 use std::time::{Duration, SystemTime};
 
@@ -323,6 +323,7 @@ fn a_gpu_that_no_step_was_given_is_idle_only_if_no_command_could_have_used_it() 
         let mut record = job(id, command, 1);
         record.job.node_count = Some(2);
         record.request = Some(Request {
+            is_as_made: true,
             gpus: vec!["--gres=gpu:1".into()],
             ..Request::default()
         });
@@ -334,6 +335,49 @@ fn a_gpu_that_no_step_was_given_is_idle_only_if_no_command_could_have_used_it() 
     update(&scratch, "");
     expect_same(&scratch);
     assert_eq!(shown(&scratch, "list -nPo gpu --no-index"), "50%\n100%\n");
+}
+
+#[test]
+fn a_job_that_has_ended_is_watched_while_slurm_may_run_it_again() {
+    let scratch = archive([Record {
+        outcome: Outcome::Failed,
+        ..job(1, "held", 1)
+    }]);
+    std::os::unix::fs::symlink("../records", scratch.path("site/dir")).unwrap();
+    fs::write(scratch.path("site/slurm.conf"), "ClusterName=hive\n").unwrap();
+    scratch.stand_in("squeue", "echo 1");
+    age(&scratch, 40);
+    update(&scratch, "");
+    store(
+        &scratch,
+        &Record {
+            started_ms: job(2, "", 0).started_ms,
+            ..job(1, "held", 2)
+        },
+    );
+    assert_eq!(listed(&scratch, INDEX), [1, 1]);
+    assert_eq!(update(&scratch, "")["read_jobs"], 1);
+}
+
+#[test]
+fn damage_that_no_update_touches_is_found_by_a_full_check() {
+    let scratch = varied();
+    let zero_page = |number: u64| {
+        let file = File::options()
+            .write(true)
+            .open(scratch.path("own/index"))
+            .unwrap();
+        file.write_all_at(&[0; 4096], (number - 1) * 4096).unwrap();
+    };
+    update(&scratch, "");
+    zero_page(count(
+        &scratch,
+        "SELECT rootpage FROM sqlite_schema WHERE name = 'jobs'",
+    ));
+    assert_eq!(update(&scratch, "--full")["read_jobs"], 5);
+    zero_page(1);
+    assert_eq!(update(&scratch, "--rebuild")["read_jobs"], 5);
+    expect_same(&scratch);
 }
 
 #[test]

@@ -24,7 +24,7 @@ impl Site {
         }
         let packaged = concat!(env!("CARGO_MANIFEST_DIR"), "/../../packaging/lib/steptally");
         // cp, as a file that this process has open for writing cannot be run while another test forks.
-        let copy = format!("cp {packaged}/mail {packaged}/jobstats-epilog lib/steptally");
+        let copy = format!("cp {packaged}/* lib/steptally");
         assert!(site.0.shell(&copy).status().unwrap().success());
         symlink(
             env!("CARGO_BIN_EXE_steptally"),
@@ -39,9 +39,7 @@ impl Site {
     fn set(&self, more: &str) {
         let [conf, dir, log, mailer] = ["site/slurm.conf", "records", "log", "mailer"]
             .map(|it| self.0.path(it).display().to_string());
-        let lines = format!(
-            "SLURM_CONF={conf}\nDIR={dir}\nLOG={log}\nit's a slip (\nMAILER={mailer}\n{more}"
-        );
+        let lines = format!("SLURM_CONF={conf}\nDIR={dir}\nLOG={log}\nMAILER={mailer}\n{more}");
         fs::write(self.0.path("settings"), lines).unwrap();
     }
 
@@ -90,6 +88,18 @@ impl Site {
         self.read("body")
     }
 
+    /// What a detached process writes to the FIFO `pipe`, or nothing if it never does.
+    fn await_pipe(&self) -> String {
+        common::text(
+            &self
+                .0
+                .shell("timeout 120 cat pipe")
+                .output()
+                .unwrap()
+                .stdout,
+        )
+    }
+
     fn read(&self, name: &str) -> String {
         fs::read_to_string(self.0.path(name)).unwrap_or_default()
     }
@@ -131,6 +141,42 @@ fn the_mail_has_the_summary_and_the_advice() {
         assert!(body.contains(phrase), "{phrase}: {body}");
     }
     assert_eq!(site.read("log"), "");
+}
+
+#[test]
+fn settings_work_as_people_write_them_and_a_slip_is_logged() {
+    let site = Site::with([just_ended("align")]);
+    let clean = site.read("settings");
+    let each_line = |form: &str| {
+        let pairs = clean.lines().filter_map(|it| it.split_once('='));
+        String::from_iter(pairs.map(|(key, value)| {
+            form.replace('K', "\0")
+                .replacen('V', value, 1)
+                .replace('\0', key)
+        }))
+    };
+    let forms = [
+        "\u{feff}K=V\r\n",
+        "K=\"V\"\n",
+        "  export K = 'V'  # why\n\n",
+        "K=V \nMAILER=\n# K=x\n",
+    ];
+    for form in forms {
+        fs::write(site.0.path("settings"), each_line(form)).unwrap();
+        assert!(site.body(&[]).contains("peak memory"), "{form}");
+    }
+    fs::write(
+        site.0.path("settings"),
+        clean + "\nit's a slip (\nMAILER=/no/such\nMAIL_WAIT=*\n",
+    )
+    .unwrap();
+    assert!(site.body(&[]).contains("peak memory"));
+    assert!(
+        site.read("log")
+            .ends_with("bad value: it's a slip ( MAILER MAIL_WAIT\n"),
+        "{}",
+        site.read("log")
+    );
 }
 
 #[test]
@@ -266,7 +312,7 @@ fn the_epilog_does_not_wait_and_names_one_task_or_component() {
                 .status
                 .success()
         );
-        let arguments = site.read("pipe");
+        let arguments = site.await_pipe();
         assert!(arguments.ends_with(&format!(" -- {id}\n")), "{arguments}");
     }
 }
@@ -283,5 +329,5 @@ fn without_the_command_the_epilog_succeeds_and_tells_syslog() {
     fs::remove_file(site.0.path("bin/steptally")).unwrap();
     assert!(site.command("jobstats-epilog").status().unwrap().success());
     let said = "-t steptally -- nothing is stored for job 1: the command ended with status 127\n";
-    assert_eq!(site.read("pipe"), said);
+    assert_eq!(site.await_pipe(), said);
 }

@@ -7,7 +7,7 @@ use std::fs;
 use common::records::{archive, job, listed, shown, store, warned};
 use common::{Scratch, browser, text};
 use serde_json::{Value, json};
-use steptally_core::record::{CgroupKind, CgroupUse, Outcome, Record, Request};
+use steptally_core::record::{CgroupKind, CgroupUse, Outcome, Record, Request, Writer};
 
 const WEEK: &str = "-S 1970-01-02 -E 1970-01-09";
 
@@ -119,6 +119,7 @@ fn a_bad_period_or_margin_is_refused_with_its_cause() {
         ("-S 1970-01-09 -E 1970-01-02", "not before --endtime"),
         ("-S now+1day", "in the future"),
         ("--margin lots", "lots"),
+        ("--margin 0.05", "such as 5%"),
         (
             "--html missing/page.html",
             "cannot write to missing/page.html",
@@ -200,27 +201,51 @@ fn nodes_that_fall_short_are_named() {
 }
 
 #[test]
+fn a_running_job_is_in_a_period_that_began_after_its_last_delivery() {
+    let writer = Writer {
+        pid_space: "elsewhere".into(),
+        expires_ms: u64::MAX,
+        ..Writer::default()
+    };
+    let scratch = in_cluster([Record {
+        outcome: Outcome::Running,
+        writer: Some(writer),
+        started_ms: steptally_linux::clock::unix_ms() - 4_200_000,
+        ..of_account("a", job(1, "runs", 1))
+    }]);
+    scratch.json("index --dir records --index own/index");
+    for options in [
+        "-S now-1minute --no-index",
+        "-S now-1minute --index own/index",
+    ] {
+        assert_eq!(listed(&scratch, options), [1]);
+        assert_eq!(site(&scratch, options)["nodes"][0]["problem"], json!(null));
+    }
+}
+
+#[test]
 fn a_forged_record_changes_no_total() {
     let scratch = in_cluster([of_account("a", job(1, "a", 1))]);
     let honest = site(&scratch, WEEK);
-    let forgeries: [fn(&mut Record); 6] = [
+    let forgeries: [fn(&mut Record); 7] = [
         |it| it.memory.limit_bytes = Some(u64::MAX),
         |it| it.memory = job(1, "", 1000).memory,
         |it| it.job.cpus = Some(1000),
         |it| it.cpu.user_seconds = 1e300,
         |it| it.cpu.user_seconds = -1e9,
         |it| it.elapsed_seconds = 1e300,
+        |it| it.events = warned(job(1, "", 1 << 30)).events,
     ];
     for (id, forge) in (2..).zip(forgeries) {
         let mut record = of_account("a", job(id, "forged", 1));
         forge(&mut record);
-        record.job_memory = record.memory;
+        (record.job_memory, record.started_ms) = (record.memory, job(2, "", 0).started_ms);
         store(&scratch, &record);
     }
     let report = site(&scratch, WEEK);
     assert_eq!(
         each(&report["left_out"], "job_id"),
-        json!([2, 3, 4, 5, 6, 7])
+        json!([2, 3, 4, 5, 6, 7, 8])
     );
     for part in [
         "total",
@@ -233,6 +258,12 @@ fn a_forged_record_changes_no_total() {
     ] {
         assert_eq!(report[part], honest[part], "{part}");
     }
+    // `list` does not ask what the cluster has, and adds up no warning and no CPU time beyond the allocation.
+    let groups = scratch.json("list --dir records -g account")["groups"].take();
+    assert_eq!(
+        [&groups[0]["jobs"], &groups[0]["allocated_gib_hours"]],
+        [&json!(5), &json!(40.0)]
+    );
 }
 
 #[test]
@@ -274,6 +305,17 @@ fn a_forgery_within_the_bounds_changes_no_other_users_row_or_rank() {
         honest["users"].as_array().unwrap()[..]
     );
     assert_eq!(report["nodes"], honest["nodes"]);
+    store(
+        &scratch,
+        &of(
+            61_003,
+            Record {
+                started_ms: job(5, "", 0).started_ms,
+                ..job(1, "same id", 1)
+            },
+        ),
+    );
+    assert_eq!(shown(&scratch, "list 1 -a -nPo uid"), "61001\n61003\n");
 }
 
 #[test]

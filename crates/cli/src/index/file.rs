@@ -1,6 +1,6 @@
 //! Finds, checks and opens the index's file. Only its owner can read it, and nobody uses another's.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::Read;
 use std::os::unix::ffi::OsStringExt;
@@ -21,6 +21,7 @@ use crate::stderr::tell;
 
 const ROOTS_FOLDER: &str = "/var/cache/steptally";
 const FILE_NAME: &str = "index.sqlite";
+const LOCK_SUFFIX: &str = ".steptally-lock";
 /// It marks the file as ours, and ends at this place in SQLite's header.
 const APPLICATION_ID: [u8; 4] = *b"Stly";
 const APPLICATION_ID_END: u64 = 72;
@@ -41,23 +42,27 @@ struct About {
     updated_ms: u64,
 }
 
-pub fn path(chosen: Option<&Path>) -> PathBuf {
+/// An empty name is none, so that the variable can be cleared.
+pub fn path(chosen: Option<&OsStr>) -> PathBuf {
     let folder = || match own_uid() {
         0 => ROOTS_FOLDER.into(),
         _ => own_local_folder(),
     };
-    chosen.map_or_else(|| folder().join(FILE_NAME), Path::to_owned)
+    (chosen.filter(|it| !it.is_empty())).map_or_else(|| folder().join(FILE_NAME), PathBuf::from)
 }
 
 impl Index {
     /// The caller's index of this archive, as it stands now. It says why it passes over one.
     pub fn for_query(choice: &IndexChoice, archive: &Archive) -> Option<Self> {
-        let (path, is_named) = (path(choice.index.as_deref()), choice.index.is_some());
+        let (path, is_named) = (
+            path(choice.index.as_deref()),
+            choice.index.as_ref().is_some_and(|it| !it.is_empty()),
+        );
         if choice.no_index || !is_named && !path.exists() {
             return None;
         }
         let open = || {
-            let connection = connect(&checked(&path)?, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+            let connection = connect(&checked(&path, false)?, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
             // All that follows sees one state of it, whatever an update does meanwhile.
             connection.execute_batch("BEGIN")?;
             let about = About::read(&connection)?;
@@ -95,11 +100,12 @@ impl Index {
             .create(folder)?;
         // Before the lock, so that a mistaken path leaves nothing behind.
         let path = &if path.exists() {
-            checked(path)?
+            // Our lock beside it shows that it was ours, also when its header is damaged.
+            checked(path, should_rebuild && beside(path, LOCK_SUFFIX).exists())?
         } else {
             check_folder(folder).map(|()| path.clone())?
         };
-        let lock = new_private_file(&beside(path, ".lock"))?;
+        let lock = new_private_file(&beside(path, LOCK_SUFFIX))?;
         if lock.try_lock().is_err() {
             tell("waiting for another update of the index");
             lock.lock()?;
@@ -131,6 +137,12 @@ impl Index {
         })
     }
 
+    /// Fails as for a damaged file, if any page is.
+    pub fn check_pages(&self) -> rusqlite::Result<()> {
+        let sql = "SELECT 1 FROM pragma_quick_check(1) WHERE quick_check = 'ok'";
+        self.connection().query_row(sql, [], |_| Ok(()))
+    }
+
     pub fn connection(&self) -> MutexGuard<'_, Connection> {
         self.connection.lock()
     }
@@ -160,7 +172,7 @@ fn version() -> String {
 }
 
 /// The real path, unless the file is another user's or another program's.
-fn checked(path: &Path) -> Result<PathBuf> {
+fn checked(path: &Path, is_known: bool) -> Result<PathBuf> {
     let path = fs::canonicalize(path)?;
     let file = path.metadata()?;
     ensure!(file.is_file(), "it is not a file");
@@ -171,8 +183,8 @@ fn checked(path: &Path) -> Result<PathBuf> {
         .take(APPLICATION_ID_END)
         .read_to_end(&mut header)?;
     ensure!(
-        header.is_empty() || header.ends_with(&APPLICATION_ID),
-        "it is not an index of steptally's. Remove it, or name another file with --index"
+        is_known || header.is_empty() || header.ends_with(&APPLICATION_ID),
+        "it is not an index of steptally's, or a damaged one. Remove it, or name another file with --index"
     );
     Ok(path)
 }

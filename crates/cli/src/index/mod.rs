@@ -8,7 +8,8 @@ mod schema;
 mod value;
 mod writer;
 
-use std::path::{Path, PathBuf};
+use std::ffi::OsString;
+use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
@@ -30,7 +31,7 @@ pub struct Options {
     /// Keep it in this file, on a local disk [default: index.sqlite in /var/cache/steptally for root,
     /// and in /var/tmp/steptally-UID for others]
     #[arg(long, value_name = "FILE", env = "STEPTALLY_INDEX")]
-    index: Option<PathBuf>,
+    index: Option<OsString>,
     /// Check every job for changes, as is otherwise done once a week
     #[arg(long)]
     full: bool,
@@ -102,7 +103,7 @@ fn update_file(
     };
     let result = match attempt(should_rebuild) {
         Err(error) if !should_rebuild && error.downcast_ref().is_some_and(is_damage) => {
-            log::warn!("rebuilding the index, which is damaged: {error}");
+            log::warn!("rebuilding the index, which is damaged");
             attempt(true)
         }
         result => result,

@@ -83,7 +83,8 @@ fn select(wanted: Wanted<'_>) -> String {
         conditions.push(format!(
             "untouched_since_ms IS NULL OR untouched_since_ms >= {written_ms}"
         ));
-        conditions.push(format!("ended_ms >= {}", time(since_ms)));
+        // A running job ends at its last delivery.
+        conditions.push(format!("ended_ms >= {written_ms}"));
     }
     conditions.extend(
         wanted

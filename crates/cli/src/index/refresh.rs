@@ -16,6 +16,7 @@ use super::writer::Writer;
 use crate::places::Places;
 use crate::progress::Progress;
 use crate::runs::reader::Reader;
+use crate::slurm_command;
 use crate::span::DAY_MS;
 
 /// A job that has ended may still be requeued, or get a record that waited on its node.
@@ -49,6 +50,9 @@ pub fn refresh(index: &Index, places: &Places, is_full: bool) -> Result<Counts> 
         },
         needs_rows: false,
     };
+    if is_full || index.updated_ms / DAY_MS != began_ms / DAY_MS {
+        index.check_pages()?;
+    }
     let changes = changes::find(index, archive, users(index, archive)?, limits)?;
     let read_jobs = apply(index, places, changes, began_ms)?;
     let count = |condition| {
@@ -72,8 +76,26 @@ fn users(index: &Index, archive: &Archive) -> Result<BTreeSet<u32>> {
         .collect::<Result<_, _>>()?)
 }
 
+/// A job that has ended can run again while it is in the queue, as under `RequeueExit` or scrontab.
+fn queued_jobs(places: &Places) -> BTreeSet<u32> {
+    if !places.has_site_folder_first || places.cluster.is_none() {
+        return BTreeSet::new();
+    }
+    let arguments = ["--noheader", "--all", "--states=all", "--format=%A"].map(String::from);
+    let output = slurm_command::output("squeue", arguments, None);
+    let output = output.inspect_err(|why| {
+        log::warn!("a new run of an old job may show only within a week: {why}")
+    });
+    output
+        .iter()
+        .flat_map(|it| it.lines())
+        .filter_map(|it| it.parse().ok())
+        .collect()
+}
+
 /// Returns how many jobs it read.
 fn apply(index: &Index, places: &Places, changes: Changes, began_ms: u64) -> Result<u64> {
+    let queued = queued_jobs(places);
     let mut connection = index.connection();
     let writer = Writer::begin(&mut connection)?;
     (changes.gone_buckets.iter()).try_for_each(|id| writer.delete("buckets", *id))?;
@@ -100,6 +122,7 @@ fn apply(index: &Index, places: &Places, changes: Changes, began_ms: u64) -> Res
         (unread.listed.iter()).try_for_each(|stamp| writer.mark_listed(*row, *stamp, began_ms))?;
     }
     (unlisted.iter()).try_for_each(|bucket| writer.delete("buckets", rows[*bucket].id))?;
+    (queued.iter()).try_for_each(|job_id| writer.watch(*job_id, began_ms))?;
     let read_jobs = writer.written_jobs;
     writer.finish(began_ms)?;
     Ok(read_jobs)

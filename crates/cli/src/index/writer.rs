@@ -105,6 +105,15 @@ impl<'a> Writer<'a> {
             .map(drop)
     }
 
+    pub fn watch(&self, job_id: u32, until_ms: u64) -> Result<()> {
+        const SQL: &str = "UPDATE folders SET watched_until_ms = max(watched_until_ms, ?)
+            WHERE id IN (SELECT folder FROM jobs WHERE job_id = ?)";
+        self.connection
+            .prepare_cached(SQL)?
+            .execute((until_ms, job_id))
+            .map(drop)
+    }
+
     /// The rows that depend on it go too.
     pub fn delete(&self, table: &str, id: i64) -> Result<()> {
         let mut delete =

@@ -95,13 +95,17 @@ impl<'a> Filter<'a> {
                 .flatten()
                 .any(|it| self.nodes.contains(it.as_str()))
         };
+        let ended_ms = match row {
+            Row::Recorded(job) => Some(job.may_run_until_ms(self.now_ms)),
+            Row::Unrecorded(_) => row.ended_ms(),
+        };
         let is_in = |it: &StateWord| match *it {
             StateWord::WOULD_KILL => overage.would_kill,
             word => word.matches(about.state, row.outcome(), queue_word),
         };
         options
             .starttime
-            .is_none_or(|it| row.ended_ms().is_none_or(|ended| ended >= it))
+            .is_none_or(|it| ended_ms.is_none_or(|ended| ended >= it))
             && options
                 .endtime
                 .is_none_or(|it| row.started_ms().unwrap_or(self.now_ms) <= it)

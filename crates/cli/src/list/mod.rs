@@ -21,7 +21,7 @@ use crate::choices::{GroupBy, SortBy};
 use crate::clusters::Clusters;
 use crate::places::Places;
 use crate::print::{print_json, print_lines};
-use crate::{fields, lookup};
+use crate::{fields, lookup, plausible};
 
 #[derive(Serialize, JsonSchema)]
 pub struct Listing<'a> {
@@ -74,7 +74,11 @@ fn print_jobs(mut rows: Vec<Row>, places: &Places, options: &ListOptions) -> Res
         if !options.duplicates {
             let mut seen = HashSet::new();
             rows.reverse();
-            rows.retain(|it| seen.insert((it.about().cluster.clone(), it.about().job.clone())));
+            rows.retain(|it| {
+                // With the owner, or one user's record could hide another's job.
+                let about = it.about();
+                seen.insert((about.cluster.clone(), about.uid, about.job.clone()))
+            });
             rows.reverse();
         }
         let sort = options.sort.unwrap_or(SortBy::Job);
@@ -157,6 +161,14 @@ fn recorded(rows: &[Row]) -> Vec<&Job> {
 fn group(jobs: &[&Job], by: GroupBy) -> Vec<Group> {
     let mut groups: BTreeMap<&str, Group> = BTreeMap::new();
     for job in jobs {
+        if let Some(why) = plausible::why_impossible_in_list(job) {
+            log::warn!(
+                "leaving out job {} of {}: {why}",
+                job.about.job,
+                job.about.user
+            );
+            continue;
+        }
         let group = groups.entry(by.key(job)).or_insert_with_key(|name| Group {
             group: (*name).into(),
             jobs: 0,

@@ -11,6 +11,7 @@ use crate::choices::{GroupBy, SortBy};
 use crate::job_spec::Target;
 use crate::queue::Queued;
 use crate::rules::{RuleJob, Rules};
+use crate::scan::WRITE_SLACK_MS;
 use crate::words::{List, has_label};
 use crate::workflow_runs::JobOfRun;
 
@@ -273,6 +274,16 @@ impl Job {
     pub fn ended_ms(&self) -> u64 {
         let seconds = self.elapsed_seconds + self.suspended_seconds;
         self.started_ms.saturating_add((seconds * 1000.0) as u64)
+    }
+
+    /// Like [`Job::ended_ms`], but a running job has gone on since its last delivery.
+    pub fn may_run_until_ms(&self, now_ms: u64) -> u64 {
+        match self.outcome {
+            Outcome::Running => {
+                (self.ended_ms().saturating_add(WRITE_SLACK_MS).min(now_ms)).max(self.ended_ms())
+            }
+            _ => self.ended_ms(),
+        }
     }
 
     pub fn job_of_run(&self) -> Option<JobOfRun<'_>> {

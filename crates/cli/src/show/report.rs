@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use schemars::JsonSchema;
 use serde::Serialize;
 use steptally_core::finding::{Finding, findings};
@@ -15,7 +15,7 @@ use super::plot::plot;
 use super::{facts, gpus, group_text, html};
 use crate::arguments::ReportOptions;
 use crate::lookup::{self, Kind, Subject};
-use crate::print::{labelled, print_sections};
+use crate::print::{labelled, print_sections, write_page};
 use crate::terminal::{Style, paint, wrap};
 
 const MOST_VERDICTS: usize = 3;
@@ -54,8 +54,7 @@ pub fn print(ReportOptions { query, html, .. }: &ReportOptions) -> Result<ExitCo
             Subject::One(report) => html::page(&report, None),
             Subject::Many(members) => html::page(&members.own, Some(&Group::of(&members)?)),
         }?;
-        std::fs::write(path, page)
-            .with_context(|| format!("cannot write to {}", path.display()))?;
+        write_page(path, &page)?;
         return Ok(ExitCode::SUCCESS);
     }
     lookup::for_each_report(query, |subject| {

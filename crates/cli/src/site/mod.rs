@@ -1,12 +1,11 @@
 //! `steptally site`.
 
-mod cluster;
+pub mod cluster;
 mod gather;
 mod html;
 mod nodes;
 pub mod options;
 mod period;
-mod plausible;
 pub mod report;
 mod sums;
 mod tables;
@@ -14,19 +13,18 @@ mod totals;
 
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use self::gather::gather;
 use self::options::Options;
 use self::report::SiteReport;
-use crate::print::{labelled, print_json, print_sections};
+use crate::print::{labelled, print_json, print_sections, write_page};
 use crate::terminal::{Style, paint, wrap};
 
 pub fn print(options: &Options) -> Result<ExitCode> {
     let report = gather(options)?;
     if let Some(path) = &options.html {
-        std::fs::write(path, html::page(&report, options.limit)?)
-            .with_context(|| format!("cannot write to {}", path.display()))?;
+        write_page(path, &html::page(&report, options.limit)?)?;
     } else if options.reading.json {
         print_json(&report)?;
     } else {

@@ -10,13 +10,13 @@ use steptally_core::units::MIB;
 use super::cluster::Cluster;
 use super::nodes::NodeCounts;
 use super::period::Period;
-use super::plausible;
 use super::report::{
     FindingCount, JobHours, JobName, LeftOutJob, MarginCount, RankedRow, SiteReport, TrendPoint,
     WarnedJob,
 };
 use super::sums::{ExactHours, Sum};
 use crate::list::row::Job;
+use crate::plausible;
 use crate::runs::row::RunRow;
 
 /// A forged name must not make the report huge.
@@ -87,8 +87,9 @@ impl<'a> Totals<'a> {
     }
 
     pub fn covers(&self, job: &Job) -> bool {
+        let until_ms = job.may_run_until_ms(self.period.span_ms().end);
         self.period
-            .shares(job.started_ms..job.ended_ms())
+            .shares(job.started_ms..until_ms)
             .next()
             .is_some()
     }

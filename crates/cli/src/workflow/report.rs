@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use askama::Template;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -20,7 +20,7 @@ use crate::html_section::Section;
 use crate::list::cell::{hours, percent};
 use crate::list::row::{Job, Usage};
 use crate::places::Places;
-use crate::print::{labelled, print_json, print_sections};
+use crate::print::{labelled, print_json, print_sections, write_page};
 use crate::rules::Rules;
 use crate::spread::Spread;
 use crate::table::Table;
@@ -84,8 +84,7 @@ pub fn print(options: &ReportOptions) -> Result<ExitCode> {
     )?;
     let report = WorkflowReport::of(&jobs);
     match &options.html {
-        Some(path) => std::fs::write(path, report.page().render()?)
-            .with_context(|| format!("cannot write to {}", path.display())),
+        Some(path) => write_page(path, &report.page().render()?),
         None if query.reading.json => print_json(&report),
         None => print_sections(report.sections()),
     }?;
