@@ -196,13 +196,13 @@ fn is_same_run(cluster: &str, line: &Queued, run: &RunRow) -> bool {
 
 fn tell_of_gaps(places: &Places, filter: &Filter<'_>, rows: &[Row], unasked: Option<Unasked>) {
     let wants_no_record = filter.states == [StateWord::PENDING];
-    if rows.is_empty() && !wants_no_record {
-        log::warn!("{}", lookup::not_found("such a job", places));
-    }
     if rows.is_empty() && filter.states == [StateWord::OVER_LIMIT] {
         log::warn!(
             "over_limit is a job that was killed; -s would_kill lists those that were only warned"
         );
+    }
+    if rows.is_empty() && !wants_no_record {
+        log::warn!("{}", lookup::not_found("such a job", places));
     }
     let listed: HashSet<u64> = rows
         .iter()
