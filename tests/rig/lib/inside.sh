@@ -40,7 +40,6 @@ mount_file_systems() {
   # A private /run hides the machine's own munge socket and any cached Slurm configuration.
   mount -t tmpfs -o mode=755 tmpfs "$tree/run"
   mkdir "$tree/run/munge"
-  [[ -z $tree ]] || mount -t tmpfs -o mode=755 tmpfs "$tree/etc/slurm"
   mount -t tmpfs -o size=90% tmpfs "$tree/dev/shm"
   if [[ -d /sys/fs/cgroup && (-n $hierarchies || $hide_cgroups == yes) ]]; then
     # Mounted afresh, a hierarchy shows only the part below this cgroup namespace's root.

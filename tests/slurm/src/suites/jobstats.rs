@@ -75,7 +75,7 @@ pub fn install_scripts() -> Result<()> {
             printf '%s\n' '#!/bin/sh' "cd $RIG_DIR/hooks" \
               '{ printf "%s\n" "$@"; cat; } >$$ && mv $$ "$SLURM_JOB_ID.$SLURM_JOB_MAIL_TYPE"' >mailer
             chmod 755 mailer
-            mountpoint -q /etc/slurm
+            mount -t tmpfs -o mode=755 tmpfs /etc/slurm
             printf '%s\n' "SLURM_CONF=$SLURM_CONF" "SLURM_BIN=$(dirname "$(command -v sacct)")" \
               "LOG=$RIG_DIR/hooks/log" "MAILER=$RIG_DIR/mailer" >/etc/slurm/steptally.env
             restart-slurm"#,
