@@ -185,8 +185,6 @@ impl SlurmsRun {
         else {
             return None;
         };
-        // A state may go on, as in "CANCELLED by 1000".
-        let state = state.split(' ').next()?;
         Some(Self {
             job: Job {
                 job_id: job_id.parse().ok()?,

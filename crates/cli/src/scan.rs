@@ -75,12 +75,13 @@ pub fn on_node<'a>(places: &'a Places, uids: &'a [u32]) -> impl Iterator<Item = 
 pub fn reports(mut found: Found, problems: &mut Vec<StoreError>) -> Vec<Report> {
     mark_interrupted(&mut found.records);
     let records = std::mem::take(&mut found.records);
-    let is_refused = found.problems.iter().any(StoreError::refuses_job);
-    let read = (!is_refused).then(|| found.reports_and_problems(records));
-    let (reports, later) = read.map_or_else(Default::default, |it| {
-        it.unwrap_or_else(|error| (Vec::new(), vec![error]))
-    });
+    let read = match found.problems.iter().any(StoreError::refuses_job) {
+        true => Ok(Default::default()),
+        false => found.reports_and_problems(records),
+    };
+    problems.append(&mut found.problems);
+    let (reports, later) = read.unwrap_or_else(|error| (Vec::new(), vec![error]));
     // One line is enough for the many files that a large job may have lost.
-    problems.extend(found.problems.into_iter().chain(later.into_iter().take(1)));
+    problems.extend(later.into_iter().take(1));
     reports
 }

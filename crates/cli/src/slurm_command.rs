@@ -22,6 +22,8 @@ pub fn is_possible_id(id: &u64) -> bool {
 
 /// The state that squeue or sacct prints as `name`.
 pub fn state_named(name: &str) -> Option<State> {
+    // A state may go on, as in "CANCELLED by 1000".
+    let name = name.split(' ').next()?;
     State::ALL.into_iter().find(|it| it.name() == name)
 }
 

@@ -113,8 +113,7 @@ impl Row {
             job_id: job_id.parse().ok()?,
             cluster: cluster.into(),
             uid: uid.parse().ok()?,
-            // A state may go on, as in "CANCELLED by 1000".
-            state: state_named(state.split(' ').next()?).unwrap_or_default(),
+            state: state_named(state).unwrap_or_default(),
             start_seconds: start.parse().ok(),
             end_seconds: end.parse().ok(),
             allocation: Allocation {

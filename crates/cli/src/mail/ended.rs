@@ -13,12 +13,13 @@ use super::sections::{self, Sections};
 use crate::history;
 use crate::lookup::{Backoff, Gap, Kind, OwnedRecords};
 use crate::show::group::Group;
+use crate::span::DAY_MS;
 
 /// The wait for records of which there is no sign, if Slurm did not end the job. Some jobs leave
 /// none, and Slurm sends only 64 mails at once.
 const SHORT_WAIT: Duration = Duration::from_secs(5);
 /// Records that are older than this are of an earlier job with the same id.
-const OLDEST_MS: u64 = 86_400_000;
+const OLDEST_MS: u64 = DAY_MS;
 
 /// What the records say so far.
 #[derive(Default)]

@@ -8,7 +8,7 @@ use anyhow::Result;
 use parking_lot::Mutex;
 use rayon::prelude::*;
 use steptally_core::record::{Outcome, State};
-use steptally_core::report::{Detail, Report};
+use steptally_core::report::{Detail, GpuUse, Report};
 use steptally_linux::procfs::node;
 use steptally_linux::root::Root;
 use steptally_store::{Found, JobIdBucket, OpenBucket, Stamp, StoreError};
@@ -196,7 +196,7 @@ impl JobRows {
 
 /// Only a job's commands tell whether a GPU that no step was given lay idle.
 fn needs_commands(report: &Report) -> bool {
-    report.gpus.iter().any(|it| it.node.is_empty())
+    report.gpus.iter().any(GpuUse::is_unassigned)
 }
 
 /// A writer on this machine is known to have died at once, and any other when its checkpoint expires.
